@@ -1,0 +1,3 @@
+//! The `croupier` command.
+
+fn main() {}

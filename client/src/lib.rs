@@ -1,0 +1,1 @@
+//! Croupier's client: reads the records that a master deals.

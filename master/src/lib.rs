@@ -1,0 +1,3 @@
+//! Croupier's master: the queue, its stores and the gRPC service.
+
+pub mod store;

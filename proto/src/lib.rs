@@ -1,0 +1,1 @@
+//! Croupier's wire contract and typed errors.

@@ -1,0 +1,5 @@
+//! Splits record files into chunks, reads chunks and writes RecordIO.
+
+mod index;
+
+pub use index::{Chunk, FileIndex, Listed};
