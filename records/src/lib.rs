@@ -1,5 +1,46 @@
 //! Splits record files into chunks, reads chunks and writes RecordIO.
+//!
+//! ```
+//! use croupier_records::{Compression, Storage, Writer};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = format!("{}/train.recordio", folder.path().display());
+//! let mut writer = Writer::create(&path, Compression::Snappy)?;
+//! writer.write(b"a record")?;
+//! writer.finish()?;
+//!
+//! let storage = Storage::default();
+//! let file = &storage.list(&[path])?[0];
+//! let index = storage.index(file, None, &|_| {})?;
+//! let block = storage.read(&file.location, file.size, &index.format, &index.chunks[0])?;
+//! assert_eq!(block.get(0), b"a record");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod block;
+mod disk;
+mod error;
+mod formats;
+mod found;
 mod index;
+mod input;
+mod limits;
+mod objects;
+mod packing;
+mod parallel;
+mod pattern;
+mod roots;
+mod source;
+mod storage;
+mod streams;
+mod writer;
 
+pub use block::Block;
+pub use error::{Error, ErrorKind};
+pub use formats::check_format;
 pub use index::{Chunk, FileIndex, Listed};
+pub use limits::{MAX_CHUNK_BYTES, MAX_FILES};
+pub use parallel::in_parallel;
+pub use pattern::absolute;
+pub use storage::Storage;
+pub use writer::{Compression, Writer};

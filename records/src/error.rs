@@ -1,0 +1,127 @@
+//! Errors that say which file, where in it, and what to do.
+
+use std::{fmt, io};
+
+/// What a caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ErrorKind {
+    /// A pattern or a format is wrong, or a limit is passed.
+    Invalid,
+    /// The location is outside the data roots.
+    Forbidden,
+    /// The file is missing, or may not be read.
+    Unopenable,
+    /// The file is damaged, or changed after it was indexed.
+    Damaged,
+    /// An outage or a passing I/O fault. Try again later.
+    Unavailable,
+}
+
+/// A failure to list, index, read or write. The same cause always gives the same text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    location: Option<String>,
+    offset: Option<u64>,
+    decompressed: bool,
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// What a caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+        Error {
+            kind,
+            message: message.into(),
+            location: None,
+            offset: None,
+            decompressed: false,
+        }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Error {
+        Error::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn damaged(offset: u64, cause: impl fmt::Display) -> Error {
+        let message = format!("{cause}; restore the file from a good copy, or leave it out");
+        Error::new(ErrorKind::Damaged, message).at(offset)
+    }
+
+    pub(crate) fn changed(offset: u64, sign: impl fmt::Display) -> Error {
+        let message = format!(
+            "the file changed after it was indexed ({sign}); put it back, or start a new job"
+        );
+        Error::new(ErrorKind::Damaged, message).at(offset)
+    }
+
+    pub(crate) fn at(mut self, offset: u64) -> Error {
+        self.offset = Some(offset);
+        self
+    }
+
+    /// Names the file, unless one is named already.
+    pub(crate) fn in_file(mut self, location: impl fmt::Display) -> Error {
+        self.location.get_or_insert_with(|| location.to_string());
+        self
+    }
+
+    /// Says whether the offset counts decompressed bytes.
+    pub(crate) fn decompressed(mut self, decompressed: bool) -> Error {
+        self.decompressed = decompressed;
+        self
+    }
+
+    pub(crate) fn io(error: impl Into<io::Error>) -> Error {
+        use io::ErrorKind::*;
+        let error = error.into();
+        let (kind, advice) = match error.kind() {
+            NotFound | NotADirectory | IsADirectory => (
+                ErrorKind::Unopenable,
+                "check the path, and that it is mounted on this machine",
+            ),
+            PermissionDenied | ReadOnlyFilesystem => {
+                (ErrorKind::Unopenable, "check its permissions")
+            }
+            InvalidInput | InvalidFilename => (ErrorKind::Invalid, "check the path"),
+            _ => (ErrorKind::Unavailable, "check the disk or mount"),
+        };
+        Error::new(kind, format!("{error}; {advice}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(location) = &self.location {
+            write_as_text(out, location)?;
+            out.write_str(": ")?;
+        }
+        match self.offset {
+            Some(offset) if self.decompressed => {
+                write!(out, "at offset {offset} of the decompressed data: ")?;
+            }
+            Some(offset) => write!(out, "at offset {offset}: ")?,
+            None => {}
+        }
+        write_as_text(out, &self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A file's name must not be able to drive a terminal or forge a log line.
+fn write_as_text(out: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
+    text.chars().try_for_each(|character| {
+        if character.is_control() {
+            write!(out, "{}", character.escape_default())
+        } else {
+            write!(out, "{character}")
+        }
+    })
+}

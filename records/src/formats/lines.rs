@@ -1,0 +1,97 @@
+//! Text and JSON Lines: a record is a line, without its LF or CRLF.
+
+use std::ops::Range;
+
+use memchr::{memchr, memchr_iter};
+
+use super::Format;
+use super::framing::{self, Frame};
+use crate::block::{Block, Span};
+use crate::error::{Error, Result};
+use crate::index::Chunk;
+use crate::input::Input;
+
+pub(super) const TEXT: Format = Format {
+    name: "lines",
+    signature: |_| false,
+    extensions: &["txt", "text"],
+    refines: None,
+    scan: |input| scan(input, Kind::Text),
+    decode: |bytes, chunk| decode(bytes, chunk, Kind::Text),
+};
+
+pub(super) const JSON: Format = Format {
+    name: "jsonl",
+    signature: |_| false,
+    extensions: &["jsonl", "ndjson"],
+    refines: Some(TEXT.name),
+    scan: |input| scan(input, Kind::Json),
+    decode: |bytes, chunk| decode(bytes, chunk, Kind::Json),
+};
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Starts of files that would split into lines of nonsense.
+const NOT_TEXT: &[(&[u8], &str)] = &[
+    (b"\xff\xfe\0\0", "this is UTF-32 text; save it as UTF-8"),
+    (b"\0\0\xfe\xff", "this is UTF-32 text; save it as UTF-8"),
+    (b"\xff\xfe", UTF_16),
+    (b"\xfe\xff", UTF_16),
+    (b"\x28\xb5\x2f\xfd", "this is zstd; unpack it, or use gzip"),
+    (b"\xfd7zXZ\0", "this is xz; unpack it, or use gzip"),
+    (b"PK\x03\x04", "this is a zip archive; unpack it"),
+];
+const UTF_16: &str = "this is UTF-16 text; run `croupier convert` on it, or save it as UTF-8";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Text,
+    /// A blank line is no JSON value, so it is no record.
+    Json,
+}
+
+fn scan(input: &mut Input, kind: Kind) -> Result<Vec<Chunk>> {
+    let head = input.peek(8)?;
+    if let Some((_, advice)) = NOT_TEXT.iter().find(|(start, _)| head.starts_with(start)) {
+        return Err(Error::invalid(*advice).at(0));
+    }
+    framing::scan(input, |bytes, offset, at_end| {
+        let size = match memchr(b'\n', bytes) {
+            Some(newline) => newline + 1,
+            None if at_end => bytes.len(),
+            None => return Ok(Frame::Needs(bytes.len() as u64 + 1)),
+        };
+        Ok(match record(&bytes[..size], offset, kind) {
+            Some(_) => Frame::Record(size),
+            None => Frame::Filler(size),
+        })
+    })
+}
+
+/// Where the record lies in a line that still has its ending. Counting and reading share this.
+#[inline]
+fn record(line: &[u8], offset: u64, kind: Kind) -> Option<Range<usize>> {
+    // Files joined with `cat` have marks in the middle. In JSON those cannot be data.
+    let marked = (offset == 0 || kind == Kind::Json) && line.starts_with(BYTE_ORDER_MARK);
+    let start = if marked { BYTE_ORDER_MARK.len() } else { 0 };
+    let text = match &line[start..] {
+        [] => return None,
+        [text @ .., b'\r', b'\n'] | [text @ .., b'\n'] | text => text,
+    };
+    let blank = kind == Kind::Json && text.iter().all(u8::is_ascii_whitespace);
+    (!blank).then_some(start..start + text.len())
+}
+
+fn decode(bytes: Vec<u8>, chunk: &Chunk, kind: Kind) -> Result<Block> {
+    framing::check_digest(&bytes, chunk)?;
+    let mut spans = framing::spans_for(&bytes, chunk);
+    let mut start = 0;
+    let ends = memchr_iter(b'\n', &bytes).map(|newline| newline + 1);
+    for end in ends.chain([bytes.len()]) {
+        if let Some(text) = record(&bytes[start..end], chunk.offset + start as u64, kind) {
+            spans.push(Span::new(start + text.start..start + text.end));
+        }
+        start = end;
+    }
+    framing::finish(bytes, spans, chunk)
+}

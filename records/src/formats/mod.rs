@@ -1,0 +1,147 @@
+//! The formats, and how a file's format is chosen. To add one, write its file and list it below.
+
+mod framing;
+mod lines;
+mod mxnet;
+pub(crate) mod paddle;
+mod snappy;
+mod tfrecord;
+
+use std::io::Read;
+
+use crate::block::Block;
+use crate::error::{Error, Result};
+use crate::index::Chunk;
+use crate::input::Input;
+use crate::packing::Packing;
+
+/// In the order of trial. A TFRecord opens with a length, which can spell any other signature.
+const FORMATS: &[Format] = &[
+    tfrecord::FORMAT,
+    paddle::FORMAT,
+    mxnet::DMLC,
+    mxnet::MLIO,
+    lines::TEXT,
+    lines::JSON,
+];
+
+/// How much of a file's start [`choose`] wants. A gzip header can hold a long name.
+pub(crate) const HEAD_BYTES: usize = 4096;
+
+/// One way of laying records out in a file.
+pub(crate) struct Format {
+    /// For `--format`. Indexes store it.
+    pub name: &'static str,
+    /// Whether content that starts so is in this format.
+    pub signature: fn(head: &[u8]) -> bool,
+    /// Name endings that choose it when no signature matches.
+    pub extensions: &'static [&'static str],
+    /// A format that, when asked for, gives way to this one in files with these extensions.
+    pub refines: Option<&'static str>,
+    /// Splits a whole file into chunks.
+    pub scan: fn(&mut Input) -> Result<Vec<Chunk>>,
+    /// Verifies a chunk's bytes, digest included, and finds its records.
+    pub decode: fn(Vec<u8>, &Chunk) -> Result<Block>,
+}
+
+/// A format, and the compression around it.
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    pub format: &'static Format,
+    pub packing: Option<Packing>,
+}
+
+impl Layout {
+    /// Such as `tfrecord` or `tfrecord+gzip`.
+    pub fn name(&self) -> String {
+        match self.packing {
+            None => self.format.name.to_owned(),
+            Some(packing) => format!("{}+{}", self.format.name, packing.name()),
+        }
+    }
+
+    pub fn named(name: &str) -> Result<Layout> {
+        let packed = name
+            .split_once('+')
+            .and_then(|(format, packing)| Some((format, Some(Packing::named(packing)?))));
+        let (format, packing) = packed.unwrap_or((name, None));
+        let format = named(format)?;
+        Ok(Layout { format, packing })
+    }
+}
+
+/// Refuses a name that is no format's, and lists those that are.
+pub fn check_format(name: &str) -> Result<(), Error> {
+    named(name).map(drop)
+}
+
+fn named(name: &str) -> Result<&'static Format> {
+    let found = FORMATS.iter().find(|format| format.name == name);
+    found.ok_or_else(|| Error::invalid(format!("unknown format {name:?}; use one of {}", names())))
+}
+
+fn names() -> String {
+    let names: Vec<_> = FORMATS.iter().map(|format| format.name).collect();
+    names.join(", ")
+}
+
+/// Chooses by what was asked for, then by content, then by the name's ending.
+pub(crate) fn choose(location: &str, head: &[u8], asked: Option<&str>) -> Result<Layout> {
+    let by_name = by_extension(location);
+    let asked = match (asked, by_name) {
+        (Some(asked), Some(finer)) if finer.refines == Some(asked) => Some(finer),
+        _ => asked.map(named).transpose()?,
+    };
+    let by_content = |head: &[u8]| match asked {
+        Some(format) => (format.signature)(head).then_some(format),
+        None => FORMATS.iter().find(|format| (format.signature)(head)),
+    };
+    let layout = |format, packing| Ok(Layout { format, packing });
+    if let Some(format) = by_content(head) {
+        return layout(format, None);
+    }
+
+    let packing = Packing::suggested_by(head);
+    let mut empty = head.is_empty();
+    if let Some(packing) = packing {
+        let mut inner = Vec::new();
+        let outcome = packing.decoder(head).take(16).read_to_end(&mut inner);
+        if let Some(format) = by_content(&inner) {
+            return layout(format, Some(packing));
+        }
+        empty = matches!(outcome, Ok(0));
+    }
+    // Only gzip's signature is proof enough by itself.
+    let packing = packing.filter(|packing| empty || *packing == Packing::Gzip);
+    match asked.or(by_name) {
+        Some(format) => layout(format, packing),
+        None if empty => layout(&paddle::FORMAT, packing),
+        None => Err(Error::invalid(format!(
+            "not the start of a record file that Croupier knows; leave the file out, \
+             or give its format with --format ({})",
+            names()
+        ))
+        .at(0)),
+    }
+}
+
+fn by_extension(location: &str) -> Option<&'static Format> {
+    let name = location.to_ascii_lowercase();
+    let (_, extension) = name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.')?;
+    FORMATS
+        .iter()
+        .find(|format| format.extensions.contains(&extension))
+}
+
+/// The little-endian word at `offset`, if the bytes reach that far.
+#[inline]
+fn word(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+/// The checksum of TFRecord and of snappy's containers.
+fn masked_crc32c(bytes: &[u8]) -> u32 {
+    crc32c::crc32c(bytes)
+        .rotate_right(15)
+        .wrapping_add(0xa282_ead8)
+}

@@ -1,0 +1,120 @@
+//! MXNet RecordIO: a record is one or more parts, each a magic number, a flag with a length, and
+//! data padded to 4 bytes. Nothing is checksummed.
+
+use super::framing::{self, Frame};
+use super::{Format, word};
+use crate::block::{Block, Span};
+use crate::error::{Error, Result};
+use crate::index::Chunk;
+
+pub(super) const DMLC: Format = Format {
+    name: "mxnet",
+    signature: |head| head.starts_with(&MAGIC),
+    extensions: &[],
+    refines: None,
+    scan: |input| framing::scan(input, |bytes, at, _| measure(bytes, at, Join::WithMagic)),
+    decode: |bytes, chunk| decode(bytes, chunk, Join::WithMagic),
+};
+
+/// The bytes do not say how parts are joined, so this one, listed later, has to be asked for.
+pub(super) const MLIO: Format = Format {
+    name: "mlio",
+    scan: |input| framing::scan(input, |bytes, at, _| measure(bytes, at, Join::Directly)),
+    decode: |bytes, chunk| decode(bytes, chunk, Join::Directly),
+    ..DMLC
+};
+
+const MAGIC: [u8; 4] = 0xced7_230a_u32.to_le_bytes();
+const HEADER_BYTES: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Join {
+    /// MXNet's writer cuts a record at each aligned magic number, and drops that number.
+    WithMagic,
+    /// ML-IO's parts are plain fragments.
+    Directly,
+}
+
+struct Part {
+    length: usize,
+    last: bool,
+}
+
+impl Part {
+    /// `None` if the header is incomplete.
+    fn parse(bytes: &[u8], offset: u64, first: bool) -> Result<Option<Part>> {
+        let Some(flag_and_length) = word(bytes, 4) else {
+            return Ok(None);
+        };
+        if !bytes.starts_with(&MAGIC) {
+            return Err(Error::damaged(offset, "MXNet's magic number is missing"));
+        }
+        let last = match (first, flag_and_length >> 29) {
+            (true, 0) | (false, 3) => true,
+            (true, 1) | (false, 2) => false,
+            (_, flag) => {
+                let cause = format!("a part with flag {flag} is out of order");
+                return Err(Error::damaged(offset, cause));
+            }
+        };
+        let length = (flag_and_length & ((1 << 29) - 1)) as usize;
+        Ok(Some(Part { length, last }))
+    }
+
+    fn size(&self) -> usize {
+        HEADER_BYTES + self.length.next_multiple_of(4)
+    }
+}
+
+fn measure(bytes: &[u8], offset: u64, join: Join) -> Result<Frame> {
+    let mut size = 0;
+    loop {
+        let at = offset + size as u64;
+        let Some(part) = Part::parse(&bytes[size..], at, size == 0)? else {
+            return Ok(Frame::Needs((size + HEADER_BYTES) as u64));
+        };
+        if join == Join::WithMagic && !part.last && !part.length.is_multiple_of(4) {
+            let message = "MXNet never splits a record this way; \
+                           if the file was written for ML-IO, use --format mlio";
+            return Err(Error::invalid(message).at(at));
+        }
+        size += part.size();
+        if size > bytes.len() {
+            return Ok(Frame::Needs(size as u64));
+        }
+        if part.last {
+            return Ok(Frame::Record(size));
+        }
+    }
+}
+
+/// Joins parts in place: each header leaves more room than the magic number takes.
+fn decode(mut bytes: Vec<u8>, chunk: &Chunk, join: Join) -> Result<Block> {
+    framing::check_digest(&bytes, chunk)?;
+    let mut spans = framing::spans_for(&bytes, chunk);
+    let mut next = 0;
+    while next < bytes.len() {
+        let start = next + HEADER_BYTES;
+        let mut end = start;
+        loop {
+            let (offset, data) = (chunk.offset + next as u64, next + HEADER_BYTES);
+            let part = Part::parse(&bytes[next..], offset, data == start)?
+                .filter(|part| part.size() <= bytes.len() - next)
+                .ok_or_else(|| Error::changed(offset, "a record overruns its chunk"))?;
+            if data != start {
+                if join == Join::WithMagic {
+                    bytes[end..end + MAGIC.len()].copy_from_slice(&MAGIC);
+                    end += MAGIC.len();
+                }
+                bytes.copy_within(data..data + part.length, end);
+            }
+            end += part.length;
+            next += part.size();
+            if part.last {
+                break;
+            }
+        }
+        spans.push(Span::new(start..end));
+    }
+    framing::finish(bytes, spans, chunk)
+}

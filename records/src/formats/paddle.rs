@@ -1,0 +1,235 @@
+//! Paddle RecordIO: chunks of a 20-byte header and a body of length-prefixed records.
+//!
+//! Three dialects share the magic number, and differ in the four words after it:
+//!
+//! | Dialect | Words | Checksum | Compressor codes |
+//! |---|---|---|---|
+//! | Go | checksum, compressor, size, count | CRC-32 | 0 none, 1 framed snappy, 2 gzip |
+//! | Fluid | count, checksum, compressor, size | CRC-32 | 0 none, 1 `snappystream` |
+//! | ElasticDL | count, checksum, compressor, size | CRC-32C | 1 none, 2 raw snappy, 3 gzip |
+//!
+//! A size is never below 4 and a code never above 3, so the third word tells the order.
+
+use std::io::{self, Read};
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::{Format, snappy, word};
+use crate::block::{Block, Span};
+use crate::error::{Error, Result};
+use crate::index::Chunk;
+use crate::input::Input;
+use crate::limits::{MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS, too_large};
+
+pub(super) const FORMAT: Format = Format {
+    name: "recordio",
+    signature: |head| word(head, 0) == Some(MAGIC),
+    extensions: &[],
+    refines: None,
+    scan,
+    decode,
+};
+
+pub(crate) const MAGIC: u32 = 0x0102_0304;
+pub(crate) const HEADER_BYTES: usize = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Codec {
+    None,
+    FramedSnappy,
+    StreamSnappy,
+    RawSnappy,
+    Gzip,
+}
+
+struct Header {
+    checksum: u32,
+    size: u32,
+    count: u32,
+    code: u32,
+    go_order: bool,
+}
+
+impl Header {
+    fn parse(bytes: &[u8], offset: u64) -> Result<Header> {
+        let words = [0, 4, 8, 12, 16].map(|at| word(bytes, at));
+        let [
+            Some(magic),
+            Some(first),
+            Some(second),
+            Some(third),
+            Some(fourth),
+        ] = words
+        else {
+            return Err(Error::damaged(
+                offset,
+                "the file is cut short inside a chunk's header",
+            ));
+        };
+        if magic != MAGIC {
+            return Err(Error::damaged(offset, "a chunk's magic number is missing"));
+        }
+        let go_order = third >= 4;
+        let (checksum, code, size, count) = if go_order {
+            (first, second, third, fourth)
+        } else {
+            (second, third, fourth, first)
+        };
+        if go_order && code > 2 {
+            return Err(Error::damaged(
+                offset,
+                format!("a chunk names the unknown compressor {code}"),
+            ));
+        }
+        Ok(Header {
+            checksum,
+            size,
+            count,
+            code,
+            go_order,
+        })
+    }
+
+    /// Verifies the body, and says how it is compressed.
+    fn verify(&self, body: &[u8]) -> Option<Codec> {
+        let ieee = || crc32fast::hash(body) == self.checksum;
+        let castagnoli = || crc32c::crc32c(body) == self.checksum;
+        match (self.go_order, self.code) {
+            (_, 0) => ieee().then_some(Codec::None),
+            (true, 1) => ieee().then_some(Codec::FramedSnappy),
+            (true, _) => ieee().then_some(Codec::Gzip),
+            (false, 1) if body.starts_with(snappy::STREAM_SIGNATURE) => {
+                ieee().then_some(Codec::StreamSnappy)
+            }
+            (false, 1) => castagnoli().then_some(Codec::None),
+            (false, 2) => castagnoli().then_some(Codec::RawSnappy),
+            (false, _) => castagnoli().then_some(Codec::Gzip),
+        }
+    }
+}
+
+/// Reads headers only.
+fn scan(input: &mut Input) -> Result<Vec<Chunk>> {
+    let mut chunks = Vec::new();
+    while !input.peek(HEADER_BYTES)?.is_empty() {
+        let offset = input.position();
+        let header = Header::parse(input.peek(HEADER_BYTES)?, offset)?;
+        let chunk = Chunk {
+            offset,
+            size: HEADER_BYTES as u64 + u64::from(header.size),
+            records: header.count,
+            digest: header.checksum,
+        };
+        let cut_short = || {
+            let size = chunk.size;
+            Error::damaged(
+                offset,
+                format!("the file is cut short: a chunk of {size} bytes runs past its end"),
+            )
+        };
+        if input.remaining().is_some_and(|left| chunk.size > left) {
+            return Err(cut_short());
+        }
+        if chunk.size > MAX_CHUNK_BYTES as u64 {
+            return Err(too_large(offset, "a chunk runs"));
+        }
+        // Nothing protects the count, and a wild one would swell the job.
+        let room = match header.code {
+            0 => header.size / 4,
+            _ => header.size.saturating_mul(MAX_RECORDS_PER_STORED_BYTE),
+        };
+        if header.count > room.min(MAX_CHUNK_RECORDS) {
+            return Err(wrong_count(offset, header.count));
+        }
+        if header.count > 0 {
+            chunks.push(chunk);
+        } else if header.size > 0 {
+            // No task will ever read this chunk, so make sure now that it hides no records.
+            decode(input.peek(chunk.size as usize)?.to_vec(), &chunk)?;
+        }
+        if !input.skip(chunk.size)? {
+            return Err(cut_short());
+        }
+    }
+    Ok(chunks)
+}
+
+/// Deflate shrinks at most 1,032-fold, and a record takes at least 4 bytes.
+const MAX_RECORDS_PER_STORED_BYTE: u32 = 258;
+
+fn decode(stored: Vec<u8>, chunk: &Chunk) -> Result<Block> {
+    let offset = chunk.offset;
+    let header = Header::parse(&stored, offset)?;
+    let body = &stored[HEADER_BYTES..];
+    if (header.checksum, header.count, header.size as usize)
+        != (chunk.digest, chunk.records, body.len())
+    {
+        return Err(Error::changed(offset, "this chunk's header differs"));
+    }
+    let codec = header
+        .verify(body)
+        .ok_or_else(|| Error::damaged(offset, "the chunk fails its checksum"))?;
+    let (buffer, start) = match codec {
+        Codec::None => (stored, HEADER_BYTES),
+        Codec::FramedSnappy => (snappy::framed(body, offset)?, 0),
+        Codec::StreamSnappy => (snappy::stream(body, offset)?, 0),
+        Codec::RawSnappy => (snappy::raw(body, offset)?, 0),
+        Codec::Gzip => (gunzip(body, offset)?, 0),
+    };
+    let spans = split(&buffer, start, header.count);
+    let spans = spans.ok_or_else(|| wrong_count(offset, header.count))?;
+    Ok(Block::new(buffer, spans))
+}
+
+/// Finds `count` records, which must use up the buffer exactly.
+fn split(buffer: &[u8], mut next: usize, count: u32) -> Option<Vec<Span>> {
+    if count as usize > buffer.len() / 4 || count > MAX_CHUNK_RECORDS {
+        return None;
+    }
+    let mut spans = Vec::with_capacity(count as usize);
+    for _ in 0..count {
+        let start = next + 4;
+        next = start.checked_add(word(buffer, next)? as usize)?;
+        spans.push(Span::new(start..next));
+    }
+    (next == buffer.len()).then_some(spans)
+}
+
+fn gunzip(body: &[u8], offset: u64) -> Result<Vec<u8>> {
+    let malformed = |error: io::Error| {
+        Error::damaged(
+            offset,
+            format!("the chunk's gzip data is malformed ({error})"),
+        )
+    };
+    let inflate = |limit: usize| {
+        let mut out = Vec::with_capacity(limit);
+        let mut decoder = MultiGzDecoder::new(body);
+        (&mut decoder)
+            .take(limit as u64)
+            .read_to_end(&mut out)
+            .map_err(malformed)?;
+        let mut rest = decoder.take((MAX_CHUNK_BYTES + 1 - out.len()) as u64);
+        let excess = io::copy(&mut rest, &mut io::sink()).map_err(malformed)?;
+        Ok((out, excess as usize))
+    };
+    // The trailer states the size. If it understates, count the rest without keeping it.
+    let stated = word(body, body.len().saturating_sub(4)).unwrap_or(0) as usize;
+    if stated / 1032 > body.len() {
+        return Err(malformed(io::Error::other("its size is impossible")));
+    }
+    if stated > MAX_CHUNK_BYTES {
+        return Err(too_large(offset, "the chunk inflates"));
+    }
+    let (out, excess) = inflate(stated)?;
+    match out.len() + excess {
+        size if size > MAX_CHUNK_BYTES => Err(too_large(offset, "the chunk inflates")),
+        size if excess > 0 => Ok(inflate(size)?.0),
+        _ => Ok(out),
+    }
+}
+
+fn wrong_count(offset: u64, count: u32) -> Error {
+    let cause = format!("the chunk's record count, {count}, does not fit its content");
+    Error::damaged(offset, cause)
+}

@@ -1,0 +1,140 @@
+//! A file's content from start to end, decompressed if need be, with a window to look ahead.
+
+use std::io::{self, Read};
+
+use crate::error::{Error, Result};
+use crate::packing::Packing;
+use crate::source::{Sequential, Source};
+
+/// When reading densely, one request fetches this many times its own cost.
+const READ_AHEAD_FACTOR: usize = 32;
+
+pub(crate) struct Input<'a> {
+    feed: Feed<'a>,
+    /// `buffer[start..]` is the content from `position` on.
+    buffer: Vec<u8>,
+    start: usize,
+    position: u64,
+}
+
+enum Feed<'a> {
+    Plain {
+        source: Box<dyn Source + 'a>,
+        /// The last skip was so short that reading through beats seeking.
+        dense: bool,
+    },
+    Packed(Box<dyn Read + Send + 'a>),
+}
+
+impl<'a> Input<'a> {
+    pub fn new(source: Box<dyn Source + 'a>, packing: Option<Packing>) -> Self {
+        let dense = false;
+        Input {
+            feed: match packing {
+                None => Feed::Plain { source, dense },
+                Some(packing) => Feed::Packed(packing.decoder(Sequential::new(source))),
+            },
+            buffer: Vec::new(),
+            start: 0,
+            position: 0,
+        }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// How many bytes are left, if that is known without decompressing them.
+    pub fn remaining(&self) -> Option<u64> {
+        match &self.feed {
+            Feed::Plain { source, .. } => Some(source.size() - self.position),
+            Feed::Packed(_) => None,
+        }
+    }
+
+    /// The next `length` bytes, or fewer at the end.
+    pub fn peek(&mut self, length: usize) -> Result<&[u8]> {
+        let held = self.buffer.len() - self.start;
+        if held < length {
+            self.buffer.drain(..self.start);
+            self.start = 0;
+            self.fetch(length - held)?;
+        }
+        let window = &self.buffer[self.start..];
+        Ok(&window[..length.min(window.len())])
+    }
+
+    /// Moves on by `length` bytes. Returns false if the content ends first.
+    pub fn skip(&mut self, length: u64) -> Result<bool> {
+        let held = (self.buffer.len() - self.start) as u64;
+        let beyond = length.saturating_sub(held);
+        self.start += length.min(held) as usize;
+        let skipped = match &mut self.feed {
+            Feed::Plain { source, dense } => {
+                *dense = beyond == 0 || length < source.request_cost() as u64;
+                length.min(source.size() - self.position)
+            }
+            Feed::Packed(decoder) => {
+                let dropped = io::copy(&mut decoder.take(beyond), &mut io::sink())
+                    .map_err(|error| unpacking_failed(error, self.position))?;
+                length - beyond + dropped
+            }
+        };
+        self.position += skipped;
+        Ok(skipped == length)
+    }
+
+    /// Takes the next `length` bytes, or fewer at the end.
+    pub fn take(&mut self, length: usize) -> Result<Vec<u8>> {
+        self.buffer.drain(..self.start);
+        self.start = 0;
+        self.buffer
+            .reserve_exact(length.saturating_sub(self.buffer.len()));
+        let length = self.peek(length)?.len();
+        let rest = self.buffer.split_off(length);
+        self.position += length as u64;
+        Ok(std::mem::replace(&mut self.buffer, rest))
+    }
+
+    /// Adds `missing` bytes or more to a buffer that starts at the position.
+    fn fetch(&mut self, missing: usize) -> Result<()> {
+        match &mut self.feed {
+            Feed::Plain { source, dense } => {
+                let offset = self.position + self.buffer.len() as u64;
+                let ahead = usize::from(*dense) * READ_AHEAD_FACTOR * source.request_cost();
+                let length = (source.size() - offset).min(missing.max(ahead) as u64);
+                if length > 0 {
+                    source.append(offset, length as usize, &mut self.buffer)?;
+                }
+            }
+            Feed::Packed(decoder) => {
+                // In steps, so that memory follows the bytes that exist and not a length field.
+                let wanted = self.buffer.len() + missing;
+                while self.buffer.len() < wanted {
+                    let held = self.buffer.len();
+                    let step = (wanted - held).min(held.max(2 << 20));
+                    self.buffer.reserve_exact(step);
+                    let outcome = decoder.take(step as u64).read_to_end(&mut self.buffer);
+                    let reached = self.position + self.buffer.len() as u64;
+                    if outcome.map_err(|error| unpacking_failed(error, reached))? < step {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unpacking_failed(error: io::Error, offset: u64) -> Error {
+    match error.downcast::<Error>() {
+        Ok(from_source) => from_source,
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            Error::damaged(offset, "the compressed stream is cut short")
+        }
+        Err(error) => Error::damaged(
+            offset,
+            format!("the compressed stream is damaged ({error})"),
+        ),
+    }
+}

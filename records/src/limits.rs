@@ -1,0 +1,24 @@
+//! The limits that `docs/data.md` states.
+
+use crate::error::Error;
+
+/// The most files that one data set may have.
+pub const MAX_FILES: usize = 1_000_000;
+
+/// The most bytes that a chunk may take, stored or decompressed. It bounds a record too.
+pub const MAX_CHUNK_BYTES: usize = 256 << 20;
+
+/// Keeps a block's table of offsets within [`MAX_CHUNK_BYTES`] as well.
+pub(crate) const MAX_CHUNK_RECORDS: u32 = (MAX_CHUNK_BYTES / 8) as u32;
+
+/// The size at which we end a chunk, when writing and when indexing a format that has none.
+pub(crate) const TARGET_CHUNK_BYTES: usize = 1 << 20;
+
+/// `what` completes "... past the limit".
+pub(crate) fn too_large(offset: u64, what: &str) -> Error {
+    Error::invalid(format!(
+        "{what} past the limit of {} MiB; if the file is not damaged, write it again in smaller pieces",
+        MAX_CHUNK_BYTES >> 20
+    ))
+    .at(offset)
+}

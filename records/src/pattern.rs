@@ -1,0 +1,105 @@
+//! What patterns mean, on disk and in object stores alike.
+
+use std::path::{Component, Path};
+
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::error::{Error, Result};
+
+/// Anchors a relative pattern, or `@` list, at the current folder. URLs stay as they are.
+///
+/// The folder's name needs no escaping, because a name that exists is never taken as a glob.
+pub fn absolute(pattern: &str) -> Result<String, Error> {
+    match pattern.strip_prefix('@') {
+        Some(list) => Ok(format!("@{}", anchor(list)?)),
+        None => anchor(pattern),
+    }
+}
+
+pub(crate) fn anchor(location: &str) -> Result<String> {
+    if location.is_empty() {
+        return Err(Error::invalid(
+            "a path is empty; name a file, a folder or a pattern",
+        ));
+    }
+    if is_url(location) || location.starts_with('/') {
+        return Ok(location.to_owned());
+    }
+    let mut path = std::env::current_dir().map_err(|error| Error::io(error).in_file("."))?;
+    // The current folder's path has no links, so a leading `..` is simply its parent.
+    let mut parts = Path::new(location).components().peekable();
+    while let Some(part) = parts.next_if(|part| !matches!(part, Component::Normal(_))) {
+        if part == Component::ParentDir {
+            path.pop();
+        }
+    }
+    path.extend(parts);
+    Ok(as_text(&path)?.to_owned())
+}
+
+pub(crate) fn as_text(path: &Path) -> Result<&str> {
+    path.to_str()
+        .ok_or_else(|| Error::invalid("the name is not UTF-8; rename it").in_file(path.display()))
+}
+
+pub(crate) fn is_url(location: &str) -> bool {
+    location.split_once("://").is_some_and(|(scheme, _)| {
+        !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    })
+}
+
+/// Names that tools leave beside data. Folders and wildcards pass over them.
+pub(crate) fn is_clutter(name: &str) -> bool {
+    name.starts_with('.') || name.ends_with(".idx") || ["_SUCCESS", "_temporary"].contains(&name)
+}
+
+pub(crate) fn has_wildcards(text: &str) -> bool {
+    text.contains(['*', '?', '[', '{'])
+}
+
+/// One name of a pattern.
+pub(crate) struct Step<'a> {
+    pub text: &'a str,
+    /// `None` without wildcards. An error matters only if nothing has this very name.
+    glob: Option<Result<GlobMatcher>>,
+}
+
+impl<'a> Step<'a> {
+    pub fn split(pattern: &'a str) -> Vec<Step<'a>> {
+        let names = pattern.split('/').filter(|name| !["", "."].contains(name));
+        let mut steps: Vec<_> = names.map(Step::new).collect();
+        steps.dedup_by(|step, previous| step.is_any_depth() && previous.is_any_depth());
+        steps
+    }
+
+    fn new(text: &'a str) -> Step<'a> {
+        let compile = || match GlobBuilder::new(text).backslash_escape(false).build() {
+            Ok(glob) => Ok(glob.compile_matcher()),
+            Err(error) => Err(Error::invalid(format!("{error}; correct the pattern"))),
+        };
+        // No file system has longer names, and the matcher panics on a huge expression.
+        let glob = (has_wildcards(text) && text.len() <= 1024).then(compile);
+        Step { text, glob }
+    }
+
+    pub fn is_glob(&self) -> bool {
+        self.glob.is_some()
+    }
+
+    pub fn is_any_depth(&self) -> bool {
+        self.text == "**"
+    }
+
+    /// As in a shell, a wildcard finds a hidden name only if the pattern spells the dot.
+    pub fn matches(&self, name: &str) -> Result<bool> {
+        match &self.glob {
+            _ if name == self.text => Ok(true),
+            None => Ok(false),
+            Some(Err(error)) => Err(error.clone()),
+            Some(Ok(glob)) => {
+                let asked_for = self.text.starts_with('.') && name.starts_with('.');
+                Ok((asked_for || !is_clutter(name)) && glob.is_match(name))
+            }
+        }
+    }
+}
