@@ -1,10 +1,16 @@
 //! Where a master keeps its state: ordered keys, atomic writes and one leader at a time.
 
+mod embedded;
+mod etcd;
+
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+
+pub use self::embedded::Embedded;
+pub use self::etcd::{Etcd, EtcdOptions};
 
 /// The most bytes of values in one [`Write`]. It leaves room under etcd's 1.5 MiB.
 pub const MAX_WRITE_BYTES: usize = 1 << 20;

@@ -1,0 +1,325 @@
+//! The default store: one redb file in a folder that one master holds at a time.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Read, Write as _};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use redb::backends::InMemoryBackend;
+use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{Backend, Contents, Op, Store, StoreError, Write};
+
+const STATE_FILE: &str = "state.redb";
+/// The state file gets its name once it is whole, so a crash leaves at most this.
+const UNFINISHED_FILE: &str = "state.redb.new";
+/// Locked by the master. It is empty until the state file exists.
+const LOCK_FILE: &str = "lock";
+const TABLE: TableDefinition<&str, &[u8]> = TableDefinition::new("croupier");
+/// The state is read once a term, so the cache only has to hold what writes touch.
+const CACHE_BYTES: usize = 16 << 20;
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
+const FULL_DISK_TRIES_PER_WARNING: u64 = 60;
+
+/// State in a local folder. Its master always leads.
+pub struct Embedded(Arc<Mutex<Folder>>);
+
+impl Embedded {
+    /// Takes the folder, making it if need be, and verifies what it holds. State that is already
+    /// there stays as it is until the first write.
+    pub fn open(dir: &Path) -> Result<Embedded, StoreError> {
+        let unusable = |error| unusable(dir, error);
+        fs::create_dir_all(dir).map_err(unusable)?;
+        refuse_foreign(dir)?;
+        let mut folder = Folder {
+            dir: dir.to_owned(),
+            verified: None,
+            database: None,
+            lock: Lock::take(dir)?,
+        };
+        if !dir.join(STATE_FILE).try_exists().map_err(unusable)? {
+            folder.create()?;
+        }
+        folder.verified = Some(folder.load()?);
+        Ok(Embedded(Arc::new(Mutex::new(folder))))
+    }
+}
+
+#[async_trait]
+impl Backend for Embedded {
+    async fn lead(
+        &mut self,
+        _: &watch::Sender<Option<String>>,
+    ) -> Result<Box<dyn Store>, StoreError> {
+        Ok(Box::new(Term {
+            folder: self.0.clone(),
+            ended: CancellationToken::new(),
+        }))
+    }
+}
+
+struct Term {
+    folder: Arc<Mutex<Folder>>,
+    ended: CancellationToken,
+}
+
+impl Term {
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Folder) -> T + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let folder = self.folder.clone();
+        tokio::task::spawn_blocking(move || work(&mut folder.lock()))
+            .await
+            .map_err(|error| StoreError::Fatal(format!("the embedded store stopped: {error}")))
+    }
+}
+
+#[async_trait]
+impl Store for Term {
+    async fn load(&mut self) -> Result<Contents, StoreError> {
+        self.blocking(Folder::load).await?
+    }
+
+    async fn write(&mut self, write: Write) -> Result<(), StoreError> {
+        let write = Arc::new(write);
+        let mut refusals = 0;
+        // A refused write may have reached the file. Applying it again changes nothing more.
+        loop {
+            let write = write.clone();
+            let Err(error) = self.blocking(move |folder| folder.write(&write)).await? else {
+                if refusals > 0 {
+                    tracing::info!("the disk has room again, and the master resumes");
+                }
+                return Ok(());
+            };
+            let dir = self.folder.lock().dir.clone();
+            if !is_full(&error) {
+                return Err(unusable(&dir, error));
+            }
+            if refusals % FULL_DISK_TRIES_PER_WARNING == 0 {
+                tracing::error!(
+                    "the disk that holds {dir:?} is full ({error}). Nothing is lost: make room, \
+                     and the master resumes by itself"
+                );
+            }
+            refusals += 1;
+            tokio::time::sleep(FULL_DISK_PAUSE).await;
+        }
+    }
+
+    fn is_leading(&self) -> bool {
+        !self.ended.is_cancelled()
+    }
+
+    fn ended(&self) -> CancellationToken {
+        self.ended.clone()
+    }
+
+    async fn resign(self: Box<Self>) {
+        self.ended.cancel();
+        // Every write is durable already. A clean close only spares the next start a repair.
+        let close = self.blocking(|folder| folder.database = None);
+        let _ = tokio::time::timeout(Duration::from_secs(2), close).await;
+    }
+}
+
+struct Folder {
+    dir: PathBuf,
+    /// What `open` read, kept for the first load.
+    verified: Option<Contents>,
+    /// Opened by the first write, because redb changes a file as it opens it.
+    database: Option<Database>,
+    /// Last, so that it is released after the database has closed.
+    lock: Lock,
+}
+
+impl Folder {
+    fn create(&mut self) -> Result<(), StoreError> {
+        let dir = &self.dir;
+        let lock = &mut self.lock.0;
+        if lock.metadata().map_err(|error| unusable(dir, error))?.len() > 0 {
+            return Err(damaged(dir, "the file is missing"));
+        }
+        let mut create = || -> Result<(), redb::Error> {
+            let unfinished = dir.join(UNFINISHED_FILE);
+            File::create(&unfinished)?;
+            let database = Database::create(&unfinished)?;
+            commit(&database, &[])?;
+            database.close()?;
+            fs::rename(unfinished, dir.join(STATE_FILE))?;
+            // The file's name must outlast a power cut, and so must the folder's.
+            File::open(dir)?.sync_all()?;
+            if let Ok(parent) = File::open(dir.join("..")) {
+                parent.sync_all()?;
+            }
+            Ok(writeln!(lock, "{STATE_FILE}")?)
+        };
+        create().map_err(|error| unusable(dir, error))
+    }
+
+    fn load(&mut self) -> Result<Contents, StoreError> {
+        if let Some(contents) = self.verified.take() {
+            return Ok(contents);
+        }
+        let contents = match &self.database {
+            Some(database) => read_all(database),
+            None => {
+                let copy = copy_to_memory(&self.dir.join(STATE_FILE));
+                read_verified(copy.map_err(|error| unusable(&self.dir, error))?)
+            }
+        };
+        contents.map_err(|error| damaged(&self.dir, error))
+    }
+
+    fn write(&mut self, write: &[Op]) -> Result<(), redb::Error> {
+        self.verified = None;
+        // After an error redb must be opened afresh, so only success puts it back.
+        let database = match self.database.take() {
+            Some(database) => database,
+            None => Database::builder()
+                .set_cache_size(CACHE_BYTES)
+                .open(self.dir.join(STATE_FILE))?,
+        };
+        commit(&database, write)?;
+        self.database = Some(database);
+        Ok(())
+    }
+}
+
+struct Lock(File);
+
+impl Lock {
+    fn take(dir: &Path) -> Result<Lock, StoreError> {
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .open(dir.join(LOCK_FILE))
+            .map_err(|error| unusable(dir, error))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Lock(file)),
+            Err(TryLockError::Error(error)) => Err(unusable(dir, error)),
+            Err(TryLockError::WouldBlock) => Err(StoreError::Fatal(format!(
+                "another master is using the state folder {dir:?}. Stop it, or give this one its \
+                 own --state-dir. For a standby, start both with --etcd"
+            ))),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being started shares the descriptor.
+        let _ = self.0.unlock();
+    }
+}
+
+/// Refuses a folder of other things, where a mistyped path would start every job afresh.
+fn refuse_foreign(dir: &Path) -> Result<(), StoreError> {
+    let names = fs::read_dir(dir)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
+        .map_err(|error| unusable(dir, error));
+    let names: Vec<_> = names?;
+    if names.iter().any(|name| name == STATE_FILE) {
+        return Ok(());
+    }
+    let is_expected = |name: &str| {
+        name.starts_with('.') || [LOCK_FILE, UNFINISHED_FILE, "lost+found"].contains(&name)
+    };
+    let foreign = names
+        .iter()
+        .filter(|name| !is_expected(&name.to_string_lossy()));
+    match foreign.min() {
+        None => Ok(()),
+        Some(name) => Err(StoreError::Fatal(format!(
+            "{dir:?} is not a state folder: it holds {name:?} and no {STATE_FILE}. Give \
+             --state-dir a master's folder, an empty one or a new one"
+        ))),
+    }
+}
+
+fn copy_to_memory(path: &Path) -> Result<InMemoryBackend, redb::Error> {
+    let mut file = File::open(path)?;
+    let copy = InMemoryBackend::new();
+    let mut block = vec![0; 1 << 20];
+    let mut offset = 0;
+    loop {
+        let length = file.read(&mut block)?;
+        if length == 0 {
+            return Ok(copy);
+        }
+        let end = offset + length as u64;
+        copy.set_len(end)
+            .and_then(|()| copy.write(offset, &block[..length]))
+            .map_err(io::Error::other)?;
+        offset = end;
+    }
+}
+
+/// Checks every page. What redb repairs on the way, it repairs in the copy.
+fn read_verified(copy: InMemoryBackend) -> Result<Contents, redb::Error> {
+    let database = Database::builder()
+        .set_cache_size(CACHE_BYTES)
+        .set_check_integrity_on_open(true)
+        .create_with_backend(copy)?;
+    read_all(&database)
+}
+
+fn read_all(database: &Database) -> Result<Contents, redb::Error> {
+    let table = database.begin_read()?.open_table(TABLE)?;
+    let mut contents = Contents::new();
+    for entry in table.iter()? {
+        let (key, value) = entry?;
+        contents.insert(key.value().to_owned(), value.value().to_owned());
+    }
+    Ok(contents)
+}
+
+fn commit(database: &Database, write: &[Op]) -> Result<(), redb::Error> {
+    let transaction = database.begin_write()?;
+    let mut table = transaction.open_table(TABLE)?;
+    for op in write {
+        match op {
+            Op::Put(key, value) => drop(table.insert(key.as_str(), value.as_slice())?),
+            Op::DeletePrefix(prefix) => {
+                let end = format!("{prefix}{}", char::MAX);
+                table.retain_in(prefix.as_str()..end.as_str(), |_, _| false)?;
+            }
+        }
+    }
+    drop(table);
+    Ok(transaction.commit()?)
+}
+
+fn is_full(error: &redb::Error) -> bool {
+    use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    match error {
+        redb::Error::Io(error) => {
+            [StorageFull, QuotaExceeded, FileTooLarge].contains(&error.kind())
+        }
+        // redb met the first error while it emptied its cache. The next try shows the cause.
+        redb::Error::PreviousIo => true,
+        _ => false,
+    }
+}
+
+fn unusable(dir: &Path, cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Fatal(format!(
+        "cannot use the state folder {dir:?}: {cause}. Give --state-dir a folder that this user \
+         can write, on a disk with room"
+    ))
+}
+
+fn damaged(dir: &Path, cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Fatal(format!(
+        "the state in {:?} is damaged, or is not Croupier's ({cause}). It was left untouched. \
+         Restore the folder from a backup, or start with a new --state-dir and restore each job \
+         from a position",
+        dir.join(STATE_FILE)
+    ))
+}

@@ -1,0 +1,96 @@
+//! Waiting for the leader's key to go, and claiming it.
+
+use std::time::Duration;
+
+use etcd_client::{
+    Client, Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse,
+    WatchStream,
+};
+use tokio::sync::watch;
+
+use super::Etcd;
+use super::lease::Lease;
+use super::term::{Term, sequence_value};
+use crate::store::StoreError;
+
+/// A watch may lag without bound, so a standby also looks this often.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Etcd {
+    pub(super) async fn campaign(
+        &self,
+        hint: &watch::Sender<Option<String>>,
+    ) -> Result<Term, StoreError> {
+        let publish = |address: Option<String>| {
+            hint.send_if_modified(|known| std::mem::replace(known, address) != *known);
+        };
+        publish(None);
+        loop {
+            let (leader, mut changes) = self.cluster.retry(|client| self.look(client)).await?;
+            if let Some(leader) = leader {
+                // This master's own address is left from its last term or its last life.
+                let address = String::from_utf8_lossy(leader.value()).into_owned();
+                publish(Some(address).filter(|address| *address != self.advertise));
+                wait_for_change(&mut changes).await;
+                continue;
+            }
+            publish(None);
+            match self.claim().await {
+                Ok(Some(term)) => return Ok(term),
+                Ok(None) | Err(StoreError::TermEnded(_)) => {}
+                Err(fatal) => return Err(fatal),
+            }
+        }
+    }
+
+    /// Watches from now and then reads, so no change is missed and no old revision is needed.
+    async fn look(
+        &self,
+        mut client: Client,
+    ) -> Result<(Option<KeyValue>, WatchStream), etcd_client::Error> {
+        let key = self.keys.leader.as_str();
+        let mut changes = client.watch(key, None).await?;
+        let _created = changes.message().await?;
+        Ok((client.get(key, None).await?.take_kvs().pop(), changes))
+    }
+
+    /// Returns `None` if another master was quicker.
+    async fn claim(&self) -> Result<Option<Term>, StoreError> {
+        let keys = &self.keys;
+        let lease = Lease::grant(&self.cluster, self.lease_seconds).await?;
+        let leased = || Some(PutOptions::new().with_lease(lease.id));
+        let claim = Txn::new()
+            .when([Compare::create_revision(&*keys.leader, CompareOp::Equal, 0)])
+            .and_then([
+                TxnOp::put(&*keys.leader, &*self.advertise, leased()),
+                TxnOp::put(&*keys.sequence, sequence_value(lease.id, 0), leased()),
+                TxnOp::get(&*keys.leader, None),
+            ])
+            .or_else([TxnOp::get(&*keys.leader, None)]);
+        let answer = lease.transact(claim).await?;
+        // The lease tells who won, also when the first try won and its answer was lost.
+        let Some(won) = key_read_by(&answer).filter(|leader| leader.lease() == lease.id) else {
+            return Ok(None);
+        };
+        lease.end_without(keys.leader.clone());
+        Ok(Some(Term::new(lease, keys.clone(), won.create_revision())))
+    }
+}
+
+async fn wait_for_change(changes: &mut WatchStream) {
+    let change = async {
+        if !matches!(changes.message().await, Ok(Some(change)) if !change.events().is_empty()) {
+            // A watch that keeps breaking must not make a busy loop.
+            tokio::time::sleep(LOOK_INTERVAL / 10).await;
+        }
+    };
+    let _ = tokio::time::timeout(LOOK_INTERVAL, change).await;
+}
+
+/// What the last operation of a transaction read, if that key exists.
+pub(super) fn key_read_by(answer: &TxnResponse) -> Option<KeyValue> {
+    match answer.op_responses().pop()? {
+        TxnOpResponse::Get(mut read) => read.take_kvs().pop(),
+        _ => None,
+    }
+}

@@ -1,0 +1,146 @@
+//! One term of leadership: reads and writes that etcd accepts from the leader alone.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use async_trait::async_trait;
+use etcd_client::{
+    Client, Compare, CompareOp, DeleteOptions, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::Keys;
+use super::election::key_read_by;
+use super::lease::{Lease, gone};
+use crate::store::{Contents, Op, Store, StoreError, Write};
+
+/// etcd limits a page by its keys, not its bytes. A page that fails is asked for again in smaller
+/// form, and the following ones grow back.
+const MOST_PAGE_KEYS: i64 = 1024;
+const FIRST_PAGE_KEYS: i64 = 32;
+const MOST_PAGE_BYTES: usize = 64 << 20;
+const SMALL_PAGE_BYTES: usize = 4 << 20;
+
+pub(super) struct Term {
+    lease: Lease,
+    keys: Keys,
+    /// The revision that created the leader's key. No other term has the same.
+    elected_at: i64,
+    writes: u64,
+}
+
+pub(super) fn sequence_value(lease: i64, writes: u64) -> String {
+    format!("{lease:x}:{writes}")
+}
+
+impl Term {
+    pub(super) fn new(lease: Lease, keys: Keys, elected_at: i64) -> Term {
+        Term {
+            lease,
+            keys,
+            elected_at,
+            writes: 0,
+        }
+    }
+
+    fn fence(&self) -> Compare {
+        Compare::create_revision(&*self.keys.leader, CompareOp::Equal, self.elected_at)
+    }
+
+    fn operation(&self, op: Op) -> TxnOp {
+        let state = &self.keys.state;
+        match op {
+            Op::Put(key, value) => TxnOp::put(format!("{state}{key}"), value, None),
+            Op::DeletePrefix(prefix) => {
+                let options = DeleteOptions::new().with_prefix();
+                TxnOp::delete(format!("{state}{prefix}"), Some(options))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Store for Term {
+    /// Each page is fenced, and only the leader writes. So the pages are of one moment without a
+    /// pinned revision, which a compaction could take away.
+    async fn load(&mut self) -> Result<Contents, StoreError> {
+        let state = &self.keys.state;
+        // '0' follows '/'.
+        let end = format!("{}0", state.trim_end_matches('/'));
+        let mut from = state.clone().into_bytes();
+        let page_keys = AtomicI64::new(FIRST_PAGE_KEYS);
+        let mut contents = Contents::new();
+        loop {
+            let read_page = |client: Client| {
+                let limit = page_keys.load(Ordering::Relaxed);
+                page_keys.store((limit / 4).max(1), Ordering::Relaxed);
+                let range = GetOptions::new().with_range(&*end).with_limit(limit);
+                let read = Txn::new()
+                    .when([self.fence()])
+                    .and_then([TxnOp::get(&*from, Some(range))]);
+                let mut kv = client
+                    .kv_client()
+                    .max_decoding_message_size(MOST_PAGE_BYTES);
+                async move { Ok((limit, kv.txn(read).await?)) }
+            };
+            let (limit, answer) = self.lease.call(read_page).await?;
+            let Some(TxnOpResponse::Get(mut page)) = answer.op_responses().pop() else {
+                self.lease.ended().cancel();
+                return Err(gone());
+            };
+            let mut page_bytes = 0;
+            for entry in page.take_kvs() {
+                let (key, value) = entry.into_key_value();
+                page_bytes += value.len();
+                let name = String::from_utf8_lossy(key.get(state.len()..).unwrap_or_default());
+                contents.insert(name.into_owned(), value);
+                from = key;
+                from.push(0);
+            }
+            if !page.more() {
+                return Ok(contents);
+            }
+            let growth = if page_bytes < SMALL_PAGE_BYTES { 4 } else { 1 };
+            page_keys.store(MOST_PAGE_KEYS.min(limit * growth), Ordering::Relaxed);
+        }
+    }
+
+    /// A try that got no answer may commit at any later time. All tries expect the same sequence
+    /// value and replace it, so only one can commit, and the others find that it has.
+    async fn write(&mut self, write: Write) -> Result<(), StoreError> {
+        // A write that fails or is dropped stays in doubt, and only a new term settles that.
+        let in_doubt = self.lease.ended().clone().drop_guard();
+        let sequence = self.keys.sequence.as_str();
+        let before = sequence_value(self.lease.id, self.writes);
+        let after = sequence_value(self.lease.id, self.writes + 1);
+        let leased = PutOptions::new().with_lease(self.lease.id);
+        let mut operations: Vec<_> = write.into_iter().map(|op| self.operation(op)).collect();
+        operations.push(TxnOp::put(sequence, &*after, Some(leased)));
+        let is_next = Compare::value(sequence, CompareOp::Equal, before);
+        let txn = Txn::new()
+            .when([self.fence(), is_next])
+            .and_then(operations)
+            .or_else([TxnOp::get(sequence, None)]);
+
+        let answer = self.lease.transact(txn).await?;
+        let has_committed = answer.succeeded()
+            || key_read_by(&answer).is_some_and(|found| found.value() == after.as_bytes());
+        if !has_committed {
+            return Err(gone());
+        }
+        self.writes += 1;
+        in_doubt.disarm();
+        Ok(())
+    }
+
+    fn is_leading(&self) -> bool {
+        self.lease.holds()
+    }
+
+    fn ended(&self) -> CancellationToken {
+        self.lease.ended().clone()
+    }
+
+    async fn resign(self: Box<Self>) {
+        self.lease.release().await;
+    }
+}
