@@ -53,9 +53,7 @@ pub(crate) fn is_clutter(name: &str) -> bool {
     name.starts_with('.') || name.ends_with(".idx") || ["_SUCCESS", "_temporary"].contains(&name)
 }
 
-pub(crate) fn has_wildcards(text: &str) -> bool {
-    text.contains(['*', '?', '[', '{'])
-}
+pub(crate) const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
 /// One name of a pattern.
 pub(crate) struct Step<'a> {
@@ -78,7 +76,7 @@ impl<'a> Step<'a> {
             Err(error) => Err(Error::invalid(format!("{error}; correct the pattern"))),
         };
         // No file system has longer names, and the matcher panics on a huge expression.
-        let glob = (has_wildcards(text) && text.len() <= 1024).then(compile);
+        let glob = (text.contains(WILDCARDS) && text.len() <= 1024).then(compile);
         Step { text, glob }
     }
 
@@ -100,6 +98,54 @@ impl<'a> Step<'a> {
                 let asked_for = self.text.starts_with('.') && name.starts_with('.');
                 Ok((asked_for || !is_clutter(name)) && glob.is_match(name))
             }
+        }
+    }
+}
+
+/// Whether a pattern matches a path, or a folder that holds it as data.
+pub(crate) fn matches_path(steps: &[Step], path: &str) -> Result<bool> {
+    // `reached[n]`: the names so far can use up exactly `n` steps.
+    let mut reached = vec![false; steps.len() + 1];
+    reached[0] = true;
+    for name in path.split('/') {
+        let mut next = vec![false; steps.len() + 1];
+        for (number, step) in steps.iter().enumerate() {
+            if reached[number] && step.is_any_depth() {
+                reached[number + 1] = true;
+                next[number] |= !is_clutter(name);
+            } else if reached[number] {
+                next[number + 1] |= step.matches(name)?;
+            }
+        }
+        next[steps.len()] |= reached[steps.len()] && !is_clutter(name);
+        reached = next;
+    }
+    Ok(reached[steps.len()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_match_as_paths_on_disk_do() {
+        for (pattern, key, expected) in [
+            ("data", "data/a/b.rec", true),
+            ("data", "data2/b.rec", false),
+            ("data", "data/_SUCCESS", false),
+            ("data", "data/.cache/b.rec", false),
+            ("data/*", "data/b.idx", false),
+            ("data/.*", "data/.b", true),
+            ("data/*.rec", "data/a/b.rec", false),
+            ("data/**/*.rec", "data/b.rec", true),
+            ("data/**/*.rec", "data/a/a/b.rec", true),
+            ("data/**", "data/a/b.rec", true),
+            ("data/**", "data", false),
+            ("{a,b}-?.rec", "b-1.rec", true),
+            ("run[1]/*", "run[1]/x", true),
+        ] {
+            let matched = matches_path(&Step::split(pattern), key).unwrap();
+            assert_eq!(matched, expected, "{pattern} on {key}");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::block::Block;
 use crate::disk::{self, DiskFile};
 use crate::error::{Error, ErrorKind, Result};
-use crate::formats::{self, HEAD_BYTES, Layout};
+use crate::formats::{self, Layout};
 use crate::found::{Found, check_file_count};
 use crate::index::{Chunk, FileIndex, Listed};
 use crate::input::Input;
@@ -70,7 +70,7 @@ impl Storage {
         };
         let index = self.open(&file.location, file.size).and_then(|source| {
             let reached = &reached;
-            scan(
+            formats::index(
                 Box::new(Watched { source, reached }),
                 &file.location,
                 format,
@@ -152,8 +152,7 @@ impl Storage {
                 found.add(identity, file)?;
             }
         } else if is_url(pattern) {
-            self.roots.check_url(pattern)?;
-            self.objects.find(pattern, found)?;
+            self.objects.find(&self.roots, pattern, found)?;
         } else {
             disk::find(&self.roots, &anchor(pattern)?, found)?;
         }
@@ -186,23 +185,6 @@ impl Storage {
         }
         Ok(entries)
     }
-}
-
-fn scan(
-    mut source: Box<dyn Source + '_>,
-    location: &str,
-    format: Option<&str>,
-) -> Result<FileIndex> {
-    let mut head = Vec::new();
-    source.append(0, source.size().min(HEAD_BYTES as u64) as usize, &mut head)?;
-    let layout = formats::choose(location, &head, format)?;
-    let streamed = layout.packing.is_some();
-    let chunks = (layout.format.scan)(&mut Input::new(source, layout.packing));
-    Ok(FileIndex {
-        format: layout.name(),
-        streamed,
-        chunks: chunks.map_err(|error| error.decompressed(streamed))?,
-    })
 }
 
 impl fmt::Debug for Storage {

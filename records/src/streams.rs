@@ -2,7 +2,7 @@
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::index::Chunk;
 use crate::input::Input;
 
@@ -65,7 +65,7 @@ impl Streams {
         let mut input = nearest.unwrap_or_else(open);
         let bytes = advance(&mut input, chunk).map_err(|error| match error.kind() {
             // The file was whole when indexed, and the text must not depend on where we started.
-            crate::ErrorKind::Damaged => {
+            ErrorKind::Damaged => {
                 Error::changed(chunk.offset, "it no longer decompresses this far")
             }
             _ => error,

@@ -11,9 +11,10 @@ use std::io::Read;
 
 use crate::block::Block;
 use crate::error::{Error, Result};
-use crate::index::Chunk;
+use crate::index::{Chunk, FileIndex};
 use crate::input::Input;
 use crate::packing::Packing;
+use crate::source::Source;
 
 /// In the order of trial. A TFRecord opens with a length, which can spell any other signature.
 const FORMATS: &[Format] = &[
@@ -26,7 +27,7 @@ const FORMATS: &[Format] = &[
 ];
 
 /// How much of a file's start [`choose`] wants. A gzip header can hold a long name.
-pub(crate) const HEAD_BYTES: usize = 4096;
+const HEAD_BYTES: usize = 4096;
 
 /// One way of laying records out in a file.
 pub(crate) struct Format {
@@ -85,8 +86,26 @@ fn names() -> String {
     names.join(", ")
 }
 
+/// Finds a file's format, unless one is asked for, and splits the file into chunks.
+pub(crate) fn index(
+    mut source: Box<dyn Source + '_>,
+    location: &str,
+    format: Option<&str>,
+) -> Result<FileIndex> {
+    let mut head = Vec::new();
+    source.append(0, source.size().min(HEAD_BYTES as u64) as usize, &mut head)?;
+    let layout = choose(location, &head, format)?;
+    let streamed = layout.packing.is_some();
+    let chunks = (layout.format.scan)(&mut Input::new(source, layout.packing));
+    Ok(FileIndex {
+        format: layout.name(),
+        streamed,
+        chunks: chunks.map_err(|error| error.decompressed(streamed))?,
+    })
+}
+
 /// Chooses by what was asked for, then by content, then by the name's ending.
-pub(crate) fn choose(location: &str, head: &[u8], asked: Option<&str>) -> Result<Layout> {
+fn choose(location: &str, head: &[u8], asked: Option<&str>) -> Result<Layout> {
     let by_name = by_extension(location);
     let asked = match (asked, by_name) {
         (Some(asked), Some(finer)) if finer.refines == Some(asked) => Some(finer),

@@ -174,7 +174,7 @@ fn decode(stored: Vec<u8>, chunk: &Chunk) -> Result<Block> {
         Codec::FramedSnappy => (snappy::framed(body, offset)?, 0),
         Codec::StreamSnappy => (snappy::stream(body, offset)?, 0),
         Codec::RawSnappy => (snappy::raw(body, offset)?, 0),
-        Codec::Gzip => (gunzip(body, offset)?, 0),
+        Codec::Gzip => (gunzip(body, offset, MAX_CHUNK_BYTES)?, 0),
     };
     let spans = split(&buffer, start, header.count);
     let spans = spans.ok_or_else(|| wrong_count(offset, header.count))?;
@@ -195,21 +195,21 @@ fn split(buffer: &[u8], mut next: usize, count: u32) -> Option<Vec<Span>> {
     (next == buffer.len()).then_some(spans)
 }
 
-fn gunzip(body: &[u8], offset: u64) -> Result<Vec<u8>> {
+fn gunzip(body: &[u8], offset: u64, limit: usize) -> Result<Vec<u8>> {
     let malformed = |error: io::Error| {
         Error::damaged(
             offset,
             format!("the chunk's gzip data is malformed ({error})"),
         )
     };
-    let inflate = |limit: usize| {
-        let mut out = Vec::with_capacity(limit);
+    let inflate = |room: usize| {
+        let mut out = Vec::with_capacity(room);
         let mut decoder = MultiGzDecoder::new(body);
         (&mut decoder)
-            .take(limit as u64)
+            .take(room as u64)
             .read_to_end(&mut out)
             .map_err(malformed)?;
-        let mut rest = decoder.take((MAX_CHUNK_BYTES + 1 - out.len()) as u64);
+        let mut rest = decoder.take((limit + 1 - out.len()) as u64);
         let excess = io::copy(&mut rest, &mut io::sink()).map_err(malformed)?;
         Ok((out, excess as usize))
     };
@@ -218,12 +218,12 @@ fn gunzip(body: &[u8], offset: u64) -> Result<Vec<u8>> {
     if stated / 1032 > body.len() {
         return Err(malformed(io::Error::other("its size is impossible")));
     }
-    if stated > MAX_CHUNK_BYTES {
+    if stated > limit {
         return Err(too_large(offset, "the chunk inflates"));
     }
     let (out, excess) = inflate(stated)?;
     match out.len() + excess {
-        size if size > MAX_CHUNK_BYTES => Err(too_large(offset, "the chunk inflates")),
+        size if size > limit => Err(too_large(offset, "the chunk inflates")),
         size if excess > 0 => Ok(inflate(size)?.0),
         _ => Ok(out),
     }
@@ -232,4 +232,19 @@ fn gunzip(body: &[u8], offset: u64) -> Result<Vec<u8>> {
 fn wrong_count(offset: u64, count: u32) -> Error {
     let cause = format!("the chunk's record count, {count}, does not fit its content");
     Error::damaged(offset, cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trailer_that_understates_the_size_does_not_lift_the_limit() {
+        let mut member = Vec::new();
+        let mut encoder = flate2::read::GzEncoder::new(&[7; 100][..], Default::default());
+        encoder.read_to_end(&mut member).unwrap();
+        assert_eq!(gunzip(&member.repeat(3), 0, 300), Ok(vec![7; 300]));
+        let refusal = too_large(0, "the chunk inflates");
+        assert_eq!(gunzip(&member.repeat(3), 0, 299), Err(refusal));
+    }
 }

@@ -1,0 +1,7 @@
+//! Text and JSON Lines.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    croupier_fuzz::read(data, Some("lines"));
+    croupier_fuzz::read(data, Some("jsonl"));
+});

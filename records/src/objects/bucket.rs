@@ -1,0 +1,222 @@
+//! Blocking requests to one bucket.
+
+use std::ops::Range;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use super::failure::explain;
+use crate::error::{Error, ErrorKind, Result};
+use crate::source::check_size;
+
+/// A longer read is split into ranges of this size.
+const RANGE_BYTES: u64 = 2 << 20;
+const CONCURRENT_RANGES: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) enum Service {
+    S3,
+    Google,
+    Azure,
+}
+
+impl Service {
+    pub fn named(scheme: &str) -> Result<Service> {
+        match scheme {
+            "s3" => Ok(Service::S3),
+            "gs" => Ok(Service::Google),
+            "az" => Ok(Service::Azure),
+            _ => Err(Error::invalid(format!(
+                "{scheme}:// is not a store that Croupier reads; use s3://, gs://, az:// or a path"
+            ))),
+        }
+    }
+}
+
+trait Store: ObjectStore + PaginatedListStore {}
+
+impl<T: ObjectStore + PaginatedListStore> Store for T {}
+
+#[derive(Clone)]
+pub(super) struct Bucket {
+    store: Arc<dyn Store>,
+    executor: Arc<Executor>,
+}
+
+impl Bucket {
+    /// Takes its endpoint and credentials from the environment.
+    pub fn connect(service: Service, name: &str, executor: Arc<Executor>) -> Result<Bucket> {
+        // reqwest takes its cryptography only from this default. One that is set already stays.
+        #[allow(deprecated, reason = "the alternative, aws-lc, needs cmake")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // Enough for a dropped connection. Callers sit out a real outage themselves.
+        let retry = RetryConfig {
+            max_retries: 4,
+            retry_timeout: Duration::from_secs(10),
+            ..RetryConfig::default()
+        };
+        fn shared(store: impl Store) -> Arc<dyn Store> {
+            Arc::new(store)
+        }
+        let store = match service {
+            Service::S3 => s3()
+                .with_bucket_name(name)
+                .with_retry(retry)
+                .build()
+                .map(shared),
+            Service::Google => {
+                let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name);
+                builder.with_retry(retry).build().map(shared)
+            }
+            Service::Azure => {
+                let builder = MicrosoftAzureBuilder::from_env().with_container_name(name);
+                builder.with_retry(retry).build().map(shared)
+            }
+        };
+        let store = store.map_err(|error| {
+            let message = format!("{error}; check the store's environment variables");
+            Error::new(ErrorKind::Unopenable, message)
+        })?;
+        Ok(Bucket { store, executor })
+    }
+
+    pub fn head(&self, path: Path) -> Result<ObjectMeta> {
+        let store = self.store.clone();
+        self.executor
+            .run(async move { store.head(&path).await.map_err(explain) })
+    }
+
+    pub fn list(&self, prefix: String, page_token: Option<String>) -> Result<PaginatedListResult> {
+        let store = self.store.clone();
+        let options = PaginatedListOptions {
+            page_token,
+            ..PaginatedListOptions::default()
+        };
+        self.executor.run(async move {
+            let prefix = Some(prefix.as_str()).filter(|prefix| !prefix.is_empty());
+            store.list_paginated(prefix, options).await.map_err(explain)
+        })
+    }
+
+    /// Returns `out` with a range of the object added.
+    pub fn append(
+        &self,
+        path: Path,
+        size: u64,
+        range: Range<u64>,
+        mut out: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        let store = self.store.clone();
+        out.reserve_exact((range.end - range.start) as usize);
+        self.executor.run(async move {
+            let starts = range.clone().step_by(RANGE_BYTES as usize);
+            let mut parts = stream::iter(starts)
+                .map(|start| {
+                    get(
+                        &*store,
+                        &path,
+                        size,
+                        start..range.end.min(start + RANGE_BYTES),
+                    )
+                })
+                .buffered(CONCURRENT_RANGES);
+            while let Some(part) = parts.try_next().await? {
+                part.iter().for_each(|bytes| out.extend_from_slice(bytes));
+            }
+            Ok(out)
+        })
+    }
+}
+
+/// Whoever names an `http://` endpoint means it, and need not say so twice.
+fn s3() -> AmazonS3Builder {
+    let builder = AmazonS3Builder::from_env();
+    let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
+    match endpoints
+        .iter()
+        .find_map(|key| builder.get_config_value(key))
+    {
+        Some(endpoint) if endpoint.starts_with("http://") => builder.with_allow_http(true),
+        _ => builder,
+    }
+}
+
+async fn get(store: &dyn Store, path: &Path, size: u64, range: Range<u64>) -> Result<Vec<Bytes>> {
+    let options = GetOptions::new().with_range(Some(range.clone()));
+    let response = match store.get_opts(path, options).await.map_err(explain) {
+        Ok(response) => response,
+        Err(error) => {
+            // Stores refuse a range past the end in many ways. The size tells if that was it.
+            if error.kind() != ErrorKind::Unavailable
+                && let Ok(object) = store.head(path).await
+            {
+                check_size(object.size, size)?;
+            }
+            return Err(error);
+        }
+    };
+    check_size(response.meta.size, size)?;
+    let body: Vec<Bytes> = response
+        .into_stream()
+        .try_collect()
+        .await
+        .map_err(explain)?;
+    if body.iter().map(|bytes| bytes.len() as u64).sum::<u64>() != range.end - range.start {
+        let message = "the store sent an incomplete answer; check the network";
+        return Err(Error::new(ErrorKind::Unavailable, message));
+    }
+    Ok(body)
+}
+
+/// The threads that requests run on. Unlike a bare runtime, it may be dropped in async code.
+pub(super) struct Executor {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Executor {
+    pub fn start() -> Result<Executor> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(cores.min(4))
+            .thread_name("croupier-objects")
+            .enable_all()
+            .build()
+            .map_err(Error::io)?;
+        Ok(Executor {
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
+    }
+
+    /// Unlike `block_on`, this works whichever runtime the calling thread belongs to.
+    fn run<T: Send + 'static>(
+        &self,
+        request: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = mpsc::sync_channel(1);
+        self.handle
+            .spawn(async move { reply.send(request.await).is_ok() });
+        answer.recv().unwrap_or_else(|_| {
+            let message = "the request could not be made; check the store's environment variables";
+            Err(Error::new(ErrorKind::Unopenable, message))
+        })
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Objects in S3, Google Cloud Storage and Azure: finding them and reading them.
+
+mod bucket;
+mod failure;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use parking_lot::Mutex;
+
+use self::bucket::{Bucket, Executor, Service};
+use crate::error::{Error, ErrorKind, Result};
+use crate::found::{Found, check_file_count};
+use crate::index::Listed;
+use crate::pattern::{Step, WILDCARDS, matches_path};
+use crate::roots::Roots;
+use crate::source::Source;
+
+/// Requests name the buckets, so their connections cannot all be kept.
+const MAX_BUCKETS: usize = 256;
+
+/// Starts no thread and opens no connection until a URL is used.
+#[derive(Default)]
+pub(crate) struct Objects {
+    executor: Mutex<Option<Arc<Executor>>>,
+    buckets: Mutex<HashMap<String, Bucket>>,
+}
+
+/// A URL whose key is taken as it stands: no percent-escapes, and no query.
+struct Url<'a> {
+    service: Service,
+    /// Such as `s3://bucket`.
+    origin: &'a str,
+    bucket: &'a str,
+    key: &'a str,
+}
+
+impl<'a> Url<'a> {
+    fn parse(url: &'a str) -> Result<Url<'a>> {
+        let (scheme, rest) = url.split_once("://").unwrap_or_default();
+        let service = Service::named(scheme)?;
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+        if !bucket.starts_with(char::is_alphanumeric) || !bucket.bytes().all(allowed) {
+            return Err(Error::invalid(format!(
+                "the bucket's name is missing or malformed; write {scheme}://BUCKET/KEY"
+            )));
+        }
+        Ok(Url {
+            service,
+            origin: &url[..url.len() - rest.len() + bucket.len()],
+            bucket,
+            key,
+        })
+    }
+
+    fn path(&self) -> Result<Path> {
+        Path::parse(self.key).map_err(|error| Error::invalid(format!("{error}; correct the URL")))
+    }
+
+    fn listed(&self, object: ObjectMeta) -> Listed {
+        let modified = || object.last_modified.to_rfc3339();
+        Listed {
+            location: format!("{}/{}", self.origin, object.location),
+            size: object.size,
+            version: object.e_tag.clone().unwrap_or_else(modified),
+        }
+    }
+}
+
+pub(crate) fn check_url(url: &str) -> Result<()> {
+    Url::parse(url)?.path().map(drop)
+}
+
+impl Objects {
+    /// Makes no request. Each read checks that the object still has this size.
+    pub fn open(&self, location: &str, size: u64) -> Result<Box<dyn Source>> {
+        let url = Url::parse(location)?;
+        let (path, bucket) = (url.path()?, self.bucket(&url)?);
+        Ok(Box::new(Object { bucket, path, size }))
+    }
+
+    pub fn describe(&self, location: &str) -> Result<Listed> {
+        let url = Url::parse(location)?;
+        let path = url.path()?;
+        Ok(url.listed(self.bucket(&url)?.head(path)?))
+    }
+
+    /// Adds the object with this very key, or else all that the key matches as a folder or glob.
+    pub fn find(&self, roots: &Roots, pattern: &str, found: &mut Found) -> Result<()> {
+        roots.check_url(pattern)?;
+        let url = Url::parse(pattern)?;
+        let path = url.path()?;
+        let is_folder = url.key.is_empty() || url.key.ends_with('/');
+        let exact = match (!is_folder).then(|| self.describe(pattern)).transpose() {
+            Err(error) if error.kind() == ErrorKind::Unopenable => None,
+            outcome => outcome?,
+        };
+        let files = match exact {
+            Some(file) if file.size > 0 => vec![file],
+            // Some stores show a folder as an empty object.
+            Some(empty) => match self.search(&url, path.as_ref()) {
+                Ok(files) if !files.is_empty() => files,
+                Err(error) if error.kind() != ErrorKind::Unopenable => return Err(error),
+                _ => vec![empty],
+            },
+            None => self.search(&url, path.as_ref())?,
+        };
+        // A root's own name may hold glob characters, which then match its neighbours.
+        let mut allowed =
+            (files.into_iter()).filter(|file| roots.check_url(&file.location).is_ok());
+        allowed.try_for_each(|file| found.add(file.location.clone(), file))
+    }
+
+    fn search(&self, url: &Url, pattern: &str) -> Result<Vec<Listed>> {
+        let prefix = match pattern.find(WILDCARDS) {
+            Some(wildcard) => pattern[..wildcard].to_owned(),
+            None if pattern.is_empty() => String::new(),
+            None => format!("{pattern}/"),
+        };
+        let (bucket, steps) = (self.bucket(url)?, Step::split(pattern));
+        let mut files = Vec::new();
+        let mut token = None;
+        loop {
+            let page = bucket.list(prefix.clone(), token)?;
+            for object in page.result.objects {
+                let key = object.location.as_ref();
+                if key.starts_with(&prefix) && matches_path(&steps, key)? {
+                    files.push(url.listed(object));
+                }
+            }
+            check_file_count(files.len())?;
+            token = page.page_token;
+            if token.is_none() {
+                return Ok(without_folder_markers(files));
+            }
+        }
+    }
+
+    fn bucket(&self, url: &Url) -> Result<Bucket> {
+        let mut buckets = self.buckets.lock();
+        if let Some(bucket) = buckets.get(url.origin) {
+            return Ok(bucket.clone());
+        }
+        let executor = match &mut *self.executor.lock() {
+            Some(executor) => executor.clone(),
+            none => none.insert(Arc::new(Executor::start()?)).clone(),
+        };
+        let bucket = Bucket::connect(url.service, url.bucket, executor)?;
+        if buckets.len() == MAX_BUCKETS {
+            buckets.clear();
+        }
+        buckets.insert(url.origin.to_owned(), bucket.clone());
+        Ok(bucket)
+    }
+}
+
+/// Consoles make an empty object for each folder. A copy on disk has none, and must list alike.
+fn without_folder_markers(mut files: Vec<Listed>) -> Vec<Listed> {
+    files.sort_unstable_by(|left, right| left.location.cmp(&right.location));
+    let is_marker = |file: &Listed| {
+        let folder = format!("{}/", file.location);
+        let next = files.get(files.partition_point(|other| other.location < folder));
+        next.is_some_and(|next| next.location.starts_with(&folder))
+    };
+    let kept = files
+        .iter()
+        .filter(|file| file.size > 0 || !is_marker(file));
+    kept.cloned().collect()
+}
+
+struct Object {
+    bucket: Bucket,
+    path: Path,
+    size: u64,
+}
+
+impl Source for Object {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn request_cost(&self) -> usize {
+        256 << 10
+    }
+
+    fn append(&mut self, offset: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
+        let range = offset..offset + length as u64;
+        *out = (self.bucket).append(self.path.clone(), self.size, range, std::mem::take(out))?;
+        Ok(())
+    }
+}

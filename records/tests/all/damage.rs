@@ -1,0 +1,107 @@
+//! Seeded properties: whole files come back, and cut or damaged ones are reported.
+
+use croupier_records::{Error, ErrorKind, Storage};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+use crate::samples::*;
+
+fn some_records() -> impl Strategy<Value = Records> {
+    let piece = prop_oneof![
+        4 => vec(any::<u8>(), 0..9),
+        1 => Just(MXNET_MAGIC.to_vec()),
+        1 => Just(vec![4, 3, 2, 1]),
+        1 => Just(vec![0; 40]),
+    ];
+    vec(vec(piece, 0..4).prop_map(|pieces| pieces.concat()), 1..9)
+}
+
+fn assert_located(error: &Error) {
+    let message = error.to_string();
+    assert!(message.contains("/sample: at offset "), "{message}");
+    assert!(
+        matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Invalid),
+        "{message}"
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 40,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn whole_files_give_their_records(records in some_records()) {
+        for kind in KINDS {
+            let records = kind.fit(records.clone());
+            let read = read("sample", kind.encode(&records).bytes, kind.flag());
+            prop_assert_eq!(read, Ok(records), "{:?}", kind);
+        }
+    }
+
+    #[test]
+    fn a_cut_inside_a_record_or_header_is_found_by_indexing(records in some_records(), cuts in vec(any::<Index>(), 8)) {
+        let folder = tempfile::tempdir().unwrap();
+        // Text that is cut is still text, and so is the first byte of a gzip file.
+        for kind in KINDS.into_iter().filter(|kind| *kind != Kind::Lines) {
+            let records = kind.fit(records.clone());
+            let sample = kind.encode(&records);
+            for cut in cuts.iter().map(|cut| cut.index(sample.bytes.len())) {
+                let path = put(&folder, "sample", &sample.bytes[..cut]);
+                if sample.boundaries.contains(&cut) {
+                    prop_assert!(records.starts_with(&read_path(&path, kind.flag()).unwrap()));
+                } else if (kind, cut) != (Kind::LinesGzip, 1) {
+                    let outcome = index(&path, kind.flag());
+                    prop_assert!(outcome.is_err(), "{:?} cut at {}", kind, cut);
+                    assert_located(&outcome.unwrap_err());
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn damage_is_reported_wherever_a_checksum_covers_it(
+        records in some_records(),
+        hits in vec((any::<Index>(), 1..=255_u8), 8),
+    ) {
+        for kind in KINDS {
+            let records = kind.fit(records.clone());
+            for (place, flip) in &hits {
+                let mut bytes = kind.encode(&records).bytes;
+                let at = place.index(bytes.len());
+                bytes[at] ^= flip;
+                match (read("sample", bytes, kind.flag()), kind) {
+                    (Err(error), _) => assert_located(&error),
+                    (Ok(_), Kind::Mxnet | Kind::Mlio | Kind::Lines) => {}
+                    (Ok(_), Kind::LinesGzip) if at < 2 => {}
+                    // A gzip header's time, or a spare bit of the stream, holds no data.
+                    (Ok(read), Kind::TfGzip | Kind::TfZlib | Kind::LinesGzip) => prop_assert_eq!(&read, &records),
+                    (Ok(_), _) => prop_assert!(false, "{:?} took damage at {}", kind, at),
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_change_after_indexing_is_never_misread(records in some_records(), place: Index, flip in 1..=255_u8) {
+        let folder = tempfile::tempdir().unwrap();
+        for kind in KINDS {
+            let records = kind.fit(records.clone());
+            let mut bytes = kind.encode(&records).bytes;
+            let (file, index) = index(&put(&folder, "sample", &bytes), kind.flag()).unwrap();
+            *place.get_mut(&mut bytes) ^= flip;
+            put(&folder, "sample", &bytes);
+            let storage = Storage::default();
+            let chunks = (0..index.chunks.len()).map(|number| read_chunk(&storage, &file, &index, number));
+            match chunks.collect::<Result<Vec<_>, _>>() {
+                Ok(chunks) => prop_assert!(index.streamed && chunks.concat() == records, "{:?}", kind),
+                Err(error) => assert_located(&error),
+            }
+        }
+    }
+}
