@@ -1,0 +1,189 @@
+//! `croupier convert`: lines of text, or any record file, into RecordIO files.
+
+mod output;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::num::NonZeroU64;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, ensure};
+use croupier_records::{
+    Compression, ErrorKind, FileIndex, Listed, MAX_FILES, Storage, Writer, in_parallel,
+};
+use encoding_rs_io::DecodeReaderBytes;
+
+use self::output::Output;
+use crate::inspect::format_name;
+use crate::progress;
+
+/// Turn lines of text, or any record files, into RecordIO files
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Files, folders, globs, URLs or @LIST files, taken in sorted order; or - for standard input
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<String>,
+    /// Write PREFIX-00000.recordio, PREFIX-00001.recordio and so on
+    #[arg(long, value_name = "PREFIX")]
+    output: String,
+    /// Put exactly N records in every file but the last [default: all in one file]
+    #[arg(long, value_name = "N", conflicts_with = "files")]
+    records_per_file: Option<NonZeroU64>,
+    /// Spread the records evenly over N files, or fewer if there are too few records
+    #[arg(long, value_name = "N")]
+    files: Option<NonZeroU64>,
+    /// How to compress each chunk: snappy, gzip or none
+    #[arg(long, default_value = "snappy")]
+    compression: Compression,
+    /// The inputs' format, if their content and names do not tell
+    #[arg(long, env = "CROUPIER_FORMAT", value_parser = format_name)]
+    format: Option<String>,
+    /// Replace all the files of an earlier run with this PREFIX
+    #[arg(long)]
+    overwrite: bool,
+}
+
+type Indexed = (Listed, FileIndex);
+
+/// Converts everything, or leaves no file under a final name.
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let storage = Storage::default();
+    let from_stdin = args.inputs == ["-"];
+    let files = if from_stdin {
+        Vec::new()
+    } else {
+        storage.list(&args.inputs)?
+    };
+    let output = Output::begin(&args.output, args.overwrite, &files)?;
+    let format = args.format.as_deref();
+    let inputs = if from_stdin {
+        let text = spool(&storage, io::stdin(), &output.scratch("stdin.txt"))?;
+        index(&storage, vec![text], format, &output).context("cannot read standard input")?
+    } else {
+        index(&storage, files, format, &output)?
+    };
+
+    let total = inputs.iter().map(|(_, index)| index.records()).sum();
+    ensure!(
+        total > 0,
+        "the input has no records, so no file was written"
+    );
+    let counts = records_in_each_file(total, &args)?;
+    let bar = progress::records("Converting", total);
+    let mut waiting = counts.iter().enumerate();
+    let mut open = None;
+    for (file, index) in &inputs {
+        for chunk in &index.chunks {
+            for record in storage
+                .read(&file.location, file.size, &index.format, chunk)?
+                .iter()
+            {
+                let (writer, room) = match &mut open {
+                    Some(open) => open,
+                    None => {
+                        let (number, count) =
+                            waiting.next().context("more records than indexed")?;
+                        open.insert((
+                            Writer::create(output.staged(number), args.compression)?,
+                            *count,
+                        ))
+                    }
+                };
+                writer.write(record)?;
+                *room -= 1;
+                if let Some((writer, _)) = open.take_if(|(_, room)| *room == 0) {
+                    writer.finish()?;
+                }
+            }
+            bar.inc(chunk.records.into());
+        }
+    }
+    drop(bar);
+
+    let names = output.publish(counts.len())?;
+    match &names[..] {
+        [first, .., last] => eprintln!(
+            "Wrote {total} records to {} files, {first:?} to {last:?}.",
+            names.len()
+        ),
+        _ => eprintln!("Wrote {total} records to {:?}.", names[0]),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// None of the counts is zero.
+fn records_in_each_file(total: u64, args: &Args) -> anyhow::Result<Vec<u64>> {
+    let files = match args.records_per_file {
+        Some(size) => total.div_ceil(size.get()),
+        None => args.files.map_or(1, NonZeroU64::get).min(total),
+    };
+    ensure!(
+        files <= MAX_FILES as u64,
+        "that makes {files} files, and a data set is limited to {MAX_FILES}; \
+         raise --records-per-file, or lower --files"
+    );
+    let count = |number| match args.records_per_file {
+        Some(size) => size.get().min(total - number * size.get()),
+        None => total / files + u64::from(number < total % files),
+    };
+    Ok((0..files).map(count).collect())
+}
+
+fn index(
+    storage: &Storage,
+    files: Vec<Listed>,
+    format: Option<&str>,
+    output: &Output,
+) -> anyhow::Result<Vec<Indexed>> {
+    let bar = progress::bytes("Indexing", files.iter().map(|file| file.size).sum());
+    // Records come first, because a TFRecord's opening length can spell a byte-order mark.
+    let outcomes = in_parallel(&files, |file| {
+        match storage.index(file, format, &|bytes| bar.inc(bytes)) {
+            Err(error) if error.kind() == ErrorKind::Invalid && is_utf_16(&file.location) => {
+                Ok(Err(error))
+            }
+            outcome => outcome.map(Ok),
+        }
+    })?;
+    let settle = |(number, (file, outcome)): (usize, (Listed, Result<FileIndex, _>))| {
+        let refusal = match outcome {
+            Ok(index) => return Ok((file, index)),
+            Err(refusal) => refusal,
+        };
+        let extension = Path::new(&file.location).extension().unwrap_or_default();
+        let path = output.scratch(&format!("utf-8-{number}.{}", extension.display()));
+        let text = spool(
+            storage,
+            DecodeReaderBytes::new(File::open(&file.location)?),
+            &path,
+        )?;
+        // The first refusal names the user's file, and not our copy.
+        let index = storage.index(&text, format, &|_| {}).map_err(|_| refusal)?;
+        Ok((text, index))
+    };
+    files
+        .into_iter()
+        .zip(outcomes)
+        .enumerate()
+        .map(settle)
+        .collect()
+}
+
+fn is_utf_16(location: &str) -> bool {
+    let mut head = [0; 4];
+    let read = File::open(location).and_then(|mut file| file.read(&mut head));
+    match head {
+        [0xff, 0xfe, 0, 0] => read.is_ok_and(|length| length == 2),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => true,
+        _ => false,
+    }
+}
+
+/// Saves a stream, since its records are counted before they are read.
+fn spool(storage: &Storage, mut stream: impl Read, path: &Path) -> anyhow::Result<Listed> {
+    let copied = File::create(path).and_then(|mut file| io::copy(&mut stream, &mut file));
+    copied.with_context(|| format!("cannot copy the input to {path:?}"))?;
+    let listed = storage.list(&[path.to_string_lossy().into_owned()])?.pop();
+    listed.ok_or_else(|| anyhow!("{path:?} has vanished"))
+}

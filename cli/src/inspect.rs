@@ -1,0 +1,232 @@
+//! `croupier inspect`: what is in some files, without a master.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use croupier_records::{Error, FileIndex, Listed, Storage, check_format, in_parallel};
+use serde_json::json;
+
+use crate::progress;
+
+/// A file's damage is listed up to here, and counted beyond.
+const MAX_ERRORS_SHOWN: usize = 10;
+
+/// Show the format and size of record files, and find damage in them
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Files, folders, globs, URLs or @LIST files
+    #[arg(required = true, value_name = "PATTERN")]
+    patterns: Vec<String>,
+    /// The files' format, if their content and names do not tell
+    #[arg(long, env = "CROUPIER_FORMAT", value_parser = format_name)]
+    format: Option<String>,
+    /// Read every record and check every checksum
+    #[arg(long)]
+    verify: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print only the files' locations. Save them to a file, and use @FILE as a data set
+    #[arg(long, conflicts_with_all = ["verify", "json"])]
+    list: bool,
+}
+
+/// Parses a `--format`.
+pub fn format_name(name: &str) -> Result<String, Error> {
+    check_format(name).map(|()| name.to_owned())
+}
+
+struct Report<'a> {
+    file: &'a Listed,
+    /// `None` if indexing failed.
+    index: Option<FileIndex>,
+    errors: Vec<Error>,
+}
+
+/// Reports on every file, and fails at the end if any was faulty.
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let storage = Storage::default();
+    let files = storage.list(&args.patterns)?;
+    if args.list {
+        print(&saved_list(&files)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut reports = index(&storage, &files, args.format.as_deref())?;
+    if args.verify {
+        verify(&storage, &mut reports)?;
+    }
+    print(&if args.json {
+        as_json(&reports, args.verify)
+    } else {
+        as_table(&reports)
+    })?;
+
+    for Report { errors, .. } in &reports {
+        for error in errors.iter().take(MAX_ERRORS_SHOWN) {
+            eprintln!("error: {error}");
+        }
+        if errors.len() > MAX_ERRORS_SHOWN {
+            eprintln!(
+                "error: and {} more chunks of that file",
+                errors.len() - MAX_ERRORS_SHOWN
+            );
+        }
+    }
+    if reports.iter().any(|report| !report.errors.is_empty()) {
+        return Ok(ExitCode::FAILURE);
+    }
+    if args.verify {
+        eprintln!("Read every record, and found no damage.");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn index<'a>(
+    storage: &Storage,
+    files: &'a [Listed],
+    format: Option<&str>,
+) -> Result<Vec<Report<'a>>, Error> {
+    let bar = progress::bytes("Indexing", files.iter().map(|file| file.size).sum());
+    let outcomes = in_parallel(files, |file| {
+        Ok(storage.index(file, format, &|bytes| bar.inc(bytes)))
+    })?;
+    let report = |(file, outcome): (_, Result<_, _>)| Report {
+        file,
+        errors: outcome.as_ref().err().cloned().into_iter().collect(),
+        index: outcome.ok(),
+    };
+    Ok(files.iter().zip(outcomes).map(report).collect())
+}
+
+fn verify(storage: &Storage, reports: &mut [Report]) -> Result<(), Error> {
+    let mut runs = Vec::new();
+    for (number, report) in reports.iter().enumerate() {
+        let Some(index) = &report.index else { continue };
+        let chunks_per_run = if index.streamed { usize::MAX } else { 16 };
+        runs.extend(
+            index
+                .chunks
+                .chunks(chunks_per_run)
+                .map(|run| (number, report.file, index, run)),
+        );
+    }
+    let bar = progress::records("Verifying", Totals::of(reports).records);
+    let outcomes = in_parallel(&runs, |&(number, file, index, run)| {
+        let errors = run.iter().filter_map(|chunk| {
+            let outcome = storage.read(&file.location, file.size, &index.format, chunk);
+            bar.inc(chunk.records.into());
+            outcome.err()
+        });
+        Ok((number, errors.collect::<Vec<_>>()))
+    })?;
+    for (number, errors) in outcomes {
+        reports[number].errors.extend(errors);
+    }
+    reports.iter_mut().for_each(|report| report.errors.dedup());
+    Ok(())
+}
+
+struct Totals {
+    records: u64,
+    chunks: usize,
+    bytes: u64,
+}
+
+impl Totals {
+    fn of(reports: &[Report]) -> Totals {
+        let indexes = || reports.iter().filter_map(|report| report.index.as_ref());
+        Totals {
+            records: indexes().map(FileIndex::records).sum(),
+            chunks: indexes().map(|index| index.chunks.len()).sum(),
+            bytes: reports.iter().map(|report| report.file.size).sum(),
+        }
+    }
+}
+
+fn saved_list(files: &[Listed]) -> anyhow::Result<String> {
+    let line = |Listed { location, .. }: &Listed| {
+        ensure!(
+            !location.contains(char::is_control),
+            "{location:?} has a control character in its name, which a list cannot hold; rename it"
+        );
+        Ok(format!("{location}\n"))
+    };
+    files.iter().map(line).collect()
+}
+
+fn as_json(reports: &[Report], verified: bool) -> String {
+    let file = |Report {
+                    file,
+                    index,
+                    errors,
+                }: &Report| {
+        let index = index.as_ref();
+        json!({
+            "location": file.location,
+            "bytes": file.size,
+            "format": index.map(|index| &index.format),
+            "chunks": index.map(|index| index.chunks.len()),
+            "records": index.map(FileIndex::records),
+            "errors": errors.iter().map(Error::to_string).collect::<Vec<_>>(),
+        })
+    };
+    let Totals {
+        records,
+        chunks,
+        bytes,
+    } = Totals::of(reports);
+    let files: Vec<_> = reports.iter().map(file).collect();
+    let all = json!({
+        "files": files, "records": records, "chunks": chunks, "bytes": bytes, "verified": verified,
+    });
+    format!("{all:#}\n")
+}
+
+fn as_table(reports: &[Report]) -> String {
+    let row = |reports: &[Report], format: &str, name: &str| {
+        let Totals {
+            records,
+            chunks,
+            bytes,
+        } = Totals::of(reports);
+        format!("{records:>12} {chunks:>8} {bytes:>14}  {format:<14} {name}\n")
+    };
+    let mut table = format!(
+        "{:>12} {:>8} {:>14}  {:<14} FILE\n",
+        "RECORDS", "CHUNKS", "BYTES", "FORMAT"
+    );
+    for report in reports {
+        let format = match &report.index {
+            Some(index) if index.chunks.is_empty() => "(empty)",
+            Some(index) if report.errors.is_empty() => &index.format,
+            _ => "(error)",
+        };
+        table += &row(
+            std::slice::from_ref(report),
+            format,
+            &printable(&report.file.location),
+        );
+    }
+    if reports.len() > 1 {
+        table += &row(reports, "", &format!("total of {} files", reports.len()));
+    }
+    table
+}
+
+/// Keeps a name from driving the terminal.
+fn printable(name: &str) -> String {
+    if name.contains(char::is_control) {
+        format!("{name:?}")
+    } else {
+        name.to_owned()
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
