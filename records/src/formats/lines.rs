@@ -51,13 +51,23 @@ enum Kind {
 }
 
 fn scan(input: &mut Input, kind: Kind) -> Result<Vec<Chunk>> {
-    let head = input.peek(8)?;
+    let head = input.peek(16)?;
     if let Some((_, advice)) = NOT_TEXT.iter().find(|(start, _)| head.starts_with(start)) {
         return Err(Error::invalid(*advice).at(0));
+    }
+    let first_line = head.split_inclusive(|byte| *byte == b'\n').next();
+    let first = first_line.and_then(|line| Some(&line[record(line, 0, kind)?]));
+    if kind == Kind::Json && matches!(first, Some(b"[" | b"{")) {
+        let message = "this JSON spans several lines; write one value a line, as `jq -c` does";
+        return Err(Error::invalid(message).at(0));
     }
     framing::scan(input, |bytes, offset, at_end| {
         let size = match memchr(b'\n', bytes) {
             Some(newline) => newline + 1,
+            None if offset == 0 && at_end && bytes.trim_ascii_end().contains(&b'\r') => {
+                let message = "its lines end with CR alone; save it with LF or CRLF";
+                return Err(Error::invalid(message).at(0));
+            }
             None if at_end => bytes.len(),
             None => return Ok(Frame::Needs(bytes.len() as u64 + 1)),
         };

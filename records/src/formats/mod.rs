@@ -111,12 +111,8 @@ fn choose(location: &str, head: &[u8], asked: Option<&str>) -> Result<Layout> {
         (Some(asked), Some(finer)) if finer.refines == Some(asked) => Some(finer),
         _ => asked.map(named).transpose()?,
     };
-    let by_content = |head: &[u8]| match asked {
-        Some(format) => (format.signature)(head).then_some(format),
-        None => FORMATS.iter().find(|format| (format.signature)(head)),
-    };
     let layout = |format, packing| Ok(Layout { format, packing });
-    if let Some(format) = by_content(head) {
+    if let Some(format) = by_content(head, asked)? {
         return layout(format, None);
     }
 
@@ -125,7 +121,7 @@ fn choose(location: &str, head: &[u8], asked: Option<&str>) -> Result<Layout> {
     if let Some(packing) = packing {
         let mut inner = Vec::new();
         let outcome = packing.decoder(head).take(16).read_to_end(&mut inner);
-        if let Some(format) = by_content(&inner) {
+        if let Some(format) = by_content(&inner, asked)? {
             return layout(format, Some(packing));
         }
         empty = matches!(outcome, Ok(0));
@@ -141,6 +137,18 @@ fn choose(location: &str, head: &[u8], asked: Option<&str>) -> Result<Layout> {
             names()
         ))
         .at(0)),
+    }
+}
+
+fn by_content(head: &[u8], asked: Option<&'static Format>) -> Result<Option<&'static Format>> {
+    let mut candidates = asked.into_iter().chain(FORMATS);
+    match (candidates.find(|format| (format.signature)(head)), asked) {
+        (Some(found), Some(asked)) if found.name != asked.name => Err(Error::invalid(format!(
+            "its content is {}, not {}; leave out the file or --format",
+            found.name, asked.name
+        ))
+        .at(0)),
+        (found, _) => Ok(found),
     }
 }
 

@@ -56,6 +56,17 @@ fn text_that_spells_a_zlib_header_is_text() {
 
 #[test]
 fn what_would_split_into_nonsense_is_refused() {
+    assert_fails(read("a.txt", "a\rb\r", None), Invalid, &["CR alone"]);
+    assert_fails(
+        read("a.jsonl", "[\r\n 1\r\n]", None),
+        Invalid,
+        &["one value a line"],
+    );
+    assert_fails(
+        read("a", gzip(&tfrecord(b"\n")), Some("lines")),
+        Invalid,
+        &["is tfrecord, not lines"],
+    );
     assert_fails(
         read("a.txt", b"\xff\xfea\0\n\0", None),
         Invalid,
