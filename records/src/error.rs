@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use rustix::io::Errno;
+
 /// What a caller can do about an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ErrorKind {
@@ -90,6 +92,9 @@ impl Error {
                 (ErrorKind::Unopenable, "check its permissions")
             }
             InvalidInput | InvalidFilename => (ErrorKind::Invalid, "check the path"),
+            _ if Errno::from_io_error(&error) == Some(Errno::LOOP) => {
+                (ErrorKind::Unopenable, "check its symbolic links")
+            }
             _ => (ErrorKind::Unavailable, "check the disk or mount"),
         };
         Error::new(kind, format!("{error}; {advice}"))

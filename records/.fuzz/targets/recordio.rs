@@ -8,7 +8,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
     let word = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().unwrap());
     let size = body.len() as u32;
-    let (ieee, castagnoli) = (crc32fast::hash(body), crc32c::crc32c(body));
+    let (ieee, castagnoli) = (crc32fast::hash(body), crc_fast::crc32_iscsi(body));
     for words in [
         [0x0102_0304, ieee, word(8), size, word(16)],
         [0x0102_0304, word(4), ieee, word(12), size],

@@ -7,7 +7,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut rest = &mut file[..];
     while let Some(header) = rest.first_chunk_mut::<12>() {
         let length = *header.first_chunk::<8>().unwrap();
-        let checksum = crc32c::crc32c(&length)
+        let checksum = crc_fast::crc32_iscsi(&length)
             .rotate_right(15)
             .wrapping_add(0xa282_ead8);
         header[8..].copy_from_slice(&checksum.to_le_bytes());

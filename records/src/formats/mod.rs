@@ -168,7 +168,7 @@ fn word(bytes: &[u8], offset: usize) -> Option<u32> {
 
 /// The checksum of TFRecord and of snappy's containers.
 fn masked_crc32c(bytes: &[u8]) -> u32 {
-    crc32c::crc32c(bytes)
+    crc_fast::crc32_iscsi(bytes)
         .rotate_right(15)
         .wrapping_add(0xa282_ead8)
 }

@@ -93,7 +93,7 @@ impl Header {
     /// Verifies the body, and says how it is compressed.
     fn verify(&self, body: &[u8]) -> Option<Codec> {
         let ieee = || crc32fast::hash(body) == self.checksum;
-        let castagnoli = || crc32c::crc32c(body) == self.checksum;
+        let castagnoli = || crc_fast::crc32_iscsi(body) == self.checksum;
         match (self.go_order, self.code) {
             (_, 0) => ieee().then_some(Codec::None),
             (true, 1) => ieee().then_some(Codec::FramedSnappy),
@@ -171,9 +171,9 @@ fn decode(stored: Vec<u8>, chunk: &Chunk) -> Result<Block> {
         .ok_or_else(|| Error::damaged(offset, "the chunk fails its checksum"))?;
     let (buffer, start) = match codec {
         Codec::None => (stored, HEADER_BYTES),
-        Codec::FramedSnappy => (snappy::framed(body, offset)?, 0),
-        Codec::StreamSnappy => (snappy::stream(body, offset)?, 0),
-        Codec::RawSnappy => (snappy::raw(body, offset)?, 0),
+        Codec::FramedSnappy => (snappy::framed(stored, offset)?, 0),
+        Codec::StreamSnappy => (snappy::stream(stored, offset)?, 0),
+        Codec::RawSnappy => (snappy::raw(stored, offset)?, 0),
         Codec::Gzip => (gunzip(body, offset, MAX_CHUNK_BYTES)?, 0),
     };
     let spans = split(&buffer, start, header.count);

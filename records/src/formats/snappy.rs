@@ -2,6 +2,7 @@
 //!
 //! Each states its decompressed size, so that is checked before anything is allocated.
 
+use super::paddle::HEADER_BYTES;
 use super::{masked_crc32c, word};
 use crate::error::{Error, Result};
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
@@ -13,6 +14,7 @@ const FRAMED_SIGNATURE: &[u8] = b"\xff\x06\0\0sNaPpY";
 const MAX_RATIO: usize = 22;
 
 struct Piece<'a> {
+    /// Always the end of its frame.
     data: &'a [u8],
     compressed: bool,
     checksum: Option<u32>,
@@ -22,8 +24,8 @@ struct Piece<'a> {
 type NextPiece = for<'a> fn(&mut &'a [u8]) -> Option<Option<Piece<'a>>>;
 
 /// One bare block, as ElasticDL writes.
-pub(super) fn raw(body: &[u8], offset: u64) -> Result<Vec<u8>> {
-    inflate(body, offset, |rest| {
+pub(super) fn raw(chunk: Vec<u8>, offset: u64) -> Result<Vec<u8>> {
+    inflate(chunk, b"", offset, |rest| {
         Some(Some(Piece {
             data: std::mem::take(rest),
             compressed: true,
@@ -33,9 +35,8 @@ pub(super) fn raw(body: &[u8], offset: u64) -> Result<Vec<u8>> {
 }
 
 /// The standard framing, as Go writes.
-pub(super) fn framed(body: &[u8], offset: u64) -> Result<Vec<u8>> {
-    let frames = body.strip_prefix(FRAMED_SIGNATURE);
-    inflate(frames.ok_or_else(|| malformed(offset))?, offset, |rest| {
+pub(super) fn framed(chunk: Vec<u8>, offset: u64) -> Result<Vec<u8>> {
+    inflate(chunk, FRAMED_SIGNATURE, offset, |rest| {
         let header = word(rest.split_off(..4)?, 0)?;
         let frame = rest.split_off(..(header >> 8) as usize)?;
         match header as u8 {
@@ -51,9 +52,8 @@ pub(super) fn framed(body: &[u8], offset: u64) -> Result<Vec<u8>> {
 }
 
 /// The `snappystream` library's framing, as Fluid writes.
-pub(super) fn stream(body: &[u8], offset: u64) -> Result<Vec<u8>> {
-    let blocks = body.strip_prefix(STREAM_SIGNATURE);
-    inflate(blocks.ok_or_else(|| malformed(offset))?, offset, |rest| {
+pub(super) fn stream(chunk: Vec<u8>, offset: u64) -> Result<Vec<u8>> {
+    inflate(chunk, STREAM_SIGNATURE, offset, |rest| {
         let [kind @ (0 | 1), high, low, checksum @ ..] =
             *rest.split_off(..7)?.first_chunk::<7>()?
         else {
@@ -67,40 +67,77 @@ pub(super) fn stream(body: &[u8], offset: u64) -> Result<Vec<u8>> {
     })
 }
 
-fn inflate(body: &[u8], offset: u64, next_piece: NextPiece) -> Result<Vec<u8>> {
-    let each_piece = |visit: &mut dyn FnMut(Piece, usize) -> Option<()>| {
-        let mut rest = body;
-        while !rest.is_empty() {
-            if let Some(piece) = next_piece(&mut rest)? {
-                let size = piece.inflated_size()?;
-                visit(piece, size)?;
-            }
-        }
-        Some(())
-    };
-
-    let mut total = 0_usize;
-    each_piece(&mut |_, size| total.checked_add(size).map(|sum| total = sum))
-        .ok_or_else(|| malformed(offset))?;
-    if total > MAX_CHUNK_BYTES {
+/// Takes a whole chunk, header included, and returns its decompressed body.
+fn inflate(
+    mut chunk: Vec<u8>,
+    signature: &[u8],
+    offset: u64,
+    next_piece: NextPiece,
+) -> Result<Vec<u8>> {
+    let body = chunk[HEADER_BYTES..].strip_prefix(signature);
+    let body = body.ok_or_else(|| malformed(offset))?;
+    let (size, compressed) = survey(body, next_piece).ok_or_else(|| malformed(offset))?;
+    if size > MAX_CHUNK_BYTES {
         return Err(too_large(offset, "the chunk inflates"));
     }
+    let inflated = if compressed {
+        decompress(body, size, next_piece)
+    } else {
+        let start = HEADER_BYTES + signature.len();
+        close_up(&mut chunk, start, next_piece).map(|()| chunk)
+    };
+    inflated.ok_or_else(|| malformed(offset))
+}
 
-    let mut out = Vec::with_capacity(total);
+/// The decompressed size, and whether any piece is compressed.
+fn survey(mut body: &[u8], next_piece: NextPiece) -> Option<(usize, bool)> {
+    let (mut size, mut compressed) = (0_usize, false);
+    while !body.is_empty() {
+        if let Some(piece) = next_piece(&mut body)? {
+            size = size.saturating_add(piece.inflated_size()?);
+            compressed |= piece.compressed;
+        }
+    }
+    Some((size, compressed))
+}
+
+fn decompress(mut body: &[u8], size: usize, next_piece: NextPiece) -> Option<Vec<u8>> {
+    let mut out = Vec::with_capacity(size);
     let mut decoder = snap::raw::Decoder::new();
-    each_piece(&mut |piece, size| {
+    while !body.is_empty() {
+        let Some(piece) = next_piece(&mut body)? else {
+            continue;
+        };
         let start = out.len();
         if piece.compressed {
-            out.resize(start + size, 0);
+            out.resize(start + piece.inflated_size()?, 0);
             decoder.decompress(piece.data, &mut out[start..]).ok()?;
         } else {
             out.extend_from_slice(piece.data);
         }
-        let matches = |checksum| checksum == masked_crc32c(&out[start..]);
-        piece.checksum.is_none_or(matches).then_some(())
-    })
-    .ok_or_else(|| malformed(offset))?;
-    Ok(out)
+        if piece
+            .checksum
+            .is_some_and(|checksum| checksum != masked_crc32c(&out[start..]))
+        {
+            return None;
+        }
+    }
+    Some(out)
+}
+
+/// Images and the like do not shrink, so all their pieces are stored, and need no second buffer.
+/// Nor a second checksum: the chunk's own has covered these very bytes.
+fn close_up(chunk: &mut Vec<u8>, mut next: usize, next_piece: NextPiece) -> Option<()> {
+    let mut size = 0;
+    while next < chunk.len() {
+        let mut rest = &chunk[next..];
+        let length = next_piece(&mut rest)?.map_or(0, |piece| piece.data.len());
+        next = chunk.len() - rest.len();
+        chunk.copy_within(next - length..next, size);
+        size += length;
+    }
+    chunk.truncate(size);
+    Some(())
 }
 
 impl Piece<'_> {

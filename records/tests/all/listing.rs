@@ -129,6 +129,8 @@ fn link_loops_end_and_what_cannot_be_data_is_named() {
     symlink("gone", folder.path().join("data/b.rec")).unwrap();
     assert_fails(list(&folder, &["data"]), Unopenable, &["data/b.rec"]);
     assert_eq!(list(&folder, &["**/a.rec"]).unwrap(), ["data/a.rec"]);
+    symlink("itself", folder.path().join("itself")).unwrap();
+    assert_fails(list(&folder, &["itself"]), Unopenable, &["symbolic links"]);
     let _socket = std::os::unix::net::UnixListener::bind(folder.path().join("socket")).unwrap();
     assert_fails(
         list(&folder, &["s*"]),

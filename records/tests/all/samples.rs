@@ -103,7 +103,7 @@ pub fn words(words: &[u32]) -> Vec<u8> {
 }
 
 pub fn masked(bytes: &[u8]) -> u32 {
-    let crc = crc32c::crc32c(bytes);
+    let crc = crc_fast::crc32_iscsi(bytes);
     crc.rotate_left(17).wrapping_add(0xa282_ead8)
 }
 
@@ -153,7 +153,7 @@ pub fn paddle(dialect: Dialect, records: &[Vec<u8>]) -> Vec<u8> {
 /// A chunk with a correct checksum, whatever its body and count are.
 pub fn paddle_around(dialect: Dialect, count: u32, stored: &[u8]) -> Vec<u8> {
     let size = stored.len() as u32;
-    let (ieee, castagnoli) = (crc32fast::hash(stored), crc32c::crc32c(stored));
+    let (ieee, castagnoli) = (crc32fast::hash(stored), crc_fast::crc32_iscsi(stored));
     let fields = match dialect {
         Dialect::GoPlain => [ieee, 0, size, count],
         Dialect::GoSnappy => [ieee, 1, size, count],
