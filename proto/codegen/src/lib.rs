@@ -18,6 +18,8 @@ pub struct Options {
     pub bytes: bool,
     /// Writes the descriptors, with their comments, to this file in `OUT_DIR`, for reflection.
     pub descriptor_file: Option<&'static str>,
+    /// Derives `serde::Serialize` for these messages.
+    pub serialize: &'static [&'static str],
 }
 
 /// Writes one Rust file for each package of `protos` to `OUT_DIR`, for `tonic::include_proto!`.
@@ -44,6 +46,9 @@ pub fn compile(
     let mut config = prost_build::Config::new();
     if options.bytes {
         config.bytes(["."]);
+    }
+    for message in options.serialize {
+        config.type_attribute(message, "#[derive(serde::Serialize)]");
     }
     config
         .service_generator(Box::new(options))

@@ -1,0 +1,102 @@
+//! What both ends need to know about the generated messages.
+
+use std::ops::Range;
+
+use crate::text::printable;
+use crate::v1::{Chunk, Failure, Ledger, Piece, Span, Verdict};
+use crate::{Error, Permutation};
+
+impl From<Range<u64>> for Span {
+    fn from(range: Range<u64>) -> Self {
+        Self {
+            start: range.start,
+            end: range.end,
+        }
+    }
+}
+
+impl From<Span> for Range<u64> {
+    fn from(span: Span) -> Self {
+        span.start..span.end
+    }
+}
+
+impl Piece {
+    /// Maps the piece's slots to the numbers of records in its chunk.
+    pub fn order(&self) -> Permutation {
+        Permutation::new(self.chunk_records, self.shuffle_key)
+    }
+}
+
+impl Chunk {
+    /// Reads and verifies this chunk of `records` records from the files under `root`.
+    pub fn read(
+        &self,
+        storage: &croupier_records::Storage,
+        root: &str,
+        records: u64,
+    ) -> Result<croupier_records::Block, croupier_records::Error> {
+        let chunk = croupier_records::Chunk {
+            offset: self.offset,
+            size: self.size,
+            records: u32::try_from(records).unwrap_or(u32::MAX),
+            digest: self.digest,
+        };
+        storage.read(
+            &format!("{root}{}", self.file),
+            self.file_size,
+            &self.format,
+            &chunk,
+        )
+    }
+}
+
+impl Failure {
+    /// The causes on one line, in the order given.
+    pub fn summary(failures: &[Self]) -> String {
+        const SHOWN: usize = 3;
+        let describe = |failure: &Self| {
+            format!(
+                "{} ({} records)",
+                printable(&failure.cause),
+                failure.records
+            )
+        };
+        let mut parts: Vec<_> = failures.iter().take(SHOWN).map(describe).collect();
+        if failures.len() > SHOWN {
+            parts.push("and other causes, which `croupier status` lists".to_owned());
+        }
+        parts.join("; ")
+    }
+}
+
+impl Ledger {
+    /// Says what the pass went without, and why.
+    pub fn failure_summary(&self) -> String {
+        let causes = Failure::summary(&self.failures);
+        format!(
+            "pass {} ended with {} failed records: {causes}",
+            self.pass, self.failed
+        )
+    }
+}
+
+impl Verdict {
+    /// The answer to a caller that `asked` for a pass while the master is at `current`.
+    pub fn to_error(self, asked: u64, current: u64, explanation: &str) -> Option<Error> {
+        Some(match self {
+            Self::Unspecified | Self::Dealing => return None,
+            Self::PassFinished => Error::PassFinished(format!(
+                "pass {asked} is finished; the job is at pass {current}"
+            )),
+            Self::NoMoreTasks => Error::NoMoreTasks(format!(
+                "all of pass {asked} is dealt, but a task may come back"
+            )),
+            Self::PassNotStarted => Error::PassNotStarted(format!(
+                "pass {asked} has not started; the job is at pass {current}"
+            )),
+            Self::AllTasksFailed => Error::AllTasksFailed(explanation.to_owned()),
+            Self::PassStalled => Error::PassStalled(explanation.to_owned()),
+        })
+    }
+}

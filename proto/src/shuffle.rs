@@ -1,0 +1,121 @@
+//! The shuffle. Leases and positions are ranges in its order, so it can never change.
+
+const ROUNDS: usize = 6;
+/// Tiny Feistel networks reach only some permutations, so short runs borrow a wider one.
+const MIN_BITS: u32 = 6;
+
+/// Derives a key from `key` and `value`, with SplitMix64's finaliser.
+pub fn mix(key: u64, value: u64) -> u64 {
+    let mut x = key.wrapping_add(value.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+    x = (x ^ (x >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    x = (x ^ (x >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    x ^ (x >> 31)
+}
+
+/// An order of the numbers below a length that needs no memory, so a billion cost what ten do.
+///
+/// It is a Feistel network over the next power of two, applied again until the result fits.
+#[derive(Clone, Copy, Debug)]
+pub struct Permutation {
+    length: u64,
+    low_bits: u32,
+    high_bits: u32,
+    keys: Option<[u64; ROUNDS]>,
+}
+
+impl Permutation {
+    /// The order that `key` picks, or the natural one.
+    pub fn new(length: u64, key: Option<u64>) -> Self {
+        let bits = (u64::BITS - length.saturating_sub(1).leading_zeros()).max(MIN_BITS);
+        Self {
+            length,
+            low_bits: bits / 2,
+            high_bits: bits - bits / 2,
+            keys: key.map(|key| std::array::from_fn(|round| mix(key, round as u64))),
+        }
+    }
+
+    /// The number at `place`, which must be below the length.
+    #[inline]
+    pub fn at(&self, place: u64) -> u64 {
+        self.walk(place, |keys, mut high, mut low| {
+            for pair in keys.chunks_exact(2) {
+                high ^= scramble(low, pair[0], self.high_bits);
+                low ^= scramble(high, pair[1], self.low_bits);
+            }
+            (high, low)
+        })
+    }
+
+    /// The place of `number`, which must be below the length.
+    pub fn place_of(&self, number: u64) -> u64 {
+        self.walk(number, |keys, mut high, mut low| {
+            for pair in keys.chunks_exact(2).rev() {
+                low ^= scramble(high, pair[1], self.low_bits);
+                high ^= scramble(low, pair[0], self.high_bits);
+            }
+            (high, low)
+        })
+    }
+
+    #[inline]
+    fn walk(&self, mut x: u64, rounds: impl Fn(&[u64; ROUNDS], u64, u64) -> (u64, u64)) -> u64 {
+        // Only a walk that starts below the length is sure to come back below it.
+        let (Some(keys), true) = (&self.keys, x < self.length) else {
+            return x;
+        };
+        loop {
+            let (high, low) = rounds(keys, x >> self.low_bits, x & ((1 << self.low_bits) - 1));
+            x = (high << self.low_bits) | low;
+            if x < self.length {
+                return x;
+            }
+        }
+    }
+}
+
+#[inline]
+fn scramble(half: u64, key: u64, bits: u32) -> u64 {
+    let x = (half ^ key).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    (x ^ (x >> 32)).wrapping_mul(0x94D0_49BB_1331_11EB) >> (u64::BITS - bits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn order(length: u64, key: u64) -> Vec<u64> {
+        let permutation = Permutation::new(length, Some(key));
+        (0..length).map(|place| permutation.at(place)).collect()
+    }
+
+    #[test]
+    fn the_order_is_pinned() {
+        assert_eq!(order(10, 1), [1, 6, 9, 7, 3, 8, 0, 4, 2, 5]);
+        assert_eq!(Permutation::new(1 << 40, Some(2)).at(3), 994_697_059_260);
+    }
+
+    #[test]
+    fn every_length_is_permuted_and_inverted() {
+        for length in (1..200).chain([1023, 1024, 1025]) {
+            let permutation = Permutation::new(length, Some(length));
+            for (place, number) in (0..).zip(order(length, length)) {
+                assert!(number < length);
+                assert_eq!(permutation.place_of(number), place);
+            }
+        }
+    }
+
+    #[test]
+    fn all_orders_of_a_short_run_are_about_as_likely() {
+        let mut counts = std::collections::HashMap::new();
+        for key in 0..12_000 {
+            *counts.entry(order(4, key)).or_insert(0) += 1;
+        }
+        assert_eq!(counts.len(), 24);
+        assert!(
+            counts.values().all(|count| (420..580).contains(count)),
+            "{counts:?}"
+        );
+    }
+}
