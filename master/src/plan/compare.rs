@@ -1,0 +1,123 @@
+//! When two data sets are the same, and how they differ when they are not.
+
+use std::collections::BTreeSet;
+
+use sha2::{Digest, Sha256};
+
+use super::{File, Plan, Recipe, TaskSize};
+
+impl Recipe {
+    /// Covers all that decides which record stands where, but not the root or the files' versions.
+    /// Positions carry it, so it can never change.
+    pub(super) fn fingerprint(&self) -> String {
+        let mut hash = Sha256::new();
+        let (unit, size) = match self.task_size {
+            TaskSize::Default => (0, 0),
+            TaskSize::Chunks(size) => (1, size),
+            TaskSize::Records(size) => (2, size),
+        };
+        let shuffle = u64::from(self.seed.is_some());
+        for number in [
+            self.length.unwrap_or(0),
+            unit,
+            size,
+            shuffle,
+            self.seed.unwrap_or(0),
+        ] {
+            hash.update(number.to_le_bytes());
+        }
+        for file in &self.files {
+            for number in [
+                file.name.len() as u64,
+                file.size,
+                file.index.chunks.len() as u64,
+            ] {
+                hash.update(number.to_le_bytes());
+            }
+            hash.update(&file.name);
+            for chunk in &file.index.chunks {
+                hash.update(
+                    (u64::from(chunk.records) << 32 | u64::from(chunk.digest)).to_le_bytes(),
+                );
+            }
+        }
+        hash.finalize()[..16]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
+    }
+
+    /// What a user can set, in words.
+    fn settings(&self) -> [String; 3] {
+        [
+            self.length
+                .map_or("files".to_owned(), |length| format!("length {length}")),
+            match self.task_size {
+                TaskSize::Default => "the default task size".to_owned(),
+                TaskSize::Chunks(size) => format!("{size} chunks per task"),
+                TaskSize::Records(size) => format!("{size} records per task"),
+            },
+            self.seed.map_or("no shuffle".to_owned(), |seed| {
+                format!("shuffle with seed {seed}")
+            }),
+        ]
+    }
+}
+
+impl Plan {
+    /// The first way in which a `requested` data set is not this one.
+    pub(crate) fn difference(&self, requested: &Self) -> Option<String> {
+        let (ours, theirs) = (&self.recipe, &requested.recipe);
+        let format_of = |file: &File| file.index.format.clone();
+        if self.info.fingerprint == requested.info.fingerprint {
+            let (file, other) = ours
+                .files
+                .iter()
+                .zip(&theirs.files)
+                .find(|(a, b)| a.index.format != b.index.format)?;
+            return Some(format!(
+                "it reads {} as {}, not as {}",
+                file.name,
+                format_of(file),
+                format_of(other)
+            ));
+        }
+        let mut settings = ours.settings().into_iter().zip(theirs.settings());
+        if let Some((has, asked)) = settings.find(|(has, asked)| has != asked) {
+            return Some(format!("it has {has}, not {asked}"));
+        }
+        Some(file_difference(ours, theirs))
+    }
+}
+
+fn file_difference(ours: &Recipe, theirs: &Recipe) -> String {
+    let names = |recipe: &Recipe| {
+        recipe
+            .files
+            .iter()
+            .map(|file| file.name.clone())
+            .collect::<BTreeSet<_>>()
+    };
+    let (our_names, their_names) = (names(ours), names(theirs));
+    let counts = format!(
+        "it has {} files and the request has {}",
+        our_names.len(),
+        their_names.len()
+    );
+    if let Some(name) = their_names.difference(&our_names).next() {
+        return format!("it lacks {}{name} ({counts})", theirs.root);
+    }
+    if let Some(name) = our_names.difference(&their_names).next() {
+        return format!("it also has {}{name} ({counts})", ours.root);
+    }
+    let describe =
+        |file: &File| format!("{} bytes and {} records", file.size, file.index.records());
+    let mut pairs = ours.files.iter().zip(&theirs.files);
+    match pairs.find(|(a, b)| a.size != b.size || a.index.chunks != b.index.chunks) {
+        Some((a, b)) if describe(a) != describe(b) => {
+            format!("its {} has {}, not {}", a.name, describe(a), describe(b))
+        }
+        Some((a, _)) => format!("its {} has other content", a.name),
+        None => "its files are in another order".to_owned(),
+    }
+}

@@ -1,0 +1,250 @@
+//! A job's plan: its data set, cut into tasks. It never changes once it is made.
+
+mod compare;
+mod order;
+mod tasks;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use croupier_proto::v1::{self, DatasetInfo};
+use croupier_proto::{Error, limits};
+use croupier_records::{Chunk, FileIndex, Listed};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use order::PassOrder;
+use tasks::Tasks;
+
+const SAMPLE_FILES: usize = 8;
+
+/// How a data set is cut into tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum TaskSize {
+    /// Whatever suits the data set.
+    Default,
+    /// This many chunks in each task.
+    Chunks(u64),
+    /// This many records in each task.
+    Records(u64),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct File {
+    /// What follows the root in its location.
+    name: String,
+    size: u64,
+    version: String,
+    index: Arc<FileIndex>,
+}
+
+/// The part of a plan that is stored. The rest follows from it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Recipe {
+    root: String,
+    files: Vec<File>,
+    /// Set when there are no files.
+    length: Option<u64>,
+    task_size: TaskSize,
+    /// Set when shuffled.
+    seed: Option<u64>,
+}
+
+/// A data set, cut into tasks.
+#[derive(Debug)]
+pub struct Plan {
+    recipe: Recipe,
+    /// The number of each file's first chunk.
+    first_chunks: Vec<usize>,
+    /// The id of each chunk's first record, then the number of records. A length is one chunk.
+    first_ids: Vec<u64>,
+    tasks: Tasks,
+    info: DatasetInfo,
+}
+
+impl Plan {
+    /// A plan whose records are the numbers below `length`. A `seed` shuffles it.
+    pub fn of_length(length: u64, task_size: TaskSize, seed: Option<u64>) -> Result<Self, Error> {
+        Self::new(Recipe {
+            root: String::new(),
+            files: Vec::new(),
+            length: Some(length),
+            task_size,
+            seed,
+        })
+    }
+
+    /// A plan over indexed files, in the order given. A `seed` shuffles it.
+    pub fn of_files(
+        files: Vec<(Listed, Arc<FileIndex>)>,
+        task_size: TaskSize,
+        seed: Option<u64>,
+    ) -> Result<Self, Error> {
+        let root =
+            common_folder(files.iter().map(|(listed, _)| listed.location.as_str())).to_owned();
+        let files = files.into_iter().map(|(listed, index)| File {
+            name: listed.location[root.len()..].to_owned(),
+            size: listed.size,
+            version: listed.version,
+            index,
+        });
+        Self::new(Recipe {
+            files: files.collect(),
+            root,
+            length: None,
+            task_size,
+            seed,
+        })
+    }
+
+    pub(crate) fn new(recipe: Recipe) -> Result<Self, Error> {
+        let chunks = recipe
+            .files
+            .iter()
+            .map(|file| file.index.chunks.len())
+            .sum();
+        limits::check("chunks in the data set", chunks, limits::CHUNKS)?;
+        let mut first_chunks = Vec::with_capacity(recipe.files.len());
+        let mut first_ids = Vec::with_capacity(chunks + 2);
+        let mut records = 0;
+        for file in &recipe.files {
+            first_chunks.push(first_ids.len());
+            for chunk in &file.index.chunks {
+                first_ids.push(records);
+                records += u64::from(chunk.records);
+            }
+        }
+        if let Some(length) = recipe.length {
+            first_ids.push(0);
+            records = length;
+        }
+        first_ids.push(records);
+        if records == 0 {
+            return Err(Error::BadData(match recipe.files.first() {
+                Some(file) => format!(
+                    "the data set has no records: {}{} and any other files are empty",
+                    recipe.root, file.name
+                ),
+                None => "the data set has no records: its length is 0".to_owned(),
+            }));
+        }
+        limits::check("records in the data set", records, limits::RECORDS)?;
+        let tasks = Tasks::cut(&recipe, &first_ids)?;
+        limits::check("tasks in the data set", tasks.count(), limits::TASKS)?;
+        let samples = recipe
+            .files
+            .iter()
+            .step_by(recipe.files.len().div_ceil(SAMPLE_FILES).max(1));
+        let info = DatasetInfo {
+            records,
+            files: recipe.files.len() as u64,
+            chunks: chunks as u64,
+            tasks: tasks.count(),
+            shuffle: recipe.seed.is_some(),
+            seed: recipe.seed.unwrap_or(0),
+            fingerprint: recipe.fingerprint(),
+            root: recipe.root.clone(),
+            sample_files: samples.map(|file| file.name.clone()).collect(),
+        };
+        Ok(Self {
+            recipe,
+            first_chunks,
+            first_ids,
+            tasks,
+            info,
+        })
+    }
+
+    /// What clients are told about the data set.
+    pub fn info(&self) -> &DatasetInfo {
+        &self.info
+    }
+
+    pub(crate) fn recipe(&self) -> &Recipe {
+        &self.recipe
+    }
+
+    /// The files as they were listed, with their indexes.
+    pub(crate) fn files(&self) -> impl Iterator<Item = (Listed, &Arc<FileIndex>)> {
+        self.recipe.files.iter().map(|file| {
+            let location = format!("{}{}", self.recipe.root, file.name);
+            (
+                Listed {
+                    location,
+                    size: file.size,
+                    version: file.version.clone(),
+                },
+                &file.index,
+            )
+        })
+    }
+
+    /// The whole chunk that holds record `id`, in file order.
+    pub(crate) fn chunk_holding(&self, id: u64) -> Option<v1::Piece> {
+        (id < self.info.records).then(|| {
+            let number = self.chunk_number(id);
+            self.piece(number, self.ids_of(number), None)
+        })
+    }
+
+    fn chunk_number(&self, id: u64) -> usize {
+        self.first_ids.partition_point(|&first| first <= id) - 1
+    }
+
+    fn ids_of(&self, chunk: usize) -> Range<u64> {
+        self.first_ids[chunk]..self.first_ids[chunk + 1]
+    }
+
+    fn locate(&self, chunk: usize) -> Option<(&File, &Chunk)> {
+        let number = self
+            .first_chunks
+            .partition_point(|&first| first <= chunk)
+            .checked_sub(1)?;
+        let file = &self.recipe.files[number];
+        Some((file, &file.index.chunks[chunk - self.first_chunks[number]]))
+    }
+
+    /// `slots` are numbered as ids are, but name places in the chunk's order.
+    fn piece(&self, chunk: usize, slots: Range<u64>, shuffle_key: Option<u64>) -> v1::Piece {
+        let ids = self.ids_of(chunk);
+        v1::Piece {
+            chunk: self.locate(chunk).map(|(file, chunk)| v1::Chunk {
+                file: file.name.clone(),
+                file_size: file.size,
+                format: file.index.format.clone(),
+                offset: chunk.offset,
+                size: chunk.size,
+                digest: chunk.digest,
+                streamed: file.index.streamed,
+            }),
+            first_id: ids.start,
+            chunk_records: ids.end - ids.start,
+            first_slot: slots.start - ids.start,
+            records: slots.end - slots.start,
+            shuffle_key,
+        }
+    }
+}
+
+/// The longest prefix that ends in a slash and that all `locations` share.
+fn common_folder<'a>(locations: impl Iterator<Item = &'a str>) -> &'a str {
+    let folder_within = |text: &'a str, bytes: usize| {
+        let slash = text.as_bytes()[..bytes]
+            .iter()
+            .rposition(|&byte| byte == b'/');
+        &text[..slash.map_or(0, |at| at + 1)]
+    };
+    let shared = locations.reduce(|shared, next| {
+        folder_within(
+            shared,
+            shared
+                .bytes()
+                .zip(next.bytes())
+                .take_while(|(a, b)| a == b)
+                .count(),
+        )
+    });
+    shared.map_or("", |shared| folder_within(shared, shared.len()))
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

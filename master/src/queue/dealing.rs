@@ -1,0 +1,176 @@
+//! Deals todo to the trainers that want it, and asks for the tail back when todo is empty.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use croupier_proto::limits;
+use croupier_proto::v1::Lease;
+use uuid::Uuid;
+
+use super::job::{Job, Step};
+use super::state::{History, LeaseChange};
+
+impl Job {
+    /// Deals one lease to each in turn, starting with those whose callers have waited longest.
+    pub(super) fn deal(&mut self, step: &mut Step) {
+        if !self.state().has_todo() {
+            return;
+        }
+        let pass = self.state().pass();
+        // A trainer that has lost leases first hears of that: its caller may be stuck.
+        let wanting = self
+            .trainers
+            .iter()
+            .filter(|(id, trainer)| trainer.wants(pass) && self.lost_leases(**id).next().is_none());
+        let mut line: Vec<_> = wanting
+            .map(|(id, trainer)| (trainer.blocked_since.unwrap_or(u64::MAX), *id))
+            .collect();
+        line.sort_unstable();
+        let mut line: VecDeque<_> = line.into_iter().map(|(_, id)| id).collect();
+        while let Some(id) = line.pop_front().filter(|_| self.state().has_todo()) {
+            let Some(range) = self.choose(id, !line.is_empty()) else {
+                // All that is left is what it lost. It comes last, in case the others take none.
+                line.push_back(id);
+                continue;
+            };
+            if self.grant(step, id, range) && self.trainers[&id].wants(pass) {
+                line.push_back(id);
+            }
+        }
+    }
+
+    /// Retries come first. One that this trainer lost is left to others, if others want work.
+    fn choose(&self, trainer: Uuid, others_want: bool) -> Option<Range<u64>> {
+        let suits = |history: &History| !others_want || history.lost_by != Some(trainer);
+        let retry = self
+            .state()
+            .retries
+            .iter()
+            .find(|(_, history)| suits(history));
+        retry
+            .map(|(range, _)| range)
+            .or(self.state().fresh.first())
+            .cloned()
+    }
+
+    /// Leases the front of `range`, unless the trainer holds all that it may.
+    fn grant(&mut self, step: &mut Step, trainer: Uuid, range: Range<u64>) -> bool {
+        let held = self.state().holders.get(&trainer).map_or(0, BTreeMap::len);
+        let last_held = self
+            .state()
+            .leases_of(trainer)
+            .next_back()
+            .map_or(0, |(id, _)| id);
+        let known = &self.trainers[&trainer];
+        let (Some(request), true) = (&known.request, held < limits::LEASES) else {
+            return false;
+        };
+        // The trainer's own count matters when this master started from an older or empty state.
+        let id = self.state().leases_dealt.max(request.newest).max(last_held) + 1;
+        let polled = known.polled;
+        let range = range.start
+            ..range
+                .end
+                .min(range.start.saturating_add(request.max_records));
+        let history = self
+            .state()
+            .retries
+            .get(&range.start)
+            .copied()
+            .unwrap_or_default();
+        let lease = self.lease_message(id, range, history);
+        let range = lease.span.unwrap_or_default().into();
+        self.record_lease(step, trainer, id, LeaseChange::Dealt { range, polled });
+
+        let known = self.trainer(trainer, step.now);
+        if held == 0 {
+            known.progress_at = step.now;
+        }
+        known.blocked_since = None;
+        known.spare = known.spare.max(u64::from(!polled));
+        if let Some(request) = &mut known.request {
+            request.want -= 1;
+            request.leases.push(lease);
+        }
+        true
+    }
+
+    /// The leases after `newest`, which an earlier reply failed to bring.
+    pub(super) fn undelivered(&mut self, trainer: Uuid, newest: u64) -> Vec<Lease> {
+        let later = self
+            .state()
+            .leases_of(trainer)
+            .filter(|(id, _)| *id > newest);
+        let later = later
+            .filter_map(|(id, lease)| Some((id, lease.remaining.first()?.clone(), lease.history)));
+        let later: Vec<_> = later.take(limits::LEASES_PER_REPLY).collect();
+        later
+            .into_iter()
+            .map(|(id, range, history)| self.lease_message(id, range, history))
+            .collect()
+    }
+
+    /// A lease on as much of the front of `range` as one lease can hold.
+    fn lease_message(&mut self, id: u64, range: Range<u64>, history: History) -> Lease {
+        let pieces = self.order.pieces(range.clone());
+        let end = range.start + pieces.iter().map(|piece| piece.records).sum::<u64>();
+        Lease {
+            id,
+            pass: self.state().pass(),
+            span: Some((range.start..end).into()),
+            pieces,
+            root: self.plan.info().root.clone(),
+            retry: history.lost_by.is_some(),
+            suspect: history.suspect,
+        }
+    }
+
+    /// The leases that a trainer's request lists and that it no longer holds.
+    pub(super) fn lost_leases(&self, trainer: Uuid) -> impl Iterator<Item = u64> {
+        let listed = self
+            .trainers
+            .get(&trainer)
+            .and_then(|known| known.request.as_ref());
+        let listed = listed
+            .into_iter()
+            .flat_map(|request| request.listed.iter().copied());
+        listed.filter(move |&id| self.state().lease(trainer, id).is_none())
+    }
+
+    /// Asks as many holders as there are blocked callers, those with the most to spare first.
+    pub(super) fn ask_to_share(&mut self) {
+        if self.state().has_todo() {
+            return;
+        }
+        let pass = self.state().pass();
+        let blocked = self
+            .trainers
+            .values()
+            .filter(|trainer| trainer.wants(pass) && trainer.blocked_since.is_some())
+            .count();
+        if blocked == 0 {
+            return;
+        }
+        let holders = self
+            .state()
+            .holders
+            .keys()
+            .map(|id| (id, &self.trainers[id]));
+        let able = holders.filter(|(_, trainer)| trainer.spare > 0 && trainer.request.is_some());
+        let mut asked: Vec<_> = able
+            .map(|(id, trainer)| (Reverse(trainer.spare), *id))
+            .collect();
+        asked.sort_unstable();
+        asked.truncate(blocked);
+        for (_, id) in &asked {
+            if let Some(request) = self
+                .trainers
+                .get_mut(id)
+                .and_then(|trainer| trainer.request.as_mut())
+            {
+                request.share_with = blocked.div_ceil(asked.len()) as u32;
+            }
+        }
+    }
+}

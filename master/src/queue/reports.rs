@@ -1,0 +1,340 @@
+//! Takes in what trainers report. Every report can be repeated, or arrive late.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use croupier_proto::text::shorten;
+use croupier_proto::v1::{HeartbeatRequest, LeaseReport};
+use croupier_proto::{Error, limits};
+use uuid::Uuid;
+
+use super::job::{Job, Step};
+use super::state::{EVERYTHING, LeaseChange};
+use super::trainer::{Request, Trainer};
+use super::{Millis, Notice, Poll, Reply, Ticket};
+
+/// The longest that a reply is held. The next heartbeat follows it, so they come every second.
+const HOLD: Millis = 800;
+
+impl Job {
+    pub(super) fn heartbeat(
+        &mut self,
+        step: &mut Step,
+        ticket: Ticket,
+        id: Uuid,
+        heartbeat: HeartbeatRequest,
+    ) -> Result<(), Error> {
+        if !heartbeat.fingerprint.is_empty()
+            && heartbeat.fingerprint != self.plan.info().fingerprint
+        {
+            let name = &self.state().name;
+            return Err(Error::DatasetMismatch(format!(
+                "job {name:?} was created again, with another data set"
+            )));
+        }
+        if self
+            .trainers
+            .get(&id)
+            .is_some_and(|trainer| trainer.sequence > heartbeat.sequence)
+        {
+            return Err(Error::Unavailable(
+                "a later heartbeat has replaced this one".to_owned(),
+            ));
+        }
+        let added: usize = heartbeat
+            .leases
+            .iter()
+            .map(|report| report.damaged.len() + report.consumed.len())
+            .sum();
+        let held: usize = self
+            .state()
+            .leases_of(id)
+            .map(|(_, lease)| lease.remaining.len())
+            .sum();
+        limits::check(
+            "separate ranges pending with one trainer",
+            added.max(held),
+            limits::RANGES,
+        )?;
+        self.greet(step, id, heartbeat.name, false)?;
+
+        let mut listed = BTreeSet::new();
+        for report in &heartbeat.leases {
+            let was_held = self.state().lease(id, report.id).is_some();
+            self.apply_report(step, id, report);
+            if !was_held || self.state().lease(id, report.id).is_some() {
+                listed.insert(report.id);
+            }
+        }
+        let forgotten = |lease: u64| lease <= heartbeat.newest_lease && !listed.contains(&lease);
+        self.take_back(step, id, |lease| heartbeat.closing || forgotten(lease));
+
+        let leases = self.undelivered(id, heartbeat.newest_lease);
+        let hold = if heartbeat.hold && !heartbeat.closing {
+            longest_hold(step)
+        } else {
+            0
+        };
+        let want = if heartbeat.closing {
+            0
+        } else {
+            (heartbeat.want as usize).min(limits::LEASES_PER_REPLY)
+        };
+        let trainer = self.trainer(id, step.now);
+        trainer.sequence = heartbeat.sequence;
+        trainer.closed = heartbeat.closing;
+        trainer.spare = heartbeat.spare.max(u64::from(!leases.is_empty()));
+        trainer.ask(
+            step.now,
+            heartbeat.pass,
+            heartbeat.blocked && leases.is_empty() && !heartbeat.closing,
+        );
+        trainer.request = Some(Request {
+            ticket,
+            until: step.now + hold,
+            newest: heartbeat.newest_lease,
+            listed: listed.into_iter().collect(),
+            want: want.saturating_sub(leases.len()),
+            max_records: u64::MAX,
+            leases,
+            share_with: 0,
+            seen: heartbeat.seen,
+            describe: heartbeat.fingerprint.is_empty(),
+        });
+        Ok(())
+    }
+
+    pub(super) fn poll(
+        &mut self,
+        step: &mut Step,
+        ticket: Ticket,
+        id: Uuid,
+        poll: Poll,
+    ) -> Result<Option<Reply>, Error> {
+        self.greet(step, id, poll.name, true)?;
+        self.consume(step, id, poll.finished, EVERYTHING);
+        let moved_on = poll.closing || poll.pass != self.state().pass();
+        self.take_back(step, id, |_| moved_on);
+
+        let leases = self.undelivered(id, 0);
+        let until = step.now + poll.wait.min(longest_hold(step));
+        let trainer = self.trainer(id, step.now);
+        trainer.closed = poll.closing;
+        trainer.spare = 0;
+        trainer.ask(
+            step.now,
+            Some(poll.pass),
+            leases.is_empty() && !poll.closing,
+        );
+        if poll.closing {
+            return Ok(Some(Reply::Done));
+        }
+        trainer.request = Some(Request {
+            ticket,
+            until,
+            newest: poll.finished,
+            want: usize::from(leases.is_empty()),
+            max_records: poll.max_records.max(1),
+            leases,
+            ..Request::default()
+        });
+        Ok(None)
+    }
+
+    /// A report that comes by itself, from a caller without heartbeats.
+    pub(super) fn lone_report(
+        &mut self,
+        step: &mut Step,
+        id: Uuid,
+        report: &LeaseReport,
+    ) -> Result<(), Error> {
+        if self.state().lease(id, report.id).is_none() {
+            let repeated = report.id > 0
+                && self
+                    .trainers
+                    .get(&id)
+                    .is_some_and(|known| known.last_finished == report.id);
+            return repeated.then_some(()).ok_or_else(|| {
+                Error::LeaseLost(format!(
+                    "lease {} is from an earlier attempt, pass or restore; drop it and go on",
+                    report.id
+                ))
+            });
+        }
+        self.apply_report(step, id, report);
+        let finished = self.state().lease(id, report.id).is_none();
+        self.heard_at = step.now;
+        let trainer = self.trainer(id, step.now);
+        trainer.heard_at = step.now;
+        if finished {
+            trainer.last_finished = report.id;
+        }
+        Ok(())
+    }
+
+    pub(super) fn trainer(&mut self, id: Uuid, now: Millis) -> &mut Trainer {
+        self.trainers.entry(id).or_insert_with(|| Trainer::new(now))
+    }
+
+    /// Notes that a trainer is alive, and lets go of the request that its new one replaces.
+    fn greet(
+        &mut self,
+        step: &mut Step,
+        id: Uuid,
+        name: String,
+        polled: bool,
+    ) -> Result<(), Error> {
+        if !self.trainers.contains_key(&id) {
+            limits::check(
+                "trainers in this job",
+                self.trainers.len() + 1,
+                limits::TRAINERS,
+            )?;
+        }
+        self.heard_at = step.now;
+        let trainer = self.trainer(id, step.now);
+        trainer.name = name;
+        trainer.polled = polled;
+        trainer.heard_at = step.now;
+        if let Some(replaced) = trainer.request.take() {
+            let error = Error::Unavailable(
+                "a later request from this trainer has replaced this one".to_owned(),
+            );
+            step.output.replies.push((replaced.ticket, Err(error)));
+        }
+        Ok(())
+    }
+
+    fn holds(&self, trainer: Uuid, id: u64, range: &Range<u64>) -> bool {
+        !range.is_empty()
+            && self
+                .state()
+                .lease(trainer, id)
+                .is_some_and(|lease| lease.remaining.overlaps(range))
+    }
+
+    fn apply_report(&mut self, step: &mut Step, trainer: Uuid, report: &LeaseReport) {
+        for span in &report.consumed {
+            self.consume(step, trainer, report.id, (*span).into());
+        }
+        for damage in &report.damaged {
+            let range = damage.span.unwrap_or_default().into();
+            if self.holds(trainer, report.id, &range) {
+                self.fail(
+                    step,
+                    trainer,
+                    report.id,
+                    range,
+                    &damage.cause,
+                    Blame::Damage,
+                );
+            }
+        }
+        let unwanted = report.keep_until.unwrap_or(u64::MAX)..u64::MAX;
+        if self.holds(trainer, report.id, &unwanted) {
+            self.record_lease(step, trainer, report.id, LeaseChange::HandedBack(unwanted));
+        }
+        if report.started
+            && self
+                .state()
+                .lease(trainer, report.id)
+                .is_some_and(|lease| !lease.started)
+        {
+            self.record_lease(step, trainer, report.id, LeaseChange::Started);
+        }
+    }
+
+    fn consume(&mut self, step: &mut Step, trainer: Uuid, id: u64, range: Range<u64>) {
+        if !self.holds(trainer, id, &range) {
+            return;
+        }
+        let before = self.state().ledger.done;
+        self.record_lease(step, trainer, id, LeaseChange::Consumed(range));
+        let consumed = self.state().ledger.done - before;
+        let trainer = self.trainer(trainer, step.now);
+        trainer.consumed += consumed;
+        trainer.progress_at = step.now;
+        trainer.blocked_since = None;
+    }
+
+    /// Returns a trainer's chosen leases to todo, counting no failure.
+    fn take_back(&mut self, step: &mut Step, trainer: Uuid, chosen: impl Fn(u64) -> bool) {
+        let ids: Vec<_> = self
+            .state()
+            .leases_of(trainer)
+            .map(|(id, _)| id)
+            .filter(|&id| chosen(id))
+            .collect();
+        for id in ids {
+            self.record_lease(step, trainer, id, LeaseChange::HandedBack(EVERYTHING));
+        }
+    }
+
+    /// Ends the attempt at `range`, which goes back to todo or, at the cap, to failed.
+    pub(super) fn fail(
+        &mut self,
+        step: &mut Step,
+        trainer: Uuid,
+        id: u64,
+        range: Range<u64>,
+        cause: &str,
+        blame: Blame,
+    ) {
+        let Some(lease) = self.state().lease(trainer, id) else {
+            return;
+        };
+        let failures = lease
+            .history
+            .failures
+            .saturating_add(u32::from(blame != Blame::Bystander));
+        let cap = self
+            .state()
+            .settings
+            .max_failures
+            .unwrap_or(step.settings.max_failures);
+        let change = if failures >= cap && matches!(blame, Blame::Damage | Blame::OnlySuspect) {
+            let cause = shorten(cause, limits::CAUSE_BYTES);
+            // A broken data set can fail a million times, so each cause is logged once a pass.
+            let causes = &self.state().ledger.causes;
+            if causes.len() < limits::CAUSES && causes.iter().all(|known| known.text != cause) {
+                let task = lease
+                    .remaining
+                    .first()
+                    .map(|first| first.start.max(range.start));
+                let text = format!("gave up on records after {failures} attempts: {cause}");
+                step.output.notices.push(Notice {
+                    task,
+                    ..self.warning_about(trainer, text)
+                });
+            }
+            LeaseChange::Failed { range, cause }
+        } else {
+            let suspect =
+                lease.history.suspect || matches!(blame, Blame::OnlySuspect | Blame::OneOfSeveral);
+            LeaseChange::Lost {
+                range,
+                failures,
+                suspect,
+            }
+        };
+        self.record_lease(step, trainer, id, change);
+    }
+}
+
+/// What a range had to do with the end of its attempt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Blame {
+    /// It could not be read.
+    Damage,
+    /// Its trainer timed out while reading it, and nothing else.
+    OnlySuspect,
+    /// Its trainer timed out while reading it among others. That counts, but cannot reach the
+    /// cap: each is first tried alone, so that a deadly record takes no other task with it.
+    OneOfSeveral,
+    /// Its trainer timed out over something else.
+    Bystander,
+}
+
+fn longest_hold(step: &Step) -> Millis {
+    HOLD.min(step.settings.trainer_timeout / 4)
+}

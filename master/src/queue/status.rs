@@ -1,0 +1,78 @@
+//! Describes a job for people and programs.
+
+use croupier_proto::v1::{self, Failure, JobStatus, TrainerStatus};
+
+use super::Millis;
+use super::job::Job;
+use super::state::{Ledger, size};
+
+impl Job {
+    pub(super) fn status(&self, now: Millis) -> JobStatus {
+        let state = self.state();
+        let live = self.trainers.iter().filter(|(_, trainer)| !trainer.closed);
+        let mut trainers: Vec<_> = live
+            .map(|(&id, trainer)| TrainerStatus {
+                id: id.to_string(),
+                name: trainer.label(id),
+                leases: state.leases_of(id).count() as u32,
+                pending: state
+                    .leases_of(id)
+                    .map(|(_, lease)| size(lease.remaining.iter()))
+                    .sum(),
+                consumed: trainer.consumed,
+                silent_ms: now.saturating_sub(trainer.heard_at),
+                idle_ms: now.saturating_sub(trainer.progress_at),
+                waiting_for_pass: trainer
+                    .blocked_since
+                    .and(trainer.pass)
+                    .filter(|pass| *pass >= state.pass()),
+            })
+            .collect();
+        trainers.sort_by(|a, b| a.name.cmp(&b.name));
+        let so_far = self.describe(&state.ledger, now);
+        JobStatus {
+            name: state.name.clone(),
+            dataset: Some(self.plan.info().clone()),
+            pass: so_far.pass,
+            elapsed_ms: so_far.duration_ms,
+            todo: size(state.todo()),
+            pending: size(state.pending()),
+            done: so_far.done,
+            failed: so_far.failed,
+            redealt: so_far.redealt,
+            trainers,
+            failures: so_far.failures,
+            ledgers: state
+                .ledgers
+                .iter()
+                .map(|ledger| self.describe(ledger, ledger.ended))
+                .collect(),
+        }
+    }
+
+    /// A pass's account, if it ended at `ended`.
+    pub(super) fn describe(&self, ledger: &Ledger, ended: Millis) -> v1::Ledger {
+        let causes = ledger.causes.iter();
+        let mut failures: Vec<_> = causes
+            .map(|cause| Failure {
+                cause: cause.text.clone(),
+                ranges: cause.ranges,
+                records: cause.records,
+            })
+            .collect();
+        failures.sort_by(|a, b| {
+            b.records
+                .cmp(&a.records)
+                .then_with(|| a.cause.cmp(&b.cause))
+        });
+        v1::Ledger {
+            pass: ledger.pass,
+            done: ledger.done,
+            redealt: ledger.redealt,
+            failed: ledger.failed,
+            skipped: self.state().records - ledger.done - ledger.failed,
+            duration_ms: ended.saturating_sub(ledger.began),
+            failures,
+        }
+    }
+}
