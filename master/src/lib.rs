@@ -1,5 +1,17 @@
 //! Croupier's master: the queue, its stores and the gRPC service.
 
-pub mod plan;
-pub mod queue;
+mod driver;
+mod indexer;
+mod server;
+mod service;
 pub mod store;
+
+// The pure parts, which the simulator drives without tokio.
+#[doc(hidden)]
+pub mod journal;
+#[doc(hidden)]
+pub mod plan;
+#[doc(hidden)]
+pub mod queue;
+
+pub use server::{Config, ServeError, serve};

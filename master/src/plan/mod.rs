@@ -28,6 +28,16 @@ pub enum TaskSize {
     Records(u64),
 }
 
+impl TaskSize {
+    pub(crate) fn check(self) -> Result<(), Error> {
+        if matches!(self, Self::Chunks(0) | Self::Records(0)) {
+            let why = "chunks per task and records per task must be at least 1";
+            return Err(Error::InvalidArgument(why.to_owned()));
+        }
+        Ok(())
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 struct File {
     /// What follows the root in its location.
@@ -42,6 +52,8 @@ struct File {
 pub(crate) struct Recipe {
     root: String,
     files: Vec<File>,
+    /// What the files were indexed as, unless each was recognised.
+    format: Option<String>,
     /// Set when there are no files.
     length: Option<u64>,
     task_size: TaskSize,
@@ -67,6 +79,7 @@ impl Plan {
         Self::new(Recipe {
             root: String::new(),
             files: Vec::new(),
+            format: None,
             length: Some(length),
             task_size,
             seed,
@@ -90,6 +103,7 @@ impl Plan {
         Self::new(Recipe {
             files: files.collect(),
             root,
+            format: None,
             length: None,
             task_size,
             seed,
@@ -157,6 +171,16 @@ impl Plan {
     /// What clients are told about the data set.
     pub fn info(&self) -> &DatasetInfo {
         &self.info
+    }
+
+    /// Notes the format that the files were asked to be in.
+    pub(crate) fn indexed_as(mut self, format: Option<String>) -> Self {
+        self.recipe.format = format;
+        self
+    }
+
+    pub(crate) fn asked_format(&self) -> Option<&String> {
+        self.recipe.format.as_ref()
     }
 
     pub(crate) fn recipe(&self) -> &Recipe {

@@ -29,13 +29,11 @@ pub(super) enum Tasks {
 impl Tasks {
     pub(super) fn cut(recipe: &Recipe, first_ids: &[u64]) -> Result<Self, Error> {
         let (&records, chunk_starts) = first_ids.split_last().unwrap_or((&0, &[]));
-        let invalid = |why: &str| Err(Error::InvalidArgument(why.to_owned()));
+        recipe.task_size.check()?;
         let mut starts = match (recipe.task_size, recipe.length) {
-            (TaskSize::Chunks(0) | TaskSize::Records(0), _) => {
-                return invalid("chunks per task and records per task must be at least 1");
-            }
             (TaskSize::Chunks(_), Some(_)) => {
-                return invalid("a length has no chunks; set records per task instead");
+                let why = "a length has no chunks; set records per task instead";
+                return Err(Error::InvalidArgument(why.to_owned()));
             }
             (TaskSize::Records(size), _) => {
                 return Ok(Self::Even {

@@ -5,6 +5,7 @@
 
 mod answers;
 mod command;
+mod consistency;
 mod dealing;
 mod job;
 mod reports;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Millis;
+use super::consistency::{decode_ranges, decode_retries};
 
 /// How many restores are remembered, so that their retries are recognised.
 const RESTORES: usize = 1024;
@@ -42,6 +43,7 @@ pub(crate) struct History {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Lease {
     /// Not yet consumed. Never empty.
+    #[serde(deserialize_with = "decode_ranges")]
     pub remaining: RangeSet<u64>,
     pub history: History,
     pub started: bool,
@@ -82,11 +84,14 @@ pub(crate) struct JobState {
     pub settings: JobSettings,
     pub ledger: Ledger,
     /// Todo, for the first time. Its last range starts at the pass's cursor.
+    #[serde(deserialize_with = "decode_ranges")]
     pub fresh: RangeSet<u64>,
     /// Todo, again.
+    #[serde(deserialize_with = "decode_retries")]
     pub retries: RangeMap<u64, History>,
     /// Pending, by trainer and lease id. A trainer without leases has no entry.
     pub holders: BTreeMap<Uuid, BTreeMap<u64, Lease>>,
+    #[serde(deserialize_with = "decode_ranges")]
     pub failed: RangeSet<u64>,
     pub leases_dealt: u64,
     pub ledgers: VecDeque<Ledger>,
@@ -209,18 +214,6 @@ impl JobState {
             .chain(self.failed.iter())
             .cloned()
             .collect()
-    }
-
-    /// Whether each record is in exactly one queue.
-    pub fn is_consistent(&self) -> bool {
-        let unconsumed = self.unconsumed();
-        let queued = size(self.todo()) + size(self.pending()) + size(self.failed.iter());
-        size(unconsumed.iter()) == queued
-            && unconsumed
-                .last()
-                .is_none_or(|range| range.end <= self.records)
-            && queued + self.ledger.done == self.records
-            && size(self.failed.iter()) == self.ledger.failed
     }
 
     pub fn apply(&mut self, change: &JobChange) {

@@ -1,0 +1,221 @@
+//! Makes plans from patterns, on threads of its own, so that dispatch never waits for a file.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use croupier_proto::v1::IndexingStatus;
+use croupier_proto::{Error, limits};
+use croupier_records::{Chunk, FileIndex, Listed, Storage, in_parallel};
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::plan::{Plan, TaskSize};
+
+const CACHE_BYTES: u64 = 512 << 20;
+/// What a cached file costs beyond its name and its chunks.
+const CACHE_ENTRY_BYTES: usize = 384;
+/// Different requests at once. Any more are told to try again.
+const RUNS: usize = 32;
+
+/// All that decides a plan over files, and the job that it is for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Order {
+    pub job: String,
+    pub patterns: Vec<String>,
+    pub format: Option<String>,
+    pub task_size: TaskSize,
+    pub seed: Option<u64>,
+}
+
+type Outcome = Result<Arc<Plan>, Error>;
+
+#[derive(Default)]
+struct Run {
+    files: AtomicU64,
+    files_done: AtomicU64,
+    bytes: AtomicU64,
+    bytes_done: AtomicU64,
+    outcome: watch::Sender<Option<Outcome>>,
+}
+
+pub(crate) struct Indexer {
+    storage: Arc<Storage>,
+    /// By file, and by the format that was asked for.
+    cache: Cache<(Listed, Option<String>), Arc<FileIndex>>,
+    /// Loaded plans whose files are not in the cache yet.
+    unlearned: Mutex<Vec<Weak<Plan>>>,
+    runs: Mutex<HashMap<Order, Arc<Run>>>,
+    shutdown: CancellationToken,
+}
+
+impl Indexer {
+    pub fn new(storage: Arc<Storage>, shutdown: CancellationToken) -> Arc<Self> {
+        let weigh = |(file, _): &(Listed, _), index: &Arc<FileIndex>| {
+            let bytes =
+                CACHE_ENTRY_BYTES + file.location.len() + index.chunks.len() * size_of::<Chunk>();
+            u32::try_from(bytes).unwrap_or(u32::MAX)
+        };
+        let cache = Cache::builder()
+            .eviction_policy(EvictionPolicy::lru())
+            .max_capacity(CACHE_BYTES)
+            .weigher(weigh);
+        Arc::new(Self {
+            storage,
+            cache: cache.build(),
+            unlearned: Mutex::default(),
+            runs: Mutex::default(),
+            shutdown,
+        })
+    }
+
+    /// Spares these plans' files a second scan. The next run does the work, not a new leader.
+    pub fn learn_from<'a>(&self, plans: impl Iterator<Item = &'a Arc<Plan>>) {
+        *self.unlearned.lock() = plans.map(Arc::downgrade).collect();
+    }
+
+    /// Callers with the same order share one run. It outlives them, so a retry joins it again.
+    pub async fn plan(self: &Arc<Self>, order: Order) -> Result<Arc<Plan>, Error> {
+        let mut outcome = self.join_or_start(order)?;
+        let outcome = outcome
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|outcome| outcome.clone());
+        outcome.unwrap_or_else(|| Err(broke_off()))
+    }
+
+    /// The runs for `job`, or for all jobs if that is empty.
+    pub fn progress(&self, job: &str) -> Vec<IndexingStatus> {
+        let describe = |(order, run): (&Order, &Arc<Run>)| IndexingStatus {
+            job: order.job.clone(),
+            files: run.files.load(Relaxed),
+            files_done: run.files_done.load(Relaxed),
+            bytes: run.bytes.load(Relaxed),
+            bytes_done: run.bytes_done.load(Relaxed),
+        };
+        let runs = self.runs.lock();
+        let mut all: Vec<_> = runs
+            .iter()
+            .filter(|(order, _)| job.is_empty() || order.job == job)
+            .map(describe)
+            .collect();
+        all.sort_by(|a, b| a.job.cmp(&b.job));
+        all
+    }
+
+    fn join_or_start(
+        self: &Arc<Self>,
+        order: Order,
+    ) -> Result<watch::Receiver<Option<Outcome>>, Error> {
+        let mut runs = self.runs.lock();
+        if let Some(run) = runs.get(&order) {
+            return Ok(run.outcome.subscribe());
+        }
+        if runs.len() >= RUNS {
+            return Err(Error::Unavailable(format!(
+                "the master is indexing {RUNS} data sets already"
+            )));
+        }
+        let run = Arc::new(Run::default());
+        let work = {
+            let (indexer, order, run) = (self.clone(), order.clone(), run.clone());
+            move || {
+                let outcome = catch_unwind(AssertUnwindSafe(|| indexer.make_plan(&order, &run)));
+                indexer.runs.lock().remove(&order);
+                run.outcome
+                    .send_replace(Some(outcome.unwrap_or_else(|_| Err(broke_off()))));
+            }
+        };
+        let started = std::thread::Builder::new()
+            .name("indexer".to_owned())
+            .spawn(work);
+        started.map_err(|error| {
+            Error::Unavailable(format!("the master cannot start a thread: {error}"))
+        })?;
+        let outcome = run.outcome.subscribe();
+        runs.insert(order, run);
+        Ok(outcome)
+    }
+
+    fn make_plan(&self, order: &Order, run: &Run) -> Result<Arc<Plan>, Error> {
+        let files = self.storage.list(&order.patterns)?;
+        run.files.store(files.len() as u64, Relaxed);
+        run.bytes.store(
+            files
+                .iter()
+                .map(|file| file.size)
+                .fold(0, u64::saturating_add),
+            Relaxed,
+        );
+        self.learn();
+        let chunks = AtomicUsize::new(0);
+        let indexes = in_parallel(&files, |file| {
+            if self.shutdown.is_cancelled() || chunks.load(Relaxed) > limits::CHUNKS {
+                return Ok(None);
+            }
+            let index = self.index(file, &order.format, run)?;
+            chunks.fetch_add(index.chunks.len(), Relaxed);
+            run.files_done.fetch_add(1, Relaxed);
+            Ok(Some(index))
+        })?;
+        limits::check(
+            "chunks in the data set",
+            chunks.into_inner(),
+            limits::CHUNKS,
+        )?;
+        let indexed = files
+            .into_iter()
+            .zip(indexes)
+            .map(|(file, index)| Some((file, index?)))
+            .collect::<Option<_>>();
+        let indexed =
+            indexed.ok_or_else(|| Error::Unavailable("the master is shutting down".to_owned()))?;
+        Ok(Arc::new(
+            Plan::of_files(indexed, order.task_size, order.seed)?.indexed_as(order.format.clone()),
+        ))
+    }
+
+    fn index(
+        &self,
+        file: &Listed,
+        format: &Option<String>,
+        run: &Run,
+    ) -> Result<Arc<FileIndex>, croupier_records::Error> {
+        let advance = |bytes| {
+            run.bytes_done.fetch_add(bytes, Relaxed);
+        };
+        let scan = || {
+            self.storage
+                .index(file, format.as_deref(), &advance)
+                .map(Arc::new)
+        };
+        let entry = self
+            .cache
+            .entry((file.clone(), format.clone()))
+            .or_try_insert_with(scan);
+        let entry = entry.map_err(Arc::unwrap_or_clone)?;
+        if !entry.is_fresh() {
+            advance(file.size);
+        }
+        Ok(entry.into_value())
+    }
+
+    fn learn(&self) {
+        let plans = std::mem::take(&mut *self.unlearned.lock());
+        for plan in plans.iter().filter_map(Weak::upgrade) {
+            for (file, index) in plan.files() {
+                self.cache
+                    .insert((file, plan.asked_format().cloned()), index.clone());
+            }
+        }
+    }
+}
+
+fn broke_off() -> Error {
+    Error::Internal("indexing broke off; see the master's log".to_owned())
+}

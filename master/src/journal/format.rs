@@ -1,0 +1,124 @@
+//! The stored keys, and how values are sealed. Changing any of it takes a new version.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::LoadError;
+use crate::queue::JobId;
+use crate::store::Contents;
+
+pub(super) const HEAD: &str = "head";
+/// Every version starts its head with this and then its number, as one byte.
+const MAGIC: &[u8] = b"CRPS";
+pub(super) const VERSION: u8 = 1;
+
+/// Says which values make up the state.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Head {
+    /// Counts snapshots. Generation 0 starts from nothing.
+    pub generation: u64,
+    /// How many entries follow the snapshot.
+    pub entries: u64,
+}
+
+impl Head {
+    pub fn encode(&self) -> Vec<u8> {
+        seal(HEAD, [MAGIC, &[VERSION]].concat(), self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, LoadError> {
+        match bytes.strip_prefix(MAGIC).and_then(<[u8]>::first) {
+            Some(&VERSION) => open(HEAD, bytes, MAGIC.len() + 1),
+            Some(&version) if version > VERSION => Err(LoadError::Newer(version)),
+            _ => Err(LoadError::damaged(HEAD, "is not one that Croupier wrote")),
+        }
+    }
+}
+
+/// Something that is stored in pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Value {
+    Plan(JobId),
+    /// By generation.
+    Snapshot(u64),
+    /// By generation and number.
+    Entry(u64, u64),
+}
+
+pub(super) fn journal_prefix(generation: u64) -> String {
+    format!("journal/{generation}/")
+}
+
+impl Value {
+    pub fn prefix(self) -> String {
+        match self {
+            Self::Plan(job) => format!("plan/{job}/"),
+            Self::Snapshot(generation) => format!("snapshot/{generation}/"),
+            Self::Entry(generation, number) => format!("{}{number}/", journal_prefix(generation)),
+        }
+    }
+
+    pub fn key(self, page: usize) -> String {
+        format!("{}{page}", self.prefix())
+    }
+
+    /// The value that `key` is a page of.
+    pub fn of_key(key: &str) -> Option<Self> {
+        let (prefix, page) = key.rsplit_once('/')?;
+        let value = match prefix.split('/').collect::<Vec<_>>()[..] {
+            ["plan", job] => Self::Plan(job.parse().ok()?),
+            ["snapshot", generation] => Self::Snapshot(generation.parse().ok()?),
+            ["journal", generation, number] => {
+                Self::Entry(generation.parse().ok()?, number.parse().ok()?)
+            }
+            _ => return None,
+        };
+        (value.key(page.parse().ok()?) == key).then_some(value)
+    }
+
+    pub fn seal(self, content: &impl Serialize) -> Vec<u8> {
+        seal(&self.prefix(), Vec::new(), content)
+    }
+
+    /// Joins and verifies the pages. Also returns how many bytes they hold.
+    pub fn read<T: DeserializeOwned>(self, contents: &Contents) -> Result<(T, usize), LoadError> {
+        let pages: Vec<_> = (0..)
+            .map_while(|page| contents.get(&self.key(page)).map(Vec::as_slice))
+            .collect();
+        if pages.is_empty() {
+            return Err(LoadError::damaged(&self.prefix(), "is missing"));
+        }
+        let bytes = pages.concat();
+        Ok((open(&self.prefix(), &bytes, 0)?, bytes.len()))
+    }
+}
+
+/// It covers the name too, so that a value under the wrong key is noticed.
+fn checksum(name: &str, bytes: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(name.as_bytes());
+    hasher.update(bytes);
+    hasher.finalize().to_le_bytes()
+}
+
+fn seal(name: &str, header: Vec<u8>, content: &impl Serialize) -> Vec<u8> {
+    let mut bytes = postcard::to_extend(content, header).expect("numbers and text always encode");
+    bytes.extend(checksum(name, &bytes));
+    bytes
+}
+
+fn open<T: DeserializeOwned>(
+    name: &str,
+    bytes: &[u8],
+    header_bytes: usize,
+) -> Result<T, LoadError> {
+    let sealed = bytes
+        .split_last_chunk()
+        .filter(|(sealed, stored)| checksum(name, sealed) == **stored);
+    let encoded = sealed.and_then(|(sealed, _)| sealed.get(header_bytes..));
+    let encoded = encoded.ok_or_else(|| LoadError::damaged(name, "fails its checksum"))?;
+    match postcard::take_from_bytes(encoded) {
+        Ok((content, [])) => Ok(content),
+        _ => Err(LoadError::damaged(name, "cannot be decoded")),
+    }
+}

@@ -1,0 +1,194 @@
+//! Reads the snapshot, replays the journal, and trusts neither.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use croupier_proto::text::{printable, shorten};
+
+use super::format::{HEAD, Head, VERSION, Value};
+use super::{ENTRY_OVERHEAD_BYTES, Journal, Layout};
+use crate::plan::Plan;
+use crate::queue::{Change, JobId, JobState, Millis, Queue, Settings};
+use crate::store::{Contents, Op, Write};
+
+/// Why stored state is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoadError {
+    /// A later version wrote it.
+    #[error(
+        "the stored state has format version {0}, and this Croupier reads up to {VERSION}. It is left \
+         untouched: run a newer Croupier"
+    )]
+    Newer(u8),
+    /// It is not what a master wrote.
+    #[error(
+        "the stored state is damaged: {0}. It is left untouched: restore it from a backup, or start with \
+         another --state-dir or --etcd-prefix and restore each job from its last position"
+    )]
+    Damaged(String),
+}
+
+impl LoadError {
+    pub(super) fn damaged(key: &str, fault: &str) -> Self {
+        Self::Damaged(format!("{} {fault}", printable(&shorten(key, 100))))
+    }
+}
+
+/// The start of a term.
+#[derive(Debug)]
+pub struct Loaded {
+    /// The jobs, as they were stored.
+    pub queue: Queue,
+    /// Stores the queue's changes from here on.
+    pub journal: Journal,
+    /// To be written before the first commit, which may use an orphan's keys again.
+    pub cleanup: Vec<Write>,
+}
+
+impl Journal {
+    /// Goes on from `contents`, which may be empty.
+    pub fn load(
+        contents: &Contents,
+        layout: Layout,
+        settings: Settings,
+        now: Millis,
+    ) -> Result<Loaded, LoadError> {
+        let head = match contents.get(HEAD) {
+            Some(bytes) => Head::decode(bytes)?,
+            None if contents.is_empty() => Head::default(),
+            None => return Err(LoadError::damaged(HEAD, "is missing")),
+        };
+        let mut journal = Self {
+            layout,
+            head,
+            snapshot_bytes: 0,
+            journal_bytes: 0,
+        };
+        let jobs = journal.replay(contents)?;
+        let mut cleanup = jobs.remove_orphans(head, contents)?;
+        if contents.is_empty() {
+            // The head comes first of all, so pages without one are always damage.
+            cleanup.push(Op::Put(HEAD.to_owned(), head.encode()));
+        }
+        let planned = jobs.states.into_iter().map(|(id, state)| {
+            let plan = read_plan(contents, id, &state)?;
+            Ok((id, state, plan))
+        });
+        let queue = Queue::new(
+            settings,
+            jobs.created,
+            planned.collect::<Result<Vec<_>, _>>()?,
+            now,
+        );
+        Ok(Loaded {
+            queue,
+            journal,
+            cleanup: layout.pack(cleanup),
+        })
+    }
+
+    fn replay(&mut self, contents: &Contents) -> Result<Jobs, LoadError> {
+        let Head {
+            generation,
+            entries,
+        } = self.head;
+        let mut jobs = Jobs::default();
+        if generation > 0 {
+            let snapshot = Value::Snapshot(generation);
+            ((jobs.created, jobs.states), self.snapshot_bytes) = snapshot.read(contents)?;
+            if generation.max(jobs.created) > u64::MAX / 2 || !jobs.are_consistent() {
+                return Err(LoadError::damaged(&snapshot.prefix(), "contradicts itself"));
+            }
+        }
+        for entry in (0..entries).map(|number| Value::Entry(generation, number)) {
+            let (changes, bytes): (Vec<Change>, _) = entry.read(contents)?;
+            self.journal_bytes += bytes + ENTRY_OVERHEAD_BYTES;
+            if !changes.into_iter().all(|change| jobs.apply(change)) {
+                return Err(LoadError::damaged(
+                    &entry.prefix(),
+                    "holds an impossible change",
+                ));
+            }
+        }
+        if !jobs.are_consistent() {
+            return Err(LoadError::damaged("the journal", "contradicts itself"));
+        }
+        Ok(jobs)
+    }
+}
+
+fn read_plan(contents: &Contents, job: JobId, state: &JobState) -> Result<Arc<Plan>, LoadError> {
+    let value = Value::Plan(job);
+    let plan = Plan::new(value.read(contents)?.0)
+        .ok()
+        .filter(|plan| plan.info().records == state.records);
+    plan.map(Arc::new)
+        .ok_or_else(|| LoadError::damaged(&value.prefix(), "does not fit its job"))
+}
+
+#[derive(Default)]
+struct Jobs {
+    created: JobId,
+    states: BTreeMap<JobId, JobState>,
+}
+
+impl Jobs {
+    /// Returns whether the change was possible.
+    fn apply(&mut self, change: Change) -> bool {
+        match change {
+            Change::Created {
+                job,
+                name,
+                records,
+                settings,
+                at,
+            } => {
+                let possible = job == self.created && JobState::can_hold(records);
+                if possible {
+                    self.created += 1;
+                    self.states
+                        .insert(job, JobState::new(name, records, settings, at));
+                }
+                possible
+            }
+            Change::Job(job, change) => {
+                let state = self
+                    .states
+                    .get_mut(&job)
+                    .filter(|state| state.allows(&change));
+                state.map(|state| state.apply(&change)).is_some()
+            }
+            Change::Deleted(job) => self.states.remove(&job).is_some(),
+        }
+    }
+
+    fn are_consistent(&self) -> bool {
+        let mut names = BTreeSet::new();
+        (self.states.iter()).all(|(id, state)| {
+            *id < self.created && names.insert(&state.name) && state.is_consistent()
+        })
+    }
+
+    /// Deletes what a commit that was cut short has left behind.
+    fn remove_orphans(&self, head: Head, contents: &Contents) -> Result<Vec<Op>, LoadError> {
+        let mut orphans = BTreeSet::new();
+        for key in contents.keys().filter(|key| *key != HEAD) {
+            let value = Value::of_key(key)
+                .ok_or_else(|| LoadError::damaged(key, "is not a key that Croupier writes"))?;
+            let is_live = match value {
+                Value::Plan(job) => self.states.contains_key(&job),
+                Value::Snapshot(generation) => generation == head.generation,
+                Value::Entry(generation, number) => {
+                    generation == head.generation && number < head.entries
+                }
+            };
+            if !is_live {
+                orphans.insert(value);
+            }
+        }
+        Ok(orphans
+            .into_iter()
+            .map(|orphan| Op::DeletePrefix(orphan.prefix()))
+            .collect())
+    }
+}

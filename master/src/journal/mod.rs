@@ -1,0 +1,145 @@
+//! Turns the queue's changes into writes, and a store's contents back into a queue.
+//!
+//! Like the queue it is pure. A commit is a list of writes, to be made in order: first pages that
+//! nothing refers to yet, then the head, which is the commit point, then deletions. So a crash
+//! between any two leaves the old state or the new, and at worst orphans, which loading removes.
+//! `docs/architecture.md` describes the keys.
+
+mod format;
+mod load;
+
+use std::collections::BTreeSet;
+
+use self::format::{HEAD, Head, Value};
+pub use self::load::{LoadError, Loaded};
+use crate::queue::{Change, Output, Queue};
+use crate::store::{MAX_WRITE_BYTES, MAX_WRITE_OPS, Op, Write};
+
+/// What an entry costs a store beyond its value, so that many tiny entries also bring a snapshot.
+const ENTRY_OVERHEAD_BYTES: usize = 256;
+
+/// How state is cut up. Any layout loads what any other wrote.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// The most bytes under one key, except the head.
+    pub page_bytes: usize,
+    /// The most operations in one write.
+    pub write_ops: usize,
+    /// A snapshot replaces the journal once that has outgrown this many bytes...
+    pub journal_bytes: usize,
+    /// ...and this many times the last snapshot, which keeps the cost of a change flat.
+    pub journal_ratio: usize,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self {
+            page_bytes: 250 << 10,
+            write_ops: MAX_WRITE_OPS,
+            journal_bytes: 1 << 20,
+            journal_ratio: 3,
+        }
+    }
+}
+
+/// Where the stored state stands, for one term.
+#[derive(Debug)]
+pub struct Journal {
+    layout: Layout,
+    head: Head,
+    snapshot_bytes: usize,
+    journal_bytes: usize,
+}
+
+impl Journal {
+    /// The writes that store `output`, which `queue` has just given. Usually there is one, or none.
+    ///
+    /// Unless all of them are made, the journal and the queue must be loaded afresh.
+    pub fn commit(&mut self, queue: &Queue, output: &Output) -> Vec<Write> {
+        if output.changes.is_empty() {
+            return Vec::new();
+        }
+        let deleted = output.changes.iter().filter_map(|change| match change {
+            Change::Deleted(job) => Some(*job),
+            _ => None,
+        });
+        let mut deleted: BTreeSet<_> = deleted.collect();
+        let mut ops = Vec::new();
+        for (job, plan) in &output.plans {
+            // A job that came and went within one commit needs no plan.
+            if !deleted.remove(job) {
+                self.put(&mut ops, Value::Plan(*job), plan.recipe());
+            }
+        }
+        let mut obsolete: Vec<_> = deleted
+            .into_iter()
+            .map(|job| Value::Plan(job).prefix())
+            .collect();
+
+        let Head {
+            generation,
+            entries,
+        } = self.head;
+        let room = self
+            .layout
+            .journal_bytes
+            .max(self.snapshot_bytes * self.layout.journal_ratio);
+        if self.journal_bytes > room {
+            self.head = Head {
+                generation: generation + 1,
+                entries: 0,
+            };
+            self.snapshot_bytes =
+                self.put(&mut ops, Value::Snapshot(generation + 1), &queue.stored());
+            self.journal_bytes = 0;
+            obsolete.extend([
+                Value::Snapshot(generation).prefix(),
+                format::journal_prefix(generation),
+            ]);
+        } else {
+            let bytes = self.put(&mut ops, Value::Entry(generation, entries), &output.changes);
+            self.journal_bytes += bytes + ENTRY_OVERHEAD_BYTES;
+            self.head.entries += 1;
+        }
+        ops.push(Op::Put(HEAD.to_owned(), self.head.encode()));
+        ops.extend(obsolete.into_iter().map(Op::DeletePrefix));
+        self.layout.pack(ops)
+    }
+
+    /// Returns how many bytes the pages hold.
+    fn put(&self, ops: &mut Vec<Op>, value: Value, content: &impl serde::Serialize) -> usize {
+        let bytes = value.seal(content);
+        let pages = bytes.chunks(self.layout.page_bytes.clamp(1, MAX_WRITE_BYTES));
+        ops.extend(
+            pages
+                .enumerate()
+                .map(|(page, bytes)| Op::Put(value.key(page), bytes.to_vec())),
+        );
+        bytes.len()
+    }
+}
+
+impl Layout {
+    /// Groups `ops`, in their order, into as few writes as the limits allow.
+    fn pack(&self, ops: impl IntoIterator<Item = Op>) -> Vec<Write> {
+        let mut writes: Vec<Write> = Vec::new();
+        let mut bytes = 0;
+        for op in ops {
+            let size = match &op {
+                Op::Put(_, value) => value.len(),
+                Op::DeletePrefix(_) => 0,
+            };
+            bytes += size;
+            match writes.last_mut() {
+                Some(write) if write.len() < self.write_ops && bytes <= MAX_WRITE_BYTES => {
+                    write.push(op)
+                }
+                _ => {
+                    writes.push(vec![op]);
+                    bytes = size;
+                }
+            }
+        }
+        writes
+    }
+}

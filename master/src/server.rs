@@ -1,0 +1,180 @@
+//! Puts the driver and the service behind a socket.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use croupier_proto::limits;
+use croupier_proto::v1::master_server::MasterServer;
+use croupier_records::Storage;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic_health::server::HealthReporter;
+
+use crate::driver::Driver;
+use crate::indexer::Indexer;
+use crate::queue::{Millis, Settings};
+use crate::service::Service;
+use crate::store::{Backend, StoreError};
+
+/// Pings find the connections of machines that vanished. Leases do not depend on them.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long open connections get to take their last answers.
+const DRAIN: Duration = Duration::from_secs(1);
+const SHORTEST_TRAINER_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// A master's settings.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// How long a trainer may be silent before it loses its leases.
+    pub trainer_timeout: Duration,
+    /// How long a trainer may consume nothing while another waits for its work.
+    pub task_timeout: Duration,
+    /// How many failures in a row move a range to failed.
+    pub max_failures: u32,
+    /// The folders and URLs that data sets must lie under. Without any, the master indexes
+    /// whatever it can read, and serves no records itself.
+    pub data_roots: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            trainer_timeout: Duration::from_secs(10),
+            task_timeout: Duration::from_secs(20 * 60),
+            max_failures: 3,
+            data_roots: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    fn settings(&self) -> Result<Settings, ServeError> {
+        let refuse = |why: &str| Err(ServeError::Config(why.to_owned()));
+        if self.trainer_timeout < SHORTEST_TRAINER_TIMEOUT {
+            return refuse(&format!(
+                "--trainer-timeout must be at least {SHORTEST_TRAINER_TIMEOUT:?}"
+            ));
+        }
+        if self.task_timeout.as_millis() == 0 {
+            return refuse("--task-timeout must be at least 1ms");
+        }
+        if self.max_failures == 0 {
+            return refuse("--max-failures must be at least 1");
+        }
+        let millis =
+            |duration: Duration| duration.as_millis().min(limits::COUNTER.into()) as Millis;
+        Ok(Settings {
+            trainer_timeout: millis(self.trainer_timeout),
+            task_timeout: millis(self.task_timeout),
+            max_failures: self.max_failures,
+        })
+    }
+}
+
+/// Why a master stopped before it was told to.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ServeError {
+    /// A setting makes no sense.
+    #[error("{0}")]
+    Config(String),
+    /// The state cannot be used.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// A fault in Croupier.
+    #[error("the master broke down: {0}")]
+    Internal(String),
+}
+
+fn internal(error: impl ToString) -> ServeError {
+    ServeError::Internal(error.to_string())
+}
+
+/// Runs a master until `shutdown`. It then gives up the lead at once, and returns within seconds.
+pub async fn serve(
+    listener: TcpListener,
+    backend: Box<dyn Backend>,
+    config: Config,
+    shutdown: CancellationToken,
+) -> Result<(), ServeError> {
+    let settings = config.settings()?;
+    let storage = Storage::with_roots(&config.data_roots)
+        .map_err(|error| ServeError::Config(error.to_string()))?;
+    let storage = Arc::new(storage);
+    let stop = shutdown.child_token();
+    let _stop_when_dropped = stop.clone().drop_guard();
+
+    let indexer = Indexer::new(storage.clone(), stop.clone());
+    let (driver, handle) = Driver::new(settings, indexer.clone());
+    let leading = handle.leading();
+    let service = Service::new(
+        handle,
+        indexer,
+        (!config.data_roots.is_empty()).then_some(storage),
+    );
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .add_routes(routes(service, leading).await?)
+        .serve_with_incoming_shutdown(
+            TcpIncoming::from(listener).with_nodelay(Some(true)),
+            stop.clone().cancelled_owned(),
+        );
+
+    let driver = tokio::spawn(driver.run(backend, stop.clone()));
+    let drive = async {
+        let driven = driver.await;
+        stop.cancel();
+        driven.map_err(internal)?.map_err(ServeError::from)
+    };
+    let listen = async {
+        let drained = async {
+            stop.cancelled().await;
+            tokio::time::sleep(DRAIN).await;
+        };
+        let listened = tokio::select! {
+            listened = server => listened.map_err(internal),
+            () = drained => Ok(()),
+        };
+        stop.cancel();
+        listened
+    };
+    let (driven, listened) = tokio::join!(drive, listen);
+    driven.and(listened)
+}
+
+async fn routes(service: Service, leading: watch::Receiver<bool>) -> Result<Routes, ServeError> {
+    let master = MasterServer::new(service)
+        .max_decoding_message_size(limits::REQUEST_BYTES)
+        .max_encoding_message_size(limits::REPLY_BYTES);
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_not_serving::<MasterServer<Service>>().await;
+    tokio::spawn(report_health(reporter, leading));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(croupier_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    // Many tools still speak only the older reflection protocol.
+    Ok(Routes::new(master)
+        .add_service(health)
+        .add_service(reflection().build_v1().map_err(internal)?)
+        .add_service(reflection().build_v1alpha().map_err(internal)?))
+}
+
+/// The server as a whole is healthy while it runs, and `croupier.v1.Master` while it leads.
+async fn report_health(reporter: HealthReporter, mut leading: watch::Receiver<bool>) {
+    while leading.changed().await.is_ok() {
+        if *leading.borrow_and_update() {
+            reporter.set_serving::<MasterServer<Service>>().await;
+        } else {
+            reporter.set_not_serving::<MasterServer<Service>>().await;
+        }
+    }
+}

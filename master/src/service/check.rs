@@ -1,0 +1,118 @@
+//! Checks requests, so that the queue sees only what is within the limits.
+
+use croupier_proto::text::shorten;
+use croupier_proto::v1::set_dataset_request::TaskSize as AskedSize;
+use croupier_proto::v1::{HeartbeatRequest, SetDatasetRequest};
+use croupier_proto::{Error, limits};
+use uuid::Uuid;
+
+use crate::plan::TaskSize;
+use crate::queue::{JobSettings, Poll};
+
+fn invalid<T>(why: &str) -> Result<T, Error> {
+    Err(Error::InvalidArgument(why.to_owned()))
+}
+
+pub(super) fn job(name: &str) -> Result<(), Error> {
+    if name.is_empty() {
+        return invalid("the job's name is empty");
+    }
+    limits::check("bytes in the job's name", name.len(), limits::NAME_BYTES)
+}
+
+pub(super) fn uuid(field: &str, text: &str) -> Result<Uuid, Error> {
+    Uuid::try_parse(text).or_else(|_| {
+        invalid(&format!(
+            "{field} must be a UUID, such as `uuidgen` prints, and not {:?}",
+            shorten(text, 64)
+        ))
+    })
+}
+
+pub(super) fn counter(what: &str, value: u64) -> Result<u64, Error> {
+    limits::check(what, value, limits::COUNTER).map(|()| value)
+}
+
+fn label(name: &str) -> Result<(), Error> {
+    limits::check(
+        "bytes in the trainer's name",
+        name.len(),
+        limits::NAME_BYTES,
+    )
+}
+
+pub(super) fn poll(name: String, pass: u64, token: u64, max_records: u64) -> Result<Poll, Error> {
+    label(&name)?;
+    let (pass, finished) = (counter("the pass", pass)?, counter("the token", token)?);
+    Ok(Poll {
+        name,
+        pass,
+        finished,
+        max_records,
+        ..Poll::default()
+    })
+}
+
+pub(super) fn heartbeat(request: &HeartbeatRequest) -> Result<(), Error> {
+    label(&request.name)?;
+    counter("the pass", request.pass.unwrap_or(0))?;
+    counter("the newest lease", request.newest_lease)?;
+    limits::check(
+        "leases in one heartbeat",
+        request.leases.len(),
+        limits::LEASES,
+    )?;
+    let ranges = request
+        .leases
+        .iter()
+        .map(|report| report.consumed.len() + report.damaged.len())
+        .sum();
+    limits::check("separate ranges in one heartbeat", ranges, limits::RANGES)
+}
+
+pub(super) fn dataset(request: &SetDatasetRequest) -> Result<(TaskSize, JobSettings), Error> {
+    job(&request.job)?;
+    limits::check(
+        "patterns",
+        request.patterns.len(),
+        croupier_records::MAX_FILES,
+    )?;
+    match (
+        request.length,
+        request.patterns.is_empty(),
+        request.format.as_str(),
+    ) {
+        (None, true, _) => return invalid("a data set needs file patterns or a length"),
+        (Some(_), false, _) => {
+            return invalid("a data set has file patterns or a length, not both");
+        }
+        (_, _, "") => {}
+        (Some(_), _, _) => return invalid("a length has no format"),
+        (None, _, format) => croupier_records::check_format(format)?,
+    }
+    if request.patterns.iter().any(String::is_empty) {
+        return invalid("a file pattern is empty");
+    }
+    if request.task_timeout_ms == Some(0) {
+        return invalid("the task timeout must be at least 1 ms");
+    }
+    if request.max_failures == Some(0) {
+        return invalid("max failures must be at least 1");
+    }
+    let task_size = match request.task_size {
+        None => TaskSize::Default,
+        Some(AskedSize::ChunksPerTask(size)) => TaskSize::Chunks(size),
+        Some(AskedSize::RecordsPerTask(size)) => TaskSize::Records(size),
+    };
+    // Now, rather than after the files are indexed.
+    task_size.check()?;
+    let (task_timeout, max_failures) = (request.task_timeout_ms, request.max_failures);
+    Ok((
+        task_size,
+        JobSettings {
+            task_timeout,
+            max_failures,
+            temporary: request.temporary,
+        },
+    ))
+}

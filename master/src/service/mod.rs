@@ -1,0 +1,157 @@
+//! The gRPC service: it checks each request, asks the queue and words the answer.
+
+mod check;
+mod grpc;
+mod reader;
+mod records;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use croupier_proto::Error;
+use croupier_proto::v1::{GetStatusResponse, Lease, SetDatasetRequest, SetDatasetResponse};
+use croupier_records::Storage;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use self::reader::Reader;
+use crate::driver::{Handle, Role};
+use crate::indexer::{Indexer, Order};
+use crate::plan::Plan;
+use crate::queue::{Command, Millis, Poll, Reply};
+
+/// Takes the content of the one reply that a command can get.
+macro_rules! content {
+    ($reply:expr, $variant:ident) => {
+        match $reply {
+            Reply::$variant(content) => Ok(content),
+            _ => Err(Error::Internal(
+                concat!("the queue's reply is not ", stringify!($variant)).to_owned(),
+            )),
+        }
+    };
+}
+use content;
+
+#[derive(Clone)]
+pub(crate) struct Service {
+    driver: Handle,
+    indexer: Arc<Indexer>,
+    /// Only a master with data roots serves records.
+    reader: Option<Reader>,
+}
+
+impl Service {
+    /// `served` is the storage whose records callers may have.
+    pub fn new(driver: Handle, indexer: Arc<Indexer>, served: Option<Arc<Storage>>) -> Self {
+        Self {
+            driver,
+            indexer,
+            reader: served.map(Reader::new),
+        }
+    }
+
+    pub fn role(&self) -> Role {
+        self.driver.role()
+    }
+
+    /// Describes `job`, or all jobs if that is empty.
+    pub async fn status(&self, job: &str) -> Result<GetStatusResponse, Error> {
+        let indexing = self.indexer.progress(job);
+        let reply = match job {
+            "" => self.driver.ask(job, Command::Status).await,
+            _ => self.ask(job, Command::Status).await,
+        };
+        let jobs = match reply {
+            Err(Error::UnknownJob(_)) if !indexing.is_empty() => Vec::new(),
+            reply => content!(reply?, Status)?,
+        };
+        Ok(GetStatusResponse { jobs, indexing })
+    }
+
+    async fn ask(&self, job: &str, command: Command) -> Result<Reply, Error> {
+        check::job(job)?;
+        self.driver.ask(job, command).await
+    }
+
+    async fn plan(&self, job: &str) -> Result<Arc<Plan>, Error> {
+        content!(self.ask(job, Command::Plan).await?, Plan)
+    }
+
+    async fn create_or_join(
+        &self,
+        request: SetDatasetRequest,
+    ) -> Result<SetDatasetResponse, Error> {
+        let (task_size, settings) = check::dataset(&request)?;
+        let SetDatasetRequest {
+            job,
+            patterns,
+            length,
+            format,
+            ..
+        } = request;
+        let seed = request.shuffle.then_some(request.seed);
+        let plan = match length {
+            Some(length) => Arc::new(Plan::of_length(length, task_size, seed)?),
+            None => {
+                // A standby must say so before it spends minutes on the files.
+                if let Err(error @ Error::Unavailable(_)) = self.plan(&job).await {
+                    return Err(error);
+                }
+                let format = Some(format).filter(|format| !format.is_empty());
+                self.indexer
+                    .plan(Order {
+                        job: job.clone(),
+                        patterns,
+                        format,
+                        task_size,
+                        seed,
+                    })
+                    .await?
+            }
+        };
+        let dataset = plan.info().clone();
+        let pass = content!(
+            self.ask(&job, Command::SetDataset(plan, settings)).await?,
+            Pass
+        )?;
+        Ok(SetDatasetResponse {
+            pass,
+            dataset: Some(dataset),
+        })
+    }
+
+    /// The lease of a caller without heartbeats. The queue holds a poll for under a second, so a
+    /// caller that has gone soon stops counting as one that waits.
+    async fn lease(
+        &self,
+        job: &str,
+        trainer: Uuid,
+        poll: &Poll,
+        until: Instant,
+    ) -> Result<Lease, Error> {
+        let left = || until.saturating_duration_since(Instant::now()).as_millis() as Millis;
+        loop {
+            match self
+                .ask(
+                    job,
+                    Command::Poll(
+                        trainer,
+                        Poll {
+                            wait: left(),
+                            ..poll.clone()
+                        },
+                    ),
+                )
+                .await
+            {
+                Err(Error::NoMoreTasks(_) | Error::PassNotStarted(_)) if left() > 0 => {}
+                reply => return content!(reply?, Lease),
+            }
+        }
+    }
+}
+
+fn after(wait_ms: u32) -> Instant {
+    Instant::now() + Duration::from_millis(wait_ms.into())
+}

@@ -1,0 +1,83 @@
+//! Reads chunks for callers that cannot, a few at a time, so that dispatch is never starved.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use croupier_proto::Error;
+use croupier_proto::v1::{Chunk, DatasetInfo};
+use croupier_records::{Block, MAX_CHUNK_BYTES, Storage};
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use tokio::sync::Semaphore;
+
+const READS_AT_ONCE: usize = 8;
+/// The largest chunk must fit, or each of its batches would read all of it again.
+const CACHE_BYTES: u64 = 2 * MAX_CHUNK_BYTES as u64;
+/// A chunk is wanted for a run of batches, and then not until the next pass.
+const CACHE_IDLE: Duration = Duration::from_secs(10);
+
+/// The root, the chunk and its record count.
+type Key = (String, Chunk, u64);
+
+#[derive(Clone)]
+pub(super) struct Reader {
+    storage: Arc<Storage>,
+    cache: Cache<Key, Arc<Block>>,
+    permits: Arc<Semaphore>,
+}
+
+impl Reader {
+    pub fn new(storage: Arc<Storage>) -> Self {
+        let cache = Cache::builder()
+            .eviction_policy(EvictionPolicy::lru())
+            .max_capacity(CACHE_BYTES)
+            .time_to_idle(CACHE_IDLE)
+            .weigher(|_, block: &Arc<Block>| u32::try_from(block.memory()).unwrap_or(u32::MAX));
+        Self {
+            storage,
+            cache: cache.build(),
+            permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
+        }
+    }
+
+    /// Runs `work` on a thread that may block, when its turn comes.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Blocking) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let permit = self.permits.clone().acquire_owned().await;
+        let blocking = Blocking(self.clone());
+        // The permit goes with the work, which runs on even if its caller has gone.
+        let done = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            work(&blocking)
+        });
+        done.await
+            .map_err(|error| Error::Internal(format!("reading broke off: {error}")))
+    }
+}
+
+/// The calls that block.
+pub(super) struct Blocking(Reader);
+
+impl Blocking {
+    pub fn read(
+        &self,
+        root: &str,
+        chunk: &Chunk,
+        records: u64,
+    ) -> Result<Arc<Block>, croupier_records::Error> {
+        let read = || chunk.read(&self.0.storage, root, records).map(Arc::new);
+        self.0
+            .cache
+            .try_get_with((root.to_owned(), chunk.clone(), records), read)
+            .map_err(Arc::unwrap_or_clone)
+    }
+
+    pub fn can_open_any(&self, dataset: &DatasetInfo) -> bool {
+        dataset
+            .sample_files
+            .iter()
+            .any(|file| self.0.storage.can_open(&format!("{}{file}", dataset.root)))
+    }
+}

@@ -1,0 +1,232 @@
+//! Records over gRPC: `NextRecord` and `ReadChunk`.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use croupier_proto::Error;
+use croupier_proto::v1::{
+    Damage, Lease, LeaseReport, NextRecordRequest, NextRecordResponse, Piece, ReadChunkRequest,
+    ReadChunkResponse,
+};
+use croupier_records::ErrorKind;
+
+use super::reader::{Blocking, Reader};
+use super::{Service, after, check};
+use crate::queue::{Command, Poll};
+
+/// Under the 4 MiB that gRPC clients accept by default.
+const BATCH_BYTES: usize = 3 << 20;
+/// The most that a record's id and framing add to a reply.
+const RECORD_OVERHEAD_BYTES: usize = 16;
+const DEFAULT_RECORDS: usize = 256;
+
+impl Service {
+    pub(super) async fn next_batch(
+        &self,
+        request: NextRecordRequest,
+    ) -> Result<NextRecordResponse, Error> {
+        let NextRecordRequest {
+            job,
+            trainer,
+            pass,
+            token,
+            max_records,
+            wait_ms,
+            name,
+            closing,
+        } = request;
+        let max_records = match max_records {
+            0 => DEFAULT_RECORDS,
+            asked => (asked as usize).min(BATCH_BYTES / RECORD_OVERHEAD_BYTES),
+        };
+        let (trainer, poll) = (
+            check::uuid("trainer", &trainer)?,
+            check::poll(name, pass, token, max_records as u64)?,
+        );
+        if closing {
+            self.ask(&job, Command::Poll(trainer, Poll { closing, ..poll }))
+                .await?;
+            return Ok(NextRecordResponse::default());
+        }
+        if self.reader.is_none() && self.plan(&job).await?.info().files > 0 {
+            return Err(no_data_root());
+        }
+        let until = after(wait_ms);
+        loop {
+            let lease = self.lease(&job, trainer, &poll, until).await?;
+            let (token, span): (_, Range<u64>) = (lease.id, lease.span.unwrap_or_default().into());
+            let (Batch { records, ids, .. }, fault) = self.read_lease(lease).await?;
+            let end = span.start + ids.len() as u64;
+            if end == span.end {
+                return Ok(NextRecordResponse {
+                    records,
+                    ids,
+                    token,
+                });
+            }
+            // The token acknowledges the whole lease, so that must first shrink to the batch.
+            let mut report = LeaseReport {
+                id: token,
+                keep_until: Some(end),
+                ..LeaseReport::default()
+            };
+            let mut refusal = None;
+            match fault {
+                Some(Fault { error, records }) if self.is_damage(&job, &error).await? => {
+                    report.damaged.push(Damage {
+                        span: Some((end..end + records).into()),
+                        cause: error.to_string(),
+                    });
+                }
+                Some(Fault { error, .. }) => refusal = Some(error),
+                None => {}
+            }
+            match (
+                self.ask(&job, Command::Report(trainer, report)).await,
+                refusal,
+            ) {
+                (Err(Error::LeaseLost(_)), _) => {}
+                (Err(error), _) => return Err(error),
+                (Ok(_), _) if !ids.is_empty() => {
+                    return Ok(NextRecordResponse {
+                        records,
+                        ids,
+                        token,
+                    });
+                }
+                (Ok(_), Some(error)) => return Err(error.into()),
+                (Ok(_), None) => {}
+            }
+        }
+    }
+
+    pub(super) async fn chunk_part(
+        &self,
+        request: ReadChunkRequest,
+    ) -> Result<ReadChunkResponse, Error> {
+        let ReadChunkRequest {
+            job,
+            first_id,
+            digest,
+            skip,
+        } = request;
+        let plan = self.plan(&job).await?;
+        let reader = self.reader()?;
+        let piece = plan
+            .chunk_holding(first_id)
+            .filter(|piece| piece.first_id == first_id);
+        let found = piece.and_then(|piece| Some((piece.chunk?, piece.chunk_records)));
+        let (chunk, records) = found
+            .filter(|(chunk, _)| chunk.digest == digest)
+            .ok_or_else(|| {
+                Error::DatasetMismatch(format!(
+                    "job {job:?} has no chunk with digest {digest} that starts at record {first_id}"
+                ))
+            })?;
+        if skip >= records {
+            return Err(Error::InvalidArgument(format!(
+                "cannot skip {skip} records of a chunk that has {records}"
+            )));
+        }
+        let read = reader.run(move |blocking| {
+            let block = blocking.read(&plan.info().root, &chunk, records)?;
+            let mut batch = Batch::default();
+            (skip..records)
+                .all(|number| batch.push(first_id + number, block.bytes(number as usize)));
+            Ok(ReadChunkResponse {
+                records: batch.records,
+            })
+        });
+        read.await?
+    }
+
+    fn reader(&self) -> Result<&Reader, Error> {
+        self.reader.as_ref().ok_or_else(no_data_root)
+    }
+
+    /// As much of the lease's front as fits in a reply and can be read.
+    async fn read_lease(&self, lease: Lease) -> Result<(Batch, Option<Fault>), Error> {
+        let mut batch = Batch::default();
+        if lease.pieces.iter().all(|piece| piece.chunk.is_none()) {
+            lease
+                .pieces
+                .iter()
+                .all(|piece| batch.push_piece(piece, |_| Bytes::new()));
+            return Ok((batch, None));
+        }
+        let read = self.reader()?.run(move |blocking| {
+            let fault = batch.read(blocking, &lease).err();
+            (batch, fault)
+        });
+        read.await
+    }
+
+    /// An outage, a narrower root or a bad mount is the master's trouble, and no record's fault.
+    async fn is_damage(&self, job: &str, error: &croupier_records::Error) -> Result<bool, Error> {
+        match error.kind() {
+            ErrorKind::Damaged | ErrorKind::Invalid => Ok(true),
+            ErrorKind::Unavailable | ErrorKind::Forbidden => Ok(false),
+            ErrorKind::Unopenable => {
+                let plan = self.plan(job).await?;
+                self.reader()?
+                    .run(move |blocking| blocking.can_open_any(plan.info()))
+                    .await
+            }
+        }
+    }
+}
+
+fn no_data_root() -> Error {
+    Error::PermissionDenied(
+        "this master serves no files; start it with --data-root, or read them directly".to_owned(),
+    )
+}
+
+/// Why the `records` right after a batch could not be read.
+struct Fault {
+    error: croupier_records::Error,
+    records: u64,
+}
+
+#[derive(Default)]
+struct Batch {
+    records: Vec<Bytes>,
+    ids: Vec<u64>,
+    bytes: usize,
+}
+
+impl Batch {
+    /// Returns whether the record fitted. The first always does.
+    fn push(&mut self, id: u64, record: Bytes) -> bool {
+        self.bytes += record.len() + RECORD_OVERHEAD_BYTES;
+        let fits = self.bytes <= BATCH_BYTES || self.ids.is_empty();
+        if fits {
+            self.records.push(record);
+            self.ids.push(id);
+        }
+        fits
+    }
+
+    /// Returns whether all of the piece fitted.
+    fn push_piece(&mut self, piece: &Piece, record: impl Fn(usize) -> Bytes) -> bool {
+        let order = piece.order();
+        let mut numbers =
+            (piece.first_slot..piece.first_slot + piece.records).map(|slot| order.at(slot));
+        numbers.all(|number| self.push(piece.first_id + number, record(number as usize)))
+    }
+
+    fn read(&mut self, blocking: &Blocking, lease: &Lease) -> Result<(), Fault> {
+        for piece in &lease.pieces {
+            let Some(chunk) = &piece.chunk else { break };
+            let block = blocking.read(&lease.root, chunk, piece.chunk_records);
+            let block = block.map_err(|error| Fault {
+                error,
+                records: piece.records,
+            })?;
+            if !self.push_piece(piece, |number| block.bytes(number)) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
