@@ -24,6 +24,8 @@ pub const PIECES: usize = 256;
 pub const RANGES: usize = 100_000;
 /// Bytes in the name of a job or a trainer.
 pub const NAME_BYTES: usize = 256;
+/// Bytes in a file pattern. No path is longer.
+pub const PATTERN_BYTES: usize = 4096;
 /// Bytes kept of a failure's cause.
 pub const CAUSE_BYTES: usize = 512;
 /// Different causes kept for a pass. The rest are counted together.

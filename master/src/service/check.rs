@@ -93,6 +93,8 @@ pub(super) fn dataset(request: &SetDatasetRequest) -> Result<(TaskSize, JobSetti
     if request.patterns.iter().any(String::is_empty) {
         return invalid("a file pattern is empty");
     }
+    let longest = request.patterns.iter().map(String::len).max().unwrap_or(0);
+    limits::check("bytes in a file pattern", longest, limits::PATTERN_BYTES)?;
     if request.task_timeout_ms == Some(0) {
         return invalid("the task timeout must be at least 1 ms");
     }

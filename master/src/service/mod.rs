@@ -4,6 +4,7 @@ mod check;
 mod grpc;
 mod reader;
 mod records;
+mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,10 +16,14 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use self::reader::Reader;
+use self::turns::Turns;
 use crate::driver::{Handle, Role};
 use crate::indexer::{Indexer, Order};
 use crate::plan::Plan;
 use crate::queue::{Command, Millis, Poll, Reply};
+
+/// For each job: commands whose cost to the queue grows with the job.
+const COSTLY_AT_ONCE: usize = 4;
 
 /// Takes the content of the one reply that a command can get.
 macro_rules! content {
@@ -39,6 +44,7 @@ pub(crate) struct Service {
     indexer: Arc<Indexer>,
     /// Only a master with data roots serves records.
     reader: Option<Reader>,
+    costly: Turns,
 }
 
 impl Service {
@@ -48,6 +54,7 @@ impl Service {
             driver,
             indexer,
             reader: served.map(Reader::new),
+            costly: Turns::new(COSTLY_AT_ONCE),
         }
     }
 
@@ -59,7 +66,7 @@ impl Service {
     pub async fn status(&self, job: &str) -> Result<GetStatusResponse, Error> {
         let indexing = self.indexer.progress(job);
         let reply = match job {
-            "" => self.driver.ask(job, Command::Status).await,
+            "" => self.ask_in_turn(job, Command::Status).await,
             _ => self.ask(job, Command::Status).await,
         };
         let jobs = match reply {
@@ -71,6 +78,17 @@ impl Service {
 
     async fn ask(&self, job: &str, command: Command) -> Result<Reply, Error> {
         check::job(job)?;
+        self.ask_in_turn(job, command).await
+    }
+
+    async fn ask_in_turn(&self, job: &str, command: Command) -> Result<Reply, Error> {
+        let _turn = match command {
+            Command::Status
+            | Command::Position
+            | Command::Restore(..)
+            | Command::SetDataset(..) => Some(self.costly.wait(job).await),
+            _ => None,
+        };
         self.driver.ask(job, command).await
     }
 

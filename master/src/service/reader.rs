@@ -10,7 +10,11 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use tokio::sync::Semaphore;
 
-const READS_AT_ONCE: usize = 8;
+use super::turns::Turns;
+
+const READS_AT_ONCE: usize = 16;
+/// Fewer, so that a job whose storage hangs leaves room for the others.
+const READS_PER_JOB: usize = 8;
 /// The largest chunk must fit, or each of its batches would read all of it again.
 const CACHE_BYTES: u64 = 2 * MAX_CHUNK_BYTES as u64;
 /// A chunk is wanted for a run of batches, and then not until the next pass.
@@ -24,6 +28,7 @@ pub(super) struct Reader {
     storage: Arc<Storage>,
     cache: Cache<Key, Arc<Block>>,
     permits: Arc<Semaphore>,
+    turns: Turns,
 }
 
 impl Reader {
@@ -37,15 +42,20 @@ impl Reader {
             storage,
             cache: cache.build(),
             permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
+            turns: Turns::new(READS_PER_JOB),
         }
     }
 
     /// Runs `work` on a thread that may block, when its turn comes.
     pub async fn run<T: Send + 'static>(
         &self,
+        job: &str,
         work: impl FnOnce(&Blocking) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let permit = self.permits.clone().acquire_owned().await;
+        let permit = (
+            self.turns.wait(job).await,
+            self.permits.clone().acquire_owned().await,
+        );
         let blocking = Blocking(self.clone());
         // The permit goes with the work, which runs on even if its caller has gone.
         let done = tokio::task::spawn_blocking(move || {

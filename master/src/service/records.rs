@@ -55,7 +55,7 @@ impl Service {
         loop {
             let lease = self.lease(&job, trainer, &poll, until).await?;
             let (token, span): (_, Range<u64>) = (lease.id, lease.span.unwrap_or_default().into());
-            let (Batch { records, ids, .. }, fault) = self.read_lease(lease).await?;
+            let (Batch { records, ids, .. }, fault) = self.read_lease(&job, lease).await?;
             let end = span.start + ids.len() as u64;
             if end == span.end {
                 return Ok(NextRecordResponse {
@@ -128,7 +128,7 @@ impl Service {
                 "cannot skip {skip} records of a chunk that has {records}"
             )));
         }
-        let read = reader.run(move |blocking| {
+        let read = reader.run(&job, move |blocking| {
             let block = blocking.read(&plan.info().root, &chunk, records)?;
             let mut batch = Batch::default();
             (skip..records)
@@ -145,7 +145,7 @@ impl Service {
     }
 
     /// As much of the lease's front as fits in a reply and can be read.
-    async fn read_lease(&self, lease: Lease) -> Result<(Batch, Option<Fault>), Error> {
+    async fn read_lease(&self, job: &str, lease: Lease) -> Result<(Batch, Option<Fault>), Error> {
         let mut batch = Batch::default();
         if lease.pieces.iter().all(|piece| piece.chunk.is_none()) {
             lease
@@ -154,7 +154,7 @@ impl Service {
                 .all(|piece| batch.push_piece(piece, |_| Bytes::new()));
             return Ok((batch, None));
         }
-        let read = self.reader()?.run(move |blocking| {
+        let read = self.reader()?.run(job, move |blocking| {
             let fault = batch.read(blocking, &lease).err();
             (batch, fault)
         });
@@ -169,7 +169,7 @@ impl Service {
             ErrorKind::Unopenable => {
                 let plan = self.plan(job).await?;
                 self.reader()?
-                    .run(move |blocking| blocking.can_open_any(plan.info()))
+                    .run(job, move |blocking| blocking.can_open_any(plan.info()))
                     .await
             }
         }

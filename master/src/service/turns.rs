@@ -1,0 +1,58 @@
+//! Lets each job do only a few costly things at once, so that its callers queue behind each other
+//! and not in front of other jobs.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+#[derive(Clone)]
+pub(super) struct Turns {
+    at_once: usize,
+    by_job: Arc<Mutex<HashMap<String, Weak<Semaphore>>>>,
+}
+
+impl Turns {
+    pub fn new(at_once: usize) -> Self {
+        Self {
+            at_once,
+            by_job: Arc::default(),
+        }
+    }
+
+    /// The turn lasts until the result is dropped.
+    pub async fn wait(&self, job: &str) -> impl Send + use<> {
+        self.semaphore(job).acquire_owned().await
+    }
+
+    fn semaphore(&self, job: &str) -> Arc<Semaphore> {
+        let mut by_job = self.by_job.lock();
+        if let Some(in_use) = by_job.get(job).and_then(Weak::upgrade) {
+            return in_use;
+        }
+        // Sweeping only before the map would grow keeps the cost for each call constant.
+        if by_job.len() == by_job.capacity() {
+            by_job.retain(|_, semaphore| semaphore.strong_count() > 0);
+        }
+        let fresh = Arc::new(Semaphore::new(self.at_once));
+        by_job.insert(job.to_owned(), Arc::downgrade(&fresh));
+        fresh
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn names_that_are_no_longer_used_are_forgotten() {
+        let turns = Turns::new(1);
+        let _held = turns.wait("busy").await;
+        for number in 0..10_000 {
+            turns.wait(&number.to_string()).await;
+        }
+        assert!(turns.by_job.lock().len() < 100);
+        assert_eq!(turns.semaphore("busy").available_permits(), 0);
+    }
+}
