@@ -1,10 +1,11 @@
-//! Croupier's master: the queue, its stores and the gRPC service.
+//! Croupier's master: the queue, its stores, the gRPC service and the status page.
 
 mod driver;
 mod indexer;
 mod server;
 mod service;
 pub mod store;
+mod web;
 
 // The pure parts, which the simulator drives without tokio.
 #[doc(hidden)]
@@ -14,4 +15,4 @@ pub mod plan;
 #[doc(hidden)]
 pub mod queue;
 
-pub use server::{Config, ServeError, serve};
+pub use server::{Config, ServeError, Tls, TlsError, serve};

@@ -31,6 +31,8 @@ pub(super) struct Job {
     pub heard_at: Millis,
     /// When the save grant's period began, or began afresh.
     pub granted_at: Millis,
+    /// Records reported since this queue began, for rates.
+    pub consumed: u64,
     /// Its place in the queue's agenda.
     pub due: Option<Millis>,
 }
@@ -54,6 +56,7 @@ impl Job {
             state,
             heard_at: now,
             granted_at: now,
+            consumed: 0,
             due: None,
         }
     }

@@ -251,6 +251,7 @@ impl Job {
         let before = self.state().ledger.done;
         self.record_lease(step, trainer, id, LeaseChange::Consumed(range));
         let consumed = self.state().ledger.done - before;
+        self.consumed = self.consumed.wrapping_add(consumed);
         let trainer = self.trainer(trainer, step.now);
         trainer.consumed += consumed;
         trainer.progress_at = step.now;

@@ -41,6 +41,7 @@ impl Job {
             failed: so_far.failed,
             redealt: so_far.redealt,
             trainers,
+            consumed: self.consumed,
             failures: so_far.failures,
             ledgers: state
                 .ledgers

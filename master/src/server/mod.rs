@@ -1,5 +1,9 @@
 //! Puts the driver and the service behind a socket.
 
+mod connections;
+mod guard;
+mod tls;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,21 +14,20 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic_health::server::HealthReporter;
 
+use self::connections::Port;
+use self::guard::{Guard, Transport};
+pub use self::tls::{Tls, TlsError};
 use crate::driver::Driver;
 use crate::indexer::Indexer;
 use crate::queue::{Millis, Settings};
 use crate::service::Service;
 use crate::store::{Backend, StoreError};
+use crate::web::{self, Traffic};
 
-/// Pings find the connections of machines that vanished. Leases do not depend on them.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-const PING_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long open connections get to take their last answers.
-const DRAIN: Duration = Duration::from_secs(1);
+/// Anyone may send a probe, so it gets little room.
+const PROBE_BYTES: usize = 1024;
 const SHORTEST_TRAINER_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A master's settings.
@@ -40,6 +43,10 @@ pub struct Config {
     /// The folders and URLs that data sets must lie under. Without any, the master indexes
     /// whatever it can read, and serves no records itself.
     pub data_roots: Vec<String>,
+    /// The bearer token that all but probes must give.
+    pub token: Option<String>,
+    /// With this, all but probes must use TLS.
+    pub tls: Option<Tls>,
 }
 
 impl Default for Config {
@@ -49,6 +56,8 @@ impl Default for Config {
             task_timeout: Duration::from_secs(20 * 60),
             max_failures: 3,
             data_roots: Vec::new(),
+            token: None,
+            tls: None,
         }
     }
 }
@@ -118,35 +127,35 @@ pub async fn serve(
         indexer,
         (!config.data_roots.is_empty()).then_some(storage),
     );
-    let server = Server::builder()
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        .add_routes(routes(service, leading).await?)
-        .serve_with_incoming_shutdown(
-            TcpIncoming::from(listener).with_nodelay(Some(true)),
-            stop.clone().cancelled_owned(),
-        );
+    let traffic = Traffic::default();
+    let (pages, observe) = web::pages(service.clone(), traffic.clone());
+    let least_transport = config
+        .tls
+        .as_ref()
+        .map_or(Transport::Plain, |tls| tls.least_transport);
+    let on_loopback = listener
+        .local_addr()
+        .map_err(internal)?
+        .ip()
+        .to_canonical()
+        .is_loopback();
+    let port = Port {
+        guard: Guard::new(config.token.as_deref(), least_transport, on_loopback),
+        tls: config.tls,
+        grpc: routes(service, leading).await?.prepare().into_axum_router(),
+        pages,
+        traffic,
+        last_logged: Default::default(),
+    };
 
+    tokio::spawn(stop.clone().run_until_cancelled_owned(observe));
     let driver = tokio::spawn(driver.run(backend, stop.clone()));
     let drive = async {
         let driven = driver.await;
         stop.cancel();
         driven.map_err(internal)?.map_err(ServeError::from)
     };
-    let listen = async {
-        let drained = async {
-            stop.cancelled().await;
-            tokio::time::sleep(DRAIN).await;
-        };
-        let listened = tokio::select! {
-            listened = server => listened.map_err(internal),
-            () = drained => Ok(()),
-        };
-        stop.cancel();
-        listened
-    };
-    let (driven, listened) = tokio::join!(drive, listen);
-    driven.and(listened)
+    tokio::join!(drive, port.serve(listener, stop.clone())).0
 }
 
 async fn routes(service: Service, leading: watch::Receiver<bool>) -> Result<Routes, ServeError> {
@@ -163,7 +172,7 @@ async fn routes(service: Service, leading: watch::Receiver<bool>) -> Result<Rout
     };
     // Many tools still speak only the older reflection protocol.
     Ok(Routes::new(master)
-        .add_service(health)
+        .add_service(health.max_decoding_message_size(PROBE_BYTES))
         .add_service(reflection().build_v1().map_err(internal)?)
         .add_service(reflection().build_v1alpha().map_err(internal)?))
 }

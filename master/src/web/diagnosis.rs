@@ -1,0 +1,302 @@
+//! Says how each trainer is doing, and what a pass is waiting for.
+
+use std::time::Duration;
+
+use croupier_proto::text::printable;
+use croupier_proto::v1::{JobStatus, TrainerStatus};
+
+use super::rates::Meter;
+
+/// Three heartbeats in a row are missing.
+const SILENT_MS: u64 = 3_000;
+/// A holder that consumes nothing for this long is worth naming.
+const IDLE_MS: u64 = 30_000;
+/// A rate over less time than this says too little to compare.
+const COMPARABLE_SECONDS: f64 = 5.0;
+
+/// How a trainer is doing, worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Condition {
+    Silent,
+    /// It has records, and consumes them at under half the median rate of those that do.
+    Straggler,
+    Working,
+    Waiting,
+    /// It has no records, and asks for none.
+    Idle,
+}
+
+impl Condition {
+    pub const ALL: [Self; 5] = [
+        Self::Silent,
+        Self::Straggler,
+        Self::Working,
+        Self::Waiting,
+        Self::Idle,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Silent => "silent",
+            Self::Straggler => "straggler",
+            Self::Working => "working",
+            Self::Waiting => "waiting",
+            Self::Idle => "idle",
+        }
+    }
+}
+
+pub(super) fn conditions(trainers: &[TrainerStatus], meters: &[Meter]) -> Vec<Condition> {
+    let comparable = |meter: &Meter| {
+        meter
+            .rate()
+            .filter(|_| meter.seconds() >= COMPARABLE_SECONDS)
+    };
+    let mut rates: Vec<_> = meters
+        .iter()
+        .filter_map(comparable)
+        .filter(|rate| *rate > 0.0)
+        .collect();
+    rates.sort_by(f64::total_cmp);
+    let median = rates.get(rates.len() / 2).copied().unwrap_or(0.0);
+    let condition = |(trainer, meter): (&TrainerStatus, &Meter)| match trainer {
+        _ if trainer.silent_ms >= SILENT_MS => Condition::Silent,
+        _ if trainer.waiting_for_pass.is_some() => Condition::Waiting,
+        _ if trainer.pending == 0 => Condition::Idle,
+        _ if comparable(meter).is_some_and(|rate| rate < median / 2.0) => Condition::Straggler,
+        _ => Condition::Working,
+    };
+    trainers.iter().zip(meters).map(condition).collect()
+}
+
+/// What the pass is waiting for, and whether someone should look at it.
+pub(super) fn waiting_for(job: &JobStatus) -> (String, bool) {
+    let pass = job.pass;
+    if job.todo + job.pending + job.done == 0 {
+        return (
+            "Every task failed. Mend the cause, then run `croupier job retry`.".to_owned(),
+            true,
+        );
+    }
+    if job.trainers.is_empty() {
+        return (
+            format!("Waiting for a trainer to read pass {pass}. None is connected."),
+            job.done > 0,
+        );
+    }
+    if job
+        .trainers
+        .iter()
+        .all(|trainer| trainer.waiting_for_pass > Some(pass))
+    {
+        let advice = "Read it to its end, or run `croupier job skip-pass`.";
+        return (
+            format!(
+                "Every trainer waits for a later pass, but pass {pass} is unfinished. {advice}"
+            ),
+            true,
+        );
+    }
+    let holders: Vec<_> = job
+        .trainers
+        .iter()
+        .filter(|trainer| trainer.pending > 0)
+        .collect();
+    let Some(idlest) = holders.iter().max_by_key(|trainer| trainer.idle_ms) else {
+        return (
+            format!("Waiting for a trainer to ask for records of pass {pass}."),
+            false,
+        );
+    };
+    let waiting = |trainer: &TrainerStatus| trainer.waiting_for_pass.is_some();
+    let one_of = |trainer: &TrainerStatus, like_it: usize| match like_it {
+        1 => printable(&trainer.name),
+        _ => format!(
+            "{} (one of {})",
+            printable(&trainer.name),
+            counted(like_it as u64, "such trainer")
+        ),
+    };
+    let silent: Vec<_> = holders
+        .iter()
+        .filter(|trainer| trainer.silent_ms >= SILENT_MS)
+        .collect();
+    if let Some(worst) = silent.iter().max_by_key(|trainer| trainer.silent_ms) {
+        let (who, held, time) = (
+            one_of(worst, silent.len()),
+            counted(worst.pending, "record"),
+            span(worst.silent_ms),
+        );
+        let text = format!(
+            "Waiting for {who}, which holds {held} and has been silent for {time}. They are dealt again if it times out."
+        );
+        return (text, true);
+    }
+    if idlest.idle_ms >= IDLE_MS {
+        let who = one_of(
+            idlest,
+            holders
+                .iter()
+                .filter(|trainer| trainer.idle_ms >= IDLE_MS)
+                .count(),
+        );
+        let (held, time) = (counted(idlest.pending, "record"), span(idlest.idle_ms));
+        let what = if waiting(idlest) {
+            "committed"
+        } else {
+            "consumed"
+        };
+        return (
+            format!(
+                "Waiting for {who}, which is alive and holds {held}, but has {what} none for {time}."
+            ),
+            true,
+        );
+    }
+    let readers = counted(holders.len() as u64, "trainer");
+    match job.todo {
+        0 => (
+            format!(
+                "All is dealt. Waiting for {readers} to finish {}.",
+                counted(job.pending, "record")
+            ),
+            false,
+        ),
+        todo => (
+            format!(
+                "Dealing to {readers}, with {} still to deal.",
+                counted(todo, "record")
+            ),
+            false,
+        ),
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    let mut digits = count.to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    format!("{digits} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn span(millis: u64) -> String {
+    humantime::format_duration(Duration::from_secs(millis / 1000)).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::rates::Mark;
+    use super::*;
+
+    fn holder(name: &str) -> TrainerStatus {
+        TrainerStatus {
+            name: name.into(),
+            pending: 1200,
+            ..Default::default()
+        }
+    }
+
+    fn meter(seconds: f64, count: u64) -> Meter {
+        let mut meter = Meter::new(Mark { at: 0.0, count: 0 });
+        meter.add(Mark { at: seconds, count });
+        meter
+    }
+
+    #[test]
+    fn a_straggler_is_slow_beside_its_peers() {
+        use Condition::*;
+        let blocked = TrainerStatus {
+            waiting_for_pass: Some(0),
+            ..Default::default()
+        };
+        let silent = TrainerStatus {
+            silent_ms: 4000,
+            ..holder("")
+        };
+        let trainers = [
+            holder(""),
+            holder(""),
+            holder(""),
+            holder(""),
+            blocked,
+            silent,
+        ];
+        let meters = [
+            meter(10.0, 100),
+            meter(10.0, 60),
+            meter(10.0, 20),
+            meter(1.0, 0),
+            meter(10.0, 0),
+            meter(10.0, 0),
+        ];
+        assert_eq!(
+            conditions(&trainers, &meters),
+            [Working, Working, Straggler, Working, Waiting, Silent]
+        );
+        // All pause together to validate.
+        assert_eq!(
+            conditions(&trainers[..2], &[meter(10.0, 0); 2]),
+            [Working, Working]
+        );
+    }
+
+    #[test]
+    fn each_kind_of_wait_is_put_in_words() {
+        let check = |todo, trainers: &[TrainerStatus], words: &str, alarming| {
+            let pending = trainers.iter().map(|trainer| trainer.pending).sum();
+            let said = waiting_for(&JobStatus {
+                todo,
+                pending,
+                trainers: trainers.into(),
+                ..Default::default()
+            });
+            assert!(said.0.contains(words) && said.1 == alarming, "{said:?}");
+        };
+        let ahead = TrainerStatus {
+            waiting_for_pass: Some(1),
+            ..Default::default()
+        };
+        let stuck = TrainerStatus {
+            idle_ms: 61_000,
+            ..holder("b\n")
+        };
+        let silent = TrainerStatus {
+            silent_ms: 4_000,
+            ..holder("c")
+        };
+        check(0, &[], "Every task failed", true);
+        check(5, &[], "None is connected", false);
+        check(
+            5,
+            &[TrainerStatus::default()],
+            "to ask for records of pass 0",
+            false,
+        );
+        check(5, &[ahead], "skip-pass", true);
+        check(
+            1_234_567,
+            &[holder("a")],
+            "Dealing to 1 trainer, with 1,234,567 records",
+            false,
+        );
+        check(
+            0,
+            &[holder("a"), holder("b")],
+            "2 trainers to finish 2,400 records",
+            false,
+        );
+        check(
+            0,
+            &[holder("a"), stuck],
+            "b\\n, which is alive and holds 1,200 records, but has consumed none for 1m 1s",
+            true,
+        );
+        check(
+            0,
+            &[silent.clone(), silent],
+            "c (one of 2 such trainers), which holds 1,200 records and has been silent for 4s",
+            true,
+        );
+    }
+}

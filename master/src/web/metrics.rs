@@ -1,0 +1,175 @@
+//! Metrics for Prometheus. No client can make the number of series grow without bound.
+
+use axum::http::HeaderMap;
+use croupier_proto::text::printable;
+use prometheus_client::encoding::EncodeMetric;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use tonic::Code;
+
+use super::diagnosis::Condition;
+use super::observer::{Job, Sample};
+
+pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// Jobs that get series of their own. Those with trainers come first.
+const JOBS: usize = 100;
+
+type Labels = Vec<(&'static str, String)>;
+
+/// Counts what comes to the port.
+#[derive(Clone, Default)]
+pub(crate) struct Traffic {
+    calls: Family<Labels, Counter>,
+    refusals: Family<Labels, Counter>,
+    connections: Gauge,
+}
+
+impl Traffic {
+    /// A call that fails has its status among the `headers` of its response.
+    pub fn count_call(&self, path: &str, headers: &HeaderMap) {
+        let code = headers
+            .get("grpc-status")
+            .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+        if let Some(method) = path.strip_prefix("/croupier.v1.Master/") {
+            let method = if code == Code::Unimplemented {
+                "unknown"
+            } else {
+                method
+            };
+            self.calls
+                .get_or_create(&vec![
+                    ("method", method.to_owned()),
+                    ("code", format!("{code:?}")),
+                ])
+                .inc();
+        }
+    }
+
+    pub fn count_refusal(&self, reason: &'static str) {
+        self.refusals
+            .get_or_create(&vec![("reason", reason.to_owned())])
+            .inc();
+    }
+
+    pub fn set_connections(&self, open: usize) {
+        self.connections.set(open as i64);
+    }
+}
+
+pub(super) fn render(traffic: &Traffic, leading: bool, sample: &Sample) -> String {
+    let mut registry = Registry::with_prefix("croupier");
+    let jobs = if leading { &sample.jobs[..] } else { &[] };
+    let trainers: usize = jobs.iter().map(|job| job.trainers.len()).sum();
+    for (name, help, count) in [
+        ("leader", "1 on the leader, 0 on a standby", leading.into()),
+        (
+            "jobs",
+            "Jobs, with or without series of their own",
+            jobs.len(),
+        ),
+        ("trainers", "Trainers in all jobs", trainers),
+        (
+            "indexing_jobs",
+            "Jobs whose files are being indexed",
+            sample.indexing.len(),
+        ),
+    ] {
+        registry.register(name, help, ConstGauge::new(count as i64));
+    }
+    let age = ConstGauge::new(sample.taken.elapsed().as_secs_f64());
+    registry.register(
+        "sample_age_seconds",
+        "Time since the queue gave these figures",
+        age,
+    );
+    registry.register(
+        "connections",
+        "Open connections",
+        traffic.connections.clone(),
+    );
+    registry.register("calls", "Answered gRPC calls", traffic.calls.clone());
+    registry.register(
+        "refusals",
+        "Requests and connections that were not let in",
+        traffic.refusals.clone(),
+    );
+    register_jobs(
+        registry.sub_registry_with_prefix("job"),
+        &jobs[..jobs.len().min(JOBS)],
+    );
+
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry)
+        .expect("a string takes any text");
+    text
+}
+
+fn register_jobs(registry: &mut Registry, jobs: &[Job]) {
+    let consumed: Family<Labels, Counter> = family(
+        registry,
+        "consumed_records",
+        "Records that trainers have reported",
+    );
+    let mut gauge = |name, help| family::<Gauge>(registry, name, help);
+    let pass = gauge("pass", "The current pass");
+    let records = gauge("records", "Records of the current pass in each queue");
+    let redealt = gauge(
+        "redealt_records",
+        "Records of the current pass that were dealt again",
+    );
+    let last_failed = gauge(
+        "last_pass_failed_records",
+        "Records that the last finished pass went without",
+    );
+    let idle = gauge("idle_seconds", "Time since a record was consumed");
+    let trainers = gauge("trainers", "Trainers in each state");
+    for job in jobs {
+        let status = &job.status;
+        // Prometheus keeps the label `job` for the scraped service.
+        let own = vec![("job_name", printable(&status.name))];
+        let with = |label, value: &str| [&own[..], &[(label, value.to_owned())]].concat();
+        consumed.get_or_create(&own).inc_by(status.consumed);
+        pass.get_or_create(&own).set(status.pass as i64);
+        redealt.get_or_create(&own).set(status.redealt as i64);
+        last_failed.get_or_create(&own).set(
+            status
+                .ledgers
+                .last()
+                .map_or(0, |ledger| ledger.failed as i64),
+        );
+        idle.get_or_create(&own)
+            .set(job.progress_at.elapsed().as_secs() as i64);
+        for (queue, count) in [
+            ("todo", status.todo),
+            ("pending", status.pending),
+            ("done", status.done),
+            ("failed", status.failed),
+        ] {
+            records
+                .get_or_create(&with("queue", queue))
+                .set(count as i64);
+        }
+        for condition in Condition::ALL {
+            trainers
+                .get_or_create(&with("state", condition.name()))
+                .set(job.trainers_in(condition) as i64);
+        }
+    }
+}
+
+fn family<M>(registry: &mut Registry, name: &str, help: &str) -> Family<Labels, M>
+where
+    M: Default
+        + EncodeMetric
+        + prometheus_client::metrics::TypedMetric
+        + std::fmt::Debug
+        + Send
+        + Sync
+        + 'static,
+{
+    let family = Family::<Labels, M>::default();
+    registry.register(name, help, family.clone());
+    family
+}

@@ -1,0 +1,132 @@
+//! What a master serves over plain HTTP: the status page, the metrics and the probes.
+
+mod diagnosis;
+mod metrics;
+mod observer;
+mod rates;
+mod report;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::{self, CONTENT_TYPE};
+use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::sync::watch;
+
+pub(crate) use self::metrics::Traffic;
+use self::observer::Sample;
+use crate::driver::Role;
+use crate::service::Service;
+
+/// Only the page's own files may load, and no text can be turned into markup.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'";
+
+const FILES: [(&str, &str, &str); 6] = [
+    (
+        "/",
+        "text/html; charset=utf-8",
+        include_str!("page/index.html"),
+    ),
+    (
+        "/page.css",
+        "text/css; charset=utf-8",
+        include_str!("page/page.css"),
+    ),
+    (
+        "/page.js",
+        "text/javascript; charset=utf-8",
+        include_str!("page/page.js"),
+    ),
+    (
+        "/views.js",
+        "text/javascript; charset=utf-8",
+        include_str!("page/views.js"),
+    ),
+    (
+        "/dom.js",
+        "text/javascript; charset=utf-8",
+        include_str!("page/dom.js"),
+    ),
+    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+];
+
+#[derive(Clone)]
+struct Sources {
+    service: Service,
+    traffic: Traffic,
+    latest: watch::Receiver<Arc<Sample>>,
+}
+
+/// The routes, and the task that keeps their figures fresh.
+pub(crate) fn pages(service: Service, traffic: Traffic) -> (Router, impl Future<Output = ()>) {
+    let (publish, latest) = watch::channel(Arc::new(Sample::empty()));
+    let mut router = Router::new()
+        .route("/page.json", get(page_data))
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness));
+    for (path, kind, content) in FILES {
+        router = router.route(path, get(async move || ([(CONTENT_TYPE, kind)], content)));
+    }
+    let router = router
+        .fallback(async || {
+            (
+                StatusCode::NOT_FOUND,
+                "There is no such page. The status page is at /.\n",
+            )
+        })
+        .layer(axum::middleware::map_response(harden))
+        .with_state(Sources {
+            service: service.clone(),
+            traffic,
+            latest,
+        });
+    (router, observer::observe(service, publish))
+}
+
+async fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+async fn page_data(State(sources): State<Sources>, uri: Uri) -> impl IntoResponse {
+    let sample = sources.latest.borrow().clone();
+    let wanted = report::Wanted::parse(uri.query().unwrap_or_default());
+    (
+        [(CONTENT_TYPE, "application/json")],
+        report::report(&sources.service.role(), &sample, &wanted).to_string(),
+    )
+}
+
+async fn metrics(State(sources): State<Sources>) -> impl IntoResponse {
+    let sample = sources.latest.borrow().clone();
+    let leading = matches!(sources.service.role(), Role::Leading);
+    (
+        [(CONTENT_TYPE, metrics::CONTENT_TYPE)],
+        metrics::render(&sources.traffic, leading, &sample),
+    )
+}
+
+/// A standby that knows the leader is ready: it sends trainers there, and can take over. If only
+/// the leader were, a rolling update would wait for ever on its first new master.
+async fn readiness(State(sources): State<Sources>) -> impl IntoResponse {
+    match sources.service.role() {
+        Role::Leading => (StatusCode::OK, "leader\n"),
+        Role::Standby { leader: Some(_) } => (StatusCode::OK, "standby\n"),
+        Role::Standby { leader: None } => (StatusCode::SERVICE_UNAVAILABLE, "no leader\n"),
+    }
+}
