@@ -219,3 +219,60 @@ impl Indexer {
 fn broke_off() -> Error {
     Error::Internal("indexing broke off; see the master's log".to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn callers_share_a_run_that_outlives_them_and_shows_its_progress() {
+        let data = tempfile::tempdir().unwrap();
+        std::fs::write(data.path().join("a.txt"), "1\n2\n").unwrap();
+        let indexer = Indexer::new(Arc::default(), CancellationToken::new());
+        let patterns = vec![data.path().display().to_string()];
+        let order = Order {
+            job: "train".into(),
+            patterns,
+            format: None,
+            task_size: TaskSize::Default,
+            seed: None,
+        };
+
+        // A run needs this lock once it has listed its files.
+        let gate = indexer.unlearned.lock();
+        drop(indexer.join_or_start(order.clone()).unwrap());
+        while indexer.progress("train")[0].bytes == 0 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let retries = [(); 2].map(|()| indexer.join_or_start(order.clone()).unwrap());
+        let listed = IndexingStatus {
+            job: "train".into(),
+            files: 1,
+            files_done: 0,
+            bytes: 4,
+            bytes_done: 0,
+        };
+        assert_eq!(
+            (indexer.progress(""), indexer.progress("other")),
+            (vec![listed], vec![])
+        );
+        drop(gate);
+
+        let mut plans = Vec::new();
+        for mut outcome in retries {
+            plans.push(
+                outcome
+                    .wait_for(Option::is_some)
+                    .await
+                    .unwrap()
+                    .clone()
+                    .unwrap()
+                    .unwrap(),
+            );
+        }
+        assert!(Arc::ptr_eq(&plans[0], &plans[1]) && plans[0].info().records == 2);
+        assert_eq!(indexer.progress(""), []);
+    }
+}

@@ -143,3 +143,6 @@ impl Layout {
         writes
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -12,28 +12,46 @@ use super::{Millis, Reply};
 const FAILED_PASSES: usize = 8;
 
 /// What every trainer's standing depends on, worked out once.
-struct Outlook {
-    settled: bool,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Outlook {
+    pub has_todo: bool,
+    all_failed: bool,
     stalled: bool,
+    // The rest matter only once todo is empty.
+    settled: bool,
     stalemate: bool,
+    only_holder: Option<Uuid>,
 }
 
 impl Job {
-    pub(super) fn answer(&mut self, step: &mut Step) {
+    fn outlook(&self, step: &Step) -> Outlook {
         let passed = |at: Option<Millis>| at.is_some_and(|at| at <= step.now);
-        let outlook = Outlook {
-            settled: !self.state().has_todo()
-                && self
-                    .state()
-                    .holders
-                    .keys()
-                    .all(|id| self.trainers[id].spare == 0),
+        let (has_todo, holders) = (self.state().has_todo(), &self.state().holders);
+        Outlook {
+            has_todo,
+            all_failed: self.all_failed(),
             stalled: passed(self.stalls_at(step)),
-            stalemate: passed(self.stalemate_at(step)),
-        };
+            settled: !has_todo && self.none_can_spare(),
+            stalemate: !has_todo && passed(self.stalemate_at(step)),
+            only_holder: holders
+                .keys()
+                .next()
+                .copied()
+                .filter(|_| !has_todo && holders.len() == 1),
+        }
+    }
+
+    pub(super) fn answer(&mut self, step: &mut Step) {
+        let outlook = self.outlook(step);
         let mut due = Vec::new();
-        for (&id, trainer) in &self.trainers {
-            let Some(request) = &trainer.request else {
+        for id in self.take_to_answer(step.now, outlook) {
+            let Some(
+                trainer @ Trainer {
+                    request: Some(request),
+                    ..
+                },
+            ) = self.trainers.get(&id)
+            else {
                 continue;
             };
             let standing = self.standing(id, trainer, &outlook);
@@ -44,6 +62,8 @@ impl Job {
             let news = news || !request.leases.is_empty() || request.share_with > 0;
             if news || request.until <= step.now || self.lost_leases(id).next().is_some() {
                 due.push((id, standing));
+            } else {
+                self.attention.hold(id, request.until);
             }
         }
         for (id, standing) in due {
@@ -80,20 +100,19 @@ impl Job {
         let verdict = match trainer.pass {
             None => Verdict::Unspecified,
             Some(asked) if asked < pass => Verdict::PassFinished,
-            Some(_) if self.all_failed() => Verdict::AllTasksFailed,
+            Some(_) if outlook.all_failed => Verdict::AllTasksFailed,
             Some(asked) if asked > pass && outlook.stalled => Verdict::PassStalled,
             Some(asked) if asked > pass => Verdict::PassNotStarted,
-            Some(_) if self.state().has_todo() => Verdict::Dealing,
+            Some(_) if outlook.has_todo => Verdict::Dealing,
             Some(_) => Verdict::NoMoreTasks,
         };
         // Only a blocked caller cares, and the others should not be woken for it.
         let waits = verdict == Verdict::NoMoreTasks && trainer.blocked_since.is_some();
-        let alone = || self.state().holders.keys().all(|holder| *holder == id);
         Standing {
             pass,
             verdict: verdict.into(),
             settled: waits && outlook.settled,
-            awaits_commits: waits && (outlook.stalemate || alone()),
+            awaits_commits: waits && (outlook.stalemate || outlook.only_holder == Some(id)),
         }
     }
 

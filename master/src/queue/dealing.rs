@@ -19,13 +19,15 @@ impl Job {
         }
         let pass = self.state().pass();
         // A trainer that has lost leases first hears of that: its caller may be stuck.
-        let wanting = self
-            .trainers
-            .iter()
-            .filter(|(id, trainer)| trainer.wants(pass) && self.lost_leases(**id).next().is_none());
-        let mut line: Vec<_> = wanting
-            .map(|(id, trainer)| (trainer.blocked_since.unwrap_or(u64::MAX), *id))
-            .collect();
+        let wanting = self.to_deal_to().into_iter().filter_map(|id| {
+            let trainer = self
+                .trainers
+                .get(&id)
+                .filter(|trainer| trainer.wants(pass))?;
+            let place = (trainer.blocked_since.unwrap_or(u64::MAX), id);
+            self.lost_leases(id).next().is_none().then_some(place)
+        });
+        let mut line: Vec<_> = wanting.collect();
         line.sort_unstable();
         let mut line: VecDeque<_> = line.into_iter().map(|(_, id)| id).collect();
         while let Some(id) = line.pop_front().filter(|_| self.state().has_todo()) {
@@ -139,8 +141,8 @@ impl Job {
     }
 
     /// Asks as many holders as there are blocked callers, those with the most to spare first.
-    pub(super) fn ask_to_share(&mut self) {
-        if self.state().has_todo() {
+    pub(super) fn ask_to_share(&mut self, step: &Step) {
+        if self.state().has_todo() || self.none_can_spare() {
             return;
         }
         let pass = self.state().pass();
@@ -171,6 +173,14 @@ impl Job {
             {
                 request.share_with = blocked.div_ceil(asked.len()) as u32;
             }
+            self.touch(step, *id);
         }
+    }
+
+    pub(super) fn none_can_spare(&self) -> bool {
+        self.state()
+            .holders
+            .keys()
+            .all(|id| self.trainers[id].spare == 0)
     }
 }

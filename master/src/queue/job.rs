@@ -6,6 +6,7 @@ use std::sync::Arc;
 use croupier_proto::{Error, Position};
 use uuid::Uuid;
 
+use super::attention::Attention;
 use super::state::{JobChange, JobSettings, JobState, LeaseChange, SaveGrant};
 use super::trainer::Trainer;
 use super::{Change, Command, JobId, Millis, Notice, Output, Reply, Settings, Ticket};
@@ -27,6 +28,7 @@ pub(super) struct Job {
     pub order: PassOrder,
     /// Has an entry for every holder of a lease.
     pub trainers: BTreeMap<Uuid, Trainer>,
+    pub attention: Attention,
     /// When any trainer was last heard from.
     pub heard_at: Millis,
     /// When the save grant's period began, or began afresh.
@@ -54,6 +56,7 @@ impl Job {
             plan,
             trainers: trainers.collect(),
             state,
+            attention: Attention::default(),
             heard_at: now,
             granted_at: now,
             consumed: 0,
@@ -68,12 +71,15 @@ impl Job {
     /// Makes a change, and has it stored.
     pub fn record(&mut self, step: &mut Step, change: JobChange) {
         self.state.apply(&change);
-        if matches!(
-            change,
-            JobChange::PassEnded { .. } | JobChange::Restored { .. }
-        ) {
-            self.order = PassOrder::new(self.plan.clone(), self.state.pass());
-            self.restart_waits(step.now);
+        match change {
+            JobChange::Lease { trainer, .. } => self.touch(step, trainer),
+            JobChange::PassEnded { .. } | JobChange::Restored { .. } => {
+                self.order = PassOrder::new(self.plan.clone(), self.state.pass());
+                self.restart_waits(step.now);
+                self.attention.widen();
+            }
+            JobChange::Settings(_) => self.attention.widen(),
+            JobChange::FailedRetried | JobChange::SaveGrant(_) => {}
         }
         step.output.changes.push(Change::Job(self.id, change));
     }
@@ -149,8 +155,10 @@ impl Job {
     pub fn settle(&mut self, step: &mut Step) -> Option<Millis> {
         self.expire(step);
         self.advance(step);
+        // A new pass starts every wait afresh.
+        self.expire(step);
         self.deal(step);
-        self.ask_to_share();
+        self.ask_to_share(step);
         self.answer(step);
         self.next_deadline(step)
     }

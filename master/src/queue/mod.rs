@@ -4,6 +4,7 @@
 //! changes that this returns, and only then sends the replies.
 
 mod answers;
+mod attention;
 mod command;
 mod consistency;
 mod dealing;
@@ -23,6 +24,8 @@ use serde::{Deserialize, Serialize};
 pub use command::{Command, Poll, Reply};
 use job::{Job, Step};
 pub use state::JobSettings;
+#[cfg(test)]
+pub(crate) use state::LeaseChange;
 pub(crate) use state::{EVERYTHING, JobChange, JobState};
 
 use crate::plan::Plan;
@@ -284,3 +287,6 @@ fn unknown_job(name: &str) -> Error {
         "there is no job {name:?}; check the name, or create it with set_dataset or `croupier job submit`"
     ))
 }
+
+#[cfg(test)]
+pub(crate) mod tests;

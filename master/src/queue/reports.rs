@@ -113,10 +113,15 @@ impl Job {
     ) -> Result<Option<Reply>, Error> {
         self.greet(step, id, poll.name, true)?;
         self.consume(step, id, poll.finished, EVERYTHING);
-        let moved_on = poll.closing || poll.pass != self.state().pass();
-        self.take_back(step, id, |_| moved_on);
+        // A poll for an earlier pass may be a late copy, while the caller works on its lease.
+        let pass = self.state().pass();
+        self.take_back(step, id, |_| poll.closing || poll.pass > pass);
 
-        let leases = self.undelivered(id, 0);
+        let leases = if poll.pass == pass {
+            self.undelivered(id, 0)
+        } else {
+            Vec::new()
+        };
         let until = step.now + poll.wait.min(longest_hold(step));
         let trainer = self.trainer(id, step.now);
         trainer.closed = poll.closing;
@@ -192,6 +197,7 @@ impl Job {
             )?;
         }
         self.heard_at = step.now;
+        self.touch(step, id);
         let trainer = self.trainer(id, step.now);
         trainer.name = name;
         trainer.polled = polled;

@@ -13,38 +13,40 @@ const STUCK: &str = "its trainer consumed nothing for the task timeout while ano
 
 impl Job {
     pub(super) fn expire(&mut self, step: &mut Step) {
-        let now = step.now;
-        let silent: Vec<_> = self
-            .silences(step)
-            .filter(|(_, at)| *at <= now)
-            .map(|(id, _)| id)
-            .collect();
-        for id in silent {
-            self.revoke(step, id, SILENT);
-            self.trainers.remove(&id);
+        if self.attention.next_timeout <= step.now {
+            self.time_out_trainers(step);
         }
-        let stuck: Vec<_> = self
-            .task_timeouts(step)
-            .filter(|(_, at)| *at <= now)
-            .map(|(id, _)| id)
-            .collect();
-        for id in stuck {
-            self.revoke(step, id, STUCK);
-        }
-        if self.grant_ends_at().is_some_and(|end| end <= now) {
+        if self.grant_ends_at().is_some_and(|end| end <= step.now) {
             self.record(step, JobChange::SaveGrant(None));
         }
     }
 
-    pub(super) fn next_deadline(&self, step: &Step) -> Option<Millis> {
-        let holds = self
-            .trainers
-            .values()
-            .filter_map(|trainer| Some(trainer.request.as_ref()?.until));
-        let timeouts = self
-            .silences(step)
-            .chain(self.task_timeouts(step))
-            .map(|(_, at)| at);
+    fn time_out_trainers(&mut self, step: &mut Step) {
+        self.remove_silent(step);
+        let timeouts = self.task_timeouts(step).filter(|(_, at)| *at <= step.now);
+        for id in timeouts.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.revoke(step, id, STUCK);
+        }
+        // A caller without heartbeats was kept only for the lease that it may just have lost.
+        self.remove_silent(step);
+        let timeouts = self.silences(step).chain(self.task_timeouts(step));
+        self.attention.next_timeout = timeouts.map(|(_, at)| at).min().unwrap_or(Millis::MAX);
+    }
+
+    fn remove_silent(&mut self, step: &mut Step) {
+        let silent = |(id, at): (Uuid, Millis)| {
+            (at <= step.now && self.trainers[&id].request.is_none()).then_some(id)
+        };
+        for id in self.silences(step).filter_map(silent).collect::<Vec<_>>() {
+            self.revoke(step, id, SILENT);
+            self.trainers.remove(&id);
+        }
+    }
+
+    pub(super) fn next_deadline(&mut self, step: &Step) -> Option<Millis> {
+        let holds = self.next_hold_ends_at().into_iter();
+        let timeouts = Some(self.attention.next_timeout)
+            .filter(|at| *at < Millis::MAX && !self.trainers.is_empty());
         // These two only change an answer, so once they have passed there is nothing to wake for.
         let answers = [self.stalls_at(step), self.stalemate_at(step)]
             .into_iter()
@@ -106,18 +108,18 @@ impl Job {
         all_blocked_for_a_timeout(holders, step, |asked| asked == self.state().pass())
     }
 
-    fn task_timeout(&self, step: &Step) -> Millis {
+    pub(super) fn task_timeout(&self, step: &Step) -> Millis {
         self.state()
             .settings
             .task_timeout
             .unwrap_or(step.settings.task_timeout)
     }
 
-    /// When each trainer will count as gone.
+    /// When each trainer will count as gone, unless its request is still held.
     fn silences(&self, step: &Step) -> impl Iterator<Item = (Uuid, Millis)> {
         let timeout = step.settings.trainer_timeout;
         let can_expire = |id: &Uuid, trainer: &Trainer| {
-            trainer.request.is_none() && !(trainer.polled && self.state().holders.contains_key(id))
+            !(trainer.polled && self.state().holders.contains_key(id))
         };
         let trainers = self
             .trainers

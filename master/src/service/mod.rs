@@ -173,3 +173,6 @@ impl Service {
 fn after(wait_ms: u32) -> Instant {
     Instant::now() + Duration::from_millis(wait_ms.into())
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,22 @@
+//! Scenarios on a virtual clock. Every step is stored, loaded again and compared.
+
+mod failures;
+mod jobs;
+mod passes;
+mod polling;
+mod progress;
+mod properties;
+mod table;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use croupier_proto::v1::{
+    Damage, HeartbeatRequest, HeartbeatResponse, JobStatus, Lease, LeaseReport, Verdict,
+};
+use croupier_proto::{Error, Position, limits};
+use uuid::Uuid;
+
+pub(crate) use self::table::*;
+use super::{Command, JobSettings, Millis, Poll, Queue, Reply, Settings, Ticket};
+use crate::plan::{Plan, TaskSize};
