@@ -1,1 +1,40 @@
 //! Croupier's client: reads the records that a master deals.
+//!
+//! ```no_run
+//! use croupier_client::{Client, Dataset};
+//!
+//! let client = Client::connect("127.0.0.1:7070", "train")?;
+//! client.set_dataset(&Dataset::files(["data/*.recordio"]).shuffled(1))?;
+//! for pass in client.passes(10) {
+//!     for record in client.records(pass?) {
+//!         println!("{} bytes", record?.data.len());
+//!     }
+//! }
+//! client.close()?;
+//! # Ok::<(), croupier_client::Error>(())
+//! ```
+
+mod batch;
+mod client;
+mod connection;
+mod credentials;
+mod dataset;
+mod iteration;
+mod jobs;
+mod link;
+#[doc(hidden)]
+pub mod machine;
+mod options;
+mod reader;
+mod shared;
+
+pub use batch::{Batch, Record};
+pub use client::Client;
+pub use croupier_proto::v1::{
+    DatasetInfo, Failure, GetStatusResponse, IndexingStatus, JobStatus, Ledger, TrainerStatus,
+};
+pub use croupier_proto::{Error, Position};
+pub use dataset::Dataset;
+#[doc(hidden)]
+pub use machine::Wait;
+pub use options::{OnFailure, Options};

@@ -1,0 +1,60 @@
+//! What a trainer is handed.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+/// One record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// Its number in file order.
+    pub id: u64,
+    /// Empty when the data set is only a length.
+    pub data: Bytes,
+}
+
+/// Records of one pass. Each shares its chunk's buffer, so copy those that you keep for long.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub(crate) pass: u64,
+    pub(crate) ids: Vec<u64>,
+    pub(crate) records: Vec<Bytes>,
+    /// The leases and offsets that committing it acknowledges.
+    pub(crate) spans: Vec<(u64, Range<u64>)>,
+    /// The client that delivered it. Lease ids mean nothing to another.
+    pub(crate) trainer: uuid::Uuid,
+}
+
+impl Batch {
+    /// How many records it holds.
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    /// Whether it holds no records.
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    /// The pass that it belongs to.
+    pub fn pass(&self) -> u64 {
+        self.pass
+    }
+
+    /// Each record's number in file order.
+    pub fn ids(&self) -> &[u64] {
+        &self.ids
+    }
+
+    /// The records. Each is empty when the data set is only a length.
+    pub fn records(&self) -> &[Bytes] {
+        &self.records
+    }
+
+    /// Where its records stand in the pass's order.
+    #[doc(hidden)]
+    pub fn offsets(&self) -> impl Iterator<Item = Range<u64>> {
+        self.spans.iter().map(|(_, offsets)| offsets.clone())
+    }
+}

@@ -1,0 +1,259 @@
+//! A client's life: its start, its waits and its end.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+use croupier_proto::{Error, limits};
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::connection::Connection;
+use crate::machine::{Machine, Settings, closed};
+use crate::shared::{QUIET_WAIT, SLICE, Shared, State, waiting_for_master};
+use crate::{OnFailure, Options, link, reader};
+
+/// How long a client that has nothing to lose waits to say goodbye.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// One trainer in one job.
+///
+/// Its calls block. Its own threads read ahead, send heartbeats and reconnect. Dropping it hands
+/// back all that is not acknowledged, the record in hand included: to keep that, call
+/// [`close`](Self::close).
+pub struct Client {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) trainer: Uuid,
+}
+
+impl Client {
+    /// A client of `job` on the masters at `addr`, which are separated by commas.
+    pub fn connect(addr: impl Into<String>, job: impl Into<String>) -> Result<Self, Error> {
+        Self::new(Options {
+            addr: addr.into(),
+            job: job.into(),
+            ..Options::default()
+        })
+    }
+
+    /// A client with these options. The first call that needs the master waits for it.
+    pub fn new(options: Options) -> Result<Self, Error> {
+        limits::check(
+            "bytes in the job's name",
+            options.job.len(),
+            limits::NAME_BYTES,
+        )?;
+        limits::check(
+            "bytes in the trainer's name",
+            options.name.len(),
+            limits::NAME_BYTES,
+        )?;
+        let cannot_start = |error: io::Error| {
+            Error::Internal(format!("cannot start the client's threads: {error}"))
+        };
+        let connection = Connection::new(&options)?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(cannot_start)?;
+        let trainer = Uuid::new_v4();
+        let machine = Machine::new(Settings {
+            job: options.job.clone(),
+            trainer,
+            name: options.name.clone(),
+            auto_commit: options.auto_commit,
+            read_ahead_bytes: options.read_ahead_bytes,
+        });
+        let state = State {
+            machine,
+            root: None,
+            outage: None,
+            warning: None,
+            readers: 0,
+            idle_readers: 0,
+        };
+        let shared = Arc::new(Shared {
+            options,
+            connection,
+            storage: Default::default(),
+            runtime: runtime.handle().clone(),
+            stopped: CancellationToken::new(),
+            state: Mutex::new(state),
+            wake_link: Notify::new(),
+            wake_readers: Condvar::new(),
+            wake_callers: Condvar::new(),
+            began: Instant::now(),
+        });
+        let client = Self {
+            shared: shared.clone(),
+            trainer,
+        };
+        reader::spawn(&shared, &mut shared.lock()).map_err(cannot_start)?;
+        let network = move || {
+            runtime.spawn(link::run(shared.clone()));
+            runtime.block_on(shared.stopped.cancelled());
+            runtime.shutdown_background();
+        };
+        thread::Builder::new()
+            .name("croupier-link".to_owned())
+            .spawn(network)
+            .map_err(cannot_start)?;
+        Ok(client)
+    }
+
+    /// Acknowledges the records in hand, unless commits are explicit, and hands back the rest.
+    /// Returns once the master has stored that.
+    pub fn close(&self) -> Result<(), Error> {
+        let has_news = {
+            let mut state = self.shared.lock();
+            state.machine.come_back();
+            state.machine.holds_leases()
+        };
+        if !has_news {
+            self.abort();
+            return Ok(());
+        }
+        let Some(farewell) = self.leave() else {
+            return Ok(());
+        };
+        let result = self.wait_for(|machine| Ok(machine.confirms(farewell)?.then_some(())));
+        self.shared.stop();
+        match result {
+            Err(Error::UnknownJob(_) | Error::DatasetMismatch(_) | Error::Closed(_)) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Like [`close`](Self::close), but acknowledges nothing more, and waits only briefly.
+    #[doc(hidden)]
+    pub fn abort(&self) {
+        if let Some(farewell) = self.leave() {
+            let began = Instant::now();
+            let mut state = self.shared.lock();
+            while state.machine.confirms(farewell) == Ok(false)
+                && (state.outage.is_none() || state.machine.holds_leases())
+                && !self.shared.stopped.is_cancelled()
+                && began.elapsed() < FAREWELL
+            {
+                state.sleep(&self.shared.wake_callers, SLICE);
+            }
+        }
+        self.shared.stop();
+    }
+
+    /// Starts to leave, and returns the heartbeat that says so, if the master must be told.
+    fn leave(&self) -> Option<u64> {
+        let mut state = self.shared.lock();
+        state.machine.close();
+        (state.machine.is_active() && !self.shared.stopped.is_cancelled())
+            .then(|| state.machine.flush())
+    }
+
+    /// Repeats `attempt` after each event, until it has a result or the master stays away.
+    pub(crate) fn wait_for<T>(
+        &self,
+        mut attempt: impl FnMut(&mut Machine) -> Result<Option<T>, Error>,
+    ) -> Result<T, Error> {
+        let (shared, began) = (&*self.shared, Instant::now());
+        let (mut next_look, mut warned) = (began + SLICE, false);
+        let mut state = shared.lock();
+        loop {
+            if let Some(result) = attempt(&mut state.machine)? {
+                return Ok(result);
+            }
+            state.sleep(
+                &shared.wake_callers,
+                next_look.saturating_duration_since(Instant::now()),
+            );
+            if shared.stopped.is_cancelled() {
+                return Err(closed());
+            }
+            if Instant::now() < next_look {
+                continue;
+            }
+            if let Some(search) = &state.outage {
+                let waited = search
+                    .since
+                    .map_or(began, |since| since.max(began))
+                    .elapsed();
+                if waited >= shared.options.timeout {
+                    return Err(search.gave_up(shared.options.timeout));
+                }
+                if waited >= QUIET_WAIT && !std::mem::replace(&mut warned, true) {
+                    state.warning = Some(waiting_for_master(search));
+                }
+            }
+            drop(state);
+            self.look_up()?;
+            next_look = Instant::now() + SLICE;
+            state = shared.lock();
+        }
+    }
+
+    /// Passes on a warning, and looks for an interrupt. The hooks may need locks of their own,
+    /// such as Python's, so the state must not be locked.
+    pub(crate) fn look_up(&self) -> Result<(), Error> {
+        let warning = self.shared.lock().warning.take();
+        if let Some(warning) = warning {
+            self.warn(&warning);
+        }
+        if self
+            .shared
+            .options
+            .interrupted
+            .as_ref()
+            .is_some_and(|interrupted| interrupted())
+        {
+            return Err(Error::Interrupted("the wait was interrupted".to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Tells the caller of passes that ended with failed tasks.
+    pub(crate) fn tell_failures(&self) -> Result<(), Error> {
+        loop {
+            let Some(ledger) = self.shared.lock().machine.next_failed_pass() else {
+                return Ok(());
+            };
+            let text = format!(
+                "job {:?}: {}",
+                self.shared.options.job,
+                ledger.failure_summary()
+            );
+            match self.shared.options.on_failure {
+                OnFailure::Warn => self.warn(&text),
+                OnFailure::Raise => return Err(Error::TasksFailed(text)),
+            }
+        }
+    }
+
+    pub(crate) fn warn(&self, text: &str) {
+        match &self.shared.options.on_warning {
+            Some(hook) => hook(text),
+            None if tracing::enabled!(tracing::Level::WARN) => tracing::warn!("{text}"),
+            // Failure is never silent, even in a program that has set up no log.
+            None => drop(io::Write::write_all(
+                &mut io::stderr(),
+                format!("croupier: warning: {text}\n").as_bytes(),
+            )),
+        }
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.abort();
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Options { addr, job, .. } = &self.shared.options;
+        out.debug_struct("Client")
+            .field("addr", addr)
+            .field("job", job)
+            .finish_non_exhaustive()
+    }
+}

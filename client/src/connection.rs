@@ -1,0 +1,219 @@
+//! Finds the leading master, and finds it again after a failure.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use croupier_proto::text::printable;
+use croupier_proto::v1::master_client::MasterClient;
+use croupier_proto::{Error, leader_hint, limits};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::{Response, Status};
+
+use crate::Options;
+use crate::credentials::{self, Bearer};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Together, how long a frozen or cut-off master goes unnoticed.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+/// The pause after all addresses have failed: at first, and at most.
+const PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(200));
+
+pub(crate) type Stub = MasterClient<InterceptedService<Channel, Bearer>>;
+
+pub(crate) struct Connection {
+    addresses: Vec<String>,
+    bearer: Bearer,
+    tls: Option<ClientTlsConfig>,
+    /// The last master that answered as leader.
+    leader: Mutex<Option<(String, Stub)>>,
+}
+
+/// One request's search for a master that answers.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Search {
+    /// When the first failed attempt ended.
+    pub since: Option<Instant>,
+    /// The last cause at each address.
+    causes: BTreeMap<String, String>,
+    /// The addresses that have failed in this round, and whether their TLS was at fault.
+    round: BTreeMap<String, bool>,
+    hint: Option<String>,
+    pause: Duration,
+}
+
+impl Search {
+    /// The addresses tried, and what went wrong at each.
+    pub fn tried(&self) -> String {
+        let causes = self
+            .causes
+            .iter()
+            .map(|(address, cause)| format!("{address} ({cause})"));
+        printable(&causes.collect::<Vec<_>>().join(", "))
+    }
+
+    pub fn gave_up(&self, after: Duration) -> Error {
+        let tried = self.tried();
+        Error::Unavailable(format!(
+            "no master answered within {after:?}; tried {tried}. Start `croupier master`, or check the address"
+        ))
+    }
+
+    fn failed(&mut self, address: String, cause: String, is_tls: bool) {
+        self.since.get_or_insert_with(Instant::now);
+        self.causes.insert(address.clone(), cause);
+        self.round.insert(address, is_tls);
+    }
+}
+
+impl Connection {
+    pub fn new(options: &Options) -> Result<Self, Error> {
+        let addresses = options
+            .addr
+            .split(',')
+            .map(str::trim)
+            .filter(|address| !address.is_empty());
+        let connection = Self {
+            addresses: addresses.map(str::to_owned).collect(),
+            bearer: Bearer::new(options)?,
+            tls: credentials::tls(options)?,
+            leader: Mutex::new(None),
+        };
+        if connection.addresses.is_empty() {
+            return Err(Error::InvalidArgument(
+                "the master's address is empty; give HOST:PORT".to_owned(),
+            ));
+        }
+        for address in &connection.addresses {
+            connection.endpoint(address)?;
+        }
+        Ok(connection)
+    }
+
+    /// Sends a request to one master, and waits for `patience` at most. `Unavailable` means that
+    /// another attempt, with the same search, may do better.
+    pub async fn attempt<T, F>(
+        &self,
+        search: &mut Search,
+        patience: Duration,
+        send: impl FnOnce(Stub) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let known = self
+            .leader
+            .lock()
+            .clone()
+            .filter(|(address, _)| !search.round.contains_key(address));
+        let (address, stub) = match known {
+            Some(known) => known,
+            None => self.connect_to_next(search).await?,
+        };
+        let reply = timeout(patience, send(stub.clone())).await;
+        let status = match reply.unwrap_or_else(|_| {
+            Err(Status::deadline_exceeded(format!(
+                "no reply in {patience:?}"
+            )))
+        }) {
+            Ok(response) => {
+                *self.leader.lock() = Some((address, stub));
+                return Ok(response.into_inner());
+            }
+            Err(status) => status,
+        };
+        search.hint = leader_hint(&status);
+        let error = Error::from(status);
+        if let Error::Unavailable(cause) = &error {
+            self.leader.lock().take_if(|(leader, _)| *leader == address);
+            search.failed(address, cause.clone(), false);
+        }
+        Err(error)
+    }
+
+    async fn connect_to_next(&self, search: &mut Search) -> Result<(String, Stub), Error> {
+        let mut candidates = search
+            .hint
+            .take()
+            .into_iter()
+            .chain(self.addresses.iter().cloned());
+        let address = match candidates.find(|address| !search.round.contains_key(address)) {
+            Some(address) => address,
+            None if search.round.values().all(|&is_tls| is_tls) => {
+                return Err(Error::Unauthenticated(format!(
+                    "TLS failed with {}",
+                    search.tried()
+                )));
+            }
+            None => {
+                search.round.clear();
+                search.pause = (search.pause * 2).clamp(PAUSE.0, PAUSE.1);
+                sleep(search.pause).await;
+                self.addresses[0].clone()
+            }
+        };
+        match self.connect(&address).await {
+            Ok(stub) => Ok((address, stub)),
+            Err((cause, is_tls)) => {
+                search.failed(address, cause.clone(), is_tls);
+                Err(Error::Unavailable(cause))
+            }
+        }
+    }
+
+    /// Fails with the cause, and whether TLS refused.
+    async fn connect(&self, address: &str) -> Result<Stub, (String, bool)> {
+        let endpoint = self
+            .endpoint(address)
+            .map_err(|error| (error.to_string(), false))?;
+        let channel = timeout(CONNECT_TIMEOUT, endpoint.connect()).await;
+        let channel = channel
+            .map_err(|_| ("the connection timed out".to_owned(), false))?
+            .map_err(|error| {
+                let cause = root_cause(&error);
+                let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+                (cause.to_string(), kind == Some(io::ErrorKind::InvalidData))
+            })?;
+        Ok(MasterClient::with_interceptor(channel, self.bearer.clone())
+            .max_decoding_message_size(limits::REPLY_BYTES))
+    }
+
+    fn endpoint(&self, address: &str) -> Result<Endpoint, Error> {
+        let authority = address
+            .strip_prefix("https://")
+            .or(address.strip_prefix("http://"))
+            .unwrap_or(address);
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{authority}")).ok();
+        let is_whole = |endpoint: &Endpoint| {
+            let has_port = endpoint.uri().port().is_some()
+                || (authority != address && !authority.contains(':'));
+            has_port && endpoint.uri().path() == "/"
+        };
+        let endpoint = endpoint
+            .filter(is_whole)
+            .ok_or_else(|| {
+                Error::InvalidArgument(format!(
+                    "{address:?} is not a master's address; write HOST:PORT"
+                ))
+            })?
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT);
+        let Some(tls) = self.tls.clone() else {
+            return Ok(endpoint);
+        };
+        endpoint.tls_config(tls).map_err(|error| {
+            Error::InvalidArgument(format!("cannot use the TLS files: {}", root_cause(&error)))
+        })
+    }
+}
+
+fn root_cause<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> &'a (dyn std::error::Error + 'static) {
+    error.source().map_or(error, root_cause)
+}

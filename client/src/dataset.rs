@@ -1,0 +1,95 @@
+//! The description of a job's data.
+
+use std::time::Duration;
+
+use croupier_proto::Error;
+use croupier_proto::v1::SetDatasetRequest;
+use croupier_proto::v1::set_dataset_request::TaskSize;
+
+/// A data set: record files, or only a length.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dataset {
+    /// Files, globs, folders, URLs or `@` lists. Relative ones start at the current folder.
+    pub patterns: Vec<String>,
+    /// The records are the numbers below this, and trainers look them up themselves.
+    pub length: Option<u64>,
+    /// The files' format, if it is not to be recognised.
+    pub format: Option<String>,
+    /// The task size, in chunks. The default size suits any data set.
+    pub chunks_per_task: Option<u64>,
+    /// The task size, in records.
+    pub records_per_task: Option<u64>,
+    /// Whether each pass has another order.
+    pub shuffle: bool,
+    /// Picks those orders.
+    pub seed: u64,
+    /// Replaces the master's task timeout for this job.
+    pub task_timeout: Option<Duration>,
+    /// Replaces the master's failure cap for this job.
+    pub max_failures: Option<u32>,
+    /// The master removes the job once no trainer has been heard from for its task timeout.
+    pub temporary: bool,
+}
+
+impl Dataset {
+    /// The records of the files that these patterns name.
+    pub fn files(patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            patterns: patterns.into_iter().map(Into::into).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The numbers below `length`.
+    pub fn length(length: u64) -> Self {
+        Self {
+            length: Some(length),
+            ..Self::default()
+        }
+    }
+
+    /// The same records, in an order that differs by pass.
+    pub fn shuffled(self, seed: u64) -> Self {
+        Self {
+            shuffle: true,
+            seed,
+            ..self
+        }
+    }
+
+    pub(crate) fn to_request(&self, job: &str) -> Result<SetDatasetRequest, Error> {
+        if self.chunks_per_task.is_some() && self.records_per_task.is_some() {
+            return Err(Error::InvalidArgument(
+                "give chunks per task or records per task, not both".to_owned(),
+            ));
+        }
+        let patterns = self
+            .patterns
+            .iter()
+            .map(|pattern| croupier_records::absolute(pattern));
+        Ok(SetDatasetRequest {
+            job: job.to_owned(),
+            patterns: patterns.collect::<Result<_, _>>()?,
+            length: self.length,
+            format: self.format.clone().unwrap_or_default(),
+            task_size: self
+                .chunks_per_task
+                .map(TaskSize::ChunksPerTask)
+                .or(self.records_per_task.map(TaskSize::RecordsPerTask)),
+            shuffle: self.shuffle,
+            seed: self.seed,
+            task_timeout_ms: self.task_timeout.map(milliseconds),
+            max_failures: self.max_failures,
+            temporary: self.temporary,
+        })
+    }
+}
+
+pub(crate) fn milliseconds(duration: Duration) -> u64 {
+    duration
+        .as_nanos()
+        .div_ceil(1_000_000)
+        .try_into()
+        .unwrap_or(u64::MAX)
+}

@@ -1,0 +1,180 @@
+//! Taking records, and acknowledging them.
+
+use std::iter;
+use std::time::Instant;
+
+use croupier_proto::Error;
+
+use crate::machine::{Call, Machine, Step, Wait};
+use crate::{Batch, Client, Record};
+
+impl Client {
+    /// The next record of `pass`. Unless commits are explicit, it acknowledges the one before.
+    ///
+    /// Break on [`Error::PassFinished`]. After [`Error::NoMoreTasks`] or
+    /// [`Error::PassNotStarted`], call again: that call waits for news, for about a second.
+    pub fn next_record(&self, pass: u64) -> Result<Record, Error> {
+        let record = self.take(pass, 1, Wait::Answer)?.and_then(only_record);
+        record.ok_or_else(|| {
+            Error::NoMoreTasks(format!("this trainer has had its share of pass {pass}"))
+        })
+    }
+
+    /// This trainer's records of `pass`. It does the waiting, and ends with the pass or after an
+    /// error. A later call goes on where it stopped.
+    pub fn records(&self, pass: u64) -> impl Iterator<Item = Result<Record, Error>> {
+        until_error(move || Ok(self.take(pass, 1, Wait::Any)?.and_then(only_record)))
+    }
+
+    /// As [`records`](Self::records), in batches of `size`. A batch is short when the master has
+    /// no more to deal for now, and around a task that is retried after a trainer's death.
+    pub fn batches(&self, pass: u64, size: usize) -> impl Iterator<Item = Result<Batch, Error>> {
+        until_error(move || self.take(pass, size, Wait::Fill))
+    }
+
+    /// The master's pass, each time it is asked, until that is `until`.
+    pub fn passes(&self, until: u64) -> impl Iterator<Item = Result<u64, Error>> {
+        let mut previous = None;
+        until_error(move || {
+            previous = self.next_pass(previous, until)?;
+            Ok(previous)
+        })
+    }
+
+    /// Acknowledges all that was delivered, and returns once the master has stored that.
+    pub fn commit(&self) -> Result<(), Error> {
+        self.synchronise(Machine::ack_all)
+    }
+
+    /// Acknowledges one batch, from any thread and in any order, and returns once the master has
+    /// stored that. If the batch's lease was lost meanwhile, its records are dealt again.
+    pub fn commit_batch(&self, batch: &Batch) -> Result<(), Error> {
+        self.shared.lock().machine.ack(batch)?;
+        self.synchronise(|_| {})
+    }
+
+    /// Makes a change, and waits until the master has stored all that this trainer has to report.
+    pub(crate) fn synchronise(&self, change: impl FnOnce(&mut Machine)) -> Result<(), Error> {
+        let heartbeat = {
+            let mut state = self.shared.lock();
+            state.machine.check_open()?;
+            change(&mut state.machine);
+            if !state.machine.is_active() {
+                return Ok(());
+            }
+            state.machine.flush()
+        };
+        self.wait_for(|machine| Ok(machine.confirms(heartbeat)?.then_some(())))
+    }
+}
+
+/// For the Python binding and the command.
+#[doc(hidden)]
+impl Client {
+    /// Up to `size` records, or `None` once the pass holds no more for this caller.
+    pub fn take(&self, pass: u64, size: usize, wait: Wait) -> Result<Option<Batch>, Error> {
+        if size == 0 {
+            return Err(Error::InvalidArgument(
+                "the batch size must be at least 1".to_owned(),
+            ));
+        }
+        let mut call = Call::new(pass, size, wait);
+        {
+            let machine = &mut self.shared.lock().machine;
+            let mut at_once = Call::new(pass, size, Wait::Never);
+            if !machine.has_failures_to_tell()
+                && let Ok(Step::Batch(batch)) = machine.take(0, &mut at_once)
+            {
+                return Ok(Some(batch));
+            }
+        }
+        if wait == Wait::Never {
+            return Ok(Some(Batch::default()));
+        }
+        let mut attempt = || {
+            self.shared.lock().machine.come_back();
+            self.tell_failures()?;
+            self.wait_for(
+                |machine| match machine.take(self.shared.now(), &mut call)? {
+                    Step::Batch(batch) => Ok(Some(Some(batch))),
+                    Step::Over => Ok(Some(None)),
+                    Step::Pending => Ok(None),
+                },
+            )
+        };
+        let result = attempt();
+        if !matches!(result, Ok(Some(_))) {
+            self.shared.lock().machine.drop_gathered();
+            self.tell_failures()?;
+        }
+        result
+    }
+
+    /// Shows the next record to `show`, without a copy, if that needs no wait.
+    #[inline]
+    pub fn take_ready<R>(&self, pass: u64, show: impl FnOnce(u64, &[u8]) -> R) -> Option<R> {
+        self.shared.lock().machine.take_ready(pass, show)
+    }
+
+    /// Acknowledges a batch of this client's, and leaves the report to the next heartbeat.
+    pub fn ack(&self, batch: &Batch) {
+        self.shared.lock().machine.ack(batch).ok();
+    }
+
+    /// Delivers at most `records` more of `pass`, and holds no more than that.
+    pub fn set_quota(&self, pass: u64, records: Option<u64>) {
+        self.shared.lock().machine.set_quota(pass, records);
+    }
+
+    /// One step of [`passes`](Self::passes).
+    pub fn next_pass(&self, previous: Option<u64>, until: u64) -> Result<Option<u64>, Error> {
+        self.synchronise(|machine| {
+            machine.come_back();
+            machine.flush();
+        })?;
+        let began = Instant::now();
+        let pass = self.wait_for(|machine| {
+            let pass = machine.master_pass().unwrap_or(0);
+            if previous != Some(pass) || !machine.awaits_own_commits() {
+                return Ok(Some(pass));
+            }
+            if pass.saturating_add(1) >= until {
+                return Ok(Some(until));
+            }
+            if began.elapsed() >= self.shared.options.timeout {
+                return Err(Error::PassStalled(format!(
+                    "pass {pass} cannot end before this trainer commits its batches; commit them, or call skip_pass({pass})"
+                )));
+            }
+            Ok(None)
+        })?;
+        self.tell_failures()?;
+        if previous.is_none() && pass >= until && until > 0 {
+            self.warn(&format!(
+                "job {:?} is already at pass {pass}, so passes({until}) has nothing to read. \
+                 Use another job name, restore a position, or delete the job",
+                self.shared.options.job
+            ));
+        }
+        Ok((pass < until).then_some(pass))
+    }
+}
+
+fn only_record(mut batch: Batch) -> Option<Record> {
+    Some(Record {
+        id: batch.ids.pop()?,
+        data: batch.records.pop()?,
+    })
+}
+
+fn until_error<T>(
+    mut next: impl FnMut() -> Result<Option<T>, Error>,
+) -> impl Iterator<Item = Result<T, Error>> {
+    let mut failed = false;
+    let items = iter::from_fn(move || {
+        let item = if failed { None } else { next().transpose() };
+        failed = matches!(item, Some(Err(_)));
+        item
+    });
+    items.fuse()
+}

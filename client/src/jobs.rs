@@ -1,0 +1,147 @@
+//! The calls that set up, inspect and move a job.
+
+use std::time::Duration;
+
+use croupier_proto::v1::{
+    DatasetInfo, DeleteJobRequest, GetPositionRequest, GetStatusRequest, GetStatusResponse,
+    JobStatus, Ledger, RequestSaveModelRequest, RestoreRequest, RetryFailedRequest,
+    SkipPassRequest,
+};
+use croupier_proto::{Error, Position};
+use uuid::Uuid;
+
+use crate::connection::Stub;
+use crate::dataset::milliseconds;
+use crate::machine::Machine;
+use crate::{Client, Dataset};
+
+/// Sends a request until a master answers it.
+macro_rules! call {
+    ($client:ident.$method:ident($request:expr)) => {
+        call!($client.$method($request), $client.shared.patience())
+    };
+    ($client:ident.$method:ident($request:expr), $patience:expr) => {{
+        let send = |mut stub: Stub, request| async move { stub.$method(request).await };
+        $client
+            .shared
+            .request($patience, $request, send, || $client.look_up())
+    }};
+}
+
+impl Client {
+    /// Creates the job, or joins it if it has the same data set, and returns its current pass.
+    /// Every trainer may call it.
+    pub fn set_dataset(&self, dataset: &Dataset) -> Result<u64, Error> {
+        let request = dataset.to_request(&self.job())?;
+        // Indexing takes as long as it takes. Pings find a master that has died meanwhile.
+        let reply = call!(self.set_dataset(request), Duration::MAX)?;
+        let described = reply.dataset.ok_or_else(incomplete)?;
+        let mut state = self.shared.lock();
+        state.root = Some(described.root.clone());
+        state.machine.set_dataset(described);
+        if dataset.temporary {
+            // Heartbeats keep the job from being removed.
+            state.machine.flush();
+        }
+        Ok(reply.pass)
+    }
+
+    /// The job's data set, as indexed.
+    pub fn dataset(&self) -> Result<DatasetInfo, Error> {
+        let known = self.shared.lock().machine.dataset().cloned();
+        known.map_or_else(|| self.status()?.dataset.ok_or_else(incomplete), Ok)
+    }
+
+    /// Says which records are consumed, the caller's own first, as if it had come back for more.
+    /// It is exact once all other trainers have committed and paused.
+    pub fn position(&self) -> Result<Position, Error> {
+        self.synchronise(Machine::come_back)?;
+        Position::from_bytes(
+            &call!(self.get_position(GetPositionRequest { job: self.job() }))?.position,
+        )
+    }
+
+    /// Moves the job to `position`, revokes all its leases, and returns its pass.
+    pub fn restore(&self, position: &Position) -> Result<u64, Error> {
+        let request = RestoreRequest {
+            job: self.job(),
+            position: position.to_bytes().into(),
+            request_id: Uuid::new_v4().to_string(),
+        };
+        self.shared.lock().machine.pause();
+        let pass = call!(self.restore(request))?.pass;
+        self.synchronise(|machine| machine.set_quota(pass, None))?;
+        Ok(pass)
+    }
+
+    /// Ends `pass` now, unless it is over, and returns the job's pass. What is left counts as
+    /// skipped.
+    pub fn skip_pass(&self, pass: u64) -> Result<u64, Error> {
+        self.synchronise(Machine::come_back)?;
+        let current = call!(self.skip_pass(SkipPassRequest {
+            job: self.job(),
+            pass
+        }))?
+        .pass;
+        // The answer takes away what was read ahead.
+        self.synchronise(|_| {})?;
+        Ok(current)
+    }
+
+    /// Whether this trainer is the one to save the model for the next `period`.
+    pub fn request_save_model(&self, period: Duration) -> Result<bool, Error> {
+        let request = RequestSaveModelRequest {
+            job: self.job(),
+            trainer: self.trainer.to_string(),
+            duration_ms: milliseconds(period),
+        };
+        Ok(call!(self.request_save_model(request))?.granted)
+    }
+
+    /// The job's pass, queues, trainers, failures and ledgers.
+    pub fn status(&self) -> Result<JobStatus, Error> {
+        let job = self.job();
+        let status = self
+            .master_status(Some(&job))?
+            .jobs
+            .into_iter()
+            .find(|status| status.name == job);
+        status.ok_or_else(|| {
+            Error::UnknownJob(format!(
+                "there is no job {job:?} yet; its files may still be being indexed"
+            ))
+        })
+    }
+
+    /// The status of one job or of all, with the data sets that are being indexed.
+    pub fn master_status(&self, job: Option<&str>) -> Result<GetStatusResponse, Error> {
+        call!(self.get_status(GetStatusRequest {
+            job: job.unwrap_or_default().to_owned()
+        }))
+    }
+
+    /// Moves the current pass's failed records back to todo, and says how many there were.
+    pub fn retry_failed(&self) -> Result<u64, Error> {
+        Ok(call!(self.retry_failed(RetryFailedRequest { job: self.job() }))?.records)
+    }
+
+    /// Removes the job and its state, and says whether it existed.
+    pub fn delete_job(&self) -> Result<bool, Error> {
+        let existed = call!(self.delete_job(DeleteJobRequest { job: self.job() }))?.existed;
+        self.shared.lock().machine.forget_job();
+        Ok(existed)
+    }
+
+    /// The ledgers of recent passes that ended with failed tasks while this trainer took part.
+    pub fn failed_passes(&self) -> Vec<Ledger> {
+        self.shared.lock().machine.failed_passes()
+    }
+
+    fn job(&self) -> String {
+        self.shared.options.job.clone()
+    }
+}
+
+fn incomplete() -> Error {
+    Error::Internal("the master's reply does not describe the data set".to_owned())
+}

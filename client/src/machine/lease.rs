@@ -1,0 +1,254 @@
+//! One lease, from its arrival to its last report.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use croupier_proto::v1::{Damage, Lease, LeaseReport};
+use croupier_proto::{Error, Permutation};
+use rangemap::RangeSet;
+
+use super::chunks::{Chunks, Records, Slot};
+
+/// What is left to take of one piece.
+#[derive(Debug)]
+pub(super) struct Part {
+    pub slot: Arc<Slot>,
+    offsets: Range<u64>,
+    /// The place in `order` of the first of `offsets`.
+    place: u64,
+    order: Permutation,
+}
+
+/// Its records are first *taken* for a batch, then *delivered* with it, then acknowledged.
+#[derive(Debug)]
+pub(super) struct Held {
+    pub id: u64,
+    pub retry: bool,
+    pub suspect: bool,
+    pub started: bool,
+    /// The heartbeat that first said that all of it is accounted for.
+    pub finished_in: Option<u64>,
+    /// None is empty.
+    pub parts: VecDeque<Part>,
+    /// How many records the parts hold.
+    pub untaken: u64,
+    dealt: Range<u64>,
+    /// The rest is handed back.
+    end: u64,
+    taken_until: u64,
+    delivered_until: u64,
+    /// Below it, and in `settled`, all is acknowledged or damaged.
+    settled_until: u64,
+    settled: RangeSet<u64>,
+    damaged: Vec<Damage>,
+}
+
+impl Held {
+    pub fn new(lease: Lease, chunks: &mut Chunks) -> Result<Self, Error> {
+        let malformed =
+            || Error::Internal(format!("the master sent a malformed lease, {}", lease.id));
+        let dealt: Range<u64> = lease.span.unwrap_or_default().into();
+        let mut parts = VecDeque::with_capacity(lease.pieces.len());
+        let mut end = dealt.start;
+        for piece in lease.pieces {
+            let within = piece
+                .first_slot
+                .checked_add(piece.records)
+                .is_some_and(|end| end <= piece.chunk_records);
+            if piece.records == 0
+                || !within
+                || piece.first_id.checked_add(piece.chunk_records).is_none()
+            {
+                return Err(malformed());
+            }
+            let offsets = end..end.checked_add(piece.records).ok_or_else(malformed)?;
+            end = offsets.end;
+            let (place, order) = (piece.first_slot, piece.order());
+            parts.push_back(Part {
+                slot: chunks.slot_for(piece, &lease.root),
+                offsets,
+                place,
+                order,
+            });
+        }
+        if end != dealt.end {
+            return Err(malformed());
+        }
+        Ok(Self {
+            id: lease.id,
+            retry: lease.retry,
+            suspect: lease.suspect,
+            started: false,
+            finished_in: None,
+            parts,
+            untaken: end - dealt.start,
+            end,
+            taken_until: dealt.start,
+            delivered_until: dealt.start,
+            settled_until: dealt.start,
+            settled: RangeSet::new(),
+            damaged: Vec::new(),
+            dealt,
+        })
+    }
+
+    #[inline]
+    pub fn next_chunk(&self) -> Option<&Arc<Slot>> {
+        self.parts.front().map(|part| &part.slot)
+    }
+
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.next_chunk()
+            .is_some_and(|slot| slot.records.get().is_some())
+    }
+
+    /// Shows up to `most` records of the next chunk to `each`, by id and by number in the chunk.
+    /// Returns whether that was the last of the chunk.
+    #[inline]
+    pub fn take(&mut self, most: u64, mut each: impl FnMut(u64, &Records, u64)) -> bool {
+        let Some(part) = self.parts.front_mut() else {
+            return false;
+        };
+        let Some(records) = part.slot.records.get() else {
+            return false;
+        };
+        let count = most.min(part.offsets.end - part.offsets.start);
+        for place in part.place..part.place + count {
+            let number = part.order.at(place);
+            each(part.slot.piece.first_id + number, records, number);
+        }
+        part.place += count;
+        part.offsets.start += count;
+        self.taken_until = part.offsets.start;
+        self.untaken -= count;
+        self.started = true;
+        let emptied = part.offsets.is_empty();
+        if emptied {
+            self.parts.pop_front();
+        }
+        emptied
+    }
+
+    /// Whether records were taken for a batch that is not delivered yet.
+    #[inline]
+    pub fn is_gathered(&self) -> bool {
+        self.delivered_until < self.taken_until
+    }
+
+    /// Counts all that was taken as delivered. The offsets that it returns may span damage.
+    #[inline]
+    pub fn deliver(&mut self) -> Range<u64> {
+        std::mem::replace(&mut self.delivered_until, self.taken_until)..self.taken_until
+    }
+
+    /// The parts of `offsets` that are not damaged.
+    pub fn intact(&self, offsets: Range<u64>, mut each: impl FnMut(Range<u64>)) {
+        if self.damaged.is_empty() {
+            return each(offsets);
+        }
+        let damaged: RangeSet<u64> = self
+            .damaged
+            .iter()
+            .filter_map(|damage| damage.span)
+            .map(Into::into)
+            .collect();
+        damaged.gaps(&offsets).for_each(each);
+    }
+
+    #[inline]
+    pub fn ack_delivered(&mut self) {
+        self.settle(0..self.delivered_until);
+    }
+
+    pub fn ack(&mut self, offsets: Range<u64>) {
+        self.settle(offsets.start..offsets.end.min(self.delivered_until));
+    }
+
+    #[inline]
+    fn settle(&mut self, offsets: Range<u64>) {
+        if offsets.start <= self.settled_until {
+            self.settled_until = self.settled_until.max(offsets.end);
+        } else if !offsets.is_empty() {
+            self.settled.insert(offsets);
+        }
+        while !self.settled.is_empty()
+            && let Some(next) = self
+                .settled
+                .first()
+                .filter(|next| next.start <= self.settled_until)
+                .cloned()
+        {
+            self.settled_until = self.settled_until.max(next.end);
+            self.settled.remove(next);
+        }
+    }
+
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.settled_until >= self.end
+    }
+
+    /// Whether the caller has records of it that are not acknowledged.
+    pub fn is_open(&self) -> bool {
+        self.settled_until < self.delivered_until
+    }
+
+    /// Gives up on what it needs from `slot`.
+    pub fn damage(&mut self, slot: &Arc<Slot>, cause: &str) {
+        while let Some(at) = self
+            .parts
+            .iter()
+            .position(|part| Arc::ptr_eq(&part.slot, slot))
+            && let Some(Part { offsets, .. }) = self.parts.remove(at)
+        {
+            self.untaken -= offsets.end - offsets.start;
+            self.damaged.push(Damage {
+                span: Some(offsets.clone().into()),
+                cause: cause.to_owned(),
+            });
+            self.settle(offsets);
+        }
+    }
+
+    /// Hands back up to `most` untaken records from its end, and says how many.
+    pub fn hand_back(&mut self, most: u64) -> u64 {
+        let mut left = most;
+        while let Some(part) = self.parts.back_mut().filter(|_| left > 0) {
+            let count = left.min(part.offsets.end - part.offsets.start);
+            left -= count;
+            part.offsets.end -= count;
+            self.end = part.offsets.end;
+            if part.offsets.is_empty() {
+                self.parts.pop_back();
+            }
+        }
+        self.untaken -= most - left;
+        most - left
+    }
+
+    /// Hands back all that the caller has not been given.
+    pub fn hand_back_undelivered(&mut self) {
+        self.parts.clear();
+        self.untaken = 0;
+        self.taken_until = self.delivered_until;
+        self.end = self.delivered_until;
+    }
+
+    pub fn report(&self) -> LeaseReport {
+        let mut consumed = Vec::new();
+        let settled = std::iter::once(self.dealt.start..self.settled_until)
+            .chain(self.settled.iter().cloned());
+        for offsets in settled.filter(|offsets| !offsets.is_empty()) {
+            self.intact(offsets, |offsets| consumed.push(offsets.into()));
+        }
+        LeaseReport {
+            id: self.id,
+            started: self.started,
+            consumed,
+            damaged: self.damaged.clone(),
+            keep_until: (self.end < self.dealt.end).then_some(self.end),
+        }
+    }
+}

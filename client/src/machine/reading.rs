@@ -1,0 +1,103 @@
+//! Decides which chunk is read next, and takes in the results.
+
+use std::sync::Arc;
+
+use croupier_proto::text::shorten;
+use croupier_proto::{Error, limits};
+
+use super::Machine;
+use super::chunks::{Records, Slot};
+
+/// How many chunks ahead it reads, if the budget allows.
+const CHUNKS_AHEAD: usize = 64;
+/// How many leases beyond the mix have their first chunks read.
+const NEXT_IN_MIX: usize = 4;
+
+/// Why a chunk could not be read.
+#[derive(Debug)]
+pub enum ReadFailure {
+    /// The fault is the chunk's, and counts against it.
+    Damage(String),
+    /// The fault is this trainer's. It hands everything back, and its caller gets the error.
+    Trainer(Error),
+}
+
+impl Machine {
+    /// A chunk to read now. Each must come back through [`read_done`](Self::read_done).
+    pub fn next_read(&mut self) -> Option<Arc<Slot>> {
+        let is_free = |slot: &&Arc<Slot>| !slot.is_begun() && !self.chunks.must_queue(slot);
+        let slot = match self.needed.as_ref().filter(is_free).cloned() {
+            Some(needed) => needed,
+            None if self.halted => return None,
+            None => {
+                let ahead = self.first_ahead(is_free)?.clone();
+                self.chunks.has_room_for(&ahead).then_some(ahead)?
+            }
+        };
+        self.chunks.begin(&slot);
+        self.needed.take_if(|needed| needed.is_begun());
+        Some(slot)
+    }
+
+    /// Whether a lease still needs this chunk.
+    pub fn needs(&self, slot: &Arc<Slot>) -> bool {
+        self.leases
+            .iter()
+            .flat_map(|lease| &lease.parts)
+            .any(|part| Arc::ptr_eq(&part.slot, slot))
+    }
+
+    /// Takes the result of a read. There may then be another to begin.
+    pub fn read_done(&mut self, slot: &Arc<Slot>, result: Result<Records, ReadFailure>) {
+        let expected = slot.piece.chunk_records;
+        let failure = match result {
+            Ok(records) if records.count().is_none_or(|count| count == expected) => {
+                return self.chunks.finish(slot, Some(records));
+            }
+            Ok(_) => ReadFailure::Damage(format!(
+                "the chunk of record {} does not hold its {expected} records",
+                slot.piece.first_id
+            )),
+            Err(failure) => failure,
+        };
+        self.chunks.finish(slot, None);
+        match failure {
+            _ if !self.needs(slot) => {}
+            ReadFailure::Damage(cause) => {
+                let cause = shorten(&cause, limits::CAUSE_BYTES);
+                for lease in &mut self.leases {
+                    lease.damage(slot, &cause);
+                }
+                self.leases_changed();
+                self.hurry();
+            }
+            ReadFailure::Trainer(error) => {
+                self.pause();
+                self.broken = Some(error);
+            }
+        }
+    }
+
+    /// The first suitable chunk, in the order in which the caller will come to them.
+    fn first_ahead(&self, suits: impl Fn(&&Arc<Slot>) -> bool) -> Option<&Arc<Slot>> {
+        let unread = self.leases.iter().filter(|lease| lease.untaken > 0);
+        if self.width() == 1 {
+            return unread
+                .flat_map(|lease| &lease.parts)
+                .take(CHUNKS_AHEAD)
+                .map(|part| &part.slot)
+                .find(suits);
+        }
+        let mixed = self.width() + NEXT_IN_MIX;
+        let row = |depth| {
+            unread
+                .clone()
+                .take(mixed)
+                .filter_map(move |lease| lease.parts.get(depth))
+        };
+        (0..CHUNKS_AHEAD / mixed)
+            .flat_map(row)
+            .map(|part| &part.slot)
+            .find(suits)
+    }
+}

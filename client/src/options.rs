@@ -1,0 +1,108 @@
+//! How a client connects and behaves.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, process};
+
+use croupier_proto::limits;
+use croupier_proto::text::shorten;
+
+/// What a client does about a pass that ended with failed tasks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnFailure {
+    /// Logs a warning, and goes on.
+    #[default]
+    Warn,
+    /// Gives [`Error::TasksFailed`](crate::Error::TasksFailed), once.
+    Raise,
+}
+
+type WarningHook = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// A client's settings. The defaults come from the `CROUPIER_*` variables.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// The masters, separated by commas: `CROUPIER_ADDR`, or `127.0.0.1:7070`.
+    pub addr: String,
+    /// `CROUPIER_JOB`, or `default`.
+    pub job: String,
+    /// This trainer's label. By default it names the host, the process and the rank.
+    pub name: String,
+    /// How long to wait for a master, or out a storage outage: 10 minutes.
+    pub timeout: Duration,
+    /// Whether coming back for more acknowledges what came before. Turn it off if several
+    /// threads take records, or if the work on them finishes later.
+    pub auto_commit: bool,
+    /// What to do about a pass that ended with failed tasks.
+    pub on_failure: OnFailure,
+    /// The memory for decoded chunks: 256 MiB. One more chunk may be held beyond it.
+    pub read_ahead_bytes: usize,
+    /// Have the master read the files, which must be under its data roots.
+    pub via_master: bool,
+    /// The bearer token: `CROUPIER_TOKEN`.
+    pub token: Option<String>,
+    /// A file that holds the token, in place of `token`: `CROUPIER_TOKEN_FILE`.
+    pub token_file: Option<PathBuf>,
+    /// Use TLS, and trust this PEM authority: `CROUPIER_TLS_CA`. An `https://` address without
+    /// it trusts the system's.
+    pub tls_ca: Option<PathBuf>,
+    /// Use TLS, and show this PEM certificate: `CROUPIER_TLS_CLIENT_CERT`.
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM key of `tls_cert`: `CROUPIER_TLS_CLIENT_KEY`.
+    pub tls_key: Option<PathBuf>,
+    /// Takes warnings in place of the log, on the caller's thread.
+    #[doc(hidden)]
+    pub on_warning: Option<WarningHook>,
+    /// Asked on the caller's thread during a wait. True ends it with `Interrupted`.
+    #[doc(hidden)]
+    pub interrupted: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let path = |name| {
+            env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
+        Self {
+            addr: variable("CROUPIER_ADDR").unwrap_or_else(|| "127.0.0.1:7070".to_owned()),
+            job: variable("CROUPIER_JOB").unwrap_or_else(|| "default".to_owned()),
+            name: trainer_name(),
+            timeout: Duration::from_secs(600),
+            auto_commit: true,
+            on_failure: OnFailure::Warn,
+            read_ahead_bytes: 256 << 20,
+            via_master: false,
+            token: variable("CROUPIER_TOKEN"),
+            token_file: path("CROUPIER_TOKEN_FILE"),
+            tls_ca: path("CROUPIER_TLS_CA"),
+            tls_cert: path("CROUPIER_TLS_CLIENT_CERT"),
+            tls_key: path("CROUPIER_TLS_CLIENT_KEY"),
+            on_warning: None,
+            interrupted: None,
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Under PyTorchJob a rank may be the pod's, so the host and the process come too.
+fn trainer_name() -> String {
+    let mut name = format!(
+        "{}:{}",
+        gethostname::gethostname().to_string_lossy(),
+        process::id()
+    );
+    for (label, source) in [("rank", "RANK"), ("local", "LOCAL_RANK")] {
+        if let Some(value) = variable(source) {
+            name += &format!(" {label}={value}");
+        }
+    }
+    shorten(&name, limits::NAME_BYTES)
+}

@@ -1,0 +1,174 @@
+//! What a client's callers and threads share, and how they wake each other.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use croupier_proto::Error;
+use croupier_records::Storage;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tonic::{Response, Status};
+
+use crate::Options;
+use crate::connection::{Connection, Search, Stub};
+use crate::machine::{Machine, Millis, closed};
+
+/// How often a waiting caller looks for an interrupt.
+pub(crate) const SLICE: Duration = Duration::from_millis(100);
+/// A caller that has waited this long for a master is told why.
+pub(crate) const QUIET_WAIT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Shared {
+    pub options: Options,
+    pub connection: Connection,
+    pub storage: Storage,
+    pub runtime: Handle,
+    pub stopped: CancellationToken,
+    pub state: Mutex<State>,
+    pub wake_link: Notify,
+    pub wake_readers: Condvar,
+    pub wake_callers: Condvar,
+    pub began: Instant,
+}
+
+pub(crate) struct State {
+    pub machine: Machine,
+    /// Where this trainer's own patterns found the files, which may be another mount.
+    pub root: Option<String>,
+    /// The heartbeats' search, while they fail.
+    pub outage: Option<Search>,
+    /// From another thread, for a caller to pass on.
+    pub warning: Option<String>,
+    pub readers: usize,
+    pub idle_readers: usize,
+}
+
+/// The locked state. Letting go of it wakes whoever the machine has work for.
+pub(crate) struct Locked<'a> {
+    shared: &'a Shared,
+    guard: MutexGuard<'a, State>,
+}
+
+impl Locked<'_> {
+    #[inline]
+    fn wake(&mut self) {
+        let wakes = self.guard.machine.wakes();
+        if wakes.link {
+            self.shared.wake_link.notify_one();
+        }
+        if wakes.readers {
+            self.shared.wake_readers.notify_one();
+        }
+    }
+
+    /// Lets go of the state until `signal` comes, or for `longest`.
+    pub fn sleep(&mut self, signal: &Condvar, longest: Duration) {
+        self.wake();
+        signal.wait_for(&mut self.guard, longest);
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        &self.guard
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.guard
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.wake();
+    }
+}
+
+impl Shared {
+    #[inline]
+    pub fn lock(&self) -> Locked<'_> {
+        Locked {
+            shared: self,
+            guard: self.state.lock(),
+        }
+    }
+
+    pub fn now(&self) -> Millis {
+        self.began.elapsed().as_millis() as Millis
+    }
+
+    pub fn stop(&self) {
+        let _state = self.lock();
+        self.stopped.cancel();
+        self.wake_readers.notify_all();
+        self.wake_callers.notify_all();
+    }
+
+    /// Repeats a request until a master answers or the timeout has passed. Each attempt gets
+    /// `patience`. `meanwhile` runs on this thread during the wait, and can end it.
+    pub fn request<R, T, F>(
+        self: &Arc<Self>,
+        patience: Duration,
+        request: R,
+        send: impl Fn(Stub, R) -> F + Send + Sync + 'static,
+        meanwhile: impl Fn() -> Result<(), Error>,
+    ) -> Result<T, Error>
+    where
+        R: Clone + Send + Sync + 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<Response<T>, Status>> + Send,
+    {
+        let (shared, (sender, receiver)) = (self.clone(), mpsc::channel());
+        let abandoned = CancellationToken::new();
+        let _while_waiting = abandoned.clone().drop_guard();
+        self.runtime
+            .spawn(abandoned.run_until_cancelled_owned(async move {
+                let (mut search, mut warned) = (Search::default(), false);
+                let result = loop {
+                    let result = shared
+                        .connection
+                        .attempt(&mut search, patience, |stub| send(stub, request.clone()))
+                        .await;
+                    let (Err(Error::Unavailable(_)), Some(since)) = (&result, search.since) else {
+                        break result;
+                    };
+                    if since.elapsed() >= shared.options.timeout {
+                        break Err(search.gave_up(shared.options.timeout));
+                    }
+                    if since.elapsed() >= QUIET_WAIT && !std::mem::replace(&mut warned, true) {
+                        shared.lock().warning = Some(waiting_for_master(&search));
+                    }
+                };
+                sender.send(result).ok();
+            }));
+        loop {
+            match receiver.recv_timeout(SLICE) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) if !self.stopped.is_cancelled() => meanwhile()?,
+                Err(_) => return Err(closed()),
+            }
+        }
+    }
+
+    /// How long one attempt at an ordinary request may take.
+    pub fn patience(&self) -> Duration {
+        self.options
+            .timeout
+            .clamp(Duration::from_secs(5), Duration::from_secs(30))
+    }
+}
+
+pub(crate) fn waiting_for_master(search: &Search) -> String {
+    format!("waiting for a master; tried {}", search.tried())
+}
