@@ -8,8 +8,13 @@ use croupier_proto::limits;
 use croupier_proto::v1::Lease;
 use uuid::Uuid;
 
+use super::Millis;
 use super::job::{Job, Step};
 use super::state::{History, LeaseChange};
+use super::trainer::Trainer;
+
+/// How long a holder has to hand back, before another is asked in its place.
+const SHARE_PATIENCE: Millis = 100;
 
 impl Job {
     /// Deals one lease to each in turn, starting with those whose callers have waited longest.
@@ -151,6 +156,12 @@ impl Job {
             .values()
             .filter(|trainer| trainer.wants(pass) && trainer.blocked_since.is_some())
             .count();
+        let awaited = |trainer: &&Trainer| {
+            trainer
+                .asked_to_share_at
+                .is_some_and(|at| step.now < at + SHARE_PATIENCE)
+        };
+        let blocked = blocked.saturating_sub(self.trainers.values().filter(awaited).count());
         if blocked == 0 {
             return;
         }
@@ -166,11 +177,9 @@ impl Job {
         asked.sort_unstable();
         asked.truncate(blocked);
         for (_, id) in &asked {
-            if let Some(request) = self
-                .trainers
-                .get_mut(id)
-                .and_then(|trainer| trainer.request.as_mut())
-            {
+            let holder = self.trainer(*id, step.now);
+            holder.asked_to_share_at = Some(step.now);
+            if let Some(request) = &mut holder.request {
                 request.share_with = blocked.div_ceil(asked.len()) as u32;
             }
             self.touch(step, *id);

@@ -201,6 +201,7 @@ impl Job {
         let trainer = self.trainer(id, step.now);
         trainer.name = name;
         trainer.polled = polled;
+        trainer.asked_to_share_at = None;
         trainer.heard_at = step.now;
         if let Some(replaced) = trainer.request.take() {
             let error = Error::Unavailable(

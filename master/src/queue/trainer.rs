@@ -22,6 +22,8 @@ pub(super) struct Trainer {
     pub blocked_since: Option<Millis>,
     /// Records that it would hand back. Not yet known after a deal or a restart, so then 1.
     pub spare: u64,
+    /// Set until its next request, which brings its answer.
+    pub asked_to_share_at: Option<Millis>,
     /// The lease that its last lone report ended, so that the report can be repeated.
     pub last_finished: u64,
     pub request: Option<Request>,

@@ -147,6 +147,22 @@ fn a_blocked_caller_gets_the_tail_of_another() {
 }
 
 #[test]
+fn one_blocked_caller_disturbs_a_second_holder_only_if_the_first_stays_silent() {
+    let (mut table, [mut most, mut less, mut idle]) = (Table::new(200, 100), players());
+    let ([_], [_]) = (table.take(&mut most), table.take(&mut less));
+    for (holder, spare) in [(&mut most, 90), (&mut less, 80)] {
+        holder.request.spare = spare;
+        table.hold(holder);
+    }
+    idle.block(0);
+    table.hold(&mut idle);
+    assert_eq!(table.receive(&mut most).unwrap().share_with, 1);
+    assert_eq!(table.receive(&mut less), None);
+    table.sleep(800);
+    assert_eq!(table.receive(&mut less).unwrap().share_with, 1);
+}
+
+#[test]
 fn a_holder_with_nothing_to_spare_is_left_alone() {
     let (mut table, [mut a, mut b]) = (Table::new(2, 2), players());
     table.take::<1>(&mut a);

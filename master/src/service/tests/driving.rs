@@ -88,14 +88,13 @@ async fn a_stalled_store_costs_no_trainer_its_leases() {
             tokio::time::sleep(2 * trainer_timeout).await;
             store.change(|state| state.stalled = false);
         };
-        tokio::join!(master.status(), release).0
+        tokio::join!(master.get_task(task(OTHER_TRAINER)), release).0
     };
-    let (reply, status) = tokio::join!(client.heartbeat(heartbeat), stall);
-    assert_eq!(
-        (typed(reply).unwrap().leases.len(), status.pending),
-        (1, 10)
-    );
-    until(async || master.status().await.pending == 0).await;
+    let (reply, other) = tokio::join!(client.heartbeat(heartbeat), stall);
+    assert_eq!(typed(reply).unwrap().leases[0].span, Some((0..10).into()));
+    assert_eq!(other.unwrap().span, Some((10..20).into()));
+    // Its silence from here on does count.
+    until(async || master.status().await.pending == 10).await;
 }
 
 #[tokio::test]
