@@ -6,7 +6,6 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::num::NonZeroU64;
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
 use croupier_records::{
@@ -15,8 +14,10 @@ use croupier_records::{
 use encoding_rs_io::DecodeReaderBytes;
 
 use self::output::Output;
+use crate::exit::Exit;
 use crate::inspect::format_name;
 use crate::progress;
+use crate::terminal::{self, counted};
 
 /// Turn lines of text, or any record files, into RecordIO files
 #[derive(Debug, clap::Args)]
@@ -47,7 +48,7 @@ pub struct Args {
 type Indexed = (Listed, FileIndex);
 
 /// Converts everything, or leaves no file under a final name.
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<Exit> {
     let storage = Storage::default();
     let from_stdin = args.inputs == ["-"];
     let files = if from_stdin {
@@ -102,14 +103,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     drop(bar);
 
     let names = output.publish(counts.len())?;
-    match &names[..] {
-        [first, .., last] => eprintln!(
-            "Wrote {total} records to {} files, {first:?} to {last:?}.",
-            names.len()
-        ),
-        _ => eprintln!("Wrote {total} records to {:?}.", names[0]),
-    }
-    Ok(ExitCode::SUCCESS)
+    let files = match &names[..] {
+        [first, .., last] => format!("{} files, {first:?} to {last:?}", names.len()),
+        _ => format!("{:?}", names[0]),
+    };
+    terminal::say(format_args!(
+        "Wrote {} to {files}.",
+        counted(total, "record")
+    ));
+    Ok(Exit::Done)
 }
 
 /// None of the counts is zero.

@@ -1,13 +1,13 @@
 //! `croupier inspect`: what is in some files, without a master.
 
-use std::io::{self, Write};
-use std::process::ExitCode;
-
 use anyhow::ensure;
+use croupier_proto::text::printable;
 use croupier_records::{Error, FileIndex, Listed, Storage, check_format, in_parallel};
 use serde_json::json;
 
+use crate::exit::Exit;
 use crate::progress;
+use crate::terminal::{self, print};
 
 /// A file's damage is listed up to here, and counted beyond.
 const MAX_ERRORS_SHOWN: usize = 10;
@@ -45,18 +45,18 @@ struct Report<'a> {
 }
 
 /// Reports on every file, and fails at the end if any was faulty.
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<Exit> {
     let storage = Storage::default();
     let files = storage.list(&args.patterns)?;
     if args.list {
-        print(&saved_list(&files)?)?;
-        return Ok(ExitCode::SUCCESS);
+        print(saved_list(&files)?)?;
+        return Ok(Exit::Done);
     }
     let mut reports = index(&storage, &files, args.format.as_deref())?;
     if args.verify {
         verify(&storage, &mut reports)?;
     }
-    print(&if args.json {
+    print(if args.json {
         as_json(&reports, args.verify)
     } else {
         as_table(&reports)
@@ -64,22 +64,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     for Report { errors, .. } in &reports {
         for error in errors.iter().take(MAX_ERRORS_SHOWN) {
-            eprintln!("error: {error}");
+            terminal::error(error);
         }
         if errors.len() > MAX_ERRORS_SHOWN {
-            eprintln!(
-                "error: and {} more chunks of that file",
-                errors.len() - MAX_ERRORS_SHOWN
-            );
+            let more = errors.len() - MAX_ERRORS_SHOWN;
+            terminal::error(format_args!("and {more} more chunks of that file"));
         }
     }
     if reports.iter().any(|report| !report.errors.is_empty()) {
-        return Ok(ExitCode::FAILURE);
+        return Ok(Exit::Error);
     }
     if args.verify {
-        eprintln!("Read every record, and found no damage.");
+        terminal::say("Read every record, and found no damage.");
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(Exit::Done)
 }
 
 fn index<'a>(
@@ -212,21 +210,4 @@ fn as_table(reports: &[Report]) -> String {
         table += &row(reports, "", &format!("total of {} files", reports.len()));
     }
     table
-}
-
-/// Keeps a name from driving the terminal.
-fn printable(name: &str) -> String {
-    if name.contains(char::is_control) {
-        format!("{name:?}")
-    } else {
-        name.to_owned()
-    }
-}
-
-/// A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
-    }
 }

@@ -1,3 +1,7 @@
 //! The `croupier` command.
 
-fn main() {}
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    croupier::main(std::env::args_os()).into()
+}

@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, bail, ensure};
 use croupier_records::Listed;
-use tokio::signal::unix::{SignalKind, signal};
+
+use crate::exit::Exit;
+use crate::stop::Stop;
 
 const EXTENSION: &str = ".recordio";
 
@@ -99,27 +101,12 @@ impl Output {
 
     fn clean_up_on_signal(&self) -> std::io::Result<()> {
         let (staging, settling) = (self.staging.clone(), self.settling.clone());
-        let (ready, listening) = std::sync::mpsc::channel();
-        std::thread::Builder::new().spawn(move || -> std::io::Result<()> {
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_io()
-                .build()?;
-            let kind = runtime.block_on(async {
-                let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
-                let (mut interrupt, mut terminate) = (signal(kinds[0])?, signal(kinds[1])?);
-                drop(ready);
-                std::io::Result::Ok(tokio::select! {
-                    _ = interrupt.recv() => kinds[0],
-                    _ = terminate.recv() => kinds[1],
-                })
-            })?;
+        Stop::on_signals()?.then(move |signal| {
             let _settling = settling.lock();
             // The other thread may add a file meanwhile, but none once the folder is gone.
             let _ = fs::remove_dir_all(&staging).or_else(|_| fs::remove_dir_all(&staging));
-            std::process::exit(128 + kind.as_raw_value())
-        })?;
-        let _: Result<(), _> = listening.recv();
-        Ok(())
+            std::process::exit(Exit::Signal(signal).status().into())
+        })
     }
 }
 

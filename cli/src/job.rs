@@ -1,0 +1,144 @@
+//! `croupier job`: makes, steers and removes a job.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::ArgGroup;
+use croupier_client::{Client, Error, Position};
+use croupier_proto::limits::REQUEST_BYTES;
+
+use crate::client_flags::ClientFlags;
+use crate::data_flags::{JobFlags, SOURCE};
+use crate::exit::Exit;
+use crate::progress;
+use crate::status::words;
+use crate::terminal::{self, counted};
+
+/// Make, steer or remove a job
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    client: ClientFlags,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Make the job, or check that it has this data set already
+    #[command(group = ArgGroup::new(SOURCE).required(true))]
+    Submit(JobFlags),
+    /// Deal the current pass's failed records again
+    Retry,
+    /// End a pass now, and count what is left of it as skipped
+    SkipPass {
+        /// Do nothing if this pass is over already [default: the current pass]
+        pass: Option<u64>,
+    },
+    /// Save which records of the current pass are consumed
+    Position {
+        /// Where to write; - is standard output
+        #[arg(default_value = "-")]
+        file: PathBuf,
+    },
+    /// Move the job to a saved position, backwards or forwards
+    Restore {
+        /// What `croupier job position` wrote; - is standard input
+        #[arg(default_value = "-")]
+        file: PathBuf,
+    },
+    /// Remove the job and its state
+    Delete,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let options = args.client.brief();
+    let job = options.job.clone();
+    let client = Client::new(options)?;
+    let outcome = match args.action {
+        Action::Submit(flags) => {
+            let dataset = flags.dataset().context("give files or a --length")?;
+            let pass = progress::set_dataset(&client, &job, &dataset)?;
+            format!(
+                "is at pass {pass}, with {}",
+                words::dataset(&client.dataset()?)
+            )
+        }
+        Action::Retry => {
+            let records = client.retry_failed()?;
+            format!("will deal {} again", counted(records, "failed record"))
+        }
+        Action::SkipPass { pass } => {
+            let pass = match pass {
+                Some(pass) => pass,
+                None => client.status()?.pass,
+            };
+            format!("is at pass {}", client.skip_pass(pass)?)
+        }
+        Action::Position { file } => {
+            let position = client.position()?;
+            save(&position, &file)?;
+            let consumed = counted(position.consumed(), "record");
+            format!("is at pass {}, with {consumed} consumed", position.pass())
+        }
+        Action::Restore { file } => {
+            let position =
+                load(&file).with_context(|| format!("cannot read a position from {file:?}"))?;
+            match client.restore(&position) {
+                Err(Error::UnknownJob(_)) => anyhow::bail!(
+                    "the master has no job {job:?}; give it the position's data set with \
+                     `croupier job submit` first"
+                ),
+                pass => format!("is at pass {}", pass?),
+            }
+        }
+        Action::Delete => {
+            // Deleting alone cannot tell a mistyped name from a request that was repeated.
+            client.master_status(Some(&job))?;
+            client.delete_job()?;
+            "is deleted".to_owned()
+        }
+    };
+    terminal::say(format_args!("Job {job:?} {outcome}."));
+    Ok(Exit::Done)
+}
+
+/// Replaces a file in one step, so that a crash leaves the earlier position.
+fn save(position: &Position, file: &Path) -> anyhow::Result<()> {
+    let bytes = position.to_bytes();
+    if file == "-" {
+        ensure!(
+            !io::stdout().is_terminal(),
+            "a position is not text; name a file, or redirect the output"
+        );
+        return terminal::print(bytes).map(drop);
+    }
+    let replace = || {
+        // A link or a device, such as /dev/stdout, must stay what it is.
+        if file.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            return std::fs::write(file, &bytes);
+        }
+        let path = std::path::absolute(file)?;
+        let folder = path.parent().unwrap_or(&path);
+        let mut staged = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
+        staged.write_all(&bytes)?;
+        staged.as_file().sync_all()?;
+        staged.persist(&path)?;
+        File::open(folder)?.sync_all()
+    };
+    replace().with_context(|| format!("cannot write {file:?}"))
+}
+
+fn load(file: &Path) -> anyhow::Result<Position> {
+    let source: Box<dyn Read> = if file == "-" {
+        ensure!(!io::stdin().is_terminal(), "name the file that holds it");
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(file)?)
+    };
+    let mut bytes = Vec::new();
+    source.take(REQUEST_BYTES as u64).read_to_end(&mut bytes)?;
+    Ok(Position::from_bytes(&bytes)?)
+}

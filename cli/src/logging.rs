@@ -1,0 +1,22 @@
+//! Sends a master's log to stderr.
+
+use std::io::{self, IsTerminal};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+/// Logs from `level` up, unless `CROUPIER_LOG` says otherwise.
+pub fn start(level: LevelFilter) {
+    let filter = EnvFilter::builder()
+        .with_default_directive(level.into())
+        .with_env_var("CROUPIER_LOG")
+        .from_env_lossy();
+    // This fails only if the program that hosts the command has a log already.
+    let _ = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .try_init();
+}

@@ -1,0 +1,140 @@
+//! `croupier run`: a private master and its trainers, on one machine.
+
+mod children;
+mod private_master;
+mod readers;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::value_parser;
+use croupier_client::{Client, Dataset, Options};
+use tracing::level_filters::LevelFilter;
+
+use self::children::Program;
+use self::private_master::PrivateMaster;
+use crate::data_flags::{DataFlags, SOURCE};
+use crate::exit::Exit;
+use crate::master::DealingFlags;
+use crate::stop::Stop;
+use crate::{logging, progress, terminal};
+
+/// Start a private master and N trainers: copies of COMMAND, or else built-in readers
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// How many trainers to start
+    #[arg(long, env = "CROUPIER_TRAINERS", value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u16).range(1..=1024))]
+    trainers: u16,
+    /// Read until the pass counter reaches N. COMMAND gets it as CROUPIER_PASSES
+    #[arg(long, env = "CROUPIER_PASSES", value_name = "N", default_value_t = 1)]
+    passes: u64,
+    /// Start each trainer that fails again, up to N times
+    #[arg(
+        long,
+        env = "CROUPIER_MAX_RESTARTS",
+        value_name = "N",
+        default_value_t = 0
+    )]
+    max_restarts: u32,
+    /// The job's name
+    #[arg(
+        long,
+        env = "CROUPIER_JOB",
+        value_name = "NAME",
+        default_value = "default"
+    )]
+    job: String,
+    /// Keep the state here, so that another run goes on from it [default: a temporary folder]
+    // No variable: CROUPIER_STATE_DIR names the folder of `croupier master`, which may be running.
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The trainer's program and its arguments. No shell is used
+    #[arg(last = true, required_unless_present = SOURCE)]
+    command: Vec<OsString>,
+    /// Files, folders, globs, URLs or @LIST files
+    #[arg(long = "data", value_name = "PATTERN", num_args = 1.., group = SOURCE)]
+    #[arg(help_heading = "Data set")]
+    patterns: Vec<String>,
+    #[command(flatten)]
+    data: DataFlags,
+    #[command(flatten)]
+    dealing: DealingFlags,
+}
+
+/// What the trainers of a run have in common.
+struct Team {
+    trainers: u16,
+    passes: u64,
+    /// For a client of the private master.
+    options: Options,
+    stop: Arc<Stop>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let program = Program::find(args.command, args.max_restarts)?;
+    logging::start(LevelFilter::WARN);
+    let stop = Stop::on_signals()?;
+    let master = PrivateMaster::start(args.state_dir, args.dealing.config(), &stop)?;
+    let team = Team {
+        trainers: args.trainers,
+        passes: args.passes,
+        options: master.client_options(args.job),
+        stop,
+    };
+    let outcome = lead(&team, args.data.dataset(args.patterns), program);
+    // A master that failed is the cause of whatever else went wrong.
+    master.finish()?;
+    team.stop.signal().map(Exit::Signal).map_or(outcome, Ok)
+}
+
+fn lead(team: &Team, dataset: Option<Dataset>, program: Option<Program>) -> anyhow::Result<Exit> {
+    let mut options = team.options.clone();
+    let stop = team.stop.clone();
+    options.interrupted = Some(Arc::new(move || stop.signal().is_some()));
+    let client = Client::new(options)?;
+    if let Some(dataset) = dataset {
+        progress::set_dataset(&client, &team.options.job, &dataset)?;
+    }
+    let Some(program) = program else {
+        return readers::run(team, &client);
+    };
+
+    let earlier = client.master_status(None)?.jobs;
+    let mut exit = children::run(team, &program)?;
+    for job in client.master_status(None)?.jobs {
+        let before = earlier.iter().find(|before| before.name == job.name);
+        let is_new = |ledger| before.is_none_or(|before| !before.ledgers.contains(ledger));
+        for ledger in job
+            .ledgers
+            .iter()
+            .filter(|ledger| ledger.failed > 0 && is_new(*ledger))
+        {
+            terminal::warning(format_args!(
+                "job {:?}: {}",
+                job.name,
+                ledger.failure_summary()
+            ));
+            exit = exit.max(Exit::FailedTasks);
+        }
+    }
+    Ok(exit)
+}
+
+impl Team {
+    /// Runs `trainer` for each rank, on a thread of its own, and returns the worst outcome.
+    fn each(&self, trainer: impl Fn(u16) -> anyhow::Result<Exit> + Sync) -> anyhow::Result<Exit> {
+        std::thread::scope(|scope| {
+            let trainer = &trainer;
+            let start = |rank| scope.spawn(move || trainer(rank));
+            let threads: Vec<_> = (0..self.trainers).map(start).collect();
+            threads.into_iter().try_fold(Exit::Done, |worst, thread| {
+                let exit = thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                Ok(worst.max(exit?))
+            })
+        })
+    }
+}
