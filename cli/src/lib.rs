@@ -1,6 +1,7 @@
 //! The `croupier` command. It is a library only so that the Python package can ship it too;
 //! Rust programs use `croupier-client`.
 
+mod access_flags;
 mod client_flags;
 mod convert;
 mod data_flags;

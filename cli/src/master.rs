@@ -9,6 +9,7 @@ use croupier_master::store::Backend;
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 
+use crate::access_flags::AccessFlags;
 use crate::client_flags::positive_duration;
 use crate::exit::Exit;
 use crate::stop::Stop;
@@ -22,10 +23,20 @@ pub struct Args {
     #[arg(long, env = "CROUPIER_LISTEN", value_name = "ADDR")]
     #[arg(default_value = "127.0.0.1:7070")]
     listen: String,
+    /// How to write the log. CROUPIER_LOG sets its level
+    #[arg(
+        long,
+        env = "CROUPIER_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    log_format: logging::Format,
     #[command(flatten)]
     dealing: DealingFlags,
     #[command(flatten)]
     store: StoreFlags,
+    #[command(flatten)]
+    access: AccessFlags,
 }
 
 /// The settings that `master` and `run` share.
@@ -61,21 +72,34 @@ impl DealingFlags {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    logging::start(LevelFilter::INFO);
+    let format = args.log_format;
+    logging::start(LevelFilter::INFO, format);
+    match serve_until_stopped(args) {
+        Err(error) if format == logging::Format::Json => {
+            tracing::error!("{error:#}");
+            Ok(Exit::Error)
+        }
+        outcome => outcome.map(|()| Exit::Done),
+    }
+}
+
+fn serve_until_stopped(args: Args) -> anyhow::Result<()> {
     let shutdown = CancellationToken::new();
     let on_signal = shutdown.clone();
     Stop::on_signals()?.then(move |_| on_signal.cancel())?;
 
+    let mut config = args.dealing.config();
+    args.access.apply(&mut config)?;
     let listener = listen(&args.listen)
         .with_context(|| format!("cannot listen on {:?}; check --listen", args.listen))?;
     let address = listener.local_addr()?;
+    args.access.check_exposure(address, &config)?;
     let open = || {
         let backend = args.store.open(address)?;
         terminal::print(format!("{address}\n"))?;
         Ok(backend)
     };
-    serve(listener, open, args.dealing.config(), shutdown)?;
-    Ok(Exit::Done)
+    serve(listener, open, config, shutdown)
 }
 
 /// Listens with room for a large job's trainers, which all connect at once after a restart.

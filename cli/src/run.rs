@@ -74,7 +74,7 @@ struct Team {
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let program = Program::find(args.command, args.max_restarts)?;
-    logging::start(LevelFilter::WARN);
+    logging::start(LevelFilter::WARN, logging::Format::Text);
     let stop = Stop::on_signals()?;
     let master = PrivateMaster::start(args.state_dir, args.dealing.config(), &stop)?;
     let team = Team {
