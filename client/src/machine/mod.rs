@@ -10,6 +10,8 @@ mod heartbeat;
 mod lease;
 mod mixing;
 mod reading;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -225,12 +227,12 @@ impl Machine {
         self.leases.iter().any(Held::is_open)
     }
 
-    /// Whether all of the pass is dealt, and all that is left here is for the caller to commit.
+    /// Whether all of the pass is dealt, and what is left here lacks only commits or their report.
     pub fn awaits_own_commits(&self) -> bool {
         let is_dealt = self
             .seen
             .is_some_and(|seen| seen.verdict() == Verdict::NoMoreTasks);
-        is_dealt && self.untaken() == 0 && self.has_open_records()
+        is_dealt && self.untaken() == 0 && self.holds_leases()
     }
 
     /// Whether the master has yet to hear the end of any lease.
