@@ -130,7 +130,9 @@ impl Connection {
         let error = Error::from(status);
         if let Error::Unavailable(cause) = &error {
             self.leader.lock().take_if(|(leader, _)| *leader == address);
-            search.failed(address, cause.clone(), false);
+            // TLS 1.3 refuses a client's certificate after the handshake, and HTTP/2 keeps only the text.
+            let is_tls = cause.starts_with("received fatal alert");
+            search.failed(address, cause.clone(), is_tls);
         }
         Err(error)
     }

@@ -103,15 +103,10 @@ impl Port {
         shutdown: CancellationToken,
     ) {
         let probation_ends = Instant::now() + PROBATION;
-        let (stream, transport) = match shutdown
-            .run_until_cancelled(timeout_at(probation_ends, self.greet(stream)))
-            .await
-        {
-            Some(Ok(Ok(greeted))) => greeted,
-            Some(Ok(Err(error))) => {
-                return self.refused(address, "bad_handshake", &format!("TLS failed: {error}"));
-            }
-            _ => return,
+        let greeting = timeout_at(probation_ends, self.greet(stream, address));
+        let Some(Ok(Some((stream, transport)))) = shutdown.run_until_cancelled(greeting).await
+        else {
+            return;
         };
         let peer = Arc::new(Peer {
             address,
@@ -143,24 +138,35 @@ impl Port {
     async fn greet(
         &self,
         stream: TcpStream,
-    ) -> io::Result<(impl AsyncRead + AsyncWrite + Unpin + use<>, Transport)> {
+        address: SocketAddr,
+    ) -> Option<(impl AsyncRead + AsyncWrite + Unpin + use<>, Transport)> {
         // This fails only if the peer has gone, which the first read will show.
         let _ = stream.set_nodelay(true);
         let mut first = [0];
-        match &self.tls {
+        let acceptor = match &self.tls {
             Some(tls) if stream.peek(&mut first).await.is_ok() && first == [TLS_HANDSHAKE] => {
-                let stream = tls.acceptor.accept(stream).await?;
-                let certified = stream.get_ref().1.peer_certificates().is_some();
-                Ok((
-                    Either::Left(Box::new(stream)),
-                    if certified {
-                        Transport::Certified
-                    } else {
-                        Transport::Tls
-                    },
-                ))
+                &tls.acceptor
             }
-            _ => Ok((Either::Right(stream), Transport::Plain)),
+            _ => return Some((Either::Right(stream), Transport::Plain)),
+        };
+        match acceptor.accept(stream).into_fallible().await {
+            Ok(stream) => {
+                let transport = match stream.get_ref().1.peer_certificates() {
+                    Some(_) => Transport::Certified,
+                    None => Transport::Tls,
+                };
+                Some((Either::Left(Box::new(stream)), transport))
+            }
+            Err((error, mut stream)) => {
+                self.refused(address, "bad_handshake", &format!("TLS failed: {error}"));
+                // Closing with unread bytes would reset the connection before the peer reads why.
+                let _ = timeout(
+                    LAST_REPLIES,
+                    tokio::io::copy(&mut stream, &mut tokio::io::sink()),
+                )
+                .await;
+                None
+            }
         }
     }
 
