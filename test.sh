@@ -10,6 +10,10 @@ need etcd     etcd         etcd-server
 need etcdctl  etcd         etcd-client
 need openssl  openssl      openssl
 need grpcurl  grpcurl      -
+need curl     curl         curl            system
+need promtool prometheus   prometheus
+need weed     seaweedfs    -
+need chromedriver -        chromium-driver system
 
 # The tests that need a missing program fail. The others are still worth running.
 report_missing || true

@@ -6,5 +6,7 @@ mod commands;
 mod convert;
 mod crashes;
 mod harness;
+mod ops;
 mod passes;
 mod run;
+mod sources;

@@ -1,0 +1,11 @@
+//! What operators rely on: access control, limits, metrics and the status page.
+
+mod access;
+mod browser;
+pub mod http;
+mod isolation;
+mod limits;
+mod monitoring;
+mod page;
+mod tls;
+pub mod wire;

@@ -1,0 +1,92 @@
+//! Folders, lists and text as people have them, through a master and a trainer.
+
+use std::fs::{self, File};
+
+use tempfile::TempDir;
+
+use crate::harness::{Data, Launch, Master, assert_each_once, croupier, ids_by_pass};
+
+#[test]
+fn a_saved_list_resumes_after_a_shard_is_added() {
+    let (master, data) = (Master::start(""), Data::new(3, 100));
+    let list = master.folder().join("train.list");
+    fs::write(
+        &list,
+        croupier("inspect --list")
+            .arg(data.path())
+            .run()
+            .success()
+            .stdout,
+    )
+    .unwrap();
+    let saved = format!("@{}", list.display());
+    master.command("read").arg(&saved).run().success();
+    let position = master.client().position().unwrap();
+
+    fs::copy(data.file(0), data.file(3)).unwrap();
+    master
+        .command("read --passes 2")
+        .arg(data.path())
+        .run()
+        .exits(1, "00003.recordio");
+    let fresh = Master::start("");
+    fresh.command("job submit").arg(&saved).run().success();
+    assert_eq!(fresh.client().restore(&position).unwrap(), 1);
+    let read = fresh
+        .command("read --passes 2 --output hex")
+        .arg(&saved)
+        .run()
+        .success();
+    assert_each_once(&ids_by_pass(&read.stdout)[&1], 300);
+}
+
+#[test]
+fn clutter_is_passed_over_and_an_unknown_file_is_named() {
+    let (master, folder) = (Master::start(""), TempDir::new().unwrap());
+    for (name, content) in [
+        ("a.jsonl", "\u{feff}{\"n\":1}\r\n\r\n{\"n\":2}"),
+        ("b.txt", "three\r\n\r\nfive"),
+        ("_SUCCESS", ""),
+        (".DS_Store", "\0"),
+        ("a.idx", "0\t0\n"),
+    ] {
+        fs::write(folder.path().join(name), content).unwrap();
+    }
+    let read = |job| {
+        master
+            .command("read --output lines --job")
+            .arg(job)
+            .arg(folder.path())
+            .run()
+    };
+    assert_eq!(
+        read("tidy").success().stdout,
+        "{\"n\":1}\n{\"n\":2}\nthree\n\nfive\n"
+    );
+    fs::write(folder.path().join("notes.md"), "# Notes\n").unwrap();
+    read("cluttered").exits(1, "notes.md");
+}
+
+#[test]
+fn a_file_rewritten_at_the_same_size_and_time_is_never_misread() {
+    let (master, folder) = (Master::start(""), TempDir::new().unwrap());
+    let file = folder.path().join("a.txt");
+    let read = |job| {
+        master
+            .command("read --output lines --job")
+            .arg(job)
+            .arg(&file)
+            .run()
+    };
+    fs::write(&file, "1\n2\n3\n").unwrap();
+    let written = fs::metadata(&file).unwrap().modified().unwrap();
+    assert_eq!(read("before").success().stdout, "1\n2\n3\n");
+    fs::write(&file, "12\n34\n").unwrap();
+    File::options()
+        .write(true)
+        .open(&file)
+        .unwrap()
+        .set_modified(written)
+        .unwrap();
+    assert_eq!(read("after").success().stdout, "12\n34\n");
+}

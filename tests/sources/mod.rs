@@ -1,0 +1,7 @@
+//! Where records come from: disks, S3, saved lists and the master itself.
+
+mod fixtures;
+mod folders;
+mod next_record;
+mod s3;
+mod s3_server;
