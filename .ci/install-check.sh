@@ -3,6 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -25,8 +26,14 @@ unset PROTOC "${!CROUPIER_@}"
 revision=$(git rev-parse HEAD)
 cd "$scratch"
 cargo install --locked --debug --git "file://$checkout" --rev "$revision" \
-    --root installed --target-dir "${CARGO_TARGET_DIR:-$checkout/target}"
+    --root installed --target-dir "$target"
 
 seq 1000 | installed/bin/croupier convert - --output data/numbers --files 3
 installed/bin/croupier run --data data --trainers 4 --passes 3 --shuffle | tee ledgers
 [[ $(grep -c ': 1000 done, 0 dealt again, 0 failed, 0 skipped' ledgers) == 3 ]]
+
+# The example trainer, under the installed command, must find the line in the example data.
+cd "$checkout"
+cargo build --locked --workspace --example trainer
+"$scratch/installed/bin/croupier" run -- "$target/debug/examples/trainer" examples/data |
+    grep -F 'pass 2: 10000 records, y = 3.0x + 2.0'

@@ -113,7 +113,7 @@ fn when_all_tasks_fail_trainers_stop_and_a_retry_resumes_the_pass() {
     let (master, data) = (Master::start(""), Data::new(2, 10));
     (0..2).for_each(|file| data.damage(file));
     master
-        .command("read")
+        .command("read --chunks-per-task 1")
         .arg(data.path())
         .run()
         .exits(1, "every task of pass 0");

@@ -149,6 +149,20 @@ fn a_position_resumes_exactly_on_another_number_of_trainers() {
 }
 
 #[test]
+fn a_new_client_can_restore_and_then_read() {
+    let master = Master::start("");
+    let first = master.client();
+    first.set_dataset(&Dataset::length(10)).unwrap();
+    take(&first, 0, 4);
+    let position = first.position().unwrap();
+    take(&first, 0, REST);
+
+    let second = master.client();
+    second.restore(&position).unwrap();
+    assert!(take(&second, 0, REST).into_iter().eq(4..10));
+}
+
+#[test]
 fn trainers_that_all_wait_for_a_later_pass_are_told_of_skip_pass() {
     let master = Master::start("--trainer-timeout 2s");
     let client = master.client();

@@ -70,6 +70,18 @@ fn a_live_trainer_that_consumes_nothing_yields_to_one_that_waits() {
 }
 
 #[test]
+fn a_pass_ends_when_its_last_pending_task_times_out_at_the_failure_cap() {
+    let master = Master::start("--task-timeout 2s --max-failures 1");
+    let stuck = master.client();
+    stuck.set_dataset(&Dataset::length(10)).unwrap();
+    assert_eq!(stuck.records(0).take(10).count(), 10);
+    master.wait_for_job("the report", |job| job.done == 9);
+    master.command("read").run().exits(3, "task timeout");
+    let ledger = &master.status().ledgers[0];
+    assert_eq!((ledger.done, ledger.failed), (9, 1));
+}
+
+#[test]
 fn a_master_killed_in_mid_pass_loses_and_repeats_nothing() {
     let (mut master, data) = (Master::start(""), Data::new(4, 2000));
     let mut trainers = [(); 3].map(|()| {

@@ -62,7 +62,7 @@ impl DataFlags {
 #[command(next_help_heading = "Data set")]
 pub struct JobFlags {
     /// Files, folders, globs, URLs or @LIST files
-    #[arg(value_name = "PATTERN", group = SOURCE)]
+    #[arg(value_name = "PATTERN", group = SOURCE, help_heading = "Arguments")]
     patterns: Vec<String>,
     #[command(flatten)]
     data: DataFlags,

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::time::Instant;
 
 use croupier_client::{Client, JobStatus, Options};
 use tempfile::TempDir;
@@ -103,12 +105,15 @@ impl Master {
         command
     }
 
-    /// For a client of the job "default".
+    /// For a client of the job "default". Its waits end with an error once it is five minutes
+    /// old, so that a hang fails its test.
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         options.addr = self.addr();
         options.job = "default".to_owned();
         options.timeout = PATIENCE;
+        let made = Instant::now();
+        options.interrupted = Some(Arc::new(move || made.elapsed().as_secs() >= 300));
         (options.token, options.token_file) = (None, None);
         (options.tls_ca, options.tls_cert, options.tls_key) = (None, None, None);
         options

@@ -127,7 +127,9 @@ impl Machine {
     }
 
     fn ask_for(&mut self, pass: u64) {
-        self.active = true;
+        if !self.active {
+            self.flush();
+        }
         if self.pass != Some(pass) {
             self.turn_to(Some(pass));
         }

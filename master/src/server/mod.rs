@@ -169,6 +169,8 @@ async fn routes(service: Service, leading: watch::Receiver<bool>) -> Result<Rout
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(croupier_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            // With these, tools can show an error's reason.
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
     // Many tools still speak only the older reflection protocol.
     Ok(Routes::new(master)
