@@ -149,7 +149,7 @@ fn a_position_resumes_exactly_on_another_number_of_trainers() {
 }
 
 #[test]
-fn a_new_client_can_restore_and_then_read() {
+fn a_new_client_restores_and_reads_while_a_finished_one_stands_by() {
     let master = Master::start("");
     let first = master.client();
     first.set_dataset(&Dataset::length(10)).unwrap();

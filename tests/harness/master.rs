@@ -105,7 +105,7 @@ impl Master {
         command
     }
 
-    /// For a client of the job "default". Its waits end with an error once it is five minutes
+    /// For a client of the job "default". Its waits end with an error once it is three minutes
     /// old, so that a hang fails its test.
     pub fn options(&self) -> Options {
         let mut options = Options::default();
@@ -113,7 +113,7 @@ impl Master {
         options.job = "default".to_owned();
         options.timeout = PATIENCE;
         let made = Instant::now();
-        options.interrupted = Some(Arc::new(move || made.elapsed().as_secs() >= 300));
+        options.interrupted = Some(Arc::new(move || made.elapsed().as_secs() >= 180));
         (options.token, options.token_file) = (None, None);
         (options.tls_ca, options.tls_cert, options.tls_key) = (None, None, None);
         options

@@ -3,7 +3,7 @@
 //! Each heartbeat carries the trainer's whole state, and only the answer to the latest counts. So
 //! any may be lost, repeated or overtaken.
 
-use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, Lease};
+use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, Lease, Verdict};
 use croupier_proto::{Error, limits};
 
 use super::lease::Held;
@@ -127,6 +127,8 @@ impl Machine {
         let is_lost =
             |lease: &Held| lease.finished_in.is_none() && response.lost.contains(&lease.id);
         self.halted |= self.leases.iter().any(is_lost);
+        // A restore has reopened a pass that was over, and the caller may never come back to it.
+        self.halted |= self.was_told_pass_finished() && self.master_pass() <= self.pass;
         self.drop_leases(|lease| lease.finished_in.is_some() || is_lost(lease));
         for lease in response.leases {
             self.add(lease)?;
@@ -138,6 +140,11 @@ impl Machine {
             self.keep_only(kept);
         }
         Ok(response.explanation)
+    }
+
+    fn was_told_pass_finished(&self) -> bool {
+        let outcome = self.answer.as_ref().map(|answer| &answer.outcome);
+        matches!(outcome, Some(Ok((standing, _))) if standing.verdict() == Verdict::PassFinished)
     }
 
     fn add(&mut self, lease: Lease) -> Result<(), Error> {
