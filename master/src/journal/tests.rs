@@ -276,11 +276,11 @@ fn an_impossible_snapshot_is_refused_without_a_panic() {
         |state: &JobState| load(&forged(Value::Snapshot(1), &snapshot(state), head)).is_ok();
     assert!(loads(&sound));
     assert!(!loads(&JobState {
-        failed: [2..3].into(),
+        failed: std::iter::once(2..3).collect(),
         ..sound.clone()
     }));
     assert!(!loads(&JobState {
-        fresh: [0..u64::MAX].into(),
+        fresh: std::iter::once(0..u64::MAX).collect(),
         ..sound.clone()
     }));
     assert!(!loads(&JobState::new(
