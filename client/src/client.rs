@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
 use croupier_proto::{Error, limits};
-use parking_lot::{Condvar, Mutex};
+use croupier_records::sync::{Condvar, Mutex};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -82,8 +82,8 @@ impl Client {
             stopped: CancellationToken::new(),
             state: Mutex::new(state),
             wake_link: Notify::new(),
-            wake_readers: Condvar::new(),
-            wake_callers: Condvar::new(),
+            wake_readers: Condvar::default(),
+            wake_callers: Condvar::default(),
             began: Instant::now(),
         });
         let client = Self {

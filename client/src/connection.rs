@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use croupier_proto::text::printable;
 use croupier_proto::v1::master_client::MasterClient;
 use croupier_proto::{Error, leader_hint, limits};
-use parking_lot::Mutex;
+use croupier_records::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use croupier_proto::Error;
 use croupier_records::Storage;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use croupier_records::sync::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;

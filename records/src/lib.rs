@@ -33,6 +33,8 @@ mod roots;
 mod source;
 mod storage;
 mod streams;
+#[doc(hidden)]
+pub mod sync;
 mod writer;
 
 pub use block::Block;

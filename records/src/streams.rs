@@ -1,10 +1,9 @@
 //! Open decoders of files that are compressed as a whole, so that reading goes on where it stood.
 
-use parking_lot::{Condvar, Mutex};
-
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::Chunk;
 use crate::input::Input;
+use crate::sync::{Condvar, Mutex};
 
 /// A trainer interleaves up to 16 files, and a file gets a further decoder when reads overtake
 /// one another.

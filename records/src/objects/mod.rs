@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use object_store::ObjectMeta;
 use object_store::path::Path;
-use parking_lot::Mutex;
 
 use self::bucket::{Bucket, Executor, Service};
 use crate::error::{Error, ErrorKind, Result};
@@ -17,6 +16,7 @@ use crate::index::Listed;
 use crate::pattern::{Step, WILDCARDS, matches_path};
 use crate::roots::Roots;
 use crate::source::Source;
+use crate::sync::Mutex;
 
 /// Requests name the buckets, so their connections cannot all be kept.
 const MAX_BUCKETS: usize = 256;
