@@ -117,6 +117,11 @@ impl Position {
         }
     }
 
+    /// Whether any of `offsets` is consumed.
+    pub fn overlaps(&self, offsets: &Range<u64>) -> bool {
+        self.consumed.overlaps(offsets)
+    }
+
     /// The consumed offsets, in order.
     pub fn offsets(&self) -> impl Iterator<Item = Range<u64>> {
         self.consumed.iter().cloned()

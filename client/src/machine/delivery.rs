@@ -172,6 +172,7 @@ impl Machine {
                 ids.push(id);
                 rows.push(records.bytes(number));
             });
+            self.gathered.leases.resize(ids.len(), self.leases[at].id);
             (self.gathered.ids, self.gathered.records) = (ids, rows);
         }
         Ok(())
