@@ -1,9 +1,24 @@
 #!/usr/bin/env bash
 # Runs all tests, after fetching the programs that they need into .tools/.
-# Arguments go to `cargo test`: `./test.sh etcd` runs the tests with etcd in their names.
+#
+#   ./test.sh etcd               only the Rust tests with etcd in their names: arguments go to cargo
+#   ./test.sh python -k resume   only the Python tests: further arguments go to pytest
+#
+# For a shell whose `python` has PyTorch and this checkout's package:
+#
+#   source .ci/python.sh && build_binding && need_python
 set -euo pipefail
 cd "$(dirname "$0")"
-source .ci/tools.sh
+source .ci/python.sh
+
+python_tests() {
+    build_binding && need_python && python -m pytest "$@"
+}
+
+if [[ ${1:-} == python ]]; then
+    python_tests "${@:2}"
+    exit
+fi
 
 #    command  conda-forge  Debian
 need etcd     etcd         etcd-server
@@ -19,5 +34,6 @@ need chromedriver -        chromium-driver system
 report_missing || true
 status=0
 cargo test --locked --workspace --no-fail-fast "$@" || status=$?
+(($# > 0)) || python_tests || status=$?
 report_missing
 exit "$status"

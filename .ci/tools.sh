@@ -57,12 +57,13 @@ debian_system() {
     DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$1"
 }
 
+# from_conda_forge PACKAGE FOLDER [PACKAGE]...
 from_conda_forge() {
     local conda
     for conda in micromamba mamba conda; do
         has "$conda" || continue
         rm -rf "$2"
-        "$conda" create --yes --quiet --prefix "$2" --override-channels --channel conda-forge "$1"
+        "$conda" create --yes --quiet --prefix "$2" --override-channels --channel conda-forge "$1" "${@:3}"
         return
     done
     return 1

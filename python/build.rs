@@ -1,0 +1,6 @@
+//! Lets plain `cargo build` link the module on macOS, as maturin does.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    pyo3_build_config::add_extension_module_link_args();
+}

@@ -1,0 +1,68 @@
+"""Deals training data to however many trainers are alive, and loses no record.
+
+`Client` is for independent trainers. `croupier.torch.Loader` is for ranks that step together.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ._client import Batch, Client
+from ._errors import (
+    AllTasksFailed,
+    BadData,
+    Closed,
+    CroupierWarning,
+    DatasetMismatch,
+    Error,
+    Internal,
+    InvalidArgument,
+    LeaseLost,
+    LimitExceeded,
+    NoMoreTasks,
+    PassFinished,
+    PassNotStarted,
+    PassStalled,
+    PermissionDenied,
+    TasksFailed,
+    Unauthenticated,
+    Unavailable,
+    UnknownJob,
+)
+from ._native import __version__
+from ._writer import Writer
+
+__all__ = [
+    "AllTasksFailed",
+    "BadData",
+    "Batch",
+    "Client",
+    "Closed",
+    "CroupierWarning",
+    "DatasetMismatch",
+    "Error",
+    "Internal",
+    "InvalidArgument",
+    "LeaseLost",
+    "LimitExceeded",
+    "NoMoreTasks",
+    "PassFinished",
+    "PassNotStarted",
+    "PassStalled",
+    "PermissionDenied",
+    "TasksFailed",
+    "Unauthenticated",
+    "Unavailable",
+    "UnknownJob",
+    "Writer",
+    "__version__",
+]
+
+if _TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        # PyTorch is optional and slow to import, so `croupier.torch` loads on first use.
+        if name == "torch":
+            return _import_module("croupier.torch")
+        raise AttributeError(f"module 'croupier' has no attribute {name!r}")

@@ -1,0 +1,91 @@
+"""Checks arguments, so that a wrong one is named before it reaches the binding."""
+
+import operator
+import os
+from collections.abc import Iterable
+from typing import Any, Literal, TypeAlias
+
+from ._errors import InvalidArgument
+
+Path: TypeAlias = str | os.PathLike[str]
+Patterns: TypeAlias = Path | Iterable[Path]
+OnFailure: TypeAlias = Literal["warn", "raise"]
+
+
+def whole(name: str, value: int, least: int = 0, bits: int = 64) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if not least <= number < 1 << bits:
+        raise InvalidArgument(f"{name} must be at least {least} and below 2**{bits}, not {number}")
+    return number
+
+
+def _optional(name: str, value: int | None, bits: int = 64) -> int | None:
+    return None if value is None else whole(name, value, bits=bits)
+
+
+def client_options(
+    addr: str | None,
+    job: str | None,
+    *,
+    name: str | None = None,
+    timeout: float | None = None,
+    auto_commit: bool = True,
+    on_failure: OnFailure = "warn",
+    read_ahead_bytes: int | None = None,
+    via_master: bool = False,
+    token: str | None = None,
+    token_file: Path | None = None,
+    tls_ca: Path | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+) -> dict[str, Any]:
+    if on_failure not in ("warn", "raise"):
+        raise InvalidArgument(f'on_failure must be "warn" or "raise", not {on_failure!r}')
+    return {
+        "addr": addr,
+        "job": job,
+        "name": name,
+        "timeout": timeout,
+        "auto_commit": bool(auto_commit),
+        "raise_on_failure": on_failure == "raise",
+        "read_ahead_bytes": _optional("read_ahead_bytes", read_ahead_bytes),
+        "via_master": bool(via_master),
+        "token": token,
+        "token_file": token_file,
+        "tls": True,
+        "tls_ca": tls_ca,
+        "tls_cert": tls_cert,
+        "tls_key": tls_key,
+    }
+
+
+def dataset(
+    patterns: Patterns | None,
+    *,
+    length: int | None,
+    format: str | None,
+    chunks_per_task: int | None,
+    records_per_task: int | None,
+    shuffle: bool,
+    seed: int,
+    task_timeout: float | None = None,
+    max_failures: int | None = None,
+    temporary: bool = False,
+) -> dict[str, Any]:
+    if isinstance(patterns, str | bytes | os.PathLike):
+        patterns = [patterns]
+    return {
+        "patterns": [] if patterns is None else [os.fsdecode(pattern) for pattern in patterns],
+        "length": _optional("length", length),
+        "format": format,
+        "chunks_per_task": _optional("chunks_per_task", chunks_per_task),
+        "records_per_task": _optional("records_per_task", records_per_task),
+        "shuffle": bool(shuffle),
+        "seed": whole("seed", seed),
+        "task_timeout": task_timeout,
+        "max_failures": _optional("max_failures", max_failures, bits=32),
+        "temporary": temporary,
+    }

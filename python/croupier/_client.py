@@ -1,0 +1,191 @@
+"""The client for independent trainers that share a named job."""
+
+import json
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any
+
+from . import _arguments, _native
+from ._arguments import OnFailure, Path, Patterns, whole
+from ._errors import InvalidArgument
+
+
+class Batch(list[Any]):
+    """A list of records. A pickled copy keeps its ids, but cannot be committed."""
+
+    _taken: _native.Taken | None = None
+    _ids: tuple[int, ...] = ()
+
+    @property
+    def ids(self) -> list[int]:
+        """Each record's number in file order."""
+        return list(self._ids) if self._taken is None else self._taken.ids()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_ids": tuple(self.ids)}
+
+
+class Client:
+    """One trainer of a job. Threads may share it; a forked child must make its own.
+
+    A record is `bytes`, or an `int` if the data set is a length. Calls that wait release the GIL,
+    and Ctrl-C interrupts them.
+
+    Args:
+        addr: The masters, comma-separated. Default: CROUPIER_ADDR, or 127.0.0.1:7070.
+        job: Default: CROUPIER_JOB, or "default".
+        name: A label for status pages. Default: made of the host, the process and its rank.
+        timeout: For how many seconds to retry a master that does not answer. Default: 600.
+        auto_commit: Whether asking for more records acknowledges the earlier ones.
+        on_failure: Whether a pass with failed tasks gives a warning or `TasksFailed`.
+        read_ahead_bytes: The most to read ahead. Default: 256 MiB.
+        via_master: Have the master read the files, for a trainer that cannot.
+        token, token_file: Default: CROUPIER_TOKEN, CROUPIER_TOKEN_FILE.
+        tls_ca, tls_cert, tls_key: PEM files. Default: CROUPIER_TLS_CA, CROUPIER_TLS_CLIENT_CERT,
+            CROUPIER_TLS_CLIENT_KEY. Any of them, or an https:// address, turns TLS on.
+    """
+
+    def __init__(
+        self,
+        addr: str | None = None,
+        job: str | None = None,
+        *,
+        name: str | None = None,
+        timeout: float | None = None,
+        auto_commit: bool = True,
+        on_failure: OnFailure = "warn",
+        read_ahead_bytes: int | None = None,
+        via_master: bool = False,
+        token: str | None = None,
+        token_file: Path | None = None,
+        tls_ca: Path | None = None,
+        tls_cert: Path | None = None,
+        tls_key: Path | None = None,
+    ) -> None:
+        options = _arguments.client_options(
+            addr,
+            job,
+            name=name,
+            timeout=timeout,
+            auto_commit=auto_commit,
+            on_failure=on_failure,
+            read_ahead_bytes=read_ahead_bytes,
+            via_master=via_master,
+            token=token,
+            token_file=token_file,
+            tls_ca=tls_ca,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+        )
+        self._native = _native.Client(options)
+
+    def set_dataset(
+        self,
+        patterns: Patterns | None = None,
+        *,
+        length: int | None = None,
+        format: str | None = None,
+        chunks_per_task: int | None = None,
+        records_per_task: int | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        task_timeout: float | None = None,
+        max_failures: int | None = None,
+    ) -> int:
+        """Creates the job, or joins it if it has the same data set. Returns the current pass.
+
+        Give `patterns` (files, globs, folders or URLs) or a `length`. `task_timeout`, in seconds,
+        and `max_failures` replace the master's settings for this job.
+        """
+        dataset = _arguments.dataset(
+            patterns,
+            length=length,
+            format=format,
+            chunks_per_task=chunks_per_task,
+            records_per_task=records_per_task,
+            shuffle=shuffle,
+            seed=seed,
+            task_timeout=task_timeout,
+            max_failures=max_failures,
+        )
+        return self._native.set_dataset(dataset)
+
+    def passes(self, until: int) -> Iterator[int]:
+        """Yields the master's pass until that is `until`. Warns if the job is already there."""
+        until = whole("until", until)
+        current = None
+        while (current := self._native.next_pass(current, until)) is not None:
+            yield current
+
+    def records(self, pass_number: int, /) -> Iterator[Any]:
+        """Yields this trainer's records, and ends when the pass does."""
+        return self._native.records(whole("the pass", pass_number))
+
+    def batches(self, pass_number: int, /, size: int) -> Iterator[Batch]:
+        """Like `records`, in lists of `size`. A shorter one comes rather than a wait for others."""
+        size = whole("size", size, least=1)
+        return self._native.batches(whole("the pass", pass_number), size, Batch)
+
+    def next_record(self, pass_number: int, /) -> Any:
+        """Returns one record, or raises `PassFinished`, `NoMoreTasks` or `PassNotStarted`.
+
+        After the last two, just call again: that call waits for news, for up to a second.
+        """
+        return self._native.next_record(whole("the pass", pass_number))
+
+    def commit(self, batch: Batch | None = None) -> None:
+        """Durably acknowledges `batch`, or else all that was delivered."""
+        if batch is not None and getattr(batch, "_taken", None) is None:
+            raise InvalidArgument("commit takes a batch as batches() gave it, not a copy or a part")
+        self._native.commit(None if batch is None else batch._taken)
+
+    def position(self) -> bytes:
+        """Commits, then says which records are consumed. Save it with the model.
+
+        It is exact once all other trainers have committed and paused.
+        """
+        return self._native.position()
+
+    def restore(self, position: bytes) -> int:
+        """Moves the whole job to a position, and returns its pass. One trainer calls this."""
+        return self._native.restore(bytes(memoryview(position)))
+
+    def skip_pass(self, pass_number: int, /) -> int:
+        """Ends that pass if it is the current one, and returns the job's pass."""
+        return self._native.skip_pass(whole("the pass", pass_number))
+
+    def request_save_model(self, seconds: float) -> bool:
+        """Whether this trainer is the one to save the model, for that long."""
+        return self._native.request_save_model(seconds)
+
+    def status(self) -> dict[str, Any]:
+        """The job's pass, queues, trainers and ledgers, as in the protocol's `JobStatus`."""
+        status: dict[str, Any] = json.loads(self._native.status_json())
+        return status
+
+    def retry_failed(self) -> int:
+        """Has this pass's failed records dealt again, and returns how many they are."""
+        return self._native.retry_failed()
+
+    def delete_job(self) -> bool:
+        """Removes the job for all its trainers, and returns whether it existed."""
+        return self._native.delete_job()
+
+    def close(self) -> None:
+        """With `auto_commit`, acknowledges the records in hand. Hands the rest back."""
+        self._native.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        """Closes. After an exception, the records in hand are handed back too."""
+        if kind is None:
+            self.close()
+        else:
+            self._native.abort()

@@ -1,0 +1,97 @@
+"""One exception class for each reason that the master or the client can give."""
+
+import inspect
+import os
+import warnings
+
+
+class Error(Exception):
+    """The base of all of Croupier's errors."""
+
+
+class PassFinished(Error):
+    """The pass is behind the master's: break."""
+
+
+class NoMoreTasks(Error):
+    """All of the pass is dealt, but a task may come back: ask again."""
+
+
+class PassNotStarted(Error):
+    """The pass is ahead of the master's: ask again."""
+
+
+class AllTasksFailed(Error):
+    """Every task of the pass failed. The message gives the causes."""
+
+
+class PassStalled(Error):
+    """Every trainer waits for a later pass, so nobody finishes the current one."""
+
+
+class TasksFailed(Error):
+    """The pass ended with failed tasks, and `on_failure` is "raise"."""
+
+
+class LeaseLost(Error):
+    """The records are from an earlier attempt, pass or restore."""
+
+
+class UnknownJob(Error):
+    """The master has no such job."""
+
+
+class DatasetMismatch(Error):
+    """The job has another data set than the request or the position."""
+
+
+class BadData(Error):
+    """Files are missing, damaged or changed."""
+
+
+class InvalidArgument(Error, ValueError):
+    """An argument makes no sense."""
+
+
+class LimitExceeded(Error):
+    """A request is past one of the stated limits."""
+
+
+class Unauthenticated(Error):
+    """The token or certificate is missing or wrong."""
+
+
+class PermissionDenied(Error):
+    """The files are outside the master's data roots."""
+
+
+class Unavailable(Error):
+    """No master, or no storage, answered in time."""
+
+
+class Closed(Error):
+    """The object is closed, or was inherited through a fork."""
+
+
+class Internal(Error):
+    """A fault in Croupier, or a peer that does not speak its protocol."""
+
+
+class CroupierWarning(UserWarning):
+    """Training goes on, but not as planned: records failed, or the master is out of reach."""
+
+
+_BY_NAME = {error.__name__.upper(): error for error in Error.__subclasses__()}
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def from_reason(reason: str, message: str) -> Error:
+    return _BY_NAME.get(reason.replace("_", ""), Error)(message)
+
+
+def warn(message: str) -> None:
+    """Warns in the name of the first caller outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, CroupierWarning, stacklevel=level)

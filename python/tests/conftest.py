@@ -1,0 +1,30 @@
+"""Real masters, for all tests."""
+
+import os
+import uuid
+
+import pytest
+from harness import Master
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("CROUPIER_")]:
+            patch.delenv(name)
+        patch.setenv("OMP_NUM_THREADS", "1")
+        if os.path.exists("/sys/class/net/lo"):
+            patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        yield
+
+
+@pytest.fixture(scope="session")
+def master(tmp_path_factory, environment):
+    """Long-lived, and shared by the tests."""
+    with Master(tmp_path_factory.mktemp("master")) as master:
+        yield master
+
+
+@pytest.fixture
+def job():
+    return f"test-{uuid.uuid4().hex}"

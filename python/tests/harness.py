@@ -1,0 +1,80 @@
+"""Starts and stops the processes that the tests need."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import croupier
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = [sys.executable, "-m", "croupier"]
+PATIENCE_SECONDS = 600
+
+
+class Master:
+    def __init__(self, folder, *flags):
+        arguments = ["master", "--listen", "127.0.0.1:0", "--state-dir", folder / "state", *flags]
+        self.process = subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, text=True)
+        self.addr = self.process.stdout.readline().strip()
+        assert self.addr, "the master did not start"
+
+    def jobs(self):
+        status = run([*COMMAND, "status", "--addr", self.addr, "--json"])
+        return {job["name"]: job for job in json.loads(status)["jobs"]}
+
+    def status(self, job):
+        with croupier.Client(self.addr, job) as client:
+            return client.status()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+
+@contextmanager
+def started(command, **options):
+    """A process that is gone after the block. SIGTERM lets a launcher end its children."""
+    with subprocess.Popen([str(word) for word in command], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def run(command, **options):
+    """Returns the output of a command that must succeed."""
+    with started(command, stdout=subprocess.PIPE, **options) as process:
+        output, _ = process.communicate(timeout=PATIENCE_SECONDS)
+    assert process.returncode == 0, output
+    return output
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def write_numbers(folder, count, files=1):
+    """Files whose records are their own ids, in decimal. Returns their pattern."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in range(files):
+        with croupier.Writer(folder / f"{file:03}.recordio", "none") as writer:
+            for number in range(count * file // files, count * (file + 1) // files):
+                writer.write(b"%d" % number)
+    return str(folder / "*.recordio")
+
+
+def damage(path):
+    """Flips a bit of the last record, which indexing does not read."""
+    content = bytearray(path.read_bytes())
+    content[-1] ^= 1
+    path.write_bytes(content)
