@@ -1,0 +1,114 @@
+"""Whole programs: the examples, and the frameworks, under torchrun."""
+
+import json
+import os
+import re
+import runpy
+import socket
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+import torch
+from harness import ROOT, Master, run, started
+
+from croupier.torch import Loader
+
+EXAMPLES, SCRIPTS = ROOT / "examples", Path(__file__).parent / "scripts"
+
+
+def torchrun(*arguments, **options):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
+    return run(
+        [*launcher, "--master-addr", "127.0.0.1", "--master-port", port, *arguments], **options
+    )
+
+
+def with_examples(**variables):
+    path = os.pathsep.join([str(EXAMPLES), *filter(None, [os.environ.get("PYTHONPATH")])])
+    return os.environ | {"PYTHONPATH": path} | variables
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return runpy.run_path(str(EXAMPLES / "digits.py"))
+
+
+def test_plain_python_trains_and_killed_inference_workers_lose_no_output(digits, tmp_path):
+    digits["write_records"](tmp_path)
+    output = run([sys.executable, EXAMPLES / "train.py", tmp_path])
+    right, total = re.search(r"epoch 14: (\d+) of (\d+)", output).groups()
+    assert int(total) == 360
+    assert int(right) > 320
+
+    with Master(tmp_path, "--trainer-timeout", "3s") as master:
+        variables = with_examples(CROUPIER_ADDR=master.addr)
+        stalling = [sys.executable, SCRIPTS / "stalling.py", tmp_path]
+        with (
+            started(stalling, env=variables, stdout=subprocess.PIPE) as first,
+            started(stalling, env=variables, stdout=subprocess.PIPE) as second,
+        ):
+            for worker in (first, second):
+                assert "stalled" in worker.stdout.readline()
+            for worker in (first, second):
+                worker.kill()
+        run([sys.executable, EXAMPLES / "infer.py", tmp_path], env=variables)
+        assert master.status("default")["ledgers"][0]["redealt"] > 0
+
+    files = (tmp_path / "outputs").glob("*.tsv")
+    outputs = dict(map(int, line.split()) for f in files for line in f.read_text().splitlines())
+    assert sorted(outputs) == list(range(360))
+    labels = [record[0] for (record,) in Loader(tmp_path / "test")]
+    assert sum(outputs[number] == label for number, label in enumerate(labels)) == int(right)
+
+
+def test_torchrun_restarts_train_on_each_record_once_in_each_pass(digits, master, tmp_path):
+    digits["write_records"](tmp_path)
+    variables = with_examples(CROUPIER_ADDR=master.addr)
+    output = torchrun("--max-restarts", 2, SCRIPTS / "crashing.py", tmp_path, env=variables)
+    assert output.count("crash") == 2
+    assert re.search(r"epoch 2: \d+ of 360", output)
+    records = [record.hex() for (record,) in Loader(tmp_path / "train")]
+    trained = torch.load(tmp_path / "checkpoint.pt")["loader"]["trained"]
+    assert sorted(trained) == sorted((epoch, record) for epoch in range(3) for record in records)
+
+
+@pytest.fixture(scope="module")
+def frameworks(tmp_path_factory):
+    """By run, stage and epoch: what each rank read."""
+    folder = tmp_path_factory.mktemp("frameworks")
+    torchrun(SCRIPTS / "frameworks.py", folder)
+    log = defaultdict(list)
+    for rank in range(2):
+        for key, numbers in json.loads((folder / f"rank-{rank}.json").read_text()).items():
+            log[key].append(numbers)
+    return log
+
+
+def joined(ranks):
+    return sorted(number for numbers in ranks for number in numbers)
+
+
+@pytest.mark.parametrize(("name", "start"), [("whole", 0), ("epoch", 2), ("last-step", 2)])
+def test_lightning_runs_whole_epochs(frameworks, name, start):
+    assert len(joined(frameworks["whole sanity"])) == 16
+    for epoch in range(4):
+        expected = range(61 if epoch >= start else 0)
+        assert joined(frameworks[f"{name} train {epoch}"]) == list(expected)
+    for epoch in range(start, 4):
+        assert joined(frameworks[f"{name} val {epoch}"]) == list(range(27))
+
+
+def test_lightning_resumes_in_the_middle_of_an_epoch(frameworks):
+    before = [numbers[:16] for numbers in frameworks["whole train 1"]]
+    assert joined(before + frameworks["middle train 1"]) == list(range(61))
+    for epoch in (2, 3):
+        assert joined(frameworks[f"middle train {epoch}"]) == list(range(61))
+
+
+def test_accelerate_saves_and_loads_the_loader(frameworks):
+    assert joined(frameworks["accelerate"]) == list(range(61))
