@@ -9,6 +9,8 @@ mod web;
 
 // The pure parts, which the simulator drives without tokio.
 #[doc(hidden)]
+pub mod dealer;
+#[doc(hidden)]
 pub mod journal;
 #[doc(hidden)]
 pub mod plan;

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::term::Term;
+use crate::dealer::lease_ran_out;
 use crate::indexer::Indexer;
 use crate::queue::{Command, Reply, Settings};
 use crate::store::{Backend, Store, StoreError};
@@ -171,8 +172,4 @@ async fn refusing<T>(inbox: &mut mpsc::Receiver<Envelope>, work: impl Future<Out
             Some(envelope) = inbox.recv() => drop(envelope),
         }
     }
-}
-
-fn lease_ran_out() -> StoreError {
-    StoreError::TermEnded("its lease on the store ran out".to_owned())
 }

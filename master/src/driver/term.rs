@@ -1,4 +1,4 @@
-//! One term of leadership: feed the queue, store its changes, and only then reply.
+//! One term of leadership: gives the dealer its clock, its callers and its log.
 
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
@@ -6,22 +6,18 @@ use std::time::{Duration, SystemTime};
 use croupier_proto::text::printable;
 use tokio::time::Instant;
 
-use super::{Envelope, Replier, lease_ran_out};
-use crate::journal::{Journal, Layout, Loaded};
+use super::{Envelope, Replier};
+use crate::dealer::Dealer;
+use crate::journal::{Journal, Layout};
 use crate::queue::{Millis, Notice, Queue, Settings, Ticket};
 use crate::store::{Store, StoreError};
 
 pub(super) struct Term<'a> {
     store: &'a mut dyn Store,
-    queue: Queue,
-    journal: Journal,
+    dealer: Dealer,
     clock: Clock,
     waiting: HashMap<Ticket, Replier>,
     tickets: Ticket,
-    last_turn: Millis,
-    deadline: Option<Millis>,
-    /// A longer time between turns means that trainers could not be heard.
-    stall: Millis,
 }
 
 impl<'a> Term<'a> {
@@ -29,66 +25,34 @@ impl<'a> Term<'a> {
         let contents = store.load().await?;
         let clock = Clock::start();
         let load = move || Journal::load(&contents, Layout::default(), settings, clock.now());
-        let Loaded {
-            mut queue,
-            journal,
-            cleanup,
-        } = tokio::task::spawn_blocking(load)
+        let loaded = tokio::task::spawn_blocking(load)
             .await
             .map_err(|error| {
                 StoreError::Fatal(format!("loading the stored state stopped: {error}"))
             })?
             .map_err(|error| StoreError::Fatal(error.to_string()))?;
-        for write in cleanup {
-            store.write(write).await?;
-        }
-        let now = clock.now();
-        queue.resume(now);
         Ok(Self {
+            dealer: Dealer::begin(loaded, settings, store, || clock.now()).await?,
             store,
-            queue,
-            journal,
             clock,
             waiting: HashMap::new(),
             tickets: 0,
-            last_turn: now,
-            deadline: None,
-            stall: settings.trainer_timeout / 4,
         })
     }
 
     pub fn queue(&self) -> &Queue {
-        &self.queue
+        self.dealer.queue()
     }
 
     /// Empties `batch`, and stores all that comes of it in one commit.
     pub async fn turn(&mut self, batch: &mut Vec<Envelope>) -> Result<(), StoreError> {
-        let now = self.clock.now();
-        let gap = now - std::mem::replace(&mut self.last_turn, now);
-        if self.deadline.is_some() && gap > self.stall {
-            tracing::warn!(
-                "the master or its store stalled for {gap} ms, so all timeouts start afresh"
-            );
-            self.queue.resume(now);
-        }
-        for Envelope {
-            job,
-            command,
-            replier,
-        } in batch.drain(..)
-        {
+        let commands = batch.drain(..).map(|envelope| {
             self.tickets += 1;
-            self.waiting.insert(self.tickets, replier);
-            self.queue.handle(now, self.tickets, &job, command);
-        }
-        let output = self.queue.settle(now);
-        self.deadline = output.deadline;
-        for write in self.journal.commit(&self.queue, &output) {
-            self.store.write(write).await?;
-        }
-        if !self.store.is_leading() {
-            return Err(lease_ran_out());
-        }
+            self.waiting.insert(self.tickets, envelope.replier);
+            (self.tickets, envelope.job, envelope.command)
+        });
+        let turn = self.dealer.turn(self.clock.now(), commands);
+        let output = turn.commit(self.store).await?;
         for (ticket, reply) in output.replies {
             if let Some(replier) = self.waiting.remove(&ticket) {
                 // A caller that has gone will ask again.
@@ -99,13 +63,9 @@ impl<'a> Term<'a> {
         Ok(())
     }
 
-    /// Waits until a turn is due without a command. While any timeout runs, turns come often
-    /// enough to tell a frozen master from a quiet one.
+    /// Waits until a turn is due without a command.
     pub fn next_turn(&self) -> impl Future<Output = ()> + use<> {
-        let due = self.deadline.map(|deadline| {
-            self.clock
-                .instant(deadline.min(self.last_turn + self.stall / 4))
-        });
+        let due = self.dealer.next_turn().map(|at| self.clock.instant(at));
         async move {
             match due {
                 Some(due) => tokio::time::sleep_until(due).await,

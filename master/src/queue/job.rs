@@ -207,7 +207,7 @@ impl Job {
         Ok(Reply::Pass(self.state.pass()))
     }
 
-    fn position(&self) -> Position {
+    pub fn position(&self) -> Position {
         let mut position = Position::new(self.plan.info(), self.state.pass());
         for consumed in self.state.unconsumed().gaps(&(0..self.state.records)) {
             position.insert(consumed);

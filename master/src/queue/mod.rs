@@ -18,7 +18,8 @@ mod trainer;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use croupier_proto::{Error, limits};
+use croupier_proto::v1::JobStatus;
+use croupier_proto::{Error, Position, limits};
 use serde::{Deserialize, Serialize};
 
 pub use command::{Command, Poll, Reply};
@@ -92,6 +93,13 @@ pub struct Output {
     pub notices: Vec<Notice>,
     /// When to settle again, even if no command comes.
     pub deadline: Option<Millis>,
+}
+
+impl Output {
+    /// Whether there is nothing to store.
+    pub fn changes_nothing(&self) -> bool {
+        self.changes.is_empty()
+    }
 }
 
 /// All jobs of one master.
@@ -197,6 +205,12 @@ impl Queue {
             job.due = Some(0);
             self.agenda.insert((0, id));
         }
+    }
+
+    /// What `Status` and `Position` would say of a job. Unlike them, it makes no turn due.
+    pub fn inspect(&self, now: Millis, name: &str) -> Option<(JobStatus, Position)> {
+        let job = &self.jobs[self.ids.get(name)?];
+        Some((job.status(now), job.position()))
     }
 
     /// What a snapshot holds.

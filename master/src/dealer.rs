@@ -1,0 +1,126 @@
+//! One term's turns: feed the queue, store its changes, and only then let the replies out.
+//!
+//! It needs no runtime and reads no clock, so the driver and the simulator both run it.
+
+use crate::journal::{Journal, Loaded};
+use crate::queue::{Command, Millis, Output, Queue, Settings, Ticket};
+use crate::store::{Store, StoreError, Write};
+
+/// The queue and its journal, for one term of leadership.
+#[derive(Debug)]
+pub struct Dealer {
+    queue: Queue,
+    journal: Journal,
+    last_turn: Millis,
+    deadline: Option<Millis>,
+    /// A longer time between turns means that trainers could not be heard.
+    stall: Millis,
+}
+
+/// What one turn has decided. It must be committed before the next, or the term must end.
+#[derive(Debug)]
+#[must_use]
+pub struct Turn {
+    writes: Vec<Write>,
+    output: Output,
+}
+
+impl Dealer {
+    /// Removes what the last term left half written, and starts all timeouts afresh.
+    pub async fn begin(
+        loaded: Loaded,
+        settings: Settings,
+        store: &mut dyn Store,
+        clock: impl Fn() -> Millis,
+    ) -> Result<Self, StoreError> {
+        for write in loaded.cleanup {
+            store.write(write).await?;
+        }
+        Ok(Self::new(loaded.queue, loaded.journal, settings, clock()))
+    }
+
+    fn new(mut queue: Queue, journal: Journal, settings: Settings, now: Millis) -> Self {
+        queue.resume(now);
+        Self {
+            queue,
+            journal,
+            last_turn: now,
+            // The stored leases' timeouts run already, so a stall before the first turn counts too.
+            deadline: Some(now),
+            stall: settings.trainer_timeout / 4,
+        }
+    }
+
+    /// The jobs, as of the last turn.
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// Takes all waiting commands, each with its job's name.
+    pub fn turn(
+        &mut self,
+        now: Millis,
+        commands: impl IntoIterator<Item = (Ticket, impl AsRef<str>, Command)>,
+    ) -> Turn {
+        let gap = now - std::mem::replace(&mut self.last_turn, now);
+        if self.deadline.is_some() && gap > self.stall {
+            tracing::warn!(
+                "the master or its store stalled for {gap} ms, so all timeouts start afresh"
+            );
+            self.queue.resume(now);
+        }
+        for (ticket, job, command) in commands {
+            self.queue.handle(now, ticket, job.as_ref(), command);
+        }
+        let output = self.queue.settle(now);
+        self.deadline = output.deadline;
+        let writes = self.journal.commit(&self.queue, &output);
+        Turn { writes, output }
+    }
+
+    /// When a turn is due without a command. While any timeout runs, turns come often enough to
+    /// tell a frozen master from a quiet one.
+    pub fn next_turn(&self) -> Option<Millis> {
+        self.deadline
+            .map(|deadline| deadline.min(self.last_turn + self.stall / 4))
+    }
+}
+
+impl Turn {
+    /// What it will say. Nobody may be told before the commit.
+    pub fn preview(&self) -> &Output {
+        &self.output
+    }
+
+    /// Returns the replies, once all that they say is stored.
+    pub async fn commit(self, store: &mut dyn Store) -> Result<Output, StoreError> {
+        for write in self.writes {
+            store.write(write).await?;
+        }
+        if !store.is_leading() {
+            return Err(lease_ran_out());
+        }
+        Ok(self.output)
+    }
+}
+
+pub(crate) fn lease_ran_out() -> StoreError {
+    StoreError::TermEnded("its lease on the store ran out".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::queue::tests::{CRAMPED, JOB, Player, SETTINGS, TRAINER_TIMEOUT, Table};
+
+    #[test]
+    fn a_master_that_freezes_before_its_first_turn_expires_nobody() {
+        let mut table = Table::new(10, 10);
+        let [_lease] = table.take(&mut Player::new(1));
+        let loaded = Journal::load(&table.contents, CRAMPED, SETTINGS, table.now).unwrap();
+        let mut dealer = Dealer::new(loaded.queue, loaded.journal, SETTINGS, table.now);
+        let thawed = table.now + 2 * TRAINER_TIMEOUT;
+        drop(dealer.turn(thawed, [(1, JOB, Command::Status)]));
+        assert_eq!(dealer.queue().inspect(thawed, JOB).unwrap().0.pending, 10);
+    }
+}
