@@ -1,0 +1,203 @@
+//! Compares what the master says of a job with the checker's own books.
+
+use std::collections::BTreeMap;
+
+use croupier_proto::v1::JobStatus;
+use uuid::Uuid;
+
+use super::{Checker, Dealt, Ids, View, Violation, number_of};
+use crate::stage::Count;
+
+impl Checker {
+    /// A master has loaded the store, and must find the job as the last turn left it.
+    pub fn loaded(&mut self, now: u64, view: Option<View>) -> Result<(), Violation> {
+        let lasting = |view: &Option<View>| {
+            let (status, position) = view.clone()?;
+            let counts = [status.todo, status.done, status.failed, status.redealt];
+            Some((
+                counts,
+                pending_by_trainer(&status),
+                position,
+                status.ledgers,
+            ))
+        };
+        let (found, told) = (lasting(&view), lasting(&self.last_view));
+        require!(
+            Stored,
+            found == told,
+            "the store holds {found:?}, and not {told:?}"
+        );
+        (self.now, self.resumed_at) = (now, now);
+        for trainer in &mut self.trainers {
+            trainer.sequence = 0;
+        }
+        Ok(())
+    }
+
+    pub(super) fn pending(&self) -> Ids {
+        (self.live.iter()).fold(Ids::NONE, |ids, &at| ids | self.leases[at].held)
+    }
+
+    /// Takes in a status, and the new leases that it includes.
+    pub(super) fn audit(&mut self, status: &JobStatus, dealt: Vec<Dealt>) -> Result<(), Violation> {
+        let (pass, shown) = (self.round.pass, pending_by_trainer(status));
+        let has_ended = status.pass == pass + 1;
+        require!(
+            PassCounter,
+            has_ended || (status.pass == pass && !self.round.is_skipped),
+            "the counter went from {pass} to {}",
+            status.pass
+        );
+        // A timeout takes all of a trainer's leases, so it is left with those just dealt.
+        for trainer in self.held_by_trainer().into_keys() {
+            let new = dealt.iter().filter(|lease| lease.trainer == trainer);
+            let new: u64 = new.map(|lease| lease.ids.len() as u64).sum();
+            if shown.get(&trainer).copied().unwrap_or(0) == new && !self.round.is_skipped {
+                self.revoke(trainer)?;
+            }
+        }
+        if has_ended {
+            self.end_round(status)?;
+        }
+        for lease in dealt {
+            self.deal(lease)?;
+        }
+        self.live.retain(|&at| self.leases[at].held.any());
+
+        let held = self.held_by_trainer();
+        self.check_counts(status.done, status.failed, status.redealt)?;
+        require!(
+            Ledger,
+            shown == held,
+            "trainers are said to hold {shown:?}, and hold {held:?}"
+        );
+        require!(
+            Ledger,
+            status.pending == self.pending().count()
+                && status.todo + status.pending + status.done + status.failed == self.rules.records,
+            "the queues do not add up: {status:?}"
+        );
+        require!(
+            PassEnds,
+            status.todo + status.pending > 0 || status.done == 0,
+            "nothing is left of pass {pass}, and it goes on"
+        );
+        Ok(())
+    }
+
+    fn held_by_trainer(&self) -> BTreeMap<usize, u64> {
+        let mut held = BTreeMap::new();
+        let live = self.live.iter().map(|&at| &self.leases[at]);
+        for lease in live.filter(|lease| lease.held.any()) {
+            *held.entry(lease.trainer).or_default() += lease.held.count();
+        }
+        held
+    }
+
+    fn revoke(&mut self, trainer: usize) -> Result<(), Violation> {
+        let (known, rules) = (&self.trainers[trainer], self.rules);
+        let lasted = |since: u64, timeout| since.max(self.resumed_at) + timeout <= self.now;
+        let mut others = (self.trainers.iter().enumerate()).filter(|(other, _)| *other != trainer);
+        let is_awaited = others.any(|(_, other)| {
+            (other.waiting_since).is_some_and(|since| lasted(since, rules.task_timeout))
+        });
+        require!(
+            Timeouts,
+            (!known.polls && lasted(known.heard_at, rules.trainer_timeout))
+                || (is_awaited && lasted(known.progress_at, rules.task_timeout)),
+            "trainer {trainer} lost its leases at {}, though heard at {}, with progress at {}",
+            self.now,
+            known.heard_at,
+            known.progress_at
+        );
+        for at in self.leases_of(trainer) {
+            let lease = &mut self.leases[at];
+            let held = lease.held;
+            lease.forfeited |= held;
+            self.round.revoked |= held & lease.delivered;
+            self.strike(at, held);
+        }
+        self.count(Count::Revocations, 1);
+        Ok(())
+    }
+
+    /// The records that are neither done nor pending, and have had enough bad attempts to fail.
+    fn may_have_failed(&self) -> Ids {
+        let strikes = self.round.strikes.iter();
+        let struck_out = strikes.filter(|(_, strikes)| **strikes >= self.rules.max_failures);
+        struck_out.map(|(id, _)| *id).collect::<Ids>() - self.round.done - self.pending()
+    }
+
+    fn check_counts(&mut self, done: u64, failed: u64, redealt: u64) -> Result<(), Violation> {
+        let (round, struck_out) = (&self.round, self.may_have_failed());
+        require!(
+            Ledger,
+            done == round.done.count(),
+            "{done} records are said to be done, and trainers reported {:?}",
+            round.done
+        );
+        require!(
+            Ledger,
+            (round.failed..=struck_out.count()).contains(&failed),
+            "failed records went from {} to {failed}, and only {struck_out:?} reached the cap",
+            round.failed
+        );
+        let bounds = round.least_redealt..=round.most_redealt;
+        require!(
+            Ledger,
+            bounds.contains(&redealt),
+            "{redealt} records are said to be dealt again, and not {bounds:?}"
+        );
+        self.round.failed = failed;
+        Ok(())
+    }
+
+    fn end_round(&mut self, status: &JobStatus) -> Result<(), Violation> {
+        let pass = self.round.pass;
+        let ledger = status.ledgers.last().cloned().unwrap_or_default();
+        let (missing, causes) = (self.all - self.round.done, ledger.failures.iter());
+        require!(
+            Ledger,
+            ledger.pass == pass
+                && status.ledgers.is_sorted_by(|a, b| a.pass < b.pass)
+                && ledger.done + ledger.failed + ledger.skipped == self.rules.records
+                && ledger.failed == causes.map(|cause| cause.records).sum::<u64>(),
+            "pass {pass} ended with {ledger:?}"
+        );
+        if !self.round.is_skipped {
+            let lost = missing - self.may_have_failed();
+            require!(
+                NoLoss,
+                !lost.any() && ledger.failed == missing.count(),
+                "pass {pass} ended without {missing:?}, of which {lost:?} cannot have failed: {ledger:?}"
+            );
+            require!(
+                PassCounter,
+                ledger.done > 0,
+                "pass {pass} ended with nothing done"
+            );
+            let innocent = missing - self.round.doomed;
+            require!(
+                NoLoss,
+                !(self.round.is_calm && self.rules.blames_exactly && innocent.any()),
+                "{innocent:?} failed in pass {pass}, for the fault of other records"
+            );
+        }
+        self.check_counts(ledger.done, ledger.failed, ledger.redealt)?;
+        self.count(Count::PassesEnded, 1);
+        self.count(Count::PassesWithFailures, (ledger.failed > 0).into());
+        self.count(Count::Skips, self.round.is_skipped.into());
+        let ran_its_course = !self.round.is_skipped || ledger.failed == self.rules.records;
+        self.has_ended_calm_pass |= self.round.is_calm && ran_its_course;
+        self.begin_round(pass + 1, Ids::NONE);
+        Ok(())
+    }
+}
+
+fn pending_by_trainer(status: &JobStatus) -> BTreeMap<usize, u64> {
+    let number = |id: &str| number_of(Uuid::parse_str(id).expect("a trainer's id is a UUID"));
+    let holders = status.trainers.iter().filter(|trainer| trainer.pending > 0);
+    holders
+        .map(|trainer| (number(&trainer.id), trainer.pending))
+        .collect()
+}

@@ -1,0 +1,247 @@
+//! Keeps its own books, by record id, and holds the product to them.
+//!
+//! It is told what callers were handed and what they acknowledged, which messages each stored turn
+//! took in and sent out, and what the master's status says. It runs none of the product's logic.
+
+/// Ends the run with a violation of `property`, unless the condition holds.
+macro_rules! require {
+    ($property:ident, $holds:expr, $($text:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err($crate::checker::Property::$property.broken(format!($($text)*)));
+        }
+    };
+}
+pub(crate) use require;
+
+mod accounts;
+mod callers;
+mod ids;
+mod turns;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use uuid::Uuid;
+
+pub use self::callers::{Promise, Receipt};
+pub use self::ids::Ids;
+pub use self::turns::{Dealt, Entry, Turn, View};
+use crate::stage::{Count, Tally};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Property {
+    /// Each record is consumed, or is reported as failed, with cause, or as skipped, on request.
+    NoLoss,
+    /// A record repeats only if its trainer lost its lease before reporting it, or by a restore.
+    NoRepeat,
+    /// The pass counter moves by one, when the pass is over, and back only by a restore.
+    PassCounter,
+    /// The status and the ledger agree with what trainers saw.
+    Ledger,
+    /// Once the faults stop, the pass ends.
+    PassEnds,
+    /// A record's bytes are those of its id.
+    Bytes,
+    /// The store holds all that anybody was told.
+    Stored,
+    /// A lease is taken away only after a whole timeout.
+    Timeouts,
+    /// No panic, no error out of place, and no batch beyond its size or quota.
+    Sanity,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    property: Property,
+    text: String,
+}
+
+impl Property {
+    pub fn broken(self, text: impl Into<String>) -> Violation {
+        Violation {
+            property: self,
+            text: text.into(),
+        }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "breaks {:?}: {}", self.property, self.text)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub records: u64,
+    pub has_bytes: bool,
+    pub trainer_timeout: u64,
+    pub task_timeout: u64,
+    pub max_failures: u32,
+    /// Without other faults, a deadly record must take no other task with it.
+    pub blames_exactly: bool,
+}
+
+struct Lease {
+    trainer: usize,
+    round: usize,
+    start: u64,
+    /// By offset.
+    order: Vec<u64>,
+    ids: Ids,
+    /// Still pending with the master.
+    held: Ids,
+    delivered: Ids,
+    acknowledged: Ids,
+    /// Lost before they were reported, so they may repeat.
+    forfeited: Ids,
+}
+
+#[derive(Default)]
+struct Trainer {
+    /// Places among all leases, by the master's number.
+    leases: BTreeMap<u64, usize>,
+    /// The places of those that have reached it.
+    received: Vec<usize>,
+    unreadable: Ids,
+    polls: bool,
+    sequence: u64,
+    heard_at: u64,
+    progress_at: u64,
+    waiting_since: Option<u64>,
+    /// It has been told that earlier rounds are over.
+    knows_round: usize,
+    /// A master whose term was over has answered it.
+    is_misled: bool,
+}
+
+/// One go at a pass. A restore begins a new one.
+#[derive(Default)]
+struct Round {
+    pass: u64,
+    /// It began after the last fault.
+    is_calm: bool,
+    first_lease: usize,
+    done: Ids,
+    /// For each record, how many attempts at it have ended badly.
+    strikes: BTreeMap<u64, u32>,
+    /// Unreadable, or in a lease with a deadly record.
+    doomed: Ids,
+    /// Delivered under a lease that then timed out.
+    revoked: Ids,
+    /// Bounds on the ledger's count of records dealt again.
+    least_redealt: u64,
+    most_redealt: u64,
+    /// As the master last said.
+    failed: u64,
+    is_skipped: bool,
+}
+
+pub struct Checker {
+    rules: Rules,
+    all: Ids,
+    round: Round,
+    /// Each round's pass, this one's included.
+    passes: Vec<u64>,
+    /// For each pass, the id at each offset, as far as leases have shown it.
+    orders: BTreeMap<u64, (Vec<Option<u64>>, Ids)>,
+    leases: Vec<Lease>,
+    /// The places of the leases that may still hold records.
+    live: Vec<usize>,
+    trainers: Vec<Trainer>,
+    restores: BTreeSet<Uuid>,
+    /// The round that the last restore began.
+    restored_round: usize,
+    last_view: Option<View>,
+    /// The time of the last turn.
+    now: u64,
+    /// When timeouts last started afresh.
+    resumed_at: u64,
+    is_calm: bool,
+    has_ended_calm_pass: bool,
+    headway: u64,
+    tally: Tally,
+}
+
+/// A trainer's UUID ends in its number.
+fn number_of(trainer: Uuid) -> usize {
+    trainer.as_u64_pair().1 as usize
+}
+
+impl Checker {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            all: (0..rules.records).collect(),
+            round: Round::default(),
+            passes: vec![0],
+            orders: BTreeMap::new(),
+            leases: Vec::new(),
+            live: Vec::new(),
+            trainers: Vec::new(),
+            restores: BTreeSet::new(),
+            restored_round: 0,
+            last_view: None,
+            now: 0,
+            resumed_at: 0,
+            is_calm: false,
+            has_ended_calm_pass: false,
+            headway: 0,
+            tally: Tally::new(),
+        }
+    }
+
+    pub fn pass(&self) -> u64 {
+        self.round.pass
+    }
+
+    /// Counts passes begun and restores.
+    pub fn round(&self) -> usize {
+        self.passes.len() - 1
+    }
+
+    /// Rises whenever a record is done or struck, or a round begins.
+    pub fn headway(&self) -> u64 {
+        self.headway
+    }
+
+    pub fn faults_are_over(&mut self) {
+        self.is_calm = true;
+    }
+
+    pub fn has_ended_calm_pass(&self) -> bool {
+        self.has_ended_calm_pass
+    }
+
+    pub fn into_tally(self) -> Tally {
+        self.tally
+    }
+
+    fn count(&mut self, what: Count, count: u64) {
+        if count > 0 {
+            *self.tally.entry(what).or_default() += count;
+        }
+    }
+
+    fn begin_round(&mut self, pass: u64, done: Ids) {
+        for at in self.live.drain(..) {
+            self.leases[at].held = Ids::NONE;
+        }
+        self.passes.push(pass);
+        self.headway += 1;
+        self.round = Round {
+            pass,
+            is_calm: self.is_calm,
+            first_lease: self.leases.len(),
+            done,
+            ..Round::default()
+        };
+    }
+
+    fn leases_of(&self, trainer: usize) -> Vec<usize> {
+        let live = self.live.iter().copied();
+        live.filter(|&at| self.leases[at].trainer == trainer && self.leases[at].held.any())
+            .collect()
+    }
+}

@@ -1,0 +1,394 @@
+//! A training script: it uses the client's core as the blocking calls do, and has its whims.
+
+mod whims;
+
+use croupier_client::Batch;
+use croupier_client::machine::{Call, Machine, Step, Wait};
+use croupier_master::queue::{Command, Reply};
+use croupier_proto::Error;
+
+use super::PeerEvent;
+use super::process::{self, Process};
+use crate::checker::{Promise, Property, Receipt, Violation, require};
+use crate::stage::Stage;
+
+/// A blocked call tries again this often, even without news.
+const LOOK_AGAIN: u64 = 1000;
+
+enum Doing {
+    Resting,
+    Taking(Call),
+    /// Waits until the master has stored this heartbeat.
+    Committing(u64, Promise, Then),
+    Asking(Then),
+}
+
+enum Then {
+    Read,
+    NextPass,
+    Ask(Command),
+    Joined,
+    Restored,
+    Commit,
+    Exit,
+}
+
+pub struct Caller {
+    doing: Doing,
+    auto_commit: bool,
+    size: usize,
+    wait: Wait,
+    /// Delivered and not acknowledged. A record from the fast path has no batch.
+    open: Vec<(Option<Batch>, Receipt)>,
+    /// A pass, and how many more of its records it may get.
+    quota: Option<(u64, u64)>,
+    /// The round in which it began to ask, unless it has had a final answer since.
+    asking_since: Option<usize>,
+    is_leaving: bool,
+}
+
+/// A caller, with all that its step touches.
+pub struct Acting<'a> {
+    caller: &'a mut Caller,
+    machine: &'a mut Machine,
+    stage: &'a mut Stage,
+    process: &'a mut Process,
+}
+
+impl Caller {
+    pub fn new(stage: &mut Stage, process: &mut Process, auto_commit: bool) -> Self {
+        // Without `set_dataset`, the first heartbeat's answer describes the data set.
+        let doing = if stage.dice.one_in(3) {
+            process.rest(stage, 0);
+            Doing::Resting
+        } else {
+            process.set_dataset(stage);
+            Doing::Asking(Then::Joined)
+        };
+        let (size, wait) = whims::habits(stage);
+        Self {
+            doing,
+            auto_commit,
+            size,
+            wait,
+            open: Vec::new(),
+            quota: None,
+            asking_since: None,
+            is_leaving: false,
+        }
+    }
+
+    pub fn at<'a>(
+        &'a mut self,
+        machine: &'a mut Machine,
+        stage: &'a mut Stage,
+        process: &'a mut Process,
+    ) -> Acting<'a> {
+        Acting {
+            caller: self,
+            machine,
+            stage,
+            process,
+        }
+    }
+}
+
+impl Acting<'_> {
+    /// Its alarm has rung.
+    pub fn wake_up(&mut self) -> Result<(), Violation> {
+        match (&self.caller.doing, self.process.pass) {
+            (Doing::Resting, None) => self.next_pass(),
+            (Doing::Resting, Some(pass)) if self.stage.dice.per_mille(self.stage.rates.whim) => {
+                self.whim(pass);
+            }
+            (Doing::Resting, Some(pass)) => return self.take(pass),
+            (Doing::Taking(_), _) => {
+                self.process.rest(self.stage, LOOK_AGAIN);
+                return self.look();
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Tries again at whatever it is blocked on.
+    pub fn look(&mut self) -> Result<(), Violation> {
+        let confirmed = match &mut self.caller.doing {
+            Doing::Taking(_) if self.stage.dice.per_mille(self.stage.rates.whim / 8) => {
+                self.interrupt();
+                return Ok(());
+            }
+            Doing::Taking(call) => {
+                let step = self.machine.take(self.stage.now, call);
+                return self.taken(step);
+            }
+            Doing::Committing(heartbeat, ..) => self.machine.confirms(*heartbeat),
+            _ => return Ok(()),
+        };
+        if confirmed == Ok(false) {
+            return Ok(());
+        }
+        match (
+            std::mem::replace(&mut self.caller.doing, Doing::Resting),
+            confirmed,
+        ) {
+            (Doing::Committing(_, promise, then), Ok(_)) => {
+                self.stage.checker.commit_returns(promise)?;
+                self.go_on(then);
+            }
+            (_, Err(error)) => self.refused(error)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn errand_done(&mut self, answer: Result<Reply, Error>) -> Result<(), Violation> {
+        match (
+            std::mem::replace(&mut self.caller.doing, Doing::Resting),
+            answer,
+        ) {
+            (_, Err(error)) => self.refused(error)?,
+            (Doing::Asking(then), Ok(_)) => self.go_on(then),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Another thread is done with one of the open batches.
+    pub fn commit_one(&mut self) -> Result<(), Violation> {
+        let open = &mut self.caller.open;
+        if open.is_empty() || self.caller.is_leaving || self.process.life != process::Life::Working
+        {
+            return Ok(());
+        }
+        let (batch, receipt) = open.swap_remove(self.stage.dice.index(open.len()));
+        let batch = batch.expect("explicit commits take batches");
+        self.stage.note(format_args!(
+            "peer {} commits {:?}",
+            self.process.number,
+            batch.ids()
+        ));
+        self.stage.checker.acknowledged(receipt);
+        let result = self.machine.ack(&batch);
+        require!(Sanity, result.is_ok(), "a commit was refused: {result:?}");
+        if self.stage.dice.one_in(3) {
+            self.machine.flush();
+        }
+        Ok(())
+    }
+
+    fn go_on(&mut self, then: Then) {
+        match then {
+            Then::Read => self.rest(0),
+            Then::NextPass => {
+                let pass = self.machine.master_pass();
+                // Its own open batches may hold up the pass that it has just left.
+                let is_same = std::mem::replace(&mut self.process.pass, pass) == pass;
+                self.rest(if is_same {
+                    self.stage.scenario.longest_work + 50
+                } else {
+                    0
+                });
+            }
+            Then::Ask(command @ Command::Position) => self.ask(command, Then::Read),
+            Then::Ask(command) => self.ask(command, Then::Commit),
+            Then::Joined => {
+                self.machine.set_dataset(self.stage.plan.info().clone());
+                self.next_pass();
+            }
+            Then::Restored => {
+                self.set_quota(0, None);
+                self.commit(Then::NextPass);
+            }
+            Then::Commit => self.commit(Then::NextPass),
+            Then::Exit => self.process.exit(self.stage),
+        }
+    }
+
+    fn take(&mut self, pass: u64) -> Result<(), Violation> {
+        let Caller {
+            size,
+            wait,
+            auto_commit,
+            ..
+        } = *self.caller;
+        if auto_commit {
+            self.acknowledge_all();
+        }
+        if auto_commit
+            && size == 1
+            && let Some((id, bytes)) = self
+                .machine
+                .take_ready(pass, |id, bytes| (id, bytes.to_vec()))
+        {
+            return self.delivered(&[id], &[bytes], None);
+        }
+        if !self.machine.has_failures_to_tell()
+            && let Ok(Step::Batch(batch)) = self
+                .machine
+                .take(0, &mut Call::new(pass, size, Wait::Never))
+        {
+            return self.taken(Ok(Step::Batch(batch)));
+        }
+        // One that does not wait has other work, and keeps what it has gathered meanwhile.
+        if wait == Wait::Never && !self.stage.dice.one_in(3) {
+            let time = self.stage.dice.within(0..=self.stage.scenario.longest_work);
+            self.rest(time);
+            return Ok(());
+        }
+        let wait = if wait == Wait::Never {
+            Wait::Fill
+        } else {
+            wait
+        };
+        while self.machine.next_failed_pass().is_some() {}
+        self.caller
+            .asking_since
+            .get_or_insert(self.stage.checker.round());
+        self.caller.doing = Doing::Taking(Call::new(pass, size, wait));
+        self.look()?;
+        if matches!(self.caller.doing, Doing::Taking(_)) {
+            self.process.rest(self.stage, LOOK_AGAIN);
+        }
+        Ok(())
+    }
+
+    fn taken(&mut self, step: Result<Step, Error>) -> Result<(), Violation> {
+        let (number, pass) = (self.process.number, self.process.pass.unwrap_or(0));
+        let error = match step {
+            Ok(Step::Pending) => return Ok(()),
+            Ok(Step::Batch(batch)) => {
+                require!(
+                    Sanity,
+                    (1..=self.caller.size).contains(&batch.len()) && batch.pass() == pass,
+                    "trainer {number} got {batch:?}"
+                );
+                return self.delivered(batch.ids(), batch.records(), Some(batch.clone()));
+            }
+            Ok(Step::Over) => None,
+            Err(error) => Some(error),
+        };
+        self.stage.note(format_args!(
+            "peer {number} has no more of pass {pass}: {error:?}"
+        ));
+        self.machine.drop_gathered();
+        let may_end_early = self.caller.wait == Wait::Quota
+            || !self.caller.auto_commit
+            || self.caller.quota == Some((pass, 0));
+        match error {
+            Some(Error::NoMoreTasks(_) | Error::PassNotStarted(_)) => self.rest(0),
+            None | Some(Error::PassFinished(_)) => {
+                let since = self.caller.asking_since.take().unwrap_or(0);
+                if error.is_some() || !may_end_early {
+                    let warnings = self.machine.failed_passes();
+                    self.stage
+                        .checker
+                        .told_finished(number, pass, since, &warnings)?;
+                } else if self.caller.wait == Wait::Quota && self.stage.is_calm {
+                    // Ranks that step together do not wait for a task to come back.
+                    self.caller.wait = Wait::Fill;
+                }
+                if self.caller.quota.is_some() {
+                    self.set_quota(pass, None);
+                }
+                self.next_pass();
+            }
+            Some(error) => self.refused(error)?,
+        }
+        Ok(())
+    }
+
+    fn delivered(
+        &mut self,
+        ids: &[u64],
+        records: &[impl AsRef<[u8]>],
+        batch: Option<Batch>,
+    ) -> Result<(), Violation> {
+        let (number, pass) = (self.process.number, self.process.pass.unwrap_or(0));
+        (self.caller.doing, self.caller.asking_since) = (Doing::Resting, None);
+        self.process
+            .work_on(self.stage, ids.iter().copied().collect());
+        require!(
+            Bytes,
+            ids.len() == records.len(),
+            "{ids:?} came with other records"
+        );
+        let records = ids.iter().copied().zip(records.iter().map(AsRef::as_ref));
+        let receipt = self.stage.checker.delivered(number, pass, records)?;
+        self.caller.open.push((batch, receipt));
+        if let Some((_, left)) = self.caller.quota.as_mut().filter(|(of, _)| *of == pass) {
+            require!(
+                Sanity,
+                *left >= ids.len() as u64,
+                "trainer {number} is over its quota"
+            );
+            *left -= ids.len() as u64;
+        }
+        if !self.caller.auto_commit {
+            let delay = self.stage.dice.up_to(4 * self.stage.scenario.longest_work);
+            self.process.after(self.stage, delay, PeerEvent::Commit);
+        }
+        Ok(())
+    }
+
+    fn refused(&mut self, error: Error) -> Result<(), Violation> {
+        match error {
+            _ if self.caller.is_leaving => self.process.exit(self.stage),
+            Error::UnknownJob(_) => {
+                self.caller.doing = Doing::Asking(Then::Joined);
+                self.process.set_dataset(self.stage);
+            }
+            Error::AllTasksFailed(_) => {
+                let command = process::retry_or_skip(self.stage);
+                self.ask(command, Then::Commit);
+            }
+            Error::PassStalled(_) | Error::PassNotStarted(_) | Error::BadData(_) => {
+                self.next_pass()
+            }
+            error => return Err(Property::Sanity.broken(format!("a caller got {error:?}"))),
+        }
+        Ok(())
+    }
+
+    fn next_pass(&mut self) {
+        self.come_back();
+        self.commit(Then::NextPass);
+    }
+
+    fn come_back(&mut self) {
+        if self.caller.auto_commit {
+            self.acknowledge_all();
+        }
+        self.machine.come_back();
+    }
+
+    fn acknowledge_all(&mut self) {
+        for (_, receipt) in self.caller.open.drain(..) {
+            self.stage.checker.acknowledged(receipt);
+        }
+    }
+
+    fn set_quota(&mut self, pass: u64, records: Option<u64>) {
+        self.stage.note(format_args!(
+            "peer {} sets quota {records:?}",
+            self.process.number
+        ));
+        self.caller.quota = records.map(|records| (pass, records));
+        self.machine.set_quota(pass, records);
+    }
+
+    fn commit(&mut self, then: Then) {
+        let promise = self.stage.checker.commit_begins(self.process.number);
+        self.caller.doing = Doing::Committing(self.machine.flush(), promise, then);
+    }
+
+    fn ask(&mut self, command: Command, then: Then) {
+        self.caller.doing = Doing::Asking(then);
+        self.process.ask(self.stage, command);
+    }
+
+    fn rest(&mut self, time: u64) {
+        self.caller.doing = Doing::Resting;
+        self.process.rest(self.stage, time);
+    }
+}

@@ -1,0 +1,218 @@
+//! The threads around the client's real core: its link to the master, and its readers.
+
+use std::sync::Arc;
+
+use croupier_client::machine::{Machine, ReadFailure, Records, Settings, Slot};
+use croupier_master::queue::{Command, Reply};
+use croupier_proto::Error;
+
+use super::PeerEvent;
+use super::caller::Caller;
+use super::process::Process;
+use crate::checker::{Violation, require};
+use crate::scenario::{JOB, Scenario};
+use crate::stage::{Call, Count, Stage};
+
+const LINGER: u64 = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Link {
+    Idle,
+    Waiting {
+        may_be_held: bool,
+    },
+    /// Between an answer and the next heartbeat.
+    Lingering,
+    BackingOff,
+    Closed,
+}
+
+pub struct Trainer {
+    machine: Machine,
+    caller: Caller,
+    link: Link,
+    sequence: u64,
+    is_closing: bool,
+    free_readers: u64,
+    readers_are_woken: bool,
+}
+
+impl Trainer {
+    pub fn new(stage: &mut Stage, process: &mut Process) -> Self {
+        let auto_commit = !stage.dice.per_mille(stage.scenario.explicit_commits);
+        let settings = Settings {
+            job: JOB.to_owned(),
+            trainer: process.id,
+            name: String::new(),
+            auto_commit,
+            read_ahead_bytes: stage.dice.pick(&[0, 150, 600, 1 << 20]),
+        };
+        stage.note(format_args!("peer {} joins: {settings:?}", process.number));
+        Self {
+            machine: Machine::new(settings),
+            caller: Caller::new(stage, process, auto_commit),
+            link: Link::Idle,
+            sequence: 0,
+            is_closing: false,
+            free_readers: stage.dice.within(1..=4),
+            readers_are_woken: false,
+        }
+    }
+
+    pub fn handle(
+        &mut self,
+        stage: &mut Stage,
+        process: &mut Process,
+        event: PeerEvent,
+    ) -> Result<(), Violation> {
+        match event {
+            PeerEvent::Answer(Call::Heartbeat(sequence), answer) => {
+                self.answered(stage, process, sequence, answer)?;
+            }
+            PeerEvent::Link(paused_after) => {
+                let is_due = match self.link {
+                    Link::Idle => self.machine.is_active(),
+                    Link::Lingering | Link::BackingOff if paused_after == Some(self.sequence) => {
+                        true
+                    }
+                    Link::Lingering | Link::Waiting { may_be_held: true } => {
+                        self.machine.is_urgent()
+                    }
+                    _ => false,
+                };
+                if is_due {
+                    self.beat(stage, process);
+                }
+            }
+            PeerEvent::Readers => {
+                self.readers_are_woken = false;
+                self.begin_reads(stage, process);
+            }
+            PeerEvent::Read(slot) => {
+                let result = read(stage, process, &slot);
+                self.machine.read_done(&slot, result);
+                drop(slot);
+                self.free_readers += 1;
+                self.begin_reads(stage, process);
+                self.caller.at(&mut self.machine, stage, process).look()?;
+            }
+            PeerEvent::Commit => self
+                .caller
+                .at(&mut self.machine, stage, process)
+                .commit_one()?,
+            _ => self
+                .caller
+                .at(&mut self.machine, stage, process)
+                .wake_up()?,
+        }
+        Ok(())
+    }
+
+    pub fn errand_done(
+        &mut self,
+        stage: &mut Stage,
+        process: &mut Process,
+        answer: Result<Reply, Error>,
+    ) -> Result<(), Violation> {
+        self.caller
+            .at(&mut self.machine, stage, process)
+            .errand_done(answer)
+    }
+
+    /// Wakes only those whom the core names, so that a wake-up which it forgets is a hang.
+    pub fn wake(&mut self, stage: &mut Stage, process: &Process) {
+        let wakes = self.machine.wakes();
+        if wakes.link {
+            let delay = stage.dice.within(0..=1);
+            process.after(stage, delay, PeerEvent::Link(None));
+        }
+        let has_files = stage.scenario.rules.has_bytes;
+        if wakes.readers && has_files && !std::mem::replace(&mut self.readers_are_woken, true) {
+            let delay = stage.dice.within(0..=2);
+            process.after(stage, delay, PeerEvent::Readers);
+        }
+    }
+
+    fn beat(&mut self, stage: &mut Stage, process: &mut Process) {
+        let request = self.machine.heartbeat(stage.now);
+        (self.sequence, self.is_closing) = (request.sequence, request.closing);
+        self.link = Link::Waiting {
+            may_be_held: request.hold,
+        };
+        let command = Command::Heartbeat(process.id, Box::new(request));
+        process.send(stage, Call::Heartbeat(self.sequence), JOB, command);
+    }
+
+    fn answered(
+        &mut self,
+        stage: &mut Stage,
+        process: &mut Process,
+        sequence: u64,
+        answer: Result<Reply, Error>,
+    ) -> Result<(), Violation> {
+        let answer = answer.map(|reply| match reply {
+            Reply::Heartbeat(response) => *response,
+            other => panic!("a heartbeat was answered with {other:?}"),
+        });
+        if sequence != self.sequence || self.link == Link::Closed {
+            self.machine.answered(sequence, answer);
+            return Ok(());
+        }
+        if !matches!(self.link, Link::Waiting { .. }) {
+            return Ok(());
+        }
+        let (link, pause) = match &answer {
+            Err(Error::Unavailable(_)) => (Link::BackingOff, process.back_off(stage)),
+            _ if self.is_closing => (Link::Closed, 0),
+            Err(Error::UnknownJob(_)) => (Link::Lingering, 1000),
+            Err(error) => {
+                require!(Sanity, false, "a heartbeat was refused: {error}");
+                return Ok(());
+            }
+            Ok(response) => {
+                for lease in &response.leases {
+                    stage.checker.received(process.number, lease.id)?;
+                }
+                (Link::Lingering, LINGER)
+            }
+        };
+        self.link = link;
+        self.machine.answered(sequence, answer);
+        let is_hurried = link == Link::Lingering && self.machine.is_urgent();
+        let pause = if is_hurried { 0 } else { pause };
+        process.after(stage, pause, PeerEvent::Link(Some(sequence)));
+        self.caller.at(&mut self.machine, stage, process).look()
+    }
+
+    fn begin_reads(&mut self, stage: &mut Stage, process: &Process) {
+        while self.free_readers > 0
+            && let Some(slot) = self.machine.next_read()
+        {
+            self.free_readers -= 1;
+            let time = stage.dice.within(1..=stage.scenario.longest_read);
+            process.after(stage, time, PeerEvent::Read(slot));
+        }
+    }
+}
+
+fn read(stage: &mut Stage, process: &Process, slot: &Arc<Slot>) -> Result<Records, ReadFailure> {
+    let chunk = slot
+        .piece
+        .chunk
+        .as_ref()
+        .expect("only chunks of files are read");
+    if stage.dice.per_mille(stage.rates.passing_damage / 10) {
+        stage.count(Count::BadMounts);
+        return Err(ReadFailure::Trainer(Error::BadData(
+            "a bad mount".to_owned(),
+        )));
+    }
+    match process.read(stage, chunk) {
+        (ids, true) => Ok(Records::List(ids.map(Scenario::bytes_of).collect())),
+        // A chunk that has changed may read well, with too few records.
+        (ids, false) if stage.dice.one_in(4) => {
+            Ok(Records::List(ids.skip(1).map(Scenario::bytes_of).collect()))
+        }
+        (ids, false) => Err(ReadFailure::Damage(format!("{ids:?} are damaged"))),
+    }
+}

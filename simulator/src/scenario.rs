@@ -1,0 +1,206 @@
+//! All that a seed fixes before the run: the data, the settings, and how often each fault strikes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use croupier_master::journal::Layout;
+use croupier_master::plan::{Plan, TaskSize};
+use croupier_master::queue::{Command, JobSettings, Millis, Settings};
+use croupier_proto::v1::Chunk;
+use croupier_records::{FileIndex, Listed};
+
+use crate::checker::{Ids, Rules};
+use crate::dice::Dice;
+
+pub const JOB: &str = "train";
+const CHUNK_BYTES: u64 = 100;
+
+/// Chances, per mille, during the storm. Many are zero, so that no fault always hides another.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rates {
+    /// For each event: a crash, a freeze, a cut, a change of leader or an operator's command.
+    pub blow: u64,
+    pub loss: u64,
+    pub delay: u64,
+    pub repeat: u64,
+    /// For each step of a trainer.
+    pub trainer_crash: u64,
+    /// For each write.
+    pub store_fault: u64,
+    pub passing_damage: u64,
+    /// That a caller does something other than read on.
+    pub whim: u64,
+}
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub rules: Rules,
+    pub task_size: TaskSize,
+    pub shuffle: Option<u64>,
+    /// The ids in each chunk of each file. A length has no files.
+    pub files: Vec<Vec<Range<u64>>>,
+    /// Whether the job, rather than the master, sets the task timeout and the cap.
+    pub job_overrides: bool,
+    pub layout: Layout,
+    /// Their chunks can never be read.
+    pub damaged: Ids,
+    /// They kill or hang whoever gets them.
+    pub deadly: Ids,
+    pub peers: usize,
+    /// Shares of the peers, per mille.
+    pub pollers: u64,
+    pub explicit_commits: u64,
+    pub longest_work: Millis,
+    pub longest_read: Millis,
+    pub longest_write: Millis,
+    pub longest_flight: Millis,
+    /// The storm lasts for this many events.
+    pub storm: u64,
+
+    pub rates: Rates,
+}
+
+impl Scenario {
+    pub fn new(dice: &mut Dice) -> Self {
+        let most = dice.pick(&[4, 16, 40, 40, Ids::CAPACITY]);
+        let records = dice.within(1..=most);
+        let files = match dice.one_in(4) {
+            true => Vec::new(),
+            false => cut_into_files(dice, records),
+        };
+        let task_size = match dice.within(0..=3) {
+            0 => TaskSize::Default,
+            1 if !files.is_empty() => TaskSize::Chunks(dice.within(1..=4)),
+            _ => TaskSize::Records(dice.within(records.div_ceil(24)..=records.div_ceil(2))),
+        };
+        let mut some_ids = |one_in| -> Ids {
+            let count = u64::from(dice.one_in(one_in)) * dice.within(1..=2);
+            (0..count).map(|_| dice.roll() % records).collect()
+        };
+        let (damaged, deadly) = (some_ids(3), some_ids(6));
+        let trainer_timeout = dice.pick(&[1000, 2000, 3200, 10_000]);
+        let explicit_commits = dice.pick(&[0, 0, 400, 1000]);
+        let max_failures = dice.pick(&[1, 2, 3, 3]);
+        let mut rate = |most| u64::from(!dice.one_in(3)) * dice.within(1..=most);
+        let rates = Rates {
+            blow: 1 + rate(40),
+            loss: rate(120),
+            delay: rate(120),
+            repeat: rate(300),
+            trainer_crash: rate(8),
+            store_fault: rate(50),
+            passing_damage: rate(400),
+            whim: rate(400),
+        };
+        Self {
+            rules: Rules {
+                records,
+                has_bytes: !files.is_empty(),
+                trainer_timeout,
+                task_timeout: trainer_timeout * dice.within(2..=6) / 2,
+                max_failures,
+                // With a cap of one, a guess is final. And work that is committed later may kill later.
+                blames_exactly: max_failures > 1 && explicit_commits == 0,
+            },
+            task_size,
+            shuffle: dice.one_in(2).then(|| dice.roll()),
+            files,
+            job_overrides: dice.one_in(3),
+            layout: Layout {
+                page_bytes: dice.pick(&[24, 64, 400, 250 << 10]),
+                write_ops: dice.pick(&[1, 3, 8, 100]),
+                journal_bytes: dice.pick(&[0, 2000, 8000, 20_000]),
+                journal_ratio: dice.pick(&[0, 3]),
+            },
+            damaged,
+            deadly,
+            peers: dice.within(1..=4) as usize,
+            pollers: dice.pick(&[0, 0, 0, 300, 300, 900]),
+            explicit_commits,
+            longest_work: trainer_timeout / dice.pick(&[500, 50, 20, 6]),
+            longest_read: dice.pick(&[2, 20, 100]),
+            longest_write: dice.pick(&[1, 4]),
+            longest_flight: dice.pick(&[1, 5, 25]),
+            storm: dice.within(100..=1800),
+
+            rates,
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        let rules = &self.rules;
+        let (task_timeout, max_failures) = match self.job_overrides {
+            true => (1, 1),
+            false => (rules.task_timeout, rules.max_failures),
+        };
+        Settings {
+            trainer_timeout: rules.trainer_timeout,
+            task_timeout,
+            max_failures,
+        }
+    }
+
+    pub fn set_dataset(&self, plan: &Arc<Plan>) -> Command {
+        let settings = JobSettings {
+            task_timeout: self.job_overrides.then_some(self.rules.task_timeout),
+            max_failures: self.job_overrides.then_some(self.rules.max_failures),
+            temporary: false,
+        };
+        Command::SetDataset(plan.clone(), settings)
+    }
+
+    pub fn plan(&self) -> Arc<Plan> {
+        let files = self.files.iter().enumerate().map(index).collect();
+        let plan = match self.files.is_empty() {
+            true => Plan::of_length(self.rules.records, self.task_size, self.shuffle),
+            false => Plan::of_files(files, self.task_size, self.shuffle),
+        };
+        Arc::new(plan.expect("the data set has records"))
+    }
+
+    /// Finds a chunk as a reader would, by its file and offset.
+    pub fn ids_in(&self, chunk: &Chunk) -> Range<u64> {
+        let file: usize = chunk.file.parse().expect("files are named by number");
+        self.files[file][(chunk.offset / CHUNK_BYTES) as usize].clone()
+    }
+
+    pub fn bytes_of(id: u64) -> Bytes {
+        Bytes::copy_from_slice(&id.to_le_bytes())
+    }
+}
+
+fn cut_into_files(dice: &mut Dice, records: u64) -> Vec<Vec<Range<u64>>> {
+    let largest = records.div_ceil(dice.pick(&[1, 4, 12]));
+    let (mut files, mut start) = (vec![Vec::new()], 0);
+    while start < records {
+        // Some files stay empty.
+        while dice.one_in(4) {
+            files.push(Vec::new());
+        }
+        let end = records.min(start + dice.within(1..=largest));
+        files.last_mut().expect("there is one").push(start..end);
+        start = end;
+    }
+    files
+}
+
+fn index((number, chunks): (usize, &Vec<Range<u64>>)) -> (Listed, Arc<FileIndex>) {
+    let listed = Listed {
+        location: format!("/data/{number}"),
+        size: chunks.len() as u64 * CHUNK_BYTES,
+        version: String::new(),
+    };
+    let chunks = (0..).zip(chunks).map(|(at, ids)| croupier_records::Chunk {
+        offset: at * CHUNK_BYTES,
+        size: CHUNK_BYTES,
+        records: (ids.end - ids.start) as u32,
+        digest: ids.start as u32,
+    });
+    let index = FileIndex {
+        format: "recordio".to_owned(),
+        streamed: number % 3 == 1,
+        chunks: chunks.collect(),
+    };
+    (listed, Arc::new(index))
+}

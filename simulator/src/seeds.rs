@@ -1,0 +1,93 @@
+//! Runs the real queue, journal and client core on a virtual clock, under faults drawn from a seed.
+//!
+//! A run is a storm of faults and then a calm, in which a whole pass must end. `SIM_SEEDS` names
+//! other seeds than the usual ones, as `7` or `0..100000`. A lone seed prints its trace.
+
+mod checker;
+mod dice;
+mod faults;
+mod masters;
+mod peers;
+mod scenario;
+mod stage;
+mod store;
+mod world;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use checker::{Property, Violation};
+use stage::Tally;
+use world::World;
+
+const USUAL_SEEDS: Range<u64> = 0..200;
+const MOST_FAILURES: usize = 10;
+
+struct Run {
+    outcome: Result<(), Violation>,
+    tally: Tally,
+    trace: Vec<String>,
+}
+
+fn run(seed: u64, traced: bool) -> Run {
+    let mut world = World::new(seed, traced);
+    let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
+    let (tally, trace) = world.finish();
+    Run {
+        outcome: outcome.unwrap_or_else(|_| Err(Property::Sanity.broken("a panic"))),
+        tally,
+        trace,
+    }
+}
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("SIM_SEEDS").ok()?;
+    let number = |text: &str| -> u64 { text.parse().expect("SIM_SEEDS is N or FIRST..END") };
+    let seeds = match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    };
+    assert!(!seeds.is_empty(), "SIM_SEEDS names no seed");
+    Some(seeds)
+}
+
+#[test]
+fn every_seed_keeps_the_promise() {
+    let chosen = chosen_seeds();
+    let seeds = chosen.clone().unwrap_or(USUAL_SEEDS);
+    let (began, traced) = (Instant::now(), seeds.end - seeds.start == 1);
+    let (mut total, mut failures) = (BTreeMap::new(), Vec::new());
+    for seed in seeds.clone() {
+        let run = run(seed, traced);
+        run.trace.iter().for_each(|line| println!("{line}"));
+        for (what, count) in run.tally {
+            *total.entry(what).or_insert(0) += count;
+        }
+        if let Err(violation) = run.outcome {
+            failures.push(format!("SIM_SEEDS={seed} {violation}"));
+            if failures.len() == MOST_FAILURES {
+                break;
+            }
+        }
+    }
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    println!("seeds {seeds:?} passed in {:.1?}", began.elapsed());
+    for (what, count) in &total {
+        println!("{count:>12} {what:?}");
+    }
+    if chosen.is_none() {
+        let missed: Vec<_> = (stage::Count::ALL.iter())
+            .filter(|what| !total.contains_key(*what))
+            .collect();
+        assert!(missed.is_empty(), "the usual seeds never reach {missed:?}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let traces = [1, 1, 2].map(|seed| run(seed, true).trace);
+    assert!(traces[0] == traces[1], "one seed gave two traces");
+    assert!(traces[0] != traces[2], "two seeds gave one trace");
+}

@@ -1,0 +1,223 @@
+//! What all actors share: the clock, the agenda, the network, the dice and the checker.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use croupier_master::plan::Plan;
+use croupier_master::queue::{Command, Millis, Reply};
+use croupier_proto::{Error, Position};
+
+use crate::checker::Checker;
+use crate::dice::Dice;
+use crate::masters::MasterEvent;
+use crate::peers::PeerEvent;
+use crate::scenario::{Rates, Scenario};
+
+const MOMENT: Millis = 20;
+
+macro_rules! counts {
+    ($($name:ident,)*) => {
+        /// What a run can come across. The usual seeds must reach every one.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Count { $($name,)* }
+
+        impl Count {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+        }
+    };
+}
+
+counts! {
+    Events, Deliveries, Repeats, PassesEnded, PassesWithFailures, Skips, Restores, Revocations,
+    MessagesLost, MessagesDelayed, MessagesRepeated, Cuts,
+    MasterCrashes, MasterFreezes, TornCommits, UnknownWrites, StoreStalls, Usurpations,
+    FencedWrites, StaleAnswers, Snapshots,
+    TrainerCrashes, TrainerFreezes, TrainerHangs, DeadlyRecords, Closes, Interrupts, Quotas,
+    LastingDamage, PassingDamage, BadMounts,
+}
+
+pub type Tally = BTreeMap<Count, u64>;
+
+#[derive(Debug)]
+pub enum Event {
+    Master(usize, MasterEvent),
+    Peer(usize, PeerEvent),
+    Supervise,
+}
+
+/// Pairs an answer with its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Heartbeat(u64),
+    Errand(u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sender {
+    pub peer: usize,
+    pub call: Call,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub sender: Sender,
+    pub job: &'static str,
+    pub command: Command,
+}
+
+pub struct Stage {
+    pub now: Millis,
+    pub dice: Dice,
+    pub scenario: Scenario,
+    pub plan: Arc<Plan>,
+    /// All zero in the calm.
+    pub rates: Rates,
+    pub is_calm: bool,
+    /// When the last fault will have worn off.
+    pub healed_at: Millis,
+    /// What a restore may go to.
+    pub positions: Vec<Position>,
+    pub checker: Checker,
+    pub tally: Tally,
+    pub trace: Option<Vec<String>>,
+    /// By time, order of scheduling, and whether a fault holds the event up.
+    agenda: BTreeMap<(Millis, u64, bool), Box<Event>>,
+    scheduled: u64,
+}
+
+impl Stage {
+    pub fn new(seed: u64, traced: bool) -> Self {
+        let mut dice = Dice::new(seed);
+        let scenario = Scenario::new(&mut dice);
+        Self {
+            now: 0,
+            dice,
+            plan: scenario.plan(),
+            rates: scenario.rates,
+            is_calm: false,
+            healed_at: Millis::MAX,
+            positions: Vec::new(),
+            checker: Checker::new(scenario.rules),
+            tally: Tally::new(),
+            trace: traced.then(|| vec![format!("{scenario:?}")]),
+            scenario,
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+        }
+    }
+
+    pub fn after(&mut self, delay: Millis, event: Event) {
+        self.schedule(delay, false, event);
+    }
+
+    /// As `after`, except that the calm cuts the delay short.
+    pub fn hold_up(&mut self, delay: Millis, event: Event) {
+        self.schedule(delay, true, event);
+    }
+
+    fn schedule(&mut self, delay: Millis, is_held_up: bool, event: Event) {
+        self.scheduled += 1;
+        let key = (self.now + delay, self.scheduled, is_held_up);
+        self.agenda.insert(key, Box::new(event));
+    }
+
+    /// Stops all faults. Whatever they were holding up arrives at once, in any order.
+    pub fn calm(&mut self) {
+        self.note(format_args!("the faults stop"));
+        (self.is_calm, self.rates) = (true, Rates::default());
+        self.healed_at = self.now + 3 * MOMENT;
+        let held_up = self
+            .agenda
+            .extract_if(.., |(_, _, is_held_up), _| *is_held_up);
+        for (_, event) in held_up.collect::<Vec<_>>() {
+            let delay = self.outage();
+            self.after(delay, *event);
+        }
+    }
+
+    /// What is left of a freeze or a cut.
+    pub fn left_of(&self, until: Millis) -> Option<Millis> {
+        (until > self.now && !self.is_calm).then(|| until - self.now)
+    }
+
+    /// Moves the clock to the next event.
+    pub fn next_event(&mut self) -> Event {
+        let ((at, ..), event) = self.agenda.pop_first().expect("the supervisor never stops");
+        self.now = at;
+        *event
+    }
+
+    pub fn note(&mut self, text: fmt::Arguments) {
+        if let Some(trace) = &mut self.trace {
+            trace.push(format!("{:>7} {text}", self.now));
+        }
+    }
+
+    pub fn count(&mut self, what: Count) {
+        self.note(format_args!("  {what:?}"));
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    /// How long a fault lasts: often a moment, and sometimes longer than any timeout.
+    pub fn outage(&mut self) -> Millis {
+        let timeout = self.scenario.rules.task_timeout;
+        if self.is_calm {
+            self.dice.within(1..=MOMENT)
+        } else if self.dice.one_in(3) {
+            self.dice.within(1..=timeout * 2)
+        } else {
+            self.dice.up_to(timeout)
+        }
+    }
+
+    pub fn send(&mut self, master: usize, request: Request) {
+        let sender = request.sender;
+        self.transmit(sender, request, |request| {
+            Event::Master(master, MasterEvent::Request(request))
+        });
+    }
+
+    pub fn answer(&mut self, sender: Sender, answer: Result<Reply, Error>) {
+        self.transmit(sender, answer, |answer| {
+            Event::Peer(sender.peer, PeerEvent::Answer(sender.call, answer))
+        });
+    }
+
+    /// Ends a call without an answer, as a refused or broken connection does.
+    pub fn break_call(&mut self, sender: Sender) {
+        let delay = self.outage().div_ceil(2);
+        self.refuse(sender, delay);
+    }
+
+    pub fn refuse(&mut self, sender: Sender, delay: Millis) {
+        let error = Err(Error::Unavailable(String::new()));
+        let answer = PeerEvent::Answer(sender.call, error);
+        self.hold_up(delay, Event::Peer(sender.peer, answer));
+    }
+
+    pub fn flight(&mut self) -> Millis {
+        self.dice.within(1..=self.scenario.longest_flight)
+    }
+
+    fn transmit<T: Clone>(&mut self, sender: Sender, message: T, arrival: impl Fn(T) -> Event) {
+        if self.dice.per_mille(self.rates.repeat) {
+            self.count(Count::MessagesRepeated);
+            let delay = self.outage();
+            self.hold_up(delay, arrival(message.clone()));
+        }
+        if self.dice.per_mille(self.rates.loss) {
+            self.count(Count::MessagesLost);
+            return self.break_call(sender);
+        }
+        let mut delay = self.flight();
+        if self.dice.per_mille(self.rates.delay) {
+            self.count(Count::MessagesDelayed);
+            delay = self.outage();
+            if self.dice.one_in(2) {
+                self.break_call(sender);
+            }
+        }
+        self.hold_up(delay, arrival(message));
+    }
+}
