@@ -11,8 +11,11 @@ use crate::terminal::counted;
 const NOTABLE_MS: u64 = 3000;
 
 pub fn duration(ms: u64) -> String {
-    let rounded = if ms < 10_000 { ms } else { ms - ms % 1000 };
-    humantime::format_duration(Duration::from_millis(rounded)).to_string()
+    match ms {
+        0..1000 => format!("{ms}ms"),
+        1000..60_000 => format!("{:.1}s", ms as f64 / 1000.0),
+        _ => humantime::format_duration(Duration::from_secs(ms / 1000)).to_string(),
+    }
 }
 
 pub fn dataset(info: &DatasetInfo) -> String {
@@ -137,7 +140,7 @@ mod tests {
             (
                 0,
                 vec![busy(), trainer("a\n", 1, 4000, 0, None)],
-                "a\\n, which holds 1 record and has been silent for 4s; and 1 other",
+                "a\\n, which holds 1 record and has been silent for 4.0s; and 1 other",
             ),
         ] {
             let pending = trainers.iter().map(|trainer| trainer.pending).sum();
