@@ -23,9 +23,11 @@ STEPS_BETWEEN_CHECKPOINTS = 10
 
 def join_ranks() -> None:
     store, rank, size = next(dist.rendezvous("env://"))
-    # torchrun keeps its store across restarts, with the dead ranks' addresses in it.
-    attempt = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
-    dist.init_process_group("gloo", store=attempt, rank=rank, world_size=size)
+    # On one machine, torchrun keeps its store across restarts, with the dead ranks' addresses in
+    # it. Several machines count restarts apart, so there set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1.
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        store = dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], store)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
 
 
 def save(path: Path, parts: dict) -> None:
