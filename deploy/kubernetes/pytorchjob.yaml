@@ -1,0 +1,48 @@
+# Trains examples/train.py through the masters, on one to four workers that may come and go.
+apiVersion: kubeflow.org/v1
+kind: PyTorchJob
+metadata:
+  name: digits
+spec:
+  nprocPerNode: "1"
+  elasticPolicy:
+    rdzvBackend: c10d
+    minReplicas: 1
+    maxReplicas: 4
+    maxRestarts: 100
+  pytorchReplicaSpecs:
+    Worker:
+      replicas: 2
+      restartPolicy: OnFailure
+      template:
+        spec:
+          automountServiceAccountToken: false
+          enableServiceLinks: false
+          containers:
+            # The operator looks for this name, and passes the elastic policy to torchrun.
+            - name: pytorch
+              image: registry.example/croupier-trainer:0.1.0
+              command: [torchrun, examples/train.py, /data/digits, --epochs=30]
+              env:
+                - name: CROUPIER_ADDR
+                  value: croupier-0.croupier:7070,croupier-1.croupier:7070
+                - name: CROUPIER_TOKEN
+                  valueFrom:
+                    secretKeyRef:
+                      name: croupier
+                      key: token
+                # Each new set of workers gets a fresh store, without the last set's addresses.
+                - name: TORCH_DISABLE_SHARE_RDZV_TCP_STORE
+                  value: "1"
+              resources:
+                requests:
+                  cpu: "1"
+                  memory: 2Gi
+              volumeMounts:
+                # At the masters' path. The checkpoint goes here too.
+                - name: data
+                  mountPath: /data
+          volumes:
+            - name: data
+              persistentVolumeClaim:
+                claimName: training-data

@@ -1,0 +1,134 @@
+"""deploy/kubernetes, as far as it can be checked without a cluster."""
+
+import http.client
+import os
+import re
+import socket
+import subprocess
+import sys
+
+import kubernetes_validate
+import pytest
+import yaml
+from harness import COMMAND, ROOT, Master, run, started
+from kubeflow.training import models
+
+FOLDER = ROOT / "deploy" / "kubernetes"
+VERSIONS = ["1.28", "1.36"]
+SCALARS = {"str": str, "int": int, "bool": bool}
+
+
+def manifest(kind):
+    files = [yaml.safe_load_all(path.read_text()) for path in FOLDER.glob("*.yaml")]
+    [found] = [item for file in files for item in file if item["kind"] == kind]
+    return found
+
+
+def master_pod():
+    return manifest("StatefulSet")["spec"]["template"]
+
+
+def worker_pod():
+    return manifest("PyTorchJob")["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]
+
+
+def check_schema(resource):
+    for version in VERSIONS:
+        kubernetes_validate.validate(resource, version, strict=True)
+
+
+def check_model(value, kind):
+    """The SDK's models are generated from the operator's schema."""
+    if kind in SCALARS:
+        assert type(value) is SCALARS[kind], f"{value!r} is no {kind}"
+    elif kind == "V1ObjectMeta":
+        check_schema({"apiVersion": "v1", "kind": "PodTemplate", "metadata": value})
+    elif kind == "V1PodTemplateSpec":
+        check_schema({"apiVersion": "v1", "kind": "PodTemplate", "template": value})
+    elif mapping := re.fullmatch(r"dict\(str, (\w+)\)", kind):
+        for item in value.values():
+            check_model(item, mapping[1])
+    else:
+        model = getattr(models, kind)
+        fields = {key: model.openapi_types[name] for name, key in model.attribute_map.items()}
+        for key, item in value.items():
+            assert key in fields, f"{kind} has no field {key}"
+            check_model(item, fields[key])
+
+
+@pytest.mark.parametrize("kind", ["Service", "StatefulSet", "PodDisruptionBudget"])
+def test_the_masters_fit_the_schemas(kind):
+    resource = manifest(kind)
+    check_schema(resource)
+    resource["spec"]["misspelt"] = 1
+    with pytest.raises(kubernetes_validate.ValidationError):
+        check_schema(resource)
+
+
+def test_the_job_fits_kubeflows_models():
+    job = manifest("PyTorchJob")
+    check_model(job, "KubeflowOrgV1PyTorchJob")
+    job["spec"]["elasticPolicy"]["misspelt"] = 1
+    with pytest.raises(AssertionError, match="misspelt"):
+        check_model(job, "KubeflowOrgV1PyTorchJob")
+
+
+def test_the_workers_can_find_the_masters_and_the_files():
+    masters, service = manifest("StatefulSet"), manifest("Service")
+    assert service["spec"]["selector"].items() <= master_pod()["metadata"]["labels"].items()
+    assert masters["spec"]["serviceName"] == service["metadata"]["name"]
+    [master], [worker] = master_pod()["spec"]["containers"], worker_pod()["spec"]["containers"]
+    domain = f"{service['metadata']['name']}:{master['ports'][0]['containerPort']}"
+    pods = [f"{masters['metadata']['name']}-{n}" for n in range(masters["spec"]["replicas"])]
+    variables = {variable["name"]: variable for variable in worker["env"]}
+    assert variables["CROUPIER_ADDR"]["value"].split(",") == [f"{pod}.{domain}" for pod in pods]
+    assert variables["CROUPIER_TOKEN"] in master["env"]
+    for container in (master, worker):
+        assert f"--data-root={container['volumeMounts'][0]['mountPath']}" in master["args"]
+
+
+def test_a_master_starts_with_its_arguments_and_answers_its_probes(tmp_path):
+    [container] = master_pod()["spec"]["containers"]
+    with socket.socket() as absent_etcd:
+        absent_etcd.bind(("127.0.0.1", 0))
+        local = {
+            "--listen": "127.0.0.1:0",
+            "--etcd": f"http://127.0.0.1:{absent_etcd.getsockname()[1]}",
+            "--data-root": tmp_path,
+        }
+        command = [*COMMAND, container["args"][0]]
+        for flag, value in (argument.split("=") for argument in container["args"][1:]):
+            command += [flag, local.get(flag, re.sub(r"\$\(\w+\)", "name", value))]
+        environment = {**os.environ, "CROUPIER_TOKEN": "secret"}
+        with started(command, env=environment, stdout=subprocess.PIPE) as master:
+            address = master.stdout.readline().strip()
+            for probe, status in [("livenessProbe", 200), ("readinessProbe", 503)]:
+                connection = http.client.HTTPConnection(address)
+                connection.request("GET", container[probe]["httpGet"]["path"])
+                assert connection.getresponse().status == status
+                connection.close()
+
+
+def test_a_worker_trains_with_its_command(tmp_path, monkeypatch):
+    [container] = worker_pod()["spec"]["containers"]
+    spec = manifest("PyTorchJob")["spec"]
+    policy = spec["elasticPolicy"]
+    monkeypatch.setenv("CROUPIER_TOKEN", "secret")
+    run([sys.executable, ROOT / "examples/digits.py", tmp_path / "digits"])
+    with Master(tmp_path, "--data-root", tmp_path) as master:
+        variables = {item["name"]: item["value"] for item in container["env"] if "value" in item}
+        variables |= {
+            "CROUPIER_ADDR": master.addr,
+            # As the operator sets them, but on loopback and with a short wait for further workers.
+            "PET_NNODES": f"{policy['minReplicas']}:{policy['maxReplicas']}",
+            "PET_NPROC_PER_NODE": spec["nprocPerNode"],
+            "PET_RDZV_BACKEND": policy["rdzvBackend"],
+            "PET_RDZV_ENDPOINT": "127.0.0.1:0",
+            "PET_RDZV_CONF": "last_call_timeout=1",
+            "PET_LOCAL_ADDR": "127.0.0.1",
+        }
+        launcher, *arguments = container["command"]
+        assert launcher == "torchrun"
+        arguments = [argument.replace("/data", str(tmp_path)) for argument in arguments]
+        command = [sys.executable, "-m", "torch.distributed.run", *arguments, "--epochs=2"]
+        assert "epoch 1: " in run(command, env=os.environ | variables, cwd=ROOT)
