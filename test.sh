@@ -34,6 +34,10 @@ need chromedriver -        chromium-driver system
 report_missing || true
 status=0
 cargo test --locked --workspace --no-fail-fast "$@" || status=$?
-(($# > 0)) || python_tests || status=$?
+if (($# == 0)); then
+    python_tests || status=$?
+    # By itself, because it builds images. It says that it was skipped if Docker is not running.
+    cargo test --locked --workspace --test main compose:: -- --ignored --nocapture || status=$?
+fi
 report_missing
 exit "$status"
