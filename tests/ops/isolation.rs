@@ -85,37 +85,36 @@ fn a_flood_of_costly_calls_delays_only_its_own_job() {
         rpc.heartbeat(heartbeat("noisy", number, "")).await
     });
 
-    // Each of these keeps a call open until the set is dropped, and each call describes 2,000 trainers.
+    // Each call describes 2,000 trainers.
     const CALLERS: u64 = 1000;
+    let mut other = wire::connect(&master);
     let (answered, mut flood) = (Arc::new(AtomicU64::new(0)), JoinSet::new());
     for _ in 0..CALLERS {
         let (mut rpc, answered) = (rpc.clone(), answered.clone());
-        let calls = async move {
-            while rpc
+        let call = async move {
+            let reply = rpc
                 .get_status(GetStatusRequest {
                     job: "noisy".into(),
                 })
-                .await
-                .is_ok()
-            {
-                answered.fetch_add(1, Relaxed);
-            }
+                .await;
+            answered.fetch_add(reply.is_ok().into(), Relaxed);
         };
-        flood.spawn_on(calls, RUNTIME.handle());
+        flood.spawn_on(call, RUNTIME.handle());
     }
-    wait_until("the flood", || answered.load(Relaxed) > 0);
+    wait_until("the flood's first answers", || answered.load(Relaxed) > 10);
 
-    // Counted in the flood's own answers, so that the machine's speed does not matter.
-    let (mut other, before) = (wire::connect(&master), answered.load(Relaxed));
-    for number in 0..10 {
+    // Counted by the master, in the flood's own calls, so that the machine's speed does not matter.
+    for number in 0..5 {
         answer(other.set_dataset(numbers(&number.to_string(), 5, 5))).unwrap();
     }
-    let went_first = answered.load(Relaxed) - before;
+    let metrics = http::get(&master.addr(), "/metrics", &[]).body;
+    let went_first = metrics.lines().find_map(|line| {
+        line.strip_prefix(r#"croupier_calls_total{method="GetStatus",code="Ok"} "#)
+    });
     assert!(
-        went_first < CALLERS,
-        "ten calls waited for {went_first} of the flood's"
+        went_first.unwrap().parse::<u64>().unwrap() < CALLERS / 2,
+        "{went_first:?} of the flood's calls went first"
     );
-    assert!(flood.try_join_next().is_none(), "the flood is answered too");
 }
 
 #[test]

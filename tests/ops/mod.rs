@@ -7,5 +7,6 @@ mod isolation;
 mod limits;
 mod monitoring;
 mod page;
+mod standby;
 mod tls;
 pub mod wire;
