@@ -1,5 +1,6 @@
 //! Waiting for the leader's key to go, and claiming it.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use etcd_client::{
@@ -26,7 +27,16 @@ impl Etcd {
         };
         publish(None);
         loop {
-            let (leader, mut changes) = self.cluster.retry(|client| self.look(client)).await?;
+            let mut look = pin!(self.cluster.retry(|client| self.look(client)));
+            let lease = Duration::from_secs(self.lease_seconds as u64);
+            let (leader, mut changes) = match tokio::time::timeout(lease, &mut look).await {
+                Ok(seen) => seen?,
+                // The leader that it last saw may be gone by now, and probes go by this.
+                Err(_) => {
+                    publish(None);
+                    look.await?
+                }
+            };
             if let Some(leader) = leader {
                 // This master's own address is left from its last term or its last life.
                 let address = String::from_utf8_lossy(leader.value()).into_owned();
