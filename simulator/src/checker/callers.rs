@@ -165,14 +165,17 @@ impl Checker {
     fn check_repeat(&mut self, at: usize, record: Ids) -> Result<(), Violation> {
         let (round, trainer) = (self.leases[at].round, self.leases[at].trainer);
         let first = self.leases.partition_point(|lease| lease.round < round);
+        // Told that its lease is lost, by a master that is wrong, it is given the same one again.
+        let is_resent = self.trainers[trainer].polls && self.trainers[trainer].is_misled;
         let mut repeats = false;
         let same_round = (first..).zip(&self.leases[first..]);
         for (other, lease) in same_round.take_while(|(_, lease)| lease.round == round) {
             if (lease.delivered & record).any() {
                 repeats = true;
+                let is_forfeited = (self.leases[other.min(at)].forfeited & record).any();
                 require!(
                     NoRepeat,
-                    other != at && (self.leases[other.min(at)].forfeited & record).any(),
+                    if other == at { is_resent } else { is_forfeited },
                     "trainer {trainer} got {record:?} after trainer {}, and neither lost its lease",
                     lease.trainer
                 );
