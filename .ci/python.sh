@@ -24,7 +24,7 @@ build_binding() {
     local built=${CARGO_TARGET_DIR:-$PWD/target}/debug/libcroupier_python
     cargo build --locked --workspace || return
     [[ -e $built.dylib ]] && built+=.dylib || built+=.so
-    ln -sf "$built" python/croupier/_native.abi3.so
+    install "$built" python/croupier/_native.abi3.so || return
     export PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH}
 }
 
