@@ -58,6 +58,8 @@ pub fn wait_for_records<T: Send>(
     call: impl FnOnce() -> Result<Option<T>, Error> + Send,
 ) -> PyResult<Option<T>> {
     RAISED.take().map_or(Ok(()), Err)?;
+    // Under `list()` nothing else would, as long as each wait is short.
+    py.check_signals()?;
     match py.detach(call) {
         Ok(Some(records)) => Ok(Some(records)),
         other => RAISED.take().map_or_else(|| other.map_err(exception), Err),

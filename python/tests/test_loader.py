@@ -17,7 +17,9 @@ from croupier.torch import Loader
 from croupier.torch._stepping import level
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:This DataLoader will create", "ignore:This process .* is multi-threaded"
+    "ignore:'pin_memory' argument",
+    "ignore:This DataLoader will create",
+    "ignore:This process .* is multi-threaded",
 )
 
 
@@ -29,7 +31,7 @@ def in_order(steps):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_it_gives_what_a_dataloader_gives(drop_last, workers):
     data = TensorDataset(torch.arange(46.0).view(23, 2), torch.arange(23))
-    ours = Loader(data, 5, drop_last=drop_last, num_workers=workers)
+    ours = Loader(data, 5, drop_last=drop_last, num_workers=workers, pin_memory=True)
     theirs = DataLoader(data, 5, drop_last=drop_last)
     assert len(ours) == len(theirs)
     for _ in range(2):
@@ -124,6 +126,7 @@ def test_a_fresh_job_goes_with_its_loader(master, monkeypatch):
     del dropped
     gc.collect()
     assert not names & set(master.jobs())
+    assert len(closed) == 5
     with pytest.raises(croupier.Closed):
         list(closed)
 

@@ -12,7 +12,7 @@ from harness import Master, damage, until, write_numbers
 from ranks import check_pass, drop_30_percent, ids, kept, on_ranks, read, seen
 
 import croupier
-from croupier.torch import Loader, _ranks
+from croupier.torch import Loader, _private, _ranks, _session
 
 
 def read_passes(data, options, passes=2):
@@ -201,6 +201,24 @@ def test_groups_that_name_one_job_share_its_passes(master, job):
     for wanted in range(3):
         steps = [steps for result in results for epoch, steps in result if epoch == wanted]
         assert ids(*steps) == list(range(300))
+
+
+def read_on_two_machines(addresses):
+    _session.machine = dist.get_rank
+    _private._own_addresses = lambda: addresses
+    # The test keeps to loopback, but notes what was asked for.
+    asked, master = [], _private.Master
+    _private.Master = lambda host, token: asked.append(host) or master("127.0.0.1", token)
+    loader = Loader(range(20), 4)
+    with pytest.raises(croupier.Unauthenticated):
+        croupier.Client(loader._session._options["addr"], loader.job).status()
+    return asked, read(loader)
+
+
+def test_a_private_master_for_several_machines_listens_widely_behind_a_token():
+    asked, ranks = zip(*on_ranks(2, read_on_two_machines, ["127.0.0.1"]), strict=True)
+    assert asked == (["0.0.0.0"], [])
+    check_pass(ranks, range(20))
 
 
 def make_mistakes(folder):

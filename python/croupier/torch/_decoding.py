@@ -1,5 +1,6 @@
 """Turns records into rows and batches, in this process or in workers that hold no leases."""
 
+import copy
 import io
 import pickle
 from collections.abc import Callable, Iterator
@@ -39,6 +40,8 @@ class Order(NamedTuple):
     records: list[Any]
     # Collate the rows, unless some are dropped.
     collate: bool
+    # Rows cannot be had back from a batch, so return this many apart, to serve as filler.
+    samples: int
 
 
 class Decoded(NamedTuple):
@@ -46,6 +49,7 @@ class Decoded(NamedTuple):
     batch: Any
     rows: Rows | None
     dropped: list[int]
+    samples: Rows
 
 
 @dataclass
@@ -65,9 +69,11 @@ class Decoder(Dataset[Decoded | None]):
             rows = [self.transform(row) for row in rows]
             dropped = [at for at, row in enumerate(rows) if row is None]
             rows = [row for row in rows if row is not None]
+        # Copies, because some collate functions change their rows.
+        samples = Rows([copy.copy(row) for row in rows[: order.samples]])
         if order.collate and not dropped:
-            return Decoded(self.collate_fn(rows), None, [])
-        return Decoded(None, Rows(rows), dropped)
+            return Decoded(self.collate_fn(rows), None, [], samples)
+        return Decoded(None, Rows(rows), dropped, samples)
 
     def _look_up(self, records: list[Any]) -> list[Any]:
         if self.dataset is None:

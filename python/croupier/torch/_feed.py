@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any, NamedTuple
@@ -11,6 +11,9 @@ from .._native import Client, Position, Taken
 from ._decoding import Decoded, Decoding, Order
 
 Offsets = list[tuple[int, int]]
+
+# Rows kept as filler from each early batch. A whole batch of them would slow the first step.
+_SAMPLES = 4
 
 
 @dataclass
@@ -52,8 +55,11 @@ class Shape:
 
 
 class Feed:
-    def __init__(self, client: Client, claimed: Position, decoding: Decoding, shape: Shape) -> None:
+    def __init__(
+        self, client: Client, claimed: Position, decoding: Decoding, shape: Shape, pads: bool
+    ) -> None:
         """`claimed` holds what any rank is known to have taken."""
+        self._pads = pads
         self._client = client
         self._claimed = claimed
         self._decoding = decoding
@@ -89,7 +95,7 @@ class Feed:
             if (decoded := next(self._results)) is not None:
                 self._receive(decoded)
         first, second, *_ = *self._whole, self._partial, Portion()
-        waiting = (*self._in_workers, *self._to_redo, *self._whole, self._partial)
+        waiting: list[Sized] = [*self._in_workers, *self._to_redo, *self._whole, self._partial]
         claimed, self._newly_claimed = self._newly_claimed, []
         dropped, self._newly_dropped = self._newly_dropped, []
         return Report(
@@ -127,9 +133,9 @@ class Feed:
         if taken is None:
             return None
         self._in_workers.append(taken)
-        # Rows cannot be had back from a batch, so the first ones come loose, to serve as filler.
-        collate = self._workers_collate and bool(self.filler)
-        return Order(taken.records(), collate and len(taken) == self._shape.batch_size)
+        size = self._shape.batch_size
+        samples = _SAMPLES if self._pads and len(self.filler) < size else 0
+        return Order(taken.records(), self._workers_collate and len(taken) == size, samples)
 
     def _take(self) -> Taken | None:
         while self._can_take():
@@ -163,6 +169,7 @@ class Feed:
             self._to_redo, self._in_workers = self._in_workers, deque()
             return
         taken = self._in_workers.popleft()
+        self.filler += decoded.samples.items
         if decoded.rows is None:
             self._whole.append(Portion([taken], None, decoded.batch))
             return
@@ -177,8 +184,6 @@ class Feed:
 
     def _add_rows(self, taken: Taken, rows: list[Any]) -> None:
         batch_size = self._shape.batch_size
-        # Copies, because some collate functions change their rows.
-        self.filler += map(copy.copy, rows[: batch_size - len(self.filler)])
         start = 0
         while start < len(rows):
             end = min(len(rows), start + batch_size - len(self._partial))

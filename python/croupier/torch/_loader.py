@@ -128,6 +128,9 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of a full pass, on each rank. Drops and failures can make a pass shorter."""
+        # Closing, or the end of the process group, leaves the answer as it was.
+        if self._session is not None and (self._closed or self._group() is None):
+            return len(self._session)
         return len(self._open())
 
     def __iter__(self) -> Iterator[Any]:

@@ -59,7 +59,8 @@ class Stepping:
         self._records = client.record_count()
         self._claimed = Position(bytes(position))
         self._survey = _Survey(failed=0, unfinished=self._records, stranded=False)
-        self._feed = Feed(client, self._claimed, decoding, shape)
+        pads = ranks.size > 1 and not shape.drop_last
+        self._feed = Feed(client, self._claimed, decoding, shape, pads)
         self._feed.set_quota(level(self._unclaimed(), [0] * ranks.size)[ranks.rank])
         self.in_hand: list[Taken] = []
         # The pass has no further step.
@@ -156,7 +157,8 @@ class Stepping:
         return _Survey(status["failed"], status["todo"] + status["pending"], stranded)
 
     def _share_filler(self, reports: list[Report]) -> None:
-        if all(report.has_filler for report in reports):
+        size = max(report.size for report in reports)
+        if all(report.has_filler or report.size == size for report in reports):
             return
         donor = next(rank for rank, report in enumerate(reports) if report.has_filler)
         rows = self._ranks.ask("sharing filler", lambda: Rows(self._feed.filler), donor)
