@@ -7,6 +7,7 @@ mod isolation;
 mod limits;
 mod monitoring;
 mod page;
+mod stalls;
 mod standby;
 mod tls;
 pub mod wire;

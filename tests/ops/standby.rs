@@ -25,7 +25,7 @@ fn a_master_is_ready_while_it_leads_or_knows_who_does() {
     };
     expect(["200 leader", "200 standby"]);
     etcd.kill_all();
-    expect(["503 no leader"; 2]);
+    expect(["503 no leader, stalled: etcd is out of reach"; 2]);
     metrics_with(&masters[0], "croupier_leader 0");
     etcd.start_all();
     expect(["200 leader", "200 standby"]);

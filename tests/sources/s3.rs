@@ -161,14 +161,18 @@ fn an_outage_is_waited_out_and_counts_as_no_failure() {
         trainer: wire::trainer_id(0),
         ..Default::default()
     };
-    let refusal = loop {
-        // The master may have a chunk or two from before the outage.
+    let mut ids = Vec::new();
+    let mut read_until_refused = || loop {
         match answer(rpc.next_record(request.clone())) {
-            Ok(batch) => request.token = batch.token,
+            Ok(batch) => {
+                request.token = batch.token;
+                ids.extend(batch.ids);
+            }
             refusal => break refusal,
         }
     };
-    assert_refused(refusal, "UNAVAILABLE", "cannot be reached");
+    // The master may have a chunk or two from before the outage.
+    assert_refused(read_until_refused(), "UNAVAILABLE", "cannot be reached");
 
     s3.recover();
     for reader in &mut readers {
@@ -177,7 +181,8 @@ fn an_outage_is_waited_out_and_counts_as_no_failure() {
             data.records(),
         );
     }
-    assert!(!answer(rpc.next_record(request)).unwrap().records.is_empty());
+    assert_refused(read_until_refused(), "PASS_FINISHED", "pass 0");
+    assert_each_once(&ids, data.records());
     for job in master.client().master_status(None).unwrap().jobs {
         assert!(
             job.failed + job.redealt == 0

@@ -124,6 +124,7 @@ pub async fn serve(
     let leading = handle.leading();
     let service = Service::new(
         handle,
+        backend.stalls(),
         indexer,
         (!config.data_roots.is_empty()).then_some(storage),
     );

@@ -6,7 +6,7 @@ use croupier_proto::v1::*;
 use croupier_proto::{Error, Position, limits, standby_status};
 use tonic::{Request, Response, Status};
 
-use super::{Service, after, check, content};
+use super::{Service, after, check, content, stalled};
 use crate::driver::Role;
 use crate::queue::{Command, EVERYTHING, Reply};
 
@@ -17,9 +17,10 @@ impl Service {
         call.await
             .map(Response::new)
             .map_err(|error| match (error, self.role()) {
-                (Error::Unavailable(_), Role::Standby { leader }) => {
-                    standby_status(leader.as_deref())
-                }
+                (Error::Unavailable(_), Role::Standby { leader }) => match self.stall() {
+                    Some(stall) if leader.is_none() => stalled(&stall).into(),
+                    _ => standby_status(leader.as_deref()),
+                },
                 (error, _) => error.into(),
             })
     }
@@ -104,7 +105,8 @@ impl Master for Service {
     }
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        self.answer(self.status(&request.into_inner().job)).await
+        self.answer(self.status_or_stall(&request.into_inner().job))
+            .await
     }
 
     async fn get_position(

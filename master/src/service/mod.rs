@@ -21,9 +21,12 @@ use crate::driver::{Handle, Role};
 use crate::indexer::{Indexer, Order};
 use crate::plan::Plan;
 use crate::queue::{Command, Millis, Poll, Reply};
+use crate::store::{Stall, Stalls};
 
 /// For each job: commands whose cost to the queue grows with the job.
 const COSTLY_AT_ONCE: usize = 4;
+/// How often a call that waits for the status looks whether the store has stalled.
+const STALL_LOOK: Duration = Duration::from_millis(250);
 
 /// Takes the content of the one reply that a command can get.
 macro_rules! content {
@@ -41,6 +44,7 @@ use content;
 #[derive(Clone)]
 pub(crate) struct Service {
     driver: Handle,
+    stalls: Stalls,
     indexer: Arc<Indexer>,
     /// Only a master with data roots serves records.
     reader: Option<Reader>,
@@ -49,9 +53,15 @@ pub(crate) struct Service {
 
 impl Service {
     /// `served` is the storage whose records callers may have.
-    pub fn new(driver: Handle, indexer: Arc<Indexer>, served: Option<Arc<Storage>>) -> Self {
+    pub fn new(
+        driver: Handle,
+        stalls: Stalls,
+        indexer: Arc<Indexer>,
+        served: Option<Arc<Storage>>,
+    ) -> Self {
         Self {
             driver,
+            stalls,
             indexer,
             reader: served.map(Reader::new),
             costly: Turns::new(COSTLY_AT_ONCE),
@@ -60,6 +70,28 @@ impl Service {
 
     pub fn role(&self) -> Role {
         self.driver.role()
+    }
+
+    /// Why the store holds this master up, if it does.
+    pub fn stall(&self) -> Option<Arc<Stall>> {
+        self.stalls.longest()
+    }
+
+    /// The status waits for the store, like every answer. Whoever asks for it wants to know why.
+    async fn status_or_stall(&self, job: &str) -> Result<GetStatusResponse, Error> {
+        let refusal = async {
+            loop {
+                match self.stall() {
+                    Some(stall) => return stalled(&stall),
+                    None => tokio::time::sleep(STALL_LOOK).await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            error = refusal => Err(error),
+            status = self.status(job) => status,
+        }
     }
 
     /// Describes `job`, or all jobs if that is empty.
@@ -168,6 +200,10 @@ impl Service {
             }
         }
     }
+}
+
+fn stalled(stall: &Stall) -> Error {
+    Error::Unavailable(format!("this master has been {stall}"))
 }
 
 fn after(wait_ms: u32) -> Instant {

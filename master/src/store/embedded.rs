@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write as _};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefin
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Backend, Contents, Op, Store, StoreError, Write};
+use super::{Backend, Contents, Op, Stalls, Store, StoreError, Write};
 
 const STATE_FILE: &str = "state.redb";
 /// The state file gets its name once it is whole, so a crash leaves at most this.
@@ -23,11 +24,17 @@ const LOCK_FILE: &str = "lock";
 const TABLE: TableDefinition<&str, &[u8]> = TableDefinition::new("croupier");
 /// The state is read once a term, so the cache only has to hold what writes touch.
 const CACHE_BYTES: usize = 16 << 20;
+const SLOW_WRITE: Duration = Duration::from_secs(10);
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
 const FULL_DISK_TRIES_PER_WARNING: u64 = 60;
 
 /// State in a local folder. Its master always leads.
-pub struct Embedded(Arc<Mutex<Folder>>);
+#[derive(Clone)]
+pub struct Embedded {
+    dir: PathBuf,
+    folder: Arc<Mutex<Folder>>,
+    stalls: Stalls,
+}
 
 impl Embedded {
     /// Takes the folder, making it if need be, and verifies what it holds. State that is already
@@ -46,7 +53,11 @@ impl Embedded {
             folder.create()?;
         }
         folder.verified = Some(folder.load()?);
-        Ok(Embedded(Arc::new(Mutex::new(folder))))
+        Ok(Embedded {
+            dir: dir.to_owned(),
+            folder: Arc::new(Mutex::new(folder)),
+            stalls: Stalls::default(),
+        })
     }
 }
 
@@ -57,14 +68,18 @@ impl Backend for Embedded {
         _: &watch::Sender<Option<String>>,
     ) -> Result<Box<dyn Store>, StoreError> {
         Ok(Box::new(Term {
-            folder: self.0.clone(),
+            store: self.clone(),
             ended: CancellationToken::new(),
         }))
+    }
+
+    fn stalls(&self) -> Stalls {
+        self.stalls.clone()
     }
 }
 
 struct Term {
-    folder: Arc<Mutex<Folder>>,
+    store: Embedded,
     ended: CancellationToken,
 }
 
@@ -73,7 +88,7 @@ impl Term {
         &self,
         work: impl FnOnce(&mut Folder) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
-        let folder = self.folder.clone();
+        let folder = self.store.folder.clone();
         tokio::task::spawn_blocking(move || work(&mut folder.lock()))
             .await
             .map_err(|error| StoreError::Fatal(format!("the embedded store stopped: {error}")))
@@ -88,26 +103,41 @@ impl Store for Term {
 
     async fn write(&mut self, write: Write) -> Result<(), StoreError> {
         let write = Arc::new(write);
-        let mut refusals = 0;
+        let Embedded { dir, stalls, .. } = &self.store;
+        let (mut refusals, mut stall) = (0, None);
         // A refused write may have reached the file. Applying it again changes nothing more.
         loop {
             let write = write.clone();
-            let Err(error) = self.blocking(move |folder| folder.write(&write)).await? else {
+            let mut writing = pin!(self.blocking(move |folder| folder.write(&write)));
+            let written = match tokio::time::timeout(SLOW_WRITE, &mut writing).await {
+                Ok(written) => written,
+                Err(_) => {
+                    let trouble = format!(
+                        "the disk that holds {dir:?} takes over {SLOW_WRITE:?} for a write. \
+                         Check that disk or mount"
+                    );
+                    tracing::warn!("{trouble}");
+                    stalls.note(&mut stall, "the disk does not answer", &trouble);
+                    writing.await
+                }
+            };
+            let Err(error) = written? else {
                 if refusals > 0 {
                     tracing::info!("the disk has room again, and the master resumes");
                 }
                 return Ok(());
             };
-            let dir = self.folder.lock().dir.clone();
             if !is_full(&error) {
-                return Err(unusable(&dir, error));
+                return Err(unusable(dir, error));
             }
+            let trouble = format!(
+                "the disk that holds {dir:?} is full ({error}). Nothing is lost: make room, and \
+                 the master resumes by itself"
+            );
             if refusals % FULL_DISK_TRIES_PER_WARNING == 0 {
-                tracing::error!(
-                    "the disk that holds {dir:?} is full ({error}). Nothing is lost: make room, \
-                     and the master resumes by itself"
-                );
+                tracing::error!("{trouble}");
             }
+            stalls.note(&mut stall, "the disk is full", &trouble);
             refusals += 1;
             tokio::time::sleep(FULL_DISK_PAUSE).await;
         }

@@ -2,6 +2,7 @@
 
 mod embedded;
 mod etcd;
+mod stall;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::embedded::Embedded;
 pub use self::etcd::{Etcd, EtcdOptions};
+pub(crate) use self::stall::Stall;
+pub use self::stall::Stalls;
 
 /// The most bytes of values in one [`Write`]. It leaves room under etcd's 1.5 MiB.
 pub const MAX_WRITE_BYTES: usize = 1 << 20;
@@ -53,6 +56,11 @@ pub trait Backend: Send {
         &mut self,
         leader: &watch::Sender<Option<String>>,
     ) -> Result<Box<dyn Store>, StoreError>;
+
+    /// Follows the faults that this backend and its stores wait out.
+    fn stalls(&self) -> Stalls {
+        Stalls::default()
+    }
 }
 
 /// The state, for one term of leadership.

@@ -1,5 +1,7 @@
 //! Metrics for Prometheus. No client can make the number of series grow without bound.
 
+use std::time::Duration;
+
 use axum::http::HeaderMap;
 use croupier_proto::text::printable;
 use prometheus_client::encoding::EncodeMetric;
@@ -58,7 +60,12 @@ impl Traffic {
     }
 }
 
-pub(super) fn render(traffic: &Traffic, leading: bool, sample: &Sample) -> String {
+pub(super) fn render(
+    traffic: &Traffic,
+    leading: bool,
+    stalled: Duration,
+    sample: &Sample,
+) -> String {
     let mut registry = Registry::with_prefix("croupier");
     let jobs = if leading { &sample.jobs[..] } else { &[] };
     let trainers: usize = jobs.iter().map(|job| job.trainers.len()).sum();
@@ -83,6 +90,11 @@ pub(super) fn render(traffic: &Traffic, leading: bool, sample: &Sample) -> Strin
         "sample_age_seconds",
         "Time since the queue gave these figures",
         age,
+    );
+    registry.register(
+        "store_stalled_seconds",
+        "How long the store has held this master up, or 0",
+        ConstGauge::new(stalled.as_secs_f64()),
     );
     registry.register(
         "connections",

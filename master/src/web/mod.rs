@@ -106,27 +106,41 @@ async fn harden(mut response: Response) -> Response {
 async fn page_data(State(sources): State<Sources>, uri: Uri) -> impl IntoResponse {
     let sample = sources.latest.borrow().clone();
     let wanted = report::Wanted::parse(uri.query().unwrap_or_default());
-    (
-        [(CONTENT_TYPE, "application/json")],
-        report::report(&sources.service.role(), &sample, &wanted).to_string(),
-    )
+    let mut report = report::report(&sources.service.role(), &sample, &wanted);
+    report["stall"] = sources
+        .service
+        .stall()
+        .map(|stall| stall.to_string())
+        .into();
+    ([(CONTENT_TYPE, "application/json")], report.to_string())
 }
 
 async fn metrics(State(sources): State<Sources>) -> impl IntoResponse {
     let sample = sources.latest.borrow().clone();
     let leading = matches!(sources.service.role(), Role::Leading);
+    let stalled = sources.service.stall().map(|stall| stall.lasted());
     (
         [(CONTENT_TYPE, metrics::CONTENT_TYPE)],
-        metrics::render(&sources.traffic, leading, &sample),
+        metrics::render(
+            &sources.traffic,
+            leading,
+            stalled.unwrap_or_default(),
+            &sample,
+        ),
     )
 }
 
 /// A standby that knows the leader is ready: it sends trainers there, and can take over. If only
 /// the leader were, a rolling update would wait for ever on its first new master.
 async fn readiness(State(sources): State<Sources>) -> impl IntoResponse {
-    match sources.service.role() {
-        Role::Leading => (StatusCode::OK, "leader\n"),
-        Role::Standby { leader: Some(_) } => (StatusCode::OK, "standby\n"),
-        Role::Standby { leader: None } => (StatusCode::SERVICE_UNAVAILABLE, "no leader\n"),
+    const NOT_READY: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
+    let (code, role) = match sources.service.role() {
+        Role::Leading => (StatusCode::OK, "leader"),
+        Role::Standby { leader: Some(_) } => (StatusCode::OK, "standby"),
+        Role::Standby { leader: None } => (NOT_READY, "no leader"),
+    };
+    match sources.service.stall() {
+        Some(stall) => (NOT_READY, format!("{role}, stalled: {}\n", stall.brief)),
+        None => (code, format!("{role}\n")),
     }
 }

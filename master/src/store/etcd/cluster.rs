@@ -14,7 +14,7 @@ use tonic::Code;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use super::EtcdOptions;
-use crate::store::StoreError;
+use crate::store::{Stalls, StoreError};
 
 /// A call's first deadline. It doubles at each miss, so that a slow etcd still gets its turn.
 const FIRST_DEADLINE: Duration = Duration::from_secs(1);
@@ -46,6 +46,7 @@ pub(super) struct Cluster {
     turn: AtomicUsize,
     /// When the present trouble was last logged.
     warned_at: Mutex<Option<Instant>>,
+    pub stalls: Stalls,
 }
 
 struct Member {
@@ -76,6 +77,7 @@ impl Cluster {
             user: options.user.clone(),
             turn: AtomicUsize::new(0),
             warned_at: Mutex::new(None),
+            stalls: Stalls::default(),
         })
     }
 
@@ -85,12 +87,13 @@ impl Cluster {
         F: Future<Output = Result<T, Error>>,
     {
         let (mut deadline, mut pause) = (FIRST_DEADLINE, FIRST_PAUSE);
-        let mut has_failed = false;
+        let mut stall = None;
         loop {
             let turn = self.turn();
+            let mut brief = "etcd is out of reach";
             let trouble = match self.attempt(turn, deadline, &call).await {
                 Ok(answer) => {
-                    if has_failed && self.warned_at.lock().take().is_some() {
+                    if stall.is_some() && self.warned_at.lock().take().is_some() {
                         tracing::info!("etcd works again, at {}", self.url(turn));
                     }
                     return Ok(answer);
@@ -98,7 +101,7 @@ impl Cluster {
                 Err(Fault::Fatal(advice)) => return Err(StoreError::Fatal(advice)),
                 Err(Fault::LeaseGone) => return Err(super::lease::gone()),
                 Err(Fault::Full) => {
-                    pause = FULL_PAUSE;
+                    (pause, brief) = (FULL_PAUSE, "etcd is full");
                     "is full. Nothing is lost, and the master resumes by itself after \
                      `etcdctl compact REVISION`, `etcdctl defrag --cluster` and `etcdctl alarm \
                      disarm`. Run etcd with --auto-compaction-retention to keep it from filling"
@@ -111,8 +114,9 @@ impl Cluster {
                 }
                 Err(Fault::Passing(cause)) => format!("cannot be used ({cause}); still trying"),
             };
-            self.warn(turn, &trouble);
-            has_failed = true;
+            let trouble = format!("etcd at {} {trouble}", self.url(turn));
+            self.warn(&trouble);
+            self.stalls.note(&mut stall, brief, &trouble);
             tokio::time::sleep(pause).await;
             pause = LAST_PAUSE.min(pause * 2);
         }
@@ -162,11 +166,11 @@ impl Cluster {
         url.trim_end_matches('/').to_owned()
     }
 
-    fn warn(&self, turn: usize, trouble: &str) {
+    fn warn(&self, trouble: &str) {
         let mut warned_at = self.warned_at.lock();
         if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             *warned_at = Some(Instant::now());
-            tracing::warn!("etcd at {} {trouble}", self.url(turn));
+            tracing::warn!("{trouble}");
         }
     }
 

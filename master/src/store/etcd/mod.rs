@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 
 use self::cluster::Cluster;
-use super::{Backend, Store, StoreError};
+use super::{Backend, Stalls, Store, StoreError};
 
 const LONGEST_LEASE: Duration = Duration::from_secs(3600);
 
@@ -77,6 +77,10 @@ impl Backend for Etcd {
         leader: &watch::Sender<Option<String>>,
     ) -> Result<Box<dyn Store>, StoreError> {
         Ok(Box::new(self.campaign(leader).await?))
+    }
+
+    fn stalls(&self) -> Stalls {
+        self.cluster.stalls.clone()
     }
 }
 

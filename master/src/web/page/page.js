@@ -29,11 +29,15 @@ function warn(text) {
   main.classList.toggle("stale", Boolean(text));
 }
 
+function troubleIn({ stall, age_seconds }) {
+  if (stall) return `This master has been ${stall}.`;
+  return age_seconds >= STALE_SECONDS ? `The queue has not answered for ${duration(age_seconds * 1000)}: see the master's log.` : "";
+}
+
 function show(report) {
   heardAt = Date.now();
   role.textContent = `${report.leading ? "leader" : "standby"} · ${location.host} · ${report.version}`;
-  const age = duration(report.age_seconds * 1000);
-  warn(report.age_seconds >= STALE_SECONDS ? `The queue has not answered for ${age}. Its store may be stalled: see the master's log.` : "");
+  warn(troubleIn(report));
   update(main, overview(report, search.value));
 }
 

@@ -33,7 +33,7 @@ export function overview(report, search) {
 function standby(leader) {
   const heading = html("h2", {}, "This master is a standby");
   if (leader === null) {
-    const words = "It knows of no leader. An election may be under way, or its store may be out of reach: see its log.";
+    const words = "It knows of no leader, so no task is dealt until one is elected.";
     return card(heading, html("p", { class: "words alarming" }, words));
   }
   const href = `${location.protocol}//${leader.replace(/^https?:\/\//, "")}/`;
