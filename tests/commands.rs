@@ -93,7 +93,7 @@ fn status_says_what_the_pass_waits_for_and_keeps_names_as_text() {
         .command("job submit --job b --length 1")
         .run()
         .success();
-    assert!(status("").contains("Waiting for a trainer to connect."));
+    assert!(status("").contains("Waiting for a trainer to read pass 0. None is connected."));
 
     client.set_dataset(&Dataset::length(10)).unwrap();
     assert_eq!(client.records(0).take(4).count(), 4);

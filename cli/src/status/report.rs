@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 use croupier_client::{Failure, GetStatusResponse, IndexingStatus, JobStatus, TrainerStatus};
+use croupier_master::waiting_for;
 use croupier_proto::text::printable;
 use indicatif::HumanBytes;
 
@@ -75,7 +76,7 @@ fn job(job: &JobStatus, rates: &Rates) -> String {
         format!(
             "  todo {todo}, pending {pending}, done {done}, failed {failed}; {redealt} dealt again"
         ),
-        format!("  Waiting for {}.", words::waiting_for(job)),
+        format!("  {}", waiting_for(job).0),
     ];
     if !job.failures.is_empty() {
         lines.push("Failures:".to_owned());
@@ -125,7 +126,7 @@ fn failure(failure: &Failure) -> String {
     format!("{records} in {ranges}: {}", printable(&failure.cause))
 }
 
-/// A straggler holds records, and reads at under half the median rate.
+/// A straggler holds records, and reads at under half the median rate of those that read any.
 fn trainers(trainers: &[TrainerStatus], rates: &Rates) -> Vec<String> {
     if trainers.is_empty() {
         return Vec::new();
@@ -135,9 +136,15 @@ fn trainers(trainers: &[TrainerStatus], rates: &Rates) -> Vec<String> {
         .filter_map(|trainer| rates.of(trainer))
         .collect();
     known.sort_by(f64::total_cmp);
+    let has_rates = !known.is_empty();
+    known.retain(|rate| *rate > 0.0);
     let median = known.get(known.len() / 2).copied();
     let row = |[pending, consumed, rate, heard, name]: [&str; 5]| {
-        let rate = median.map_or(String::new(), |_| format!(" {rate:>10}"));
+        let rate = if has_rates {
+            format!(" {rate:>10}")
+        } else {
+            String::new()
+        };
         format!("  {pending:>10} {consumed:>12}{rate} {heard:>10}  {name}")
     };
     let mut lines = vec![

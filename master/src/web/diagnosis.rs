@@ -70,11 +70,13 @@ pub(super) fn conditions(trainers: &[TrainerStatus], meters: &[Meter]) -> Vec<Co
 }
 
 /// What the pass is waiting for, and whether someone should look at it.
-pub(super) fn waiting_for(job: &JobStatus) -> (String, bool) {
+pub fn waiting_for(job: &JobStatus) -> (String, bool) {
     let pass = job.pass;
     if job.todo + job.pending + job.done == 0 {
         return (
-            "Every task failed. Mend the cause, then run `croupier job retry`.".to_owned(),
+            "Every task failed. Mend the cause and run `croupier job retry`, or run \
+             `croupier job skip-pass`."
+                .to_owned(),
             true,
         );
     }

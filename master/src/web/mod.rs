@@ -16,6 +16,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::sync::watch;
 
+pub use self::diagnosis::waiting_for;
 pub(crate) use self::metrics::Traffic;
 use self::observer::Sample;
 use crate::driver::Role;
