@@ -1,5 +1,6 @@
-//! The `croupier` command. It is a library only so that the Python package can ship it too;
-//! Rust programs use `croupier-client`.
+//! The `croupier` command. It is a library only so that the Python package can ship it too.
+//!
+//! The library is internal, and any release may change it. Rust programs use `croupier-client`.
 
 mod access_flags;
 mod client_flags;

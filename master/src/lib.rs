@@ -1,9 +1,12 @@
 //! Croupier's master: the queue, its stores, the gRPC service and the status page.
+//!
+//! This crate is internal, and any release may change it. Run a master with `croupier master`.
 
 mod driver;
 mod indexer;
 mod server;
 mod service;
+#[doc(hidden)]
 pub mod store;
 mod web;
 
@@ -17,4 +20,8 @@ pub mod plan;
 #[doc(hidden)]
 pub mod queue;
 
-pub use server::{Config, ServeError, Tls, TlsError, serve};
+#[doc(hidden)]
+pub use {
+    server::{Config, Tls, serve},
+    web::waiting_for,
+};

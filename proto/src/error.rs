@@ -87,12 +87,14 @@ fn to_status(error: &Error, metadata: HashMap<String, String>) -> Status {
     )
 }
 
+#[doc(hidden)]
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         to_status(&error, HashMap::new())
     }
 }
 
+#[doc(hidden)]
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
         let info = status
@@ -121,6 +123,7 @@ impl From<Status> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<croupier_records::Error> for Error {
     fn from(error: croupier_records::Error) -> Self {
         let variant = match error.kind() {

@@ -1,17 +1,24 @@
 //! Croupier's wire contract: its messages, typed errors, limits, positions and shuffle.
 //!
-//! The stable interfaces are `croupier/v1/master.proto` and what `croupier-client` re-exports.
+//! This crate is internal, and any release may change it. The stable interfaces are
+//! `croupier/v1/master.proto` and what `croupier-client` re-exports.
 
 mod error;
+#[doc(hidden)]
 pub mod limits;
 mod messages;
 mod position;
 mod shuffle;
+#[doc(hidden)]
 pub mod text;
 
-pub use error::{Error, leader_hint, standby_status};
+pub use error::Error;
 pub use position::Position;
-pub use shuffle::{Permutation, mix};
+#[doc(hidden)]
+pub use {
+    error::{leader_hint, standby_status},
+    shuffle::{Permutation, mix},
+};
 
 /// The generated messages and service of `croupier.v1`.
 #[allow(missing_docs, clippy::all)]
@@ -20,4 +27,5 @@ pub mod v1 {
 }
 
 /// The encoded descriptors of `croupier.v1`, for reflection.
+#[doc(hidden)]
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

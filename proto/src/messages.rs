@@ -21,6 +21,7 @@ impl From<Span> for Range<u64> {
     }
 }
 
+#[doc(hidden)]
 impl Piece {
     /// Maps the piece's slots to the numbers of records in its chunk.
     pub fn order(&self) -> Permutation {
@@ -28,6 +29,7 @@ impl Piece {
     }
 }
 
+#[doc(hidden)]
 impl Chunk {
     /// Reads and verifies this chunk of `records` records from the files under `root`.
     pub fn read(
@@ -51,6 +53,7 @@ impl Chunk {
     }
 }
 
+#[doc(hidden)]
 impl Failure {
     /// The causes on one line, in the order given.
     pub fn summary(failures: &[Self]) -> String {
@@ -70,6 +73,7 @@ impl Failure {
     }
 }
 
+#[doc(hidden)]
 impl Ledger {
     /// Says what the pass went without, and why.
     pub fn failure_summary(&self) -> String {
@@ -81,6 +85,7 @@ impl Ledger {
     }
 }
 
+#[doc(hidden)]
 impl Verdict {
     /// The answer to a caller that `asked` for a pass while the master is at `current`.
     pub fn to_error(self, asked: u64, current: u64, explanation: &str) -> Option<Error> {

@@ -1,5 +1,7 @@
 //! Splits record files into chunks, reads chunks and writes RecordIO.
 //!
+//! This crate is internal, and any release may change it. Programs use `croupier-client`.
+//!
 //! ```
 //! use croupier_records::{Compression, Storage, Writer};
 //!
@@ -37,12 +39,15 @@ mod streams;
 pub mod sync;
 mod writer;
 
-pub use block::Block;
-pub use error::{Error, ErrorKind};
-pub use formats::check_format;
-pub use index::{Chunk, FileIndex, Listed};
-pub use limits::{MAX_CHUNK_BYTES, MAX_FILES};
-pub use parallel::in_parallel;
-pub use pattern::absolute;
-pub use storage::Storage;
-pub use writer::{Compression, Writer};
+#[doc(hidden)]
+pub use {
+    block::Block,
+    error::{Error, ErrorKind},
+    formats::check_format,
+    index::{Chunk, FileIndex, Listed},
+    limits::{MAX_CHUNK_BYTES, MAX_FILES},
+    parallel::in_parallel,
+    pattern::absolute,
+    storage::Storage,
+    writer::{Compression, Writer},
+};

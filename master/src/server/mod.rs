@@ -18,7 +18,7 @@ use tonic_health::server::HealthReporter;
 
 use self::connections::Port;
 use self::guard::{Guard, Transport};
-pub use self::tls::{Tls, TlsError};
+pub use self::tls::Tls;
 use crate::driver::Driver;
 use crate::indexer::Indexer;
 use crate::queue::{Millis, Settings};
@@ -88,7 +88,6 @@ impl Config {
 
 /// Why a master stopped before it was told to.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ServeError {
     /// A setting makes no sense.
     #[error("{0}")]

@@ -1,7 +1,7 @@
 //! Generates gRPC code from `.proto` files, in a build script, without `protoc`.
 //!
 //! `tonic-prost-build` would do this, but the workspace replaces that crate with one that calls
-//! this one: see `stand-in/`.
+//! this one: see `stand-in/`. Both are internal, and any release may change them.
 
 use std::path::Path;
 use std::{env, fs, io};

@@ -19,7 +19,7 @@ use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use self::memory::Memory;
-use crate::{Config, ServeError, serve};
+use crate::server::{Config, ServeError, serve};
 
 const JOB: &str = "train";
 const TRAINER: &str = "00000000-0000-4000-8000-000000000001";
