@@ -47,10 +47,11 @@ fn random_faults_lose_no_record() {
         let faults = Fault::choose(count, &mut random);
         let longest = random.choice(LONGEST_MS).unwrap();
         let length = Duration::from_millis(random.u64(0..longest));
+        let leader = stage.leader();
+        for fault in &faults {
+            *counts.entry(fault.kind(leader)).or_default() += 1;
+        }
         stage.suffer(&faults, length);
-        faults
-            .iter()
-            .for_each(|fault| *counts.entry(fault.kind()).or_default() += 1);
         inflicted += count;
         most_keys = stage.keys().max(most_keys);
         if inflicted * REPORT_ROWS / goal > rows {

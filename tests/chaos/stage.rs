@@ -8,11 +8,11 @@ use fastrand::Rng;
 use super::audit::Audit;
 use super::readers::Readers;
 use crate::cluster::etcd::Servers;
-use crate::cluster::masters::{MOST_KEYS, STATE_KEYS};
+use crate::cluster::masters::{LEADER_KEY, MOST_KEYS, STATE_KEYS};
 use crate::cluster::proxy::Proxy;
 use crate::cluster::tally::TrainerNumber;
 use crate::cluster::trainers::client;
-use crate::harness::{Master, Signal, croupier, wait_until};
+use crate::harness::{Master, Signal, croupier, wait_for, wait_until};
 
 const MEMBERS: usize = 3;
 const TRAINERS: usize = 4;
@@ -78,10 +78,11 @@ impl Fault {
         faults
     }
 
-    pub fn kind(&self) -> String {
+    pub fn kind(&self, leader: usize) -> String {
         let victim = match self.0 {
             Victim::Etcd(_) => "etcd member",
-            Victim::Master(_) => "master",
+            Victim::Master(number) if number == leader => "leading master",
+            Victim::Master(_) => "standby master",
             Victim::Trainer(_) => "trainer",
         };
         format!("{victim}: {:?}", self.1)
@@ -234,6 +235,14 @@ impl Stage {
 
     pub fn pass(&self) -> u64 {
         self.audit.pass
+    }
+
+    pub fn leader(&self) -> usize {
+        wait_for("a leader", || {
+            let leader = self.etcd.get(LEADER_KEY);
+            let leads = |wired: &Wired| wired.front.address().to_string() == leader;
+            self.masters.iter().position(leads)
+        })
     }
 
     pub fn resident_kib(&mut self) -> u64 {
