@@ -43,6 +43,9 @@ pub struct Scenario {
     /// Whether the job, rather than the master, sets the task timeout and the cap.
     pub job_overrides: bool,
     pub layout: Layout,
+    /// Whether a master's clock can stand still, so that it answers after its term. The checker
+    /// must excuse those whom it misleads, so most runs go without.
+    pub clocks_stop: bool,
     /// Their chunks can never be read.
     pub damaged: Ids,
     /// They kill or hang whoever gets them.
@@ -57,7 +60,6 @@ pub struct Scenario {
     pub longest_flight: Millis,
     /// The storm lasts for this many events.
     pub storm: u64,
-
     pub rates: Rates,
 }
 
@@ -113,6 +115,7 @@ impl Scenario {
                 journal_bytes: dice.pick(&[0, 2000, 8000, 20_000]),
                 journal_ratio: dice.pick(&[0, 3]),
             },
+            clocks_stop: dice.one_in(3),
             damaged,
             deadly,
             peers: dice.within(1..=4) as usize,
@@ -123,7 +126,6 @@ impl Scenario {
             longest_write: dice.pick(&[1, 4]),
             longest_flight: dice.pick(&[1, 5, 25]),
             storm: dice.within(100..=1800),
-
             rates,
         }
     }

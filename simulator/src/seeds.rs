@@ -2,6 +2,7 @@
 //!
 //! A run is a storm of faults and then a calm, in which a whole pass must end. `SIM_SEEDS` names
 //! other seeds than the usual ones, as `7` or `0..100000`. A lone seed prints its trace.
+//! `simulator/run.sh` runs them in an optimised build.
 
 mod checker;
 mod dice;

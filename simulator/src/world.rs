@@ -24,7 +24,6 @@ impl World {
     pub fn new(seed: u64, traced: bool) -> Self {
         let mut stage = Stage::new(seed, traced);
         stage.after(0, Event::Supervise);
-
         Self {
             masters: Masters::new(&mut stage),
             stage,
@@ -47,7 +46,6 @@ impl World {
             match stage.next_event() {
                 Event::Master(master, event) => self.masters.handle(stage, master, event)?,
                 Event::Peer(peer, event) => self.peers[peer].handle(stage, event)?,
-
                 Event::Supervise => self.supervise()?,
             }
             let stage = &mut self.stage;

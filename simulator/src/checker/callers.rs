@@ -26,6 +26,16 @@ impl Checker {
         self.trainers[trainer].is_misled = true;
     }
 
+    /// A caller without heartbeats hears `LeaseLost`, and drops the lease unreported. If a master
+    /// whose term was over said so, the leader may send the same lease again, and once is no fault.
+    pub fn told_lost(&mut self, trainer: usize, number: u64) {
+        let known = &self.trainers[trainer];
+        if let Some(&at) = known.leases.get(&number).filter(|_| known.is_misled) {
+            let lease = &mut self.leases[at];
+            lease.disowned |= lease.delivered & lease.held;
+        }
+    }
+
     pub fn could_not_read(&mut self, trainer: usize, ids: Ids) {
         self.trainers[trainer].unreadable |= ids;
         self.round.doomed |= ids;
@@ -165,22 +175,24 @@ impl Checker {
     fn check_repeat(&mut self, at: usize, record: Ids) -> Result<(), Violation> {
         let (round, trainer) = (self.leases[at].round, self.leases[at].trainer);
         let first = self.leases.partition_point(|lease| lease.round < round);
-        // Told that its lease is lost, by a master that is wrong, it is given the same one again.
-        let is_resent = self.trainers[trainer].polls && self.trainers[trainer].is_misled;
         let mut repeats = false;
         let same_round = (first..).zip(&self.leases[first..]);
         for (other, lease) in same_round.take_while(|(_, lease)| lease.round == round) {
             if (lease.delivered & record).any() {
                 repeats = true;
-                let is_forfeited = (self.leases[other.min(at)].forfeited & record).any();
+                let excused = match other == at {
+                    true => lease.disowned,
+                    false => self.leases[other.min(at)].forfeited,
+                };
                 require!(
                     NoRepeat,
-                    if other == at { is_resent } else { is_forfeited },
+                    (excused & record).any(),
                     "trainer {trainer} got {record:?} after trainer {}, and neither lost its lease",
                     lease.trainer
                 );
             }
         }
+        self.leases[at].disowned -= record;
         self.count(Count::Repeats, repeats.into());
         Ok(())
     }

@@ -250,6 +250,7 @@ impl Checker {
             delivered: Ids::NONE,
             acknowledged: Ids::NONE,
             forfeited: Ids::NONE,
+            disowned: Ids::NONE,
         });
         Ok(())
     }

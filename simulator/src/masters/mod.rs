@@ -140,7 +140,7 @@ impl Masters {
             if let Some(term) = &mut master.term {
                 stage.count(Count::Usurpations);
                 // Its own count of its lease may have run out first, as it should, or not.
-                term.outlast(stage.dice.one_in(2));
+                term.outlast(stage.scenario.clocks_stop && !stage.dice.one_in(4));
                 let unaware_for = stage.outage();
                 let deposed = MasterEvent::Deposed(term.number);
                 stage.hold_up(unaware_for, Event::Master(other, deposed));

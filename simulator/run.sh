@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Runs the simulator in an optimised build that keeps debug assertions and overflow checks.
+#
+#   simulator/run.sh 0..100000   these seeds, and a count of the faults in them
+#   simulator/run.sh 7           one seed, with its trace
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Only where the time goes, so that the other libraries are shared with the debug build.
+optimised=()
+for package in croupier-{client,master,proto,simulator} crc32fast sha2; do
+    optimised+=(--config "profile.dev.package.$package.opt-level=2")
+done
+SIM_SEEDS=${1:?give the seeds, as 7 or 0..100000} exec cargo test "${optimised[@]}" \
+    --locked --workspace --test simulator -- every_seed --nocapture
