@@ -1,4 +1,4 @@
-//! Times failover on three real etcd members. Run it with `bench/failover.sh`.
+//! Times failover on three real etcd members. Run it with `bench/run failover`.
 
 #[allow(dead_code)]
 #[path = "../tests/cluster/mod.rs"]

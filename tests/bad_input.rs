@@ -69,7 +69,8 @@ fn a_data_set_that_cannot_be_indexed_is_refused_with_file_and_offset() {
 #[test]
 fn a_faulty_last_chunk_fails_alone_and_the_pass_ends_with_status_3() {
     let master = Master::start("");
-    let faults: [(&str, fn(&mut Vec<u8>)); 4] = [
+    type Harm = fn(&mut Vec<u8>);
+    let faults: [(&str, Harm); 4] = [
         ("damaged", |bytes| bytes[BODY + 10] ^= 1),
         ("too-many", |bytes| put(bytes, COUNT, 11)),
         ("too-few", |bytes| put(bytes, COUNT, 9)),

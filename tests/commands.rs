@@ -141,7 +141,8 @@ fn progress_shows_on_a_terminal_only() {
         .env("TERM", "xterm")
         .stdout(std::process::Stdio::null());
     let mut run = command.stderr(terminal.slave).spawn().unwrap();
-    let mut screen = File::from(terminal.master).bytes().map_while(Result::ok);
+    let screen = std::io::BufReader::new(File::from(terminal.master));
+    let mut screen = screen.bytes().map_while(Result::ok);
     drop(command);
     let mut shown = Vec::new();
     assert!(screen.any(|byte| {

@@ -30,6 +30,8 @@ pub enum Progress {
     Ended,
 }
 
+type Work = Pin<Box<dyn Future<Output = Result<Finished, StoreError>>>>;
+
 pub struct Term {
     pub number: u64,
     master: usize,
@@ -37,7 +39,7 @@ pub struct Term {
     skew: Millis,
     port: Port,
     dealer: Option<Box<Dealer>>,
-    work: Option<Pin<Box<dyn Future<Output = Result<Finished, StoreError>>>>>,
+    work: Option<Work>,
     inbox: Vec<Request>,
     waiting: BTreeMap<Ticket, Sender>,
     tickets: Ticket,
