@@ -22,7 +22,8 @@ need_python() {
 # Call it before need_python: PyO3 is rebuilt whenever the Python on PATH changes.
 build_binding() {
     local built=${CARGO_TARGET_DIR:-$PWD/target}/debug/libcroupier_python
-    cargo build --locked --workspace || return
+    # An example brings in the tests' dependencies, so their build of the libraries is reused.
+    cargo build --locked --workspace --lib --bins --example trainer || return
     [[ -e $built.dylib ]] && built+=.dylib || built+=.so
     install "$built" python/croupier/_native.abi3.so || return
     export PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH}

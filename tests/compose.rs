@@ -106,8 +106,10 @@ impl Drop for Compose {
         }
         // Untagged layers stay, as the next build's cache.
         let _ = self.command("down --volumes --timeout 1").output();
-        let images = format!("--filter=reference={}[-_]*", self.project);
-        for image in docker(&["images", "--format={{.Repository}}", &images]).lines() {
+        // Compose 1 and 2 join an image's name differently.
+        let [old, new] =
+            ['_', '-'].map(|join| format!("--filter=reference={}{join}*", self.project));
+        for image in docker(&["images", "--format={{.Repository}}", &old, &new]).lines() {
             let _ = Command::new("docker")
                 .args(["rmi", "--no-prune", image])
                 .output();
