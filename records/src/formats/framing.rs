@@ -23,6 +23,15 @@ pub(super) fn scan(
     input: &mut Input,
     measure: impl Fn(&[u8], u64, bool) -> Result<Frame>,
 ) -> Result<Vec<Chunk>> {
+    scan_with_digest(input, measure, crc32fast::hash)
+}
+
+/// As [`scan`], for a format whose own checksums can stand for a chunk's content.
+pub(super) fn scan_with_digest(
+    input: &mut Input,
+    measure: impl Fn(&[u8], u64, bool) -> Result<Frame>,
+    digest: fn(&[u8]) -> u32,
+) -> Result<Vec<Chunk>> {
     let mut chunks = Vec::new();
     let mut wanted = TARGET_CHUNK_BYTES;
     loop {
@@ -63,7 +72,7 @@ pub(super) fn scan(
                 offset,
                 size: size as u64,
                 records,
-                digest: crc32fast::hash(&window[..size]),
+                digest: digest(&window[..size]),
             });
         }
         input.skip(size as u64)?;
@@ -79,7 +88,11 @@ pub(super) fn cut_short(offset: u64, needed: u64, left: u64) -> Error {
 
 /// Checks that these are the bytes that [`scan`] saw.
 pub(super) fn check_digest(bytes: &[u8], chunk: &Chunk) -> Result<()> {
-    if crc32fast::hash(bytes) != chunk.digest {
+    compare_digest(crc32fast::hash(bytes), chunk)
+}
+
+pub(super) fn compare_digest(digest: u32, chunk: &Chunk) -> Result<()> {
+    if digest != chunk.digest {
         return Err(Error::changed(chunk.offset, "this chunk's content differs"));
     }
     Ok(())

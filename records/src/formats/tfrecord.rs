@@ -1,5 +1,7 @@
 //! TFRecord: an 8-byte length, its checksum, the data, and the data's checksum.
 
+use std::ops::Range;
+
 use super::framing::{self, Frame};
 use super::{Format, masked_crc32c, word};
 use crate::block::{Block, Span};
@@ -11,7 +13,7 @@ pub(super) const FORMAT: Format = Format {
     signature: |head| head.len() >= HEADER_BYTES && measure(head, 0).is_ok(),
     extensions: &[],
     refines: None,
-    scan: |input| framing::scan(input, |bytes, offset, _| measure(bytes, offset)),
+    scan: |input| framing::scan_with_digest(input, |bytes, at, _| measure(bytes, at), digest),
     decode,
 };
 
@@ -39,21 +41,70 @@ fn measure(bytes: &[u8], offset: u64) -> Result<Frame> {
     })
 }
 
-fn decode(bytes: Vec<u8>, chunk: &Chunk) -> Result<Block> {
-    framing::check_digest(&bytes, chunk)?;
-    let mut spans = framing::spans_for(&bytes, chunk);
+/// One record, as its framing describes it.
+struct Stored {
+    data: Range<usize>,
+    length_checksum: u32,
+    data_checksum: u32,
+}
+
+/// The records in `bytes`, up to one that overruns them. It verifies nothing.
+#[inline]
+fn walk(bytes: &[u8]) -> impl Iterator<Item = Stored> {
     let mut start = 0;
-    while start < bytes.len() {
-        let offset = chunk.offset + start as u64;
-        let Frame::Record(size) = measure(&bytes[start..], offset)? else {
-            return Err(Error::changed(offset, "a record overruns its chunk"));
+    std::iter::from_fn(move || {
+        let length = u64::from_le_bytes(*bytes.get(start..)?.first_chunk()?);
+        let end = (start + HEADER_BYTES).checked_add(length.try_into().ok()?)?;
+        let stored = Stored {
+            data: start + HEADER_BYTES..end,
+            length_checksum: word(bytes, start + 8)?,
+            data_checksum: word(bytes, end)?,
         };
-        let data = start + HEADER_BYTES..start + size - FOOTER_BYTES;
-        if word(&bytes, data.end) != Some(masked_crc32c(&bytes[data.clone()])) {
+        start = end + FOOTER_BYTES;
+        Some(stored)
+    })
+}
+
+/// Covers the stored checksums and not the data, so a file whose damaged data is repaired is still
+/// the same file. Positions depend on it, so it can never change.
+#[derive(Default)]
+struct Digest(u64);
+
+impl Digest {
+    #[inline]
+    fn add(&mut self, stored: &Stored) {
+        let checksums = u64::from(stored.length_checksum) << 32 | u64::from(stored.data_checksum);
+        self.0 = (self.0.rotate_left(32) ^ checksums).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    }
+
+    fn finish(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
+
+fn digest(bytes: &[u8]) -> u32 {
+    let mut digest = Digest::default();
+    walk(bytes).for_each(|stored| digest.add(&stored));
+    digest.finish()
+}
+
+/// The scan has verified the lengths, and the digest shows that their checksums are the same.
+fn decode(bytes: Vec<u8>, chunk: &Chunk) -> Result<Block> {
+    let mut spans = framing::spans_for(&bytes, chunk);
+    let (mut digest, mut start) = (Digest::default(), 0);
+    for stored in walk(&bytes) {
+        if masked_crc32c(&bytes[stored.data.clone()]) != stored.data_checksum {
+            let offset = chunk.offset + start as u64;
             return Err(Error::damaged(offset, "a record fails its checksum"));
         }
-        spans.push(Span::new(data));
-        start += size;
+        digest.add(&stored);
+        start = stored.data.end + FOOTER_BYTES;
+        spans.push(Span::new(stored.data));
     }
+    if start < bytes.len() {
+        let offset = chunk.offset + start as u64;
+        return Err(Error::changed(offset, "a record overruns its chunk"));
+    }
+    framing::compare_digest(digest.finish(), chunk)?;
     framing::finish(bytes, spans, chunk)
 }

@@ -27,6 +27,20 @@ fn assert_located(error: &Error) {
     );
 }
 
+#[test]
+fn repairing_damaged_data_leaves_the_index_as_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    let chunks = |bytes: &[u8]| index(&put(&folder, "a", bytes), None).unwrap().1.chunks;
+    let good = Kind::Tf.encode(&records(&["first", "second"])).bytes;
+    let mut damaged = good.clone();
+    damaged[13] ^= 1;
+    assert_eq!(chunks(&damaged), chunks(&good));
+    let swapped = Kind::Tf.encode(&records(&["second", "first"])).bytes;
+    assert_ne!(chunks(&swapped), chunks(&good));
+    // Positions depend on it.
+    assert_eq!(chunks(&good)[0].digest, 2_223_808_994);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 40,
