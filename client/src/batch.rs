@@ -55,6 +55,19 @@ impl Batch {
         &self.records
     }
 
+    pub(crate) fn reserve(&mut self, records: usize) {
+        self.ids.reserve(records);
+        self.records.reserve(records);
+        self.leases.reserve(records);
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, id: u64, record: Bytes, lease: u64) {
+        self.ids.push(id);
+        self.records.push(record);
+        self.leases.push(lease);
+    }
+
     /// Where its records stand in the pass's order.
     #[doc(hidden)]
     pub fn offsets(&self) -> impl Iterator<Item = Range<u64>> {

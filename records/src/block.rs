@@ -3,8 +3,11 @@
 use std::{fmt, ops::Range};
 
 use bytes::Bytes;
+use prefetch_index::prefetch_index;
 
-/// The records of one chunk, in file order, in one buffer.
+const CACHE_LINE_BYTES: usize = 64;
+
+/// The records of one chunk, in one buffer. They start out in file order.
 pub struct Block {
     buffer: Bytes,
     allocated: usize,
@@ -39,6 +42,30 @@ impl Block {
             allocated: buffer.capacity(),
             buffer: buffer.into(),
             spans,
+        }
+    }
+
+    /// Hands its buffer to a new `owner`, without a copy.
+    pub(crate) fn owned_by(self, owner: impl FnOnce(Vec<u8>) -> Bytes) -> Block {
+        let buffer = owner(self.buffer.into());
+        Block { buffer, ..self }
+    }
+
+    /// Lists the records of these `numbers` in place of its own order. No data moves.
+    /// Panics unless all are below [`len`](Self::len).
+    pub fn reorder(&mut self, numbers: &[u32]) {
+        let span_of = |&number| self.spans[number as usize];
+        self.spans = numbers.iter().map(span_of).collect();
+    }
+
+    /// Starts to bring the front of a record, if there is one, into the processor's cache.
+    #[inline]
+    pub fn prefetch(&self, index: usize) {
+        if let Some(span) = self.spans.get(index) {
+            for line in 0..3 {
+                let at = span.start as usize + line * CACHE_LINE_BYTES;
+                prefetch_index(&self.buffer[..], at.min(span.end as usize));
+            }
         }
     }
 

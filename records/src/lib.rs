@@ -33,6 +33,7 @@ mod parallel;
 mod pattern;
 mod roots;
 mod source;
+mod spares;
 mod storage;
 mod streams;
 #[doc(hidden)]

@@ -16,6 +16,7 @@ use crate::parallel::in_parallel;
 use crate::pattern::{anchor, is_url};
 use crate::roots::Roots;
 use crate::source::{Source, Watched};
+use crate::spares::Spares;
 use crate::streams::Streams;
 
 /// Access to local files and object stores. The default one may read anything.
@@ -26,6 +27,7 @@ pub struct Storage {
     roots: Roots,
     streams: Streams,
     objects: Objects,
+    spares: Spares,
 }
 
 impl Storage {
@@ -107,9 +109,9 @@ impl Storage {
                 let block = self.streams.read(location, file_size, chunk, open, decode);
                 return block.map_err(|error| error.decompressed(true));
             }
-            let mut bytes = Vec::new();
+            let mut bytes = self.spares.take(chunk.size as usize);
             source.append(chunk.offset, chunk.size as usize, &mut bytes)?;
-            decode(bytes)
+            Ok(decode(bytes)?.owned_by(|buffer| self.spares.lend(buffer)))
         };
         read().map_err(|error| error.in_file(location))
     }

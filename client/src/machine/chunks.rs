@@ -5,45 +5,75 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
+use croupier_proto::Permutation;
 use croupier_proto::v1::Piece;
 use croupier_records::Block;
 
 /// The most chunks kept for leases that may yet come.
 const RECENT: usize = 256;
 
-/// A chunk's records, in file order.
+/// How far ahead a shuffled record is fetched from memory, which it would otherwise wait for.
+const PREFETCH_DISTANCE: usize = 2;
+
+/// A chunk's records.
 #[derive(Debug)]
 pub enum Records {
-    /// Read from a file.
+    /// Read from a file, in its order.
     Block(Block),
-    /// Sent by the master.
+    /// Read from a file and put in the pass's order, with each one's number in the file's.
+    Shuffled(Block, Vec<u32>),
+    /// Sent by the master, in file order.
     List(Vec<Bytes>),
     /// The data set is only a length, so every record is empty.
     Numbers,
 }
 
 impl Records {
+    /// Works out a shuffle at once, so that the reader's thread pays for it and not the caller's.
+    pub(crate) fn from_block(mut block: Block, piece: &Piece) -> Self {
+        if piece.shuffle_key.is_none() || block.len() as u64 != piece.chunk_records {
+            return Self::Block(block);
+        }
+        let order = piece.order();
+        let places = 0..piece.chunk_records;
+        let numbers: Vec<_> = places.map(|place| order.at(place) as u32).collect();
+        block.reorder(&numbers);
+        Self::Shuffled(block, numbers)
+    }
+
+    /// For the record at `place` in `order`: its number in the chunk, and its index here.
     #[inline]
-    pub(super) fn get(&self, number: u64) -> &[u8] {
+    pub(super) fn locate(&self, order: &Permutation, place: u64) -> (u64, usize) {
+        if let Self::Shuffled(block, numbers) = self {
+            let index = place as usize;
+            block.prefetch(index + PREFETCH_DISTANCE);
+            return (numbers[index].into(), index);
+        }
+        let number = order.at(place);
+        (number, number as usize)
+    }
+
+    #[inline]
+    pub(super) fn get(&self, index: usize) -> &[u8] {
         match self {
-            Self::Block(block) => block.get(number as usize),
-            Self::List(list) => &list[number as usize],
+            Self::Block(block) | Self::Shuffled(block, _) => block.get(index),
+            Self::List(list) => &list[index],
             Self::Numbers => &[],
         }
     }
 
     #[inline]
-    pub(super) fn bytes(&self, number: u64) -> Bytes {
+    pub(super) fn bytes(&self, index: usize) -> Bytes {
         match self {
-            Self::Block(block) => block.bytes(number as usize),
-            Self::List(list) => list[number as usize].clone(),
+            Self::Block(block) | Self::Shuffled(block, _) => block.bytes(index),
+            Self::List(list) => list[index].clone(),
             Self::Numbers => Bytes::new(),
         }
     }
 
     pub(super) fn count(&self) -> Option<u64> {
         match self {
-            Self::Block(block) => Some(block.len() as u64),
+            Self::Block(block) | Self::Shuffled(block, _) => Some(block.len() as u64),
             Self::List(list) => Some(list.len() as u64),
             Self::Numbers => None,
         }
@@ -52,6 +82,7 @@ impl Records {
     fn memory(&self) -> usize {
         match self {
             Self::Block(block) => block.memory(),
+            Self::Shuffled(block, numbers) => block.memory() + size_of_val(&numbers[..]),
             Self::List(list) => list
                 .iter()
                 .map(|record| record.len() + size_of::<Bytes>())
@@ -137,7 +168,9 @@ impl Chunks {
     pub fn slot_for(&mut self, piece: Piece, root: &str) -> Arc<Slot> {
         let first_id = piece.first_id;
         let same = |slot: &Arc<Slot>| {
-            slot.piece.chunk == piece.chunk && slot.piece.chunk_records == piece.chunk_records
+            slot.piece.chunk == piece.chunk
+                && slot.piece.chunk_records == piece.chunk_records
+                && slot.piece.shuffle_key == piece.shuffle_key
         };
         if let Some(slot) = self
             .shared

@@ -76,9 +76,12 @@ impl Machine {
         self.come_back();
         let at = self.choose().ok()?;
         let (mut show, mut shown) = (Some(show), None);
-        self.take_from(at, 1, |id, records, number| {
-            shown = show.take().map(|show| show(id, records.get(number)))
-        });
+        let show_once = |id, records: &Records, index| {
+            shown = show.take().map(|show| show(id, records.get(index)));
+        };
+        if self.leases[at].take(1, show_once) {
+            self.finish_chunk(at);
+        }
         let lease = &mut self.leases[at];
         lease.deliver();
         if self.settings.auto_commit {
@@ -162,33 +165,27 @@ impl Machine {
             } else {
                 1
             };
-            let mut ids = std::mem::take(&mut self.gathered.ids);
-            let mut rows = std::mem::take(&mut self.gathered.records);
-            if ids.is_empty() {
-                ids.reserve(missing.min(RESERVED_RECORDS));
-                rows.reserve(missing.min(RESERVED_RECORDS));
+            let (batch, lease) = (&mut self.gathered, self.leases[at].id);
+            if batch.is_empty() {
+                batch.reserve(missing.min(RESERVED_RECORDS));
             }
-            self.take_from(at, most, |id, records, number| {
-                ids.push(id);
-                rows.push(records.bytes(number));
-            });
-            self.gathered.leases.resize(ids.len(), self.leases[at].id);
-            (self.gathered.ids, self.gathered.records) = (ids, rows);
+            let push = |id, records: &Records, index| batch.push(id, records.bytes(index), lease);
+            if self.leases[at].take(most, push) {
+                self.finish_chunk(at);
+            }
         }
         Ok(())
     }
 
-    #[inline]
-    fn take_from(&mut self, at: usize, most: u64, each: impl FnMut(u64, &Records, u64)) {
-        let lease = &mut self.leases[at];
-        if lease.take(most, each) {
-            self.wakes.readers = true;
-            if lease.untaken == 0 {
-                self.mix.members.clear();
-                // With explicit commits, nothing else would ask for the next lease in time.
-                if !self.settings.auto_commit {
-                    self.hurry();
-                }
+    /// The lease at `at` has given the last record of a chunk.
+    #[cold]
+    fn finish_chunk(&mut self, at: usize) {
+        self.wakes.readers = true;
+        if self.leases[at].untaken == 0 {
+            self.mix.members.clear();
+            // With explicit commits, nothing else would ask for the next lease in time.
+            if !self.settings.auto_commit {
+                self.hurry();
             }
         }
     }

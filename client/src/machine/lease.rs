@@ -104,10 +104,10 @@ impl Held {
             .is_some_and(|slot| slot.records.get().is_some())
     }
 
-    /// Shows up to `most` records of the next chunk to `each`, by id and by number in the chunk.
+    /// Shows up to `most` records of the next chunk to `each`, by id and by index.
     /// Returns whether that was the last of the chunk.
     #[inline]
-    pub fn take(&mut self, most: u64, mut each: impl FnMut(u64, &Records, u64)) -> bool {
+    pub fn take(&mut self, most: u64, mut each: impl FnMut(u64, &Records, usize)) -> bool {
         let Some(part) = self.parts.front_mut() else {
             return false;
         };
@@ -116,8 +116,8 @@ impl Held {
         };
         let count = most.min(part.offsets.end - part.offsets.start);
         for place in part.place..part.place + count {
-            let number = part.order.at(place);
-            each(part.slot.piece.first_id + number, records, number);
+            let (number, index) = records.locate(&part.order, place);
+            each(part.slot.piece.first_id + number, records, index);
         }
         part.place += count;
         part.offsets.start += count;

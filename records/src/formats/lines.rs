@@ -1,8 +1,10 @@
 //! Text and JSON Lines: a record is a line, without its LF or CRLF.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use memchr::{memchr, memchr_iter};
+use serde::de::IgnoredAny;
 
 use super::Format;
 use super::framing::{self, Frame};
@@ -39,9 +41,17 @@ const NOT_TEXT: &[(&[u8], &str)] = &[
     (b"\xfe\xff", UTF_16),
     (b"\x28\xb5\x2f\xfd", "this is zstd; unpack it, or use gzip"),
     (b"\xfd7zXZ\0", "this is xz; unpack it, or use gzip"),
+    (b"BZh91AY&SY", "this is bzip2; unpack it, or use gzip"),
+    (b"\x1f\x8b", "this is gzip inside gzip; unpack it once"),
     (b"PK\x03\x04", "this is a zip archive; unpack it"),
+    (b"PAR1\x15", "this is Parquet; write its rows as records"),
+    (LFS_POINTER, "this is a Git LFS pointer; run `git lfs pull`"),
 ];
-const UTF_16: &str = "this is UTF-16 text; run `croupier convert` on it, or save it as UTF-8";
+const UTF_16: &str =
+    "this is UTF-16 text; save it as UTF-8, or run `croupier convert` on a local, unpacked copy";
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+/// How much of the first line is searched for a zero byte. A tar archive has one by then.
+const HEAD_BYTES: usize = 512;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -51,16 +61,8 @@ enum Kind {
 }
 
 fn scan(input: &mut Input, kind: Kind) -> Result<Vec<Chunk>> {
-    let head = input.peek(16)?;
-    if let Some((_, advice)) = NOT_TEXT.iter().find(|(start, _)| head.starts_with(start)) {
-        return Err(Error::invalid(*advice).at(0));
-    }
-    let first_line = head.split_inclusive(|byte| *byte == b'\n').next();
-    let first = first_line.and_then(|line| Some(&line[record(line, 0, kind)?]));
-    if kind == Kind::Json && matches!(first, Some(b"[" | b"{")) {
-        let message = "this JSON spans several lines; write one value a line, as `jq -c` does";
-        return Err(Error::invalid(message).at(0));
-    }
+    refuse_other_content(input.peek(HEAD_BYTES)?)?;
+    let is_first = Cell::new(true);
     framing::scan(input, |bytes, offset, at_end| {
         let size = match memchr(b'\n', bytes) {
             Some(newline) => newline + 1,
@@ -71,11 +73,46 @@ fn scan(input: &mut Input, kind: Kind) -> Result<Vec<Chunk>> {
             None if at_end => bytes.len(),
             None => return Ok(Frame::Needs(bytes.len() as u64 + 1)),
         };
-        Ok(match record(&bytes[..size], offset, kind) {
-            Some(_) => Frame::Record(size),
-            None => Frame::Filler(size),
-        })
+        let Some(text) = record(&bytes[..size], offset, kind) else {
+            return Ok(Frame::Filler(size));
+        };
+        if kind == Kind::Json && is_first.replace(false) {
+            check_first_value(&bytes[text]).map_err(|error| error.at(offset))?;
+        } else if kind == Kind::Json && bytes[size - 1] != b'\n' && is_unfinished(&bytes[text]) {
+            return Err(Error::damaged(offset, "its last JSON value is cut short"));
+        }
+        Ok(Frame::Record(size))
     })
+}
+
+fn refuse_other_content(head: &[u8]) -> Result<()> {
+    let mut first_line = head.iter().take_while(|byte| **byte != b'\n');
+    let advice = match NOT_TEXT.iter().find(|(start, _)| head.starts_with(start)) {
+        Some((_, advice)) => advice,
+        None if first_line.any(|byte| *byte == 0) => {
+            "its first line has a zero byte, so this is binary or UTF-16; unpack it, or save it as UTF-8"
+        }
+        None => return Ok(()),
+    };
+    Err(Error::invalid(advice).at(0))
+}
+
+/// Lenient, since Python writes `NaN` and `Infinity`, and other writers have habits of their own.
+fn check_first_value(line: &[u8]) -> Result<()> {
+    let opens_a_value = |byte| b"{[\"-0123456789tfnNI".contains(byte);
+    if !line.trim_ascii_start().first().is_some_and(opens_a_value) {
+        return Err(Error::invalid("its first line is not JSON; remove it"));
+    }
+    if is_unfinished(line) {
+        return Err(Error::invalid(
+            "its first JSON value does not end with its line; write one value a line, as `jq -c` does",
+        ));
+    }
+    Ok(())
+}
+
+fn is_unfinished(json: &[u8]) -> bool {
+    serde_json::from_slice::<IgnoredAny>(json).is_err_and(|error| error.is_eof())
 }
 
 /// Where the record lies in a line that still has its ending. Counting and reading share this.

@@ -154,7 +154,11 @@ fn by_content(head: &[u8], asked: Option<&'static Format>) -> Result<Option<&'st
 
 fn by_extension(location: &str) -> Option<&'static Format> {
     let name = location.to_ascii_lowercase();
-    let (_, extension) = name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.')?;
+    let (stem, extension) = name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.')?;
+    // These lie beside data, and must not join it unnoticed.
+    if matches!(stem.rsplit('/').next(), Some("readme" | "license")) {
+        return None;
+    }
     FORMATS
         .iter()
         .find(|format| format.extensions.contains(&extension))

@@ -1,6 +1,6 @@
 //! Lines as people save them.
 
-use croupier_records::ErrorKind::Invalid;
+use croupier_records::ErrorKind::{Damaged, Invalid};
 
 use crate::samples::*;
 
@@ -58,11 +58,6 @@ fn text_that_spells_a_zlib_header_is_text() {
 fn what_would_split_into_nonsense_is_refused() {
     assert_fails(read("a.txt", "a\rb\r", None), Invalid, &["CR alone"]);
     assert_fails(
-        read("a.jsonl", "[\r\n 1\r\n]", None),
-        Invalid,
-        &["one value a line"],
-    );
-    assert_fails(
         read("a", gzip(&tfrecord(b"\n")), Some("lines")),
         Invalid,
         &["is tfrecord, not lines"],
@@ -72,9 +67,38 @@ fn what_would_split_into_nonsense_is_refused() {
         Invalid,
         &["UTF-16", "croupier convert"],
     );
-    assert_fails(
-        read("a.zst", b"\x28\xb5\x2f\xfd\n", Some("lines")),
-        Invalid,
-        &["zstd"],
-    );
+    for (content, name) in [
+        (&b"\x28\xb5\x2f\xfd\n"[..], "zstd"),
+        (b"BZh91AY&SY\n", "bzip2"),
+        (b"PAR1\x15\x04\n", "Parquet"),
+        (&gzip(&gzip(b"a\n")), "gzip inside gzip"),
+        (b"a\0\r\0\n\0", "UTF-16"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
+    ] {
+        assert_fails(read("a", content, Some("lines")), Invalid, &[name]);
+    }
+}
+
+#[test]
+fn json_that_is_not_one_whole_value_a_line_is_refused() {
+    for (saved, kind, words) in [
+        ("[\r\n 1\r\n]", Invalid, "one value a line"),
+        ("\n{\"a\": 1,\n \"b\": 2}\n", Invalid, "one value a line"),
+        ("[{\"a\": 1},\n{\"a\": 2}]", Invalid, "one value a line"),
+        ("```json\n{}\n```\n", Invalid, "not JSON"),
+        ("// rows\n{}\n", Invalid, "not JSON"),
+        ("{}\n{\"a\":", Damaged, "offset 3: its last JSON value"),
+    ] {
+        assert_fails(read("a.jsonl", saved, None), kind, &[words]);
+    }
+    let from_python = ["{\"loss\": NaN}", "[Infinity]"];
+    let read = read("a.jsonl", from_python.join("\n"), None);
+    assert_eq!(read, Ok(records(&from_python)));
+}
+
+#[test]
+fn a_readme_is_text_only_on_request() {
+    assert_fails(read("README.txt", "a\n", None), Invalid, &["README.txt"]);
+    let asked = read("README.txt", "a\n", Some("lines"));
+    assert_eq!(asked, Ok(records(&["a"])));
 }
