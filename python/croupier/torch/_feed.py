@@ -27,6 +27,9 @@ class Portion:
     def __len__(self) -> int:
         return sum(map(len, self.taken))
 
+    def offsets(self) -> Offsets:
+        return [offsets for taken in self.taken for offsets in taken.offsets()]
+
 
 class Report(NamedTuple):
     """What a rank tells the others before each step."""
@@ -40,6 +43,8 @@ class Report(NamedTuple):
     has_filler: bool
     # Of this step's rows.
     offsets: Offsets
+    # Of the whole batches after it, each of which has another whole one behind it.
+    later: list[Offsets]
     # Since its last report.
     claimed: Offsets
     dropped: Offsets
@@ -86,10 +91,10 @@ class Feed:
         self._quota, self._patient = records, patient
         self._client.set_quota(self._claimed.pass_number, records)
 
-    def prepare(self) -> Report:
-        """Readies two batches if it can. The second shows whether the first is the last."""
+    def prepare(self, steps: int) -> Report:
+        """Readies batches for `steps` if it can, and one more to show that others follow."""
         self._starved = False
-        while len(self._whole) < 2 and (self._in_workers or self._to_redo or self._can_take()):
+        while len(self._whole) <= steps and (self._in_workers or self._to_redo or self._can_take()):
             if self._results is None:
                 self._results = self._decoding.start(self._next_order)
             if (decoded := next(self._results)) is not None:
@@ -104,7 +109,8 @@ class Feed:
             backlog=sum(map(len, waiting)),
             quota=self._quota,
             has_filler=bool(self.filler),
-            offsets=[offsets for taken in first.taken for offsets in taken.offsets()],
+            offsets=first.offsets(),
+            later=[portion.offsets() for portion in list(self._whole)[1:-1]],
             claimed=claimed,
             dropped=dropped,
         )

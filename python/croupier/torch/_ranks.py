@@ -12,7 +12,7 @@ from .._errors import Error, InvalidArgument
 
 T = TypeVar("T")
 
-# A step's report fits in one frame, so a step costs one collective.
+# A usual report fits in one frame, so an exchange costs one collective.
 _FRAME_BYTES = 2048
 _LENGTH_BYTES = 8
 

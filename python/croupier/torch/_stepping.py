@@ -6,17 +6,22 @@ waits for records while their holder waits in a collective.
 
 import json
 import time
+from collections import deque
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from .._native import Client, Position, Taken
 from ._decoding import Decoding, Rows
-from ._feed import Feed, Report, Shape
+from ._feed import Feed, Offsets, Report, Shape
 from ._ranks import Ranks
 
 # A live trainer is heard from every second.
 _SILENT_MS = 2500
 _LONGEST_PAUSE_SECONDS = 0.25
+# An exchange would dominate short steps, so one settles as many as take about this long.
+_AGREEMENT_SECONDS = 0.05
+_MOST_AGREED_STEPS = 32
 
 
 class _Survey(NamedTuple):
@@ -62,6 +67,10 @@ class Stepping:
         pads = ranks.size > 1 and not shape.drop_last
         self._feed = Feed(client, self._claimed, decoding, shape, pads)
         self._feed.set_quota(level(self._unclaimed(), [0] * ranks.size)[ranks.rank])
+        # All ranks' offsets for each of the next steps. They are whole, and none is the last.
+        self._agreed: deque[Offsets] = deque()
+        self._agreed_at = time.monotonic()
+        self._steps_since = 0
         self.in_hand: list[Taken] = []
         # The pass has no further step.
         self.finished = False
@@ -86,7 +95,15 @@ class Stepping:
     def advance(self) -> tuple[Any, int] | None:
         """The next batch and its padding."""
         self.acknowledge()
-        reports = self._agree()
+        if self._agreed:
+            self._steps_since += 1
+            batch, self.in_hand = self._feed.pop(self._shape.batch_size)
+            self._position.insert(self._agreed.popleft())
+            return batch, 0
+        reports = self._agree(self._steps_to_agree_on())
+        self._agreed += (
+            list(chain(*step)) for step in zip(*(r.later for r in reports), strict=False)
+        )
         sizes = [report.size for report in reports]
         if not self._make_a_step(sizes):
             self.finished = True
@@ -99,6 +116,13 @@ class Stepping:
         self.finished = not more and (self._shape.drop_last or self._unclaimed() == 0)
         return batch, max(sizes) - sizes[self._ranks.rank]
 
+    def _steps_to_agree_on(self) -> int:
+        """Goes by the pace since the last call."""
+        before, self._agreed_at = self._agreed_at, time.monotonic()
+        steps, self._steps_since = self._steps_since, 1
+        seconds = max(self._agreed_at - before, 1e-6)
+        return max(1, min(int(steps * _AGREEMENT_SECONDS / seconds), _MOST_AGREED_STEPS))
+
     def _make_a_step(self, sizes: list[int]) -> bool:
         return min(sizes) == self._shape.batch_size if self._shape.drop_last else any(sizes)
 
@@ -107,11 +131,11 @@ class Stepping:
         left = self._records - self._claimed.consumed - self._survey.failed
         return max(0, min(left, self._survey.unfinished))
 
-    def _agree(self) -> list[Report]:
+    def _agree(self, steps: int) -> list[Report]:
         """Exchanges reports until no rank could do better. As a rule the first round settles it."""
         pause = 0.0
         while True:
-            reports = self._ranks.gather("taking a step", self._feed.prepare)
+            reports = self._ranks.gather("taking a step", lambda: self._feed.prepare(steps))
             for report in reports:
                 self._claimed.insert(report.claimed)
                 self._position.insert(report.dropped)
