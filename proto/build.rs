@@ -5,7 +5,7 @@ fn main() -> std::io::Result<()> {
         server: true,
         bytes: true,
         descriptor_file: Some("descriptors.bin"),
-        serialize: &[
+        public: &[
             "DatasetInfo",
             "Failure",
             "GetStatusResponse",

@@ -210,6 +210,15 @@ fn a_state_folder_that_is_in_use_or_damaged_is_refused_and_left_alone() {
 }
 
 #[test]
+fn a_master_with_a_missing_data_root_prints_no_address() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut master = croupier("master --listen 127.0.0.1:0 --data-root nowhere");
+    let refused = master.current_dir(&folder).run().exits(1, "nowhere");
+    assert_eq!(refused.stdout, "");
+    assert!(!folder.path().join("croupier-state").exists());
+}
+
+#[test]
 fn a_port_that_is_taken_is_named() {
     let master = Master::start("");
     croupier("master --listen")
@@ -246,6 +255,7 @@ fn a_wrong_flag_is_a_usage_error_that_names_it() {
         ("run --length 1 --trainers 0", "--trainers"),
         ("master --trainer-timeout 10", "--trainer-timeout"),
         ("master --lease-ttl 2s", "--etcd"),
+        ("master --advertise host", "HOST:PORT"),
     ] {
         croupier(line)
             .env("CROUPIER_ADDR", absent.addr())

@@ -52,6 +52,13 @@ fn the_readmes_first_command_prints_each_ledger() {
 }
 
 #[test]
+fn trainers_that_leave_passes_unread_cause_a_warning() {
+    let run = |script| run_script("--length 5 --passes 2", &folder(), script).run();
+    run(r#""$1" read --passes 1"#).exits(0, "only at pass 1 of 2");
+    assert!(!run(r#""$1" read"#).success().stderr.contains("warning"));
+}
+
+#[test]
 fn failed_tasks_give_status_3_and_no_task_done_gives_1() {
     let data = Data::new(2, 10);
     let run = || croupier("run --trainers 3 --data").arg(data.path()).run();

@@ -8,6 +8,7 @@ use croupier_client::Dataset;
 
 use crate::client_flags::positive_duration;
 use crate::inspect::format_name;
+use crate::terminal;
 
 /// The group of `--length` and the command's own argument `patterns`.
 pub const SOURCE: &str = "source";
@@ -43,6 +44,9 @@ impl DataFlags {
     pub fn dataset(self, patterns: Vec<String>) -> Option<Dataset> {
         if patterns.is_empty() && self.length.is_none() {
             return None;
+        }
+        if self.seed != 0 && !self.shuffle {
+            terminal::warning("--seed does nothing without --shuffle");
         }
         let mut dataset = Dataset::default();
         dataset.patterns = patterns;

@@ -84,8 +84,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
             format!("is at pass {}, with {consumed} consumed", position.pass())
         }
         Action::Restore { file } => {
-            let position =
-                load(&file).with_context(|| format!("cannot read a position from {file:?}"))?;
+            let position = load(&file).with_context(|| format!("cannot restore from {file:?}"))?;
             match client.restore(&position) {
                 Err(Error::UnknownJob(_)) => anyhow::bail!(
                     "the master has no job {job:?}; give it the position's data set with \

@@ -94,6 +94,7 @@ fn serve_until_stopped(args: Args) -> anyhow::Result<()> {
         .with_context(|| format!("cannot listen on {:?}; check --listen", args.listen))?;
     let address = listener.local_addr()?;
     args.access.check_exposure(address, &config)?;
+    config.check()?;
     let open = || {
         let backend = args.store.open(address)?;
         terminal::print(format!("{address}\n"))?;

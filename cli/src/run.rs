@@ -104,6 +104,12 @@ fn lead(team: &Team, dataset: Option<Dataset>, program: Option<Program>) -> anyh
     let earlier = client.master_status(None)?.jobs;
     let mut exit = children::run(team, &program)?;
     for job in client.master_status(None)?.jobs {
+        if exit == Exit::Done && job.name == team.options.job && job.pass < team.passes {
+            terminal::warning(format_args!(
+                "the trainers have ended, but job {:?} is only at pass {} of {}",
+                job.name, job.pass, team.passes
+            ));
+        }
         let before = earlier.iter().find(|before| before.name == job.name);
         let is_new = |ledger| before.is_none_or(|before| !before.ledgers.contains(ledger));
         for ledger in job

@@ -28,7 +28,7 @@ pub struct StoreFlags {
     lease_ttl: Duration,
     /// Where standbys send trainers while this master leads [default: the --listen address, with
     /// the host's name in place of 0.0.0.0]
-    #[arg(long, env = "CROUPIER_ADVERTISE", value_name = "ADDR")]
+    #[arg(long, env = "CROUPIER_ADVERTISE", value_name = "ADDR", value_parser = advertised)]
     advertise: Option<String>,
     /// Trust this PEM authority for etcd's certificates, in place of the system's
     #[arg(long, env = "CROUPIER_ETCD_CACERT", value_name = "FILE")]
@@ -68,6 +68,16 @@ impl StoreFlags {
             user: self.etcd_user.zip(self.etcd_password),
         })?))
     }
+}
+
+/// A mistake would otherwise show only when a standby redirects a trainer.
+fn advertised(text: &str) -> Result<String, &'static str> {
+    let has_port = (text.rsplit_once(':'))
+        .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    let is_url = text.starts_with("http://") || text.starts_with("https://");
+    (has_port || is_url)
+        .then(|| text.to_owned())
+        .ok_or("write HOST:PORT")
 }
 
 fn reachable(address: SocketAddr) -> String {

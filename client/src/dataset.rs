@@ -29,6 +29,7 @@ pub struct Dataset {
     /// Replaces the master's failure cap for this job.
     pub max_failures: Option<u32>,
     /// The master removes the job once no trainer has been heard from for its task timeout.
+    #[doc(hidden)]
     pub temporary: bool,
 }
 

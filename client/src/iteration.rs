@@ -151,7 +151,7 @@ impl Client {
         self.tell_failures()?;
         if previous.is_none() && pass >= until && until > 0 {
             self.warn(&format!(
-                "job {:?} is already at pass {pass}, so passes({until}) has nothing to read. \
+                "job {:?} is already at pass {pass}, so reading until pass {until} gives nothing. \
                  Use another job name, restore a position, or delete the job",
                 self.shared.options.job
             ));

@@ -114,6 +114,7 @@ impl Client {
     }
 
     /// The status of one job or of all, with the data sets that are being indexed.
+    #[doc(hidden)]
     pub fn master_status(&self, job: Option<&str>) -> Result<GetStatusResponse, Error> {
         call!(self.get_status(GetStatusRequest {
             job: job.unwrap_or_default().to_owned()

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use croupier_proto::message;
 use croupier_proto::v1::IndexingStatus;
 use croupier_proto::{Error, limits};
 use croupier_records::{Chunk, FileIndex, Listed, Storage, in_parallel};
@@ -91,12 +92,14 @@ impl Indexer {
 
     /// The runs for `job`, or for all jobs if that is empty.
     pub fn progress(&self, job: &str) -> Vec<IndexingStatus> {
-        let describe = |(order, run): (&Order, &Arc<Run>)| IndexingStatus {
-            job: order.job.clone(),
-            files: run.files.load(Relaxed),
-            files_done: run.files_done.load(Relaxed),
-            bytes: run.bytes.load(Relaxed),
-            bytes_done: run.bytes_done.load(Relaxed),
+        let describe = |(order, run): (&Order, &Arc<Run>)| {
+            message!(IndexingStatus {
+                job: order.job.clone(),
+                files: run.files.load(Relaxed),
+                files_done: run.files_done.load(Relaxed),
+                bytes: run.bytes.load(Relaxed),
+                bytes_done: run.bytes_done.load(Relaxed),
+            })
         };
         let runs = self.runs.lock();
         let mut all: Vec<_> = runs
@@ -247,13 +250,13 @@ mod tests {
             std::thread::sleep(Duration::from_millis(1));
         }
         let retries = [(); 2].map(|()| indexer.join_or_start(order.clone()).unwrap());
-        let listed = IndexingStatus {
+        let listed = message!(IndexingStatus {
             job: "train".into(),
             files: 1,
             files_done: 0,
             bytes: 4,
             bytes_done: 0,
-        };
+        });
         assert_eq!(
             (indexer.progress(""), indexer.progress("other")),
             (vec![listed], vec![])

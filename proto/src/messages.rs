@@ -6,6 +6,22 @@ use crate::text::printable;
 use crate::v1::{Chunk, Failure, Ledger, Piece, Span, Verdict};
 use crate::{Error, Permutation};
 
+/// A struct literal for the messages that users see, which are `non_exhaustive`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! message {
+    ($($name:ident)::+ { $($field:ident $(: $value:expr)?,)* ..$base:expr }) => {{
+        let mut message: $($name)::+ = $base;
+        $(message.$field = $crate::message!(@value $field $($value)?);)*
+        message
+    }};
+    ($($name:ident)::+ { $($field:ident $(: $value:expr)?),* $(,)? }) => {
+        $crate::message!($($name)::+ { $($field $(: $value)?,)* ..Default::default() })
+    };
+    (@value $field:ident) => { $field };
+    (@value $field:ident $value:expr) => { $value };
+}
+
 impl From<Range<u64>> for Span {
     fn from(range: Range<u64>) -> Self {
         Self {

@@ -135,7 +135,13 @@ impl Position {
                 self.records, dataset.records
             )
         } else if self.fingerprint != dataset.fingerprint {
-            "the files, the task size, the shuffle or the seed differ".to_owned()
+            let order = match dataset.shuffle {
+                true => format!("is shuffled with seed {}", dataset.seed),
+                false => "is not shuffled".to_owned(),
+            };
+            format!(
+                "its shuffle, its task size, or its files' names or content differ; the job {order}"
+            )
         } else {
             return Ok(());
         };

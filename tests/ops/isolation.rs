@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use croupier_proto::message;
 use croupier_proto::v1::*;
 use croupier_proto::{Position, mix};
 use tokio::task::JoinSet;
@@ -325,16 +326,16 @@ fn a_forged_position_moves_only_the_job_that_it_fits() {
             request_id: trainer_id(calls),
         }))
     };
-    let longer = DatasetInfo {
+    let longer = message!(DatasetInfo {
         records: u64::MAX,
         ..dataset.clone()
-    };
+    });
     let mut beyond_the_end = Position::new(&longer, 0);
     beyond_the_end.insert(5..u64::MAX);
-    let other = DatasetInfo {
+    let other = message!(DatasetInfo {
         fingerprint: "other".into(),
         ..dataset.clone()
-    };
+    });
     assert_refused(
         restore(beyond_the_end.to_bytes()),
         "DATASET_MISMATCH",

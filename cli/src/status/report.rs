@@ -175,25 +175,22 @@ fn trainers(trainers: &[TrainerStatus], rates: &Rates) -> Vec<String> {
 #[test]
 fn rates_come_from_observations_and_mark_the_straggler() {
     let status = |consumed: [u64; 3]| {
-        let trainer = |(name, consumed): (&str, u64)| TrainerStatus {
-            id: name.to_owned(),
-            name: name.to_owned(),
-            pending: 1,
-            consumed,
-            ..Default::default()
+        let trainer = |(name, consumed): (&str, u64)| {
+            message!(TrainerStatus {
+                id: name.to_owned(),
+                name: name.to_owned(),
+                pending: 1,
+                consumed,
+            })
         };
         let trainers = ["a", "b", "c"]
             .into_iter()
             .zip(consumed)
             .map(trainer)
             .collect();
-        GetStatusResponse {
-            jobs: vec![JobStatus {
-                trainers,
-                ..Default::default()
-            }],
-            ..Default::default()
-        }
+        message!(GetStatusResponse {
+            jobs: vec![message!(JobStatus { trainers })],
+        })
     };
     let (mut rates, start) = (Rates::default(), Instant::now());
     let later = status([300, 120, 280]);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use croupier_proto::message;
 use croupier_proto::v1::{Chunk, HeartbeatRequest, HeartbeatResponse, Lease, Piece, Span};
 
 use super::*;
@@ -18,12 +19,11 @@ fn machine(auto_commit: bool, shuffle: bool, read_ahead_bytes: usize) -> Machine
         auto_commit,
         read_ahead_bytes,
     });
-    machine.set_dataset(DatasetInfo {
+    machine.set_dataset(message!(DatasetInfo {
         shuffle,
         files: 1,
         fingerprint: "f".into(),
-        ..Default::default()
-    });
+    }));
     assert!(take(&mut machine, 1).is_none());
     machine
 }

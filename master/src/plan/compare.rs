@@ -100,7 +100,7 @@ fn file_difference(ours: &Recipe, theirs: &Recipe) -> String {
     };
     let (our_names, their_names) = (names(ours), names(theirs));
     let counts = format!(
-        "it has {} files and the request has {}",
+        "files: {} in the job, {} in the request",
         our_names.len(),
         their_names.len()
     );

@@ -7,6 +7,7 @@ mod tasks;
 use std::ops::Range;
 use std::sync::Arc;
 
+use croupier_proto::message;
 use croupier_proto::v1::{self, DatasetInfo};
 use croupier_proto::{Error, limits};
 use croupier_records::{Chunk, FileIndex, Listed};
@@ -135,7 +136,7 @@ impl Plan {
         if records == 0 {
             return Err(Error::BadData(match recipe.files.first() {
                 Some(file) => format!(
-                    "the data set has no records: {}{} and any other files are empty",
+                    "the data set has no records: every file is empty, starting with {}{}",
                     recipe.root, file.name
                 ),
                 None => "the data set has no records: its length is 0".to_owned(),
@@ -148,7 +149,7 @@ impl Plan {
             .files
             .iter()
             .step_by(recipe.files.len().div_ceil(SAMPLE_FILES).max(1));
-        let info = DatasetInfo {
+        let info = message!(DatasetInfo {
             records,
             files: recipe.files.len() as u64,
             chunks: chunks as u64,
@@ -158,7 +159,7 @@ impl Plan {
             fingerprint: recipe.fingerprint(),
             root: recipe.root.clone(),
             sample_files: samples.map(|file| file.name.clone()).collect(),
-        };
+        });
         Ok(Self {
             recipe,
             first_chunks,

@@ -120,7 +120,7 @@ impl Job {
         let (name, pass) = (&self.state().name, self.state().pass());
         match verdict {
             Verdict::AllTasksFailed => format!(
-                "every task of pass {pass} of job {name:?} failed: {}. Mend the cause and run `croupier job retry`",
+                "every task of pass {pass} of job {name:?} failed: {}. Mend the cause and run `croupier job retry --job NAME`",
                 Failure::summary(&self.describe(&self.state().ledger, 0).failures)
             ),
             Verdict::PassStalled => format!(

@@ -309,7 +309,7 @@ impl Job {
                     .remaining
                     .first()
                     .map(|first| first.start.max(range.start));
-                let text = format!("gave up on records after {failures} attempts: {cause}");
+                let text = format!("gave up on records at failure {failures} in a row: {cause}");
                 step.output.notices.push(Notice {
                     task,
                     ..self.warning_about(trainer, text)

@@ -1,5 +1,6 @@
 //! Describes a job for people and programs.
 
+use croupier_proto::message;
 use croupier_proto::v1::{self, Failure, JobStatus, TrainerStatus};
 
 use super::Millis;
@@ -11,26 +12,28 @@ impl Job {
         let state = self.state();
         let live = self.trainers.iter().filter(|(_, trainer)| !trainer.closed);
         let mut trainers: Vec<_> = live
-            .map(|(&id, trainer)| TrainerStatus {
-                id: id.to_string(),
-                name: trainer.label(id),
-                leases: state.leases_of(id).count() as u32,
-                pending: state
-                    .leases_of(id)
-                    .map(|(_, lease)| size(lease.remaining.iter()))
-                    .sum(),
-                consumed: trainer.consumed,
-                silent_ms: now.saturating_sub(trainer.heard_at),
-                idle_ms: now.saturating_sub(trainer.progress_at),
-                waiting_for_pass: trainer
-                    .blocked_since
-                    .and(trainer.pass)
-                    .filter(|pass| *pass >= state.pass()),
+            .map(|(&id, trainer)| {
+                message!(TrainerStatus {
+                    id: id.to_string(),
+                    name: trainer.label(id),
+                    leases: state.leases_of(id).count() as u32,
+                    pending: state
+                        .leases_of(id)
+                        .map(|(_, lease)| size(lease.remaining.iter()))
+                        .sum(),
+                    consumed: trainer.consumed,
+                    silent_ms: now.saturating_sub(trainer.heard_at),
+                    idle_ms: now.saturating_sub(trainer.progress_at),
+                    waiting_for_pass: trainer
+                        .blocked_since
+                        .and(trainer.pass)
+                        .filter(|pass| *pass >= state.pass()),
+                })
             })
             .collect();
         trainers.sort_by(|a, b| a.name.cmp(&b.name));
         let so_far = self.describe(&state.ledger, now);
-        JobStatus {
+        message!(JobStatus {
             name: state.name.clone(),
             dataset: Some(self.plan.info().clone()),
             pass: so_far.pass,
@@ -48,17 +51,19 @@ impl Job {
                 .iter()
                 .map(|ledger| self.describe(ledger, ledger.ended))
                 .collect(),
-        }
+        })
     }
 
     /// A pass's account, if it ended at `ended`.
     pub(super) fn describe(&self, ledger: &Ledger, ended: Millis) -> v1::Ledger {
         let causes = ledger.causes.iter();
         let mut failures: Vec<_> = causes
-            .map(|cause| Failure {
-                cause: cause.text.clone(),
-                ranges: cause.ranges,
-                records: cause.records,
+            .map(|cause| {
+                message!(Failure {
+                    cause: cause.text.clone(),
+                    ranges: cause.ranges,
+                    records: cause.records,
+                })
             })
             .collect();
         failures.sort_by(|a, b| {
@@ -66,7 +71,7 @@ impl Job {
                 .cmp(&a.records)
                 .then_with(|| a.cause.cmp(&b.cause))
         });
-        v1::Ledger {
+        message!(v1::Ledger {
             pass: ledger.pass,
             done: ledger.done,
             redealt: ledger.redealt,
@@ -74,6 +79,6 @@ impl Job {
             skipped: self.state().records - ledger.done - ledger.failed,
             duration_ms: ended.saturating_sub(ledger.began),
             failures,
-        }
+        })
     }
 }

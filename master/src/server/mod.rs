@@ -63,6 +63,16 @@ impl Default for Config {
 }
 
 impl Config {
+    /// Finds what [`serve`] would refuse, before a store is made for it.
+    pub fn check(&self) -> Result<(), ServeError> {
+        self.settings()?;
+        self.storage().map(drop)
+    }
+
+    fn storage(&self) -> Result<Storage, ServeError> {
+        Storage::with_roots(&self.data_roots).map_err(|error| ServeError::Config(error.to_string()))
+    }
+
     fn settings(&self) -> Result<Settings, ServeError> {
         let refuse = |why: &str| Err(ServeError::Config(why.to_owned()));
         if self.trainer_timeout < SHORTEST_TRAINER_TIMEOUT {
@@ -112,9 +122,7 @@ pub async fn serve(
     shutdown: CancellationToken,
 ) -> Result<(), ServeError> {
     let settings = config.settings()?;
-    let storage = Storage::with_roots(&config.data_roots)
-        .map_err(|error| ServeError::Config(error.to_string()))?;
-    let storage = Arc::new(storage);
+    let storage = Arc::new(config.storage()?);
     let stop = shutdown.child_token();
     let _stop_when_dropped = stop.clone().drop_guard();
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_proto::Error;
+use croupier_proto::message;
 use croupier_proto::v1::{GetStatusResponse, Lease, SetDatasetRequest, SetDatasetResponse};
 use croupier_records::Storage;
 use tokio::time::Instant;
@@ -105,7 +106,7 @@ impl Service {
             Err(Error::UnknownJob(_)) if !indexing.is_empty() => Vec::new(),
             reply => content!(reply?, Status)?,
         };
-        Ok(GetStatusResponse { jobs, indexing })
+        Ok(message!(GetStatusResponse { jobs, indexing }))
     }
 
     async fn ask(&self, job: &str, command: Command) -> Result<Reply, Error> {

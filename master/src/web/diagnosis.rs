@@ -74,8 +74,8 @@ pub fn waiting_for(job: &JobStatus) -> (String, bool) {
     let pass = job.pass;
     if job.todo + job.pending + job.done == 0 {
         return (
-            "Every task failed. Mend the cause and run `croupier job retry`, or run \
-             `croupier job skip-pass`."
+            "Every task failed. Mend the cause and run `croupier job retry --job NAME`, or run \
+             `croupier job skip-pass --job NAME`."
                 .to_owned(),
             true,
         );
@@ -91,7 +91,7 @@ pub fn waiting_for(job: &JobStatus) -> (String, bool) {
         .iter()
         .all(|trainer| trainer.waiting_for_pass > Some(pass))
     {
-        let advice = "Read it to its end, or run `croupier job skip-pass`.";
+        let advice = "Read it to its end, or run `croupier job skip-pass --job NAME`.";
         return (
             format!(
                 "Every trainer waits for a later pass, but pass {pass} is unfinished. {advice}"
@@ -188,15 +188,16 @@ fn span(millis: u64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use croupier_proto::message;
+
     use super::super::rates::Mark;
     use super::*;
 
     fn holder(name: &str) -> TrainerStatus {
-        TrainerStatus {
+        message!(TrainerStatus {
             name: name.into(),
             pending: 1200,
-            ..Default::default()
-        }
+        })
     }
 
     fn meter(seconds: f64, count: u64) -> Meter {
@@ -208,14 +209,13 @@ mod tests {
     #[test]
     fn a_straggler_is_slow_beside_its_peers() {
         use Condition::*;
-        let blocked = TrainerStatus {
+        let blocked = message!(TrainerStatus {
             waiting_for_pass: Some(0),
-            ..Default::default()
-        };
-        let silent = TrainerStatus {
+        });
+        let silent = message!(TrainerStatus {
             silent_ms: 4000,
             ..holder("")
-        };
+        });
         let trainers = [
             holder(""),
             holder(""),
@@ -247,26 +247,24 @@ mod tests {
     fn each_kind_of_wait_is_put_in_words() {
         let check = |todo, trainers: &[TrainerStatus], words: &str, alarming| {
             let pending = trainers.iter().map(|trainer| trainer.pending).sum();
-            let said = waiting_for(&JobStatus {
+            let said = waiting_for(&message!(JobStatus {
                 todo,
                 pending,
                 trainers: trainers.into(),
-                ..Default::default()
-            });
+            }));
             assert!(said.0.contains(words) && said.1 == alarming, "{said:?}");
         };
-        let ahead = TrainerStatus {
+        let ahead = message!(TrainerStatus {
             waiting_for_pass: Some(1),
-            ..Default::default()
-        };
-        let stuck = TrainerStatus {
+        });
+        let stuck = message!(TrainerStatus {
             idle_ms: 61_000,
             ..holder("b\n")
-        };
-        let silent = TrainerStatus {
+        });
+        let silent = message!(TrainerStatus {
             silent_ms: 4_000,
             ..holder("c")
-        };
+        });
         check(0, &[], "Every task failed", true);
         check(5, &[], "None is connected", false);
         check(

@@ -1,5 +1,6 @@
 //! The data behind the status page. Only the page reads it, so its form can change.
 
+use croupier_proto::message;
 use croupier_proto::text::printable;
 use croupier_proto::v1::{Failure, IndexingStatus, Ledger};
 use serde_json::{Value, json};
@@ -59,9 +60,11 @@ pub(super) fn report(role: &Role, sample: &Sample, wanted: &Wanted) -> Value {
         .iter()
         .filter(|status| wanted.matches(&status.job))
         .take(JOBS);
-    let indexing = indexing.map(|status| IndexingStatus {
-        job: printable(&status.job),
-        ..status.clone()
+    let indexing = indexing.map(|status| {
+        message!(IndexingStatus {
+            job: printable(&status.job),
+            ..status.clone()
+        })
     });
     json!({
         "version": version,
@@ -86,19 +89,18 @@ fn describe(job: &Job, wanted: &Wanted) -> Value {
     let (failed_pass, failures) = failing.map_or((status.pass, &status.failures), |ledger| {
         (ledger.pass, &ledger.failures)
     });
-    let failures = failures.iter().map(|failure| Failure {
-        cause: printable(&failure.cause),
-        ..failure.clone()
+    let failures = failures.iter().map(|failure| {
+        message!(Failure {
+            cause: printable(&failure.cause),
+            ..failure.clone()
+        })
     });
-    let ledgers = status
-        .ledgers
-        .iter()
-        .rev()
-        .take(LEDGERS)
-        .map(|ledger| Ledger {
+    let ledgers = status.ledgers.iter().rev().take(LEDGERS).map(|ledger| {
+        message!(Ledger {
             failures: Vec::new(),
             ..ledger.clone()
-        });
+        })
+    });
     json!({
         "name": printable(&status.name),
         "dataset": status.dataset.as_ref().map(|data| json!({

@@ -18,8 +18,8 @@ pub struct Options {
     pub bytes: bool,
     /// Writes the descriptors, with their comments, to this file in `OUT_DIR`, for reflection.
     pub descriptor_file: Option<&'static str>,
-    /// Derives `serde::Serialize` for these messages.
-    pub serialize: &'static [&'static str],
+    /// Messages that users see. They derive `serde::Serialize`, and may gain fields.
+    pub public: &'static [&'static str],
 }
 
 /// Writes one Rust file for each package of `protos` to `OUT_DIR`, for `tonic::include_proto!`.
@@ -47,8 +47,8 @@ pub fn compile(
     if options.bytes {
         config.bytes(["."]);
     }
-    for message in options.serialize {
-        config.type_attribute(message, "#[derive(serde::Serialize)]");
+    for message in options.public {
+        config.type_attribute(message, "#[derive(serde::Serialize)] #[non_exhaustive]");
     }
     config
         .service_generator(Box::new(options))
