@@ -70,7 +70,7 @@ fn read(
     let (began, mut pause) = (Instant::now(), PAUSE.0);
     loop {
         let error = match chunk.read(&shared.storage, root, slot.piece.chunk_records) {
-            Ok(block) => return Ok(Records::from_block(block, &slot.piece)),
+            Ok(block) => return Ok(Records::from_block(block, &slot.piece, &shared.storage)),
             Err(error) => error,
         };
         match error.kind() {

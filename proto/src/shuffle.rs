@@ -38,35 +38,65 @@ impl Permutation {
     /// The number at `place`, which must be below the length.
     #[inline]
     pub fn at(&self, place: u64) -> u64 {
-        self.walk(place, |keys, mut high, mut low| {
-            for pair in keys.chunks_exact(2) {
-                high ^= scramble(low, pair[0], self.high_bits);
-                low ^= scramble(high, pair[1], self.low_bits);
+        self.walk(place, |keys, x| self.forward(keys, x))
+    }
+
+    /// The numbers at all places, faster than by [`at`](Self::at), whose branches
+    /// keep its multiplications from overlapping. The length must be below 2³².
+    pub fn all(&self) -> Vec<u32> {
+        let length = self.length as u32;
+        let Some(keys) = &self.keys else {
+            return (0..length).collect();
+        };
+        let domain = 0..1_u64 << (self.low_bits + self.high_bits);
+        let mut next: Vec<_> = domain.map(|x| self.forward(keys, x) as u32).collect();
+        let beyond = next.split_off(length as usize);
+        for number in &mut next {
+            while *number >= length {
+                *number = beyond[(*number - length) as usize];
             }
-            (high, low)
-        })
+        }
+        next.shrink_to_fit();
+        next
     }
 
     /// The place of `number`, which must be below the length.
     pub fn place_of(&self, number: u64) -> u64 {
-        self.walk(number, |keys, mut high, mut low| {
-            for pair in keys.chunks_exact(2).rev() {
-                low ^= scramble(high, pair[1], self.low_bits);
-                high ^= scramble(low, pair[0], self.high_bits);
-            }
-            (high, low)
-        })
+        self.walk(number, |keys, x| self.backward(keys, x))
     }
 
     #[inline]
-    fn walk(&self, mut x: u64, rounds: impl Fn(&[u64; ROUNDS], u64, u64) -> (u64, u64)) -> u64 {
+    fn forward(&self, keys: &[u64; ROUNDS], x: u64) -> u64 {
+        let (mut high, mut low) = self.halves(x);
+        for pair in keys.chunks_exact(2) {
+            high ^= scramble(low, pair[0], self.high_bits);
+            low ^= scramble(high, pair[1], self.low_bits);
+        }
+        high << self.low_bits | low
+    }
+
+    fn backward(&self, keys: &[u64; ROUNDS], x: u64) -> u64 {
+        let (mut high, mut low) = self.halves(x);
+        for pair in keys.chunks_exact(2).rev() {
+            low ^= scramble(high, pair[1], self.low_bits);
+            high ^= scramble(low, pair[0], self.high_bits);
+        }
+        high << self.low_bits | low
+    }
+
+    #[inline]
+    fn halves(&self, x: u64) -> (u64, u64) {
+        (x >> self.low_bits, x & ((1 << self.low_bits) - 1))
+    }
+
+    #[inline]
+    fn walk(&self, mut x: u64, step: impl Fn(&[u64; ROUNDS], u64) -> u64) -> u64 {
         // Only a walk that starts below the length is sure to come back below it.
         let (Some(keys), true) = (&self.keys, x < self.length) else {
             return x;
         };
         loop {
-            let (high, low) = rounds(keys, x >> self.low_bits, x & ((1 << self.low_bits) - 1));
-            x = (high << self.low_bits) | low;
+            x = step(keys, x);
             if x < self.length {
                 return x;
             }
@@ -99,6 +129,8 @@ mod tests {
     fn every_length_is_permuted_and_inverted() {
         for length in (1..200).chain([1023, 1024, 1025]) {
             let permutation = Permutation::new(length, Some(length));
+            let all = permutation.all().into_iter().map(u64::from);
+            assert!(all.eq(order(length, length)));
             for (place, number) in (0..).zip(order(length, length)) {
                 assert!(number < length);
                 assert_eq!(permutation.place_of(number), place);

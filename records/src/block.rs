@@ -3,11 +3,8 @@
 use std::{fmt, ops::Range};
 
 use bytes::Bytes;
-use prefetch_index::prefetch_index;
 
-const CACHE_LINE_BYTES: usize = 64;
-
-/// The records of one chunk, in one buffer. They start out in file order.
+/// The records of one chunk, in one buffer.
 pub struct Block {
     buffer: Bytes,
     allocated: usize,
@@ -51,22 +48,21 @@ impl Block {
         Block { buffer, ..self }
     }
 
-    /// Lists the records of these `numbers` in place of its own order. No data moves.
-    /// Panics unless all are below [`len`](Self::len).
-    pub fn reorder(&mut self, numbers: &[u32]) {
-        let span_of = |&number| self.spans[number as usize];
-        self.spans = numbers.iter().map(span_of).collect();
+    /// The records of these `numbers`, copied one after another into `buffer`.
+    pub(crate) fn gather(&self, numbers: &[u32], mut buffer: Vec<u8>) -> Block {
+        buffer.reserve_exact(self.size());
+        let copy = |&number| {
+            let start = buffer.len();
+            buffer.extend_from_slice(self.get(number as usize));
+            Span::new(start..buffer.len())
+        };
+        let spans = numbers.iter().map(copy).collect();
+        Block::new(buffer, spans)
     }
 
-    /// Starts to bring the front of a record, if there is one, into the processor's cache.
-    #[inline]
-    pub fn prefetch(&self, index: usize) {
-        if let Some(span) = self.spans.get(index) {
-            for line in 0..3 {
-                let at = span.start as usize + line * CACHE_LINE_BYTES;
-                prefetch_index(&self.buffer[..], at.min(span.end as usize));
-            }
-        }
+    /// The bytes of its records, and of any framing between them.
+    pub fn size(&self) -> usize {
+        self.buffer.len()
     }
 
     /// How many records it holds.

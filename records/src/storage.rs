@@ -116,6 +116,12 @@ impl Storage {
         read().map_err(|error| error.in_file(location))
     }
 
+    /// A copy of `block` with its records in the order of `numbers`, which has each number once.
+    pub fn reorder(&self, block: &Block, numbers: &[u32]) -> Block {
+        let copy = block.gather(numbers, self.spares.take(block.size()));
+        copy.owned_by(|buffer| self.spares.lend(buffer))
+    }
+
     /// Whether the file exists, and may be read from here.
     pub fn can_open(&self, location: &str) -> bool {
         if is_url(location) {

@@ -174,6 +174,8 @@ fn trainers(trainers: &[TrainerStatus], rates: &Rates) -> Vec<String> {
 
 #[test]
 fn rates_come_from_observations_and_mark_the_straggler() {
+    use croupier_proto::message;
+
     let status = |consumed: [u64; 3]| {
         let trainer = |(name, consumed): (&str, u64)| {
             message!(TrainerStatus {

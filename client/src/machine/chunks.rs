@@ -7,13 +7,15 @@ use std::sync::{Arc, OnceLock, Weak};
 use bytes::Bytes;
 use croupier_proto::Permutation;
 use croupier_proto::v1::Piece;
-use croupier_records::Block;
+use croupier_records::{Block, Storage};
 
 /// The most chunks kept for leases that may yet come.
 const RECENT: usize = 256;
 
-/// How far ahead a shuffled record is fetched from memory, which it would otherwise wait for.
-const PREFETCH_DISTANCE: usize = 2;
+/// Shuffled records this small, in chunks this small, are copied into the pass's order when they
+/// are read. The caller would otherwise wait for memory at each one.
+const REORDERED_RECORD_BYTES: u64 = 1 << 10;
+const REORDERED_CHUNK_BYTES: usize = 2 << 20;
 
 /// A chunk's records.
 #[derive(Debug)]
@@ -29,25 +31,19 @@ pub enum Records {
 }
 
 impl Records {
-    /// Works out a shuffle at once, so that the reader's thread pays for it and not the caller's.
-    pub(crate) fn from_block(mut block: Block, piece: &Piece) -> Self {
-        if piece.shuffle_key.is_none() || block.len() as u64 != piece.chunk_records {
+    pub(crate) fn from_block(block: Block, piece: &Piece, storage: &Storage) -> Self {
+        if !is_reordered(piece, block.size()) || block.len() as u64 != piece.chunk_records {
             return Self::Block(block);
         }
-        let order = piece.order();
-        let places = 0..piece.chunk_records;
-        let numbers: Vec<_> = places.map(|place| order.at(place) as u32).collect();
-        block.reorder(&numbers);
-        Self::Shuffled(block, numbers)
+        let numbers = piece.order().all();
+        Self::Shuffled(storage.reorder(&block, &numbers), numbers)
     }
 
     /// For the record at `place` in `order`: its number in the chunk, and its index here.
     #[inline]
     pub(super) fn locate(&self, order: &Permutation, place: u64) -> (u64, usize) {
-        if let Self::Shuffled(block, numbers) = self {
-            let index = place as usize;
-            block.prefetch(index + PREFETCH_DISTANCE);
-            return (numbers[index].into(), index);
+        if let Self::Shuffled(_, numbers) = self {
+            return (numbers[place as usize].into(), place as usize);
         }
         let number = order.at(place);
         (number, number as usize)
@@ -90,6 +86,12 @@ impl Records {
             Self::Numbers => 0,
         }
     }
+}
+
+fn is_reordered(piece: &Piece, bytes: usize) -> bool {
+    piece.shuffle_key.is_some()
+        && bytes <= REORDERED_CHUNK_BYTES
+        && bytes as u64 <= piece.chunk_records.saturating_mul(REORDERED_RECORD_BYTES)
 }
 
 /// One chunk, shared by the leases that need it. Its memory counts until the last one lets go.
@@ -255,7 +257,10 @@ impl Chunks {
         self.recent.clear();
     }
 
+    /// The memory that reading it takes.
     fn estimate(&self, slot: &Slot) -> usize {
-        ((slot.stored_size() as f64 * self.inflation.unwrap_or(1.0)) as usize).max(1)
+        let bytes = (slot.stored_size() as f64 * self.inflation.unwrap_or(1.0)) as usize;
+        let copies = 1 + usize::from(is_reordered(&slot.piece, bytes));
+        (bytes * copies).max(1)
     }
 }
