@@ -2,6 +2,7 @@
 
 mod crowd;
 mod fenced;
+mod light_trainer;
 mod passes;
 mod tasks;
 

@@ -24,7 +24,7 @@ def connect(trainer: int) -> GrpcMasterClient:
 def train(dataset: str, trainer: int) -> list[tuple[int, float]]:
     """Each task's record, and when it was finished."""
     master, finished = connect(trainer), []
-    while (task := master.get_task(dataset)[1]).shard.end:
+    while (task := master.get_task(dataset)[1]).shard.end > 0:
         master.report_task_result(dataset, task.task_id, "")
         finished.append((task.shard.start, time.monotonic()))
     return finished

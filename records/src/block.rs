@@ -3,6 +3,9 @@
 use std::{fmt, ops::Range};
 
 use bytes::Bytes;
+use prefetch_index::prefetch_index;
+
+const CACHE_LINE_BYTES: usize = 64;
 
 /// The records of one chunk, in one buffer.
 pub struct Block {
@@ -50,7 +53,6 @@ impl Block {
 
     /// The records of these `numbers`, copied one after another into `buffer`.
     pub(crate) fn gather(&self, numbers: &[u32], mut buffer: Vec<u8>) -> Block {
-        buffer.reserve_exact(self.size());
         let copy = |&number| {
             let start = buffer.len();
             buffer.extend_from_slice(self.get(number as usize));
@@ -63,6 +65,17 @@ impl Block {
     /// The bytes of its records, and of any framing between them.
     pub fn size(&self) -> usize {
         self.buffer.len()
+    }
+
+    /// Starts to bring what follows a record into the cache. A processor does that by itself, but
+    /// not for many blocks that are read in turns.
+    #[inline]
+    pub fn prefetch_after(&self, index: usize) {
+        prefetch_index(&self.spans, index + CACHE_LINE_BYTES / size_of::<Span>());
+        let end = self.spans[index].end as usize;
+        for line in 1..=3 {
+            prefetch_index(&self.buffer[..], end + line * CACHE_LINE_BYTES);
+        }
     }
 
     /// How many records it holds.

@@ -49,6 +49,7 @@ pub use {
     limits::{MAX_CHUNK_BYTES, MAX_FILES},
     parallel::in_parallel,
     pattern::absolute,
+    spares::buffer_size,
     storage::Storage,
     writer::{Compression, Writer},
 };

@@ -3,7 +3,6 @@
 //! The allocator would give them back to the system, and faulting them in again costs more than
 //! the read that fills them.
 
-use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
@@ -11,37 +10,32 @@ use bytes::Bytes;
 use crate::limits::TARGET_CHUNK_BYTES;
 
 const MOST_KEPT: usize = 64;
-const USUAL_SIZES: RangeInclusive<usize> = TARGET_CHUNK_BYTES / 16..=TARGET_CHUNK_BYTES * 2;
+/// All have one size, since resizing them would fragment the heap. It leaves room for a header.
+const SPARE_BYTES: usize = TARGET_CHUNK_BYTES + 4096;
+
+/// The size of the buffer that a chunk of `bytes` is read into.
+pub fn buffer_size(bytes: usize) -> usize {
+    match bytes < SPARE_BYTES / 8 {
+        true => bytes,
+        false => bytes.max(SPARE_BYTES),
+    }
+}
 
 /// Nobody waits for its lock, which a forked child may have inherited closed.
 #[derive(Default)]
 pub(crate) struct Spares(Arc<Mutex<Vec<Vec<u8>>>>);
 
 impl Spares {
-    /// An empty buffer for `size` bytes. It takes a spare's place even if that does not fit, so
-    /// spares add nothing to the most memory in use.
-    pub fn take(&self, size: usize) -> Vec<u8> {
-        let Ok(mut spares) = self.0.try_lock() else {
-            return Vec::new();
-        };
-        let fits = |spare: &Vec<u8>| (size..=size + size / 8).contains(&spare.capacity());
-        let fitting = spares.iter().rposition(fits);
-        let spare = match fitting {
-            Some(at) => Some(spares.remove(at)),
-            None => spares.pop(),
-        };
-        drop(spares);
-        let mut buffer = spare.unwrap_or_default();
-        buffer.clear();
-        if fitting.is_none() {
-            buffer.shrink_to(size);
-        }
-        buffer
+    /// An empty buffer for `bytes`.
+    pub fn take(&self, bytes: usize) -> Vec<u8> {
+        let size = buffer_size(bytes);
+        let spare = (size == SPARE_BYTES).then(|| self.0.try_lock().ok()?.pop());
+        spare.flatten().unwrap_or_else(|| Vec::with_capacity(size))
     }
 
     /// `buffer`, which comes back here once its last record is dropped.
     pub fn lend(&self, buffer: Vec<u8>) -> Bytes {
-        if !USUAL_SIZES.contains(&buffer.capacity()) {
+        if buffer.capacity() != SPARE_BYTES {
             return buffer.into();
         }
         let home = Arc::downgrade(&self.0);
@@ -66,6 +60,7 @@ impl Drop for Lent {
             && let Ok(mut spares) = home.try_lock()
             && spares.len() < MOST_KEPT
         {
+            self.buffer.clear();
             spares.push(std::mem::take(&mut self.buffer));
         }
     }
@@ -74,10 +69,13 @@ impl Drop for Lent {
 #[test]
 fn a_buffer_comes_back_only_after_its_last_record() {
     let (spares, size) = (Spares::default(), TARGET_CHUNK_BYTES);
-    let record = spares.lend(vec![7; size]).slice(..1);
-    assert_eq!(spares.take(size).capacity(), 0);
-    let address = record.as_ptr();
+    let mut buffer = spares.take(size);
+    buffer.push(7);
+    let record = spares.lend(buffer).slice(..1);
+    let (address, other) = (record.as_ptr(), spares.take(size));
+    assert_ne!(other.as_ptr(), address);
     drop(record);
-    let again = spares.take(size);
+    assert_eq!(spares.0.lock().unwrap().len(), 1);
+    let again = spares.take(size / 2);
     assert_eq!((again.as_ptr(), again.len()), (address, 0));
 }

@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use bytes::Bytes;
 use croupier_proto::Permutation;
 use croupier_proto::v1::Piece;
-use croupier_records::{Block, Storage};
+use croupier_records::{Block, Storage, buffer_size};
+use prefetch_index::prefetch_index;
 
 /// The most chunks kept for leases that may yet come.
 const RECENT: usize = 256;
@@ -16,6 +17,7 @@ const RECENT: usize = 256;
 /// are read. The caller would otherwise wait for memory at each one.
 const REORDERED_RECORD_BYTES: u64 = 1 << 10;
 const REORDERED_CHUNK_BYTES: usize = 2 << 20;
+const NUMBERS_IN_CACHE_LINE: usize = 16;
 
 /// A chunk's records.
 #[derive(Debug)]
@@ -42,8 +44,11 @@ impl Records {
     /// For the record at `place` in `order`: its number in the chunk, and its index here.
     #[inline]
     pub(super) fn locate(&self, order: &Permutation, place: u64) -> (u64, usize) {
-        if let Self::Shuffled(_, numbers) = self {
-            return (numbers[place as usize].into(), place as usize);
+        if let Self::Shuffled(block, numbers) = self {
+            let index = place as usize;
+            block.prefetch_after(index);
+            prefetch_index(numbers, index + NUMBERS_IN_CACHE_LINE);
+            return (numbers[index].into(), index);
         }
         let number = order.at(place);
         (number, number as usize)
@@ -113,12 +118,10 @@ impl Slot {
         self.charge.load(Relaxed) > 0 || self.records.get().is_some()
     }
 
+    /// The memory that its stored bytes are read into.
     fn stored_size(&self) -> usize {
-        self.piece
-            .chunk
-            .as_ref()
-            .map_or(0, |chunk| chunk.size.min(u32::MAX.into()) as usize)
-            .max(1)
+        let size = self.piece.chunk.as_ref().map_or(0, |chunk| chunk.size);
+        buffer_size(size.clamp(1, u32::MAX.into()) as usize)
     }
 
     fn streamed_file(&self) -> Option<&str> {
