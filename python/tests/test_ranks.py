@@ -12,7 +12,7 @@ from harness import Master, damage, until, write_numbers
 from ranks import check_pass, drop_30_percent, ids, kept, on_ranks, read, seen
 
 import croupier
-from croupier.torch import Loader, _private, _ranks, _session
+from croupier.torch import Loader, _private, _ranks, _session, _stepping
 
 
 def read_passes(data, options, passes=2):
@@ -44,6 +44,28 @@ def test_one_file_is_shared_evenly_by_four_ranks(tmp_path, records, batch_size, 
         assert len(ranks[0]) == steps
         assert not any(step.filler for rank in ranks for step in rank[:-1])
         assert sum(len(rank[-1].filler) for rank in ranks) == -records % 4
+
+
+def count_exchanges():
+    exchanges = []
+    exchange = _ranks.Ranks._exchange
+    _ranks.Ranks._exchange = lambda *arguments: exchanges.append(1) or exchange(*arguments)
+    # However slow this machine is.
+    _stepping._AGREEMENT_SECONDS = 1e6
+    loader = Loader(range(2000), 2, shuffle=True)
+    steps = [(seen(loader, batch), loader.state_dict()) for batch in loader]
+    return len(exchanges), *zip(*steps, strict=True)
+
+
+def test_short_steps_share_exchanges_and_each_has_an_exact_state():
+    (exchanges, first, states), (_, second, same_states) = on_ranks(2, count_exchanges)
+    check_pass([first, second], range(2000))
+    assert exchanges < len(first) / 4
+    assert states == same_states
+    for steps in (2, 10, 35, 499):
+        with Loader(range(2000), 50, shuffle=True) as resumed:
+            resumed.load_state_dict(states[steps - 1])
+            assert ids(read(resumed)) == ids(first[steps:], second[steps:])
 
 
 def test_drop_last_gives_only_whole_steps():

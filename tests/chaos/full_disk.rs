@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
 use crate::cluster::trainers::{RECORDS, Trainers};
-use crate::harness::{Launch, Master, Process, croupier, wait_for, wait_until};
+use crate::harness::{Launch, Master, Process, croupier, wait_for};
 
 const COMPLAINT: &str = "is full";
 
@@ -72,10 +72,11 @@ fn a_full_disk_pauses_the_job_and_loses_nothing() {
     for crashes in [false, true] {
         let complaints = master.process().stderr().matches(COMPLAINT).count();
         disk.fill();
-        let goal = trainers.deliveries() + RECORDS;
-        trainers.allow(goal);
-        wait_until("a complaint", || {
-            master.process().stderr().matches(COMPLAINT).count() > complaints
+        // The store fills the pages that it has before it needs another.
+        let goal = wait_for("a complaint", || {
+            let goal = trainers.deliveries() + RECORDS;
+            trainers.allow(goal);
+            (master.process().stderr().matches(COMPLAINT).count() > complaints).then_some(goal)
         });
         if crashes {
             master.restart();

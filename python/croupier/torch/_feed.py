@@ -61,10 +61,11 @@ class Shape:
 
 class Feed:
     def __init__(
-        self, client: Client, claimed: Position, decoding: Decoding, shape: Shape, pads: bool
+        self, client: Client, claimed: Position, decoding: Decoding, shape: Shape, ranks: int
     ) -> None:
         """`claimed` holds what any rank is known to have taken."""
-        self._pads = pads
+        self._other_ranks = ranks - 1
+        self._pads = ranks > 1 and not shape.drop_last
         self._client = client
         self._claimed = claimed
         self._decoding = decoding
@@ -94,7 +95,7 @@ class Feed:
     def prepare(self, steps: int) -> Report:
         """Readies batches for `steps` if it can, and one more to show that others follow."""
         self._starved = False
-        while len(self._whole) <= steps and (self._in_workers or self._to_redo or self._can_take()):
+        while self._wants_more(steps) and (self._in_workers or self._to_redo or self._can_take()):
             if self._results is None:
                 self._results = self._decoding.start(self._next_order)
             if (decoded := next(self._results)) is not None:
@@ -130,6 +131,12 @@ class Feed:
         """Ends the workers, unless they are persistent."""
         self._results = None
         self._decoding.stop(self._next_order)
+
+    def _wants_more(self, steps: int) -> bool:
+        """Keeps enough quota to bring the others level, should drops or failures empty theirs."""
+        ready = len(self._whole)
+        reserve = (ready + 1) * self._shape.batch_size * self._other_ranks
+        return ready < 2 or (ready <= steps and self._quota > reserve)
 
     def _can_take(self) -> bool:
         return self._quota > 0 and not self._starved

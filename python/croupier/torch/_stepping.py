@@ -64,8 +64,7 @@ class Stepping:
         self._records = client.record_count()
         self._claimed = Position(bytes(position))
         self._survey = _Survey(failed=0, unfinished=self._records, stranded=False)
-        pads = ranks.size > 1 and not shape.drop_last
-        self._feed = Feed(client, self._claimed, decoding, shape, pads)
+        self._feed = Feed(client, self._claimed, decoding, shape, ranks.size)
         self._feed.set_quota(level(self._unclaimed(), [0] * ranks.size)[ranks.rank])
         # All ranks' offsets for each of the next steps. They are whole, and none is the last.
         self._agreed: deque[Offsets] = deque()
