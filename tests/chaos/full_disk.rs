@@ -7,8 +7,9 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
+use crate::cluster::data::one_record_chunks;
 use crate::cluster::trainers::{RECORDS, Trainers};
-use crate::harness::{Launch, Master, Process, croupier, wait_for};
+use crate::harness::{Launch, Master, Process, croupier, wait_for, wait_until};
 
 const COMPLAINT: &str = "is full";
 
@@ -69,20 +70,25 @@ fn a_full_disk_pauses_the_job_and_loses_nothing() {
     command.arg(disk.path.join("state"));
     let mut master = Master::start_with(command);
     let mut trainers = Trainers::start(&master.addr());
+    let files = TempDir::new().unwrap();
+    one_record_chunks(files.path(), 1, 50_000);
     for crashes in [false, true] {
         let complaints = master.process().stderr().matches(COMPLAINT).count();
         disk.fill();
-        // The store fills the pages that it has before it needs another.
-        let goal = wait_for("a complaint", || {
-            let goal = trainers.deliveries() + RECORDS;
-            trainers.allow(goal);
-            (master.process().stderr().matches(COMPLAINT).count() > complaints).then_some(goal)
+        let goal = trainers.deliveries() + RECORDS;
+        trainers.allow(goal);
+        // The trainers' small writes may fit in pages that the store has freed. This plan cannot.
+        let mut submit = master.command(&format!("job submit --timeout 2m --job {crashes}"));
+        let mut submit = submit.arg(files.path()).start();
+        wait_until("a complaint", || {
+            master.process().stderr().matches(COMPLAINT).count() > complaints
         });
         if crashes {
             master.restart();
         }
         disk.make_room();
         trainers.read_until(goal);
+        submit.wait().success();
     }
     trainers.finish();
 }
