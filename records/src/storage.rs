@@ -175,8 +175,7 @@ impl Storage {
     fn saved_list(&self, location: &str) -> Result<Vec<String>> {
         let (_, list) = self.describe(location)?;
         let folder = location.rsplit_once('/').map_or("", |(folder, _)| folder);
-        // As in JSON Lines, blank lines mean nothing here.
-        let index = self.index(&list, Some("jsonl"), &|_| {})?;
+        let index = self.index(&list, Some("lines"), &|_| {})?;
         check_file_count(index.records() as usize)?;
         let mut entries = Vec::new();
         for chunk in &index.chunks {
@@ -184,6 +183,11 @@ impl Storage {
                 let entry = str::from_utf8(line).map_err(|_| {
                     Error::invalid("a list must be UTF-8 text with one file on each line")
                 })?;
+                // Lists joined with `cat` have byte-order marks in the middle.
+                let entry = entry.trim_start_matches('\u{feff}');
+                if entry.trim_ascii().is_empty() {
+                    continue;
+                }
                 entries.push(if is_url(entry) || entry.starts_with('/') {
                     entry.to_owned()
                 } else {
