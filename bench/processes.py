@@ -152,4 +152,5 @@ def load(*arguments: object, store: Server, master: Server | None = None) -> dic
         used = {name: after - before[name] for name, after in counters().items()}
         if process.wait() != 0:
             raise RuntimeError(f"exit status {process.returncode}")
-        return used | json.loads(line)
+        figures: dict[str, float] = json.loads(line)
+        return used | figures

@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import mean, stdev
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -41,7 +42,7 @@ def read_epochs(rank: int, ranks: int, data: Path, folder: str, seeds: int, epoc
     dist.destroy_process_group()
 
 
-def loader_runs(data: Path, ranks: int, seeds: int, epochs: int) -> list:
+def loader_runs(data: Path, ranks: int, seeds: int, epochs: int) -> list[Any]:
     """By seed, epoch and step: the records of all ranks."""
     with tempfile.TemporaryDirectory() as folder:
         arguments = (ranks, data, folder, seeds, epochs)
@@ -56,7 +57,7 @@ def loader_runs(data: Path, ranks: int, seeds: int, epochs: int) -> list:
     ]
 
 
-def report(name: str, runs: list, rows: dict, test: list) -> None:
+def report(name: str, runs: list[Any], rows: dict[bytes, Any], test: list[Any]) -> None:
     middle, end, accuracies = [], [], []
     for seed, run in enumerate(runs):
         torch.manual_seed(seed)
@@ -93,7 +94,7 @@ def main(seeds: int, epochs: int) -> None:
         )
         for title, shuffle in (("`DataLoader`, full shuffle", True), ("No shuffle", False)):
             torch.manual_seed(0)
-            plain = DataLoader(records, BATCH_SIZE, shuffle)
+            plain: DataLoader[bytes] = DataLoader(cast(Any, records), BATCH_SIZE, shuffle)
             report(title, [[list(plain) for _ in range(epochs)] for _ in range(seeds)], rows, test)
         for title, data, ranks in (
             ("`Loader`, one file", "one.recordio", 1),

@@ -11,6 +11,7 @@ shows both.
 import argparse
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -30,7 +31,7 @@ def join_ranks() -> None:
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
 
 
-def save(path: Path, parts: dict) -> None:
+def save(path: Path, parts: dict[str, Any]) -> None:
     """Replaces the checkpoint in one step, so that a crash cannot leave half of one."""
     torch.save({name: part.state_dict() for name, part in parts.items()}, f"{path}.partial")
     os.replace(f"{path}.partial", path)
@@ -61,7 +62,7 @@ def main(folder: Path, epochs: int, workers: int) -> None:
     optimizer = make_optimizer(model)
 
     checkpoint = folder / "checkpoint.pt"
-    parts = {"model": model, "optimizer": optimizer, "loader": train}
+    parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "loader": train}
     if checkpoint.exists():
         for name, state in torch.load(checkpoint).items():
             parts[name].load_state_dict(state)

@@ -8,7 +8,7 @@ from report import Report, rounded, spread, table
 
 ROUNDS = 3
 CROWD, CROWD_SECONDS = 2000, 30
-LOADS = {
+LOADS: dict[str, list[object]] = {
     "Croupier, 10,000 tasks": [10_000, "--passes=20"],
     "Croupier, 1,000,000 tasks": [1_000_000],
     "Croupier, `GetTask` and `FinishTask`": [20_000, "--plain-calls"],

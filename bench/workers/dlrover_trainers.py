@@ -53,7 +53,7 @@ def new_dataset() -> str:
 def rate(pool: ProcessPoolExecutor, shares: list[range], dataset: str) -> float:
     numbers, times = zip(*chain(*pool.map(train_all, [dataset] * len(shares), shares)), strict=True)
     check_once_each(numbers, TASKS)
-    return TASKS / (max(times) - min(times))
+    return TASKS / float(max(times) - min(times))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ layers = torch.nn.Linear(FEATURES, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
-sampler, epochs = DistributedSampler(rows), count()
+sampler: DistributedSampler[int] = DistributedSampler(rows)
+epochs = count()
 data_loader = DataLoader(rows, BATCH, sampler=sampler)
 loader = Loader(rows, BATCH, shuffle=True)
 
