@@ -3,11 +3,13 @@
 //! The allocator would give them back to the system, and faulting them in again costs more than
 //! the read that fills them.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::process;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 
 use crate::limits::TARGET_CHUNK_BYTES;
+use crate::sync::Mutex;
 
 const MOST_KEPT: usize = 64;
 /// All have one size, since resizing them would fragment the heap. It leaves room for a header.
@@ -21,7 +23,6 @@ pub fn buffer_size(bytes: usize) -> usize {
     }
 }
 
-/// Nobody waits for its lock, which a forked child may have inherited closed.
 #[derive(Default)]
 pub(crate) struct Spares(Arc<Mutex<Vec<Vec<u8>>>>);
 
@@ -29,7 +30,7 @@ impl Spares {
     /// An empty buffer for `bytes`.
     pub fn take(&self, bytes: usize) -> Vec<u8> {
         let size = buffer_size(bytes);
-        let spare = (size == SPARE_BYTES).then(|| self.0.try_lock().ok()?.pop());
+        let spare = (size == SPARE_BYTES).then(|| self.0.lock().pop());
         spare.flatten().unwrap_or_else(|| Vec::with_capacity(size))
     }
 
@@ -38,14 +39,18 @@ impl Spares {
         if buffer.capacity() != SPARE_BYTES {
             return buffer.into();
         }
-        let home = Arc::downgrade(&self.0);
-        Bytes::from_owner(Lent { buffer, home })
+        Bytes::from_owner(Lent {
+            buffer,
+            home: Arc::downgrade(&self.0),
+            process: process::id(),
+        })
     }
 }
 
 struct Lent {
     buffer: Vec<u8>,
     home: Weak<Mutex<Vec<Vec<u8>>>>,
+    process: u32,
 }
 
 impl AsRef<[u8]> for Lent {
@@ -56,10 +61,16 @@ impl AsRef<[u8]> for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        if let Some(home) = self.home.upgrade()
-            && let Ok(mut spares) = home.try_lock()
-            && spares.len() < MOST_KEPT
-        {
+        // A forked child may have inherited the lock closed.
+        let Some(home) = self
+            .home
+            .upgrade()
+            .filter(|_| self.process == process::id())
+        else {
+            return;
+        };
+        let mut spares = home.lock();
+        if spares.len() < MOST_KEPT {
             self.buffer.clear();
             spares.push(std::mem::take(&mut self.buffer));
         }
@@ -75,7 +86,7 @@ fn a_buffer_comes_back_only_after_its_last_record() {
     let (address, other) = (record.as_ptr(), spares.take(size));
     assert_ne!(other.as_ptr(), address);
     drop(record);
-    assert_eq!(spares.0.lock().unwrap().len(), 1);
+    assert_eq!(spares.0.lock().len(), 1);
     let again = spares.take(size / 2);
     assert_eq!((again.as_ptr(), again.len()), (address, 0));
 }
