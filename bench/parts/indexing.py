@@ -14,6 +14,8 @@ from report import Report, table
 MEGABYTES = (100, 1000)
 RECORD_BYTES = 1000
 RECORDS_IN_UNIT = 10_000
+# Small enough for both sizes of file to fill it.
+BUDGET_BYTES = 16 << 20
 
 
 def masked_crc32c(data: bytes) -> bytes:
@@ -72,7 +74,8 @@ def rows(folder: Path, server: Server) -> Iterator[list[str]]:
             with path.open("wb") as file:
                 file.writelines([unit] * copies)
             seconds.append(indexing_seconds(path) - start_up)
-            memory.append(worker("trainer_memory.py", server.addr, path, copies * RECORDS_IN_UNIT))
+            count = copies * RECORDS_IN_UNIT
+            memory.append(worker("trainer_memory.py", server.addr, path, count, BUDGET_BYTES))
         path.unlink()
         yield [
             f"`.{extension}`",

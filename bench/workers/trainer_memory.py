@@ -1,4 +1,4 @@
-"""ADDR FILES COUNT [BUDGET]: how many MiB a trainer grows by, when read-ahead outruns it."""
+"""ADDR FILES COUNT BUDGET: how many MiB a trainer grows by, when read-ahead outruns it."""
 
 import json
 import sys
@@ -16,8 +16,8 @@ def heap_mebibytes() -> float:
     return int(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0]) / 1024
 
 
-addr, files, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
-budget = int(sys.argv[4]) if sys.argv[4:] else None
+addr, files = sys.argv[1:3]
+count, budget = map(int, sys.argv[3:])
 with croupier.Client(addr, job=uuid.uuid4().hex, read_ahead_bytes=budget) as client:
     client.set_dataset(files, shuffle=True)
     before = peak = heap_mebibytes()
