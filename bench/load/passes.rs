@@ -30,10 +30,12 @@ pub fn straggler(args: &Straggler) -> Result<()> {
     let records = clients[0].dataset()?.records;
     announce_start();
     let began = Instant::now();
-    let ids = on_each(&clients, |number, client| {
-        let mut ids = Vec::new();
+    let shares = on_each(&clients, |number, client| {
+        let (mut ids, mut worked) = (Vec::new(), Duration::ZERO);
         let mut work_on = |batch: &[u64]| {
+            let began = Instant::now();
             sleep(PACES[number] * batch.len() as u32);
+            worked += began.elapsed();
             ids.extend_from_slice(batch);
         };
         if args.static_split {
@@ -44,13 +46,18 @@ pub fn straggler(args: &Straggler) -> Result<()> {
                 work_on(batch?.ids());
             }
         }
-        Ok(ids)
+        Ok((ids, worked))
     })?;
     let seconds = began.elapsed().as_secs_f64();
     let rate: f64 = PACES.iter().map(|pace| pace.as_secs_f64().recip()).sum();
     let ideal = records as f64 / rate;
-    println!("{}", json!({"seconds": seconds, "ideal": ideal}));
-    check_once_each(ids.concat(), records)
+    // Sleeps overrun, so the trainers are slower than their paces say.
+    let real_rate = |(ids, worked): &(Vec<u64>, Duration)| ids.len() as f64 / worked.as_secs_f64();
+    let work = records as f64 / shares.iter().map(real_rate).sum::<f64>();
+    let figures = json!({"seconds": seconds, "ideal": ideal, "work": work});
+    println!("{figures}");
+    let ids = shares.into_iter().flat_map(|(ids, _)| ids);
+    check_once_each(ids.collect(), records)
 }
 
 #[derive(clap::Args)]

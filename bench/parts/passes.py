@@ -25,6 +25,7 @@ def run(report: Report) -> None:
     seconds, ideal = [run["seconds"] for run in dealt], static["ideal"]
     times = {
         "Ideal": rounded(ideal),
+        "Ideal, at the paces that the trainers kept": spread([run["work"] for run in dealt]),
         "Croupier": spread(seconds),
         "Static split": rounded(static["seconds"]),
     }
