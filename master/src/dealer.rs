@@ -2,8 +2,10 @@
 //!
 //! It needs no runtime and reads no clock, so the driver and the simulator both run it.
 
+use croupier_proto::Error;
+
 use crate::journal::{Journal, Loaded};
-use crate::queue::{Command, Millis, Output, Queue, Settings, Ticket};
+use crate::queue::{Command, Millis, Output, Queue, Reply, Settings, Ticket};
 use crate::store::{Store, StoreError, Write};
 
 /// The queue and its journal, for one term of leadership.
@@ -74,7 +76,10 @@ impl Dealer {
         }
         let output = self.queue.settle(now);
         self.deadline = output.deadline;
-        let writes = self.journal.commit(&self.queue, &output);
+        let mut writes = self.journal.commit(&self.queue, &output);
+        if writes.is_empty() && output.replies.iter().any(|(_, reply)| needs_fence(reply)) {
+            writes.push(Write::new());
+        }
         Turn { writes, output }
     }
 
@@ -104,6 +109,16 @@ impl Turn {
     }
 }
 
+/// A deposed master whose clock stood still believes that it leads until it writes. These replies
+/// would then make records repeat, so they wait for a write even if there is nothing to store.
+fn needs_fence(reply: &Result<Reply, Error>) -> bool {
+    match reply {
+        Ok(Reply::Lease(_) | Reply::Position(_)) | Err(Error::LeaseLost(_)) => true,
+        Ok(Reply::Heartbeat(answer)) => !answer.leases.is_empty() || !answer.lost.is_empty(),
+        _ => false,
+    }
+}
+
 pub(crate) fn lease_ran_out() -> StoreError {
     StoreError::TermEnded("its lease on the store ran out".to_owned())
 }
@@ -112,6 +127,28 @@ pub(crate) fn lease_ran_out() -> StoreError {
 mod tests {
     use super::*;
     use crate::queue::tests::{CRAMPED, JOB, Player, SETTINGS, TRAINER_TIMEOUT, Table};
+
+    #[test]
+    fn a_lease_that_is_sent_again_waits_for_a_write() {
+        let table = Table::new(10, 10);
+        let loaded = Journal::load(&table.contents, CRAMPED, SETTINGS, table.now).unwrap();
+        let mut dealer = Dealer::new(loaded.queue, loaded.journal, SETTINGS, table.now);
+        let poll = || crate::queue::Poll {
+            name: String::new(),
+            pass: 0,
+            finished: 0,
+            max_records: 10,
+            wait: 0,
+            closing: false,
+        };
+        let poll = || Command::Poll(uuid::Uuid::from_u128(1), poll());
+        let mut turn = |command| dealer.turn(table.now, [(1, JOB, command)]);
+        drop(turn(poll()));
+        let again = turn(poll());
+        assert!(again.output.changes_nothing());
+        assert_eq!(again.writes.len(), 1);
+        assert!(turn(Command::Status).writes.is_empty());
+    }
 
     #[test]
     fn a_master_that_freezes_before_its_first_turn_expires_nobody() {

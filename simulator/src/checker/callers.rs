@@ -26,16 +26,6 @@ impl Checker {
         self.trainers[trainer].is_misled = true;
     }
 
-    /// A caller without heartbeats hears `LeaseLost`, and drops the lease unreported. If a master
-    /// whose term was over said so, the leader may send the same lease again, and once is no fault.
-    pub fn told_lost(&mut self, trainer: usize, number: u64) {
-        let known = &self.trainers[trainer];
-        if let Some(&at) = known.leases.get(&number).filter(|_| known.is_misled) {
-            let lease = &mut self.leases[at];
-            lease.disowned |= lease.delivered & lease.held;
-        }
-    }
-
     pub fn could_not_read(&mut self, trainer: usize, ids: Ids) {
         self.trainers[trainer].unreadable |= ids;
         self.round.doomed |= ids;
@@ -180,19 +170,15 @@ impl Checker {
         for (other, lease) in same_round.take_while(|(_, lease)| lease.round == round) {
             if (lease.delivered & record).any() {
                 repeats = true;
-                let excused = match other == at {
-                    true => lease.disowned,
-                    false => self.leases[other.min(at)].forfeited,
-                };
+                let is_forfeited = (self.leases[other.min(at)].forfeited & record).any();
                 require!(
                     NoRepeat,
-                    (excused & record).any(),
+                    other != at && is_forfeited,
                     "trainer {trainer} got {record:?} after trainer {}, and neither lost its lease",
                     lease.trainer
                 );
             }
         }
-        self.leases[at].disowned -= record;
         self.count(Count::Repeats, repeats.into());
         Ok(())
     }

@@ -96,8 +96,6 @@ struct Lease {
     acknowledged: Ids,
     /// Lost before they were reported, so they may repeat.
     forfeited: Ids,
-    /// Wrongly said to be lost, so they may repeat under this same lease.
-    disowned: Ids,
 }
 
 #[derive(Default)]

@@ -250,7 +250,6 @@ impl Checker {
             delivered: Ids::NONE,
             acknowledged: Ids::NONE,
             forfeited: Ids::NONE,
-            disowned: Ids::NONE,
         });
         Ok(())
     }

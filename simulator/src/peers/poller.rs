@@ -19,8 +19,6 @@ pub struct Poller {
     batch: Option<u64>,
     /// The lease that it works on, and then the token that it echoes.
     token: u64,
-    /// The lease of its last report.
-    reported: u64,
     in_hand: Option<Receipt>,
     /// The sound front of a lease, until the master has cut the lease down to it.
     trimmed: Option<(u64, Records)>,
@@ -38,7 +36,6 @@ impl Poller {
         Self {
             batch,
             token: 0,
-            reported: 0,
             in_hand: None,
             trimmed: None,
             is_leaving: false,
@@ -66,7 +63,7 @@ impl Poller {
                 consumed: vec![WHOLE.into()],
                 ..LeaseReport::default()
             };
-            return self.report(stage, process, report);
+            return process.ask(stage, Command::Report(process.id, report));
         }
         let poll = Poll {
             name: String::new(),
@@ -98,11 +95,10 @@ impl Poller {
                 process.pass = Some(pass);
                 process.rest(stage, 0);
             }
-            (Err(Error::LeaseLost(_)), _) => {
-                stage.checker.told_lost(process.number, self.reported);
-                process.rest(stage, 0);
-            }
-            (Ok(_) | Err(Error::NoMoreTasks(_) | Error::PassNotStarted(_)), _) => {
+            (
+                Ok(_) | Err(Error::NoMoreTasks(_) | Error::PassNotStarted(_) | Error::LeaseLost(_)),
+                _,
+            ) => {
                 process.rest(stage, 0);
             }
             (Err(Error::PassFinished(_) | Error::PassStalled(_) | Error::UnknownJob(_)), _) => {
@@ -160,13 +156,8 @@ impl Poller {
             keep_until: Some(start + damaged.start),
             ..LeaseReport::default()
         };
-        self.report(stage, process, report);
-        Ok(())
-    }
-
-    fn report(&mut self, stage: &mut Stage, process: &mut Process, report: LeaseReport) {
-        self.reported = report.id;
         process.ask(stage, Command::Report(process.id, report));
+        Ok(())
     }
 
     fn deliver(
