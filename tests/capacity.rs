@@ -39,7 +39,7 @@ fn survives_a_failover(files: u64, records_per_file: u64) {
     assert_eq!((status.done, status.dataset), (1000, Some(info)));
 
     assert!(trainer.delete_job().unwrap());
-    assert_eq!(plans(&pair.etcd), 0);
+    wait_until("the plan to go", || plans(&pair.etcd) == 0);
 }
 
 /// How many jobs have a plan in etcd, whole or in part.

@@ -2,10 +2,13 @@
 //!
 //! It needs no runtime and reads no clock, so the driver and the simulator both run it.
 
+use std::sync::Arc;
+
 use croupier_proto::Error;
 
-use crate::journal::{Journal, Loaded};
-use crate::queue::{Command, Millis, Output, Queue, Reply, Settings, Ticket};
+use crate::journal::{self, Journal, Loaded};
+use crate::plan::Plan;
+use crate::queue::{Command, JobId, Millis, Output, Queue, Reply, Settings, Ticket};
 use crate::store::{Store, StoreError, Write};
 
 /// The queue and its journal, for one term of leadership.
@@ -58,6 +61,11 @@ impl Dealer {
         &self.queue
     }
 
+    /// See [`Queue::reserve`].
+    pub(crate) fn reserve(&mut self, job: &str) -> Result<Option<JobId>, Error> {
+        self.queue.reserve(job)
+    }
+
     /// Takes all waiting commands, each with its job's name.
     pub fn turn(
         &mut self,
@@ -76,7 +84,8 @@ impl Dealer {
         }
         let output = self.queue.settle(now);
         self.deadline = output.deadline;
-        let mut writes = self.journal.commit(&self.queue, &output);
+        let left: Vec<_> = plans_left(&output).map(|(id, _)| *id).collect();
+        let mut writes = self.journal.commit_leaving(&self.queue, &output, &left);
         if writes.is_empty() && output.replies.iter().any(|(_, reply)| needs_fence(reply)) {
             writes.push(Write::new());
         }
@@ -107,6 +116,12 @@ impl Turn {
         }
         Ok(self.output)
     }
+}
+
+/// The plans of deleted jobs that are too large for a turn to remove from the store.
+pub(crate) fn plans_left(output: &Output) -> impl Iterator<Item = &(JobId, Arc<Plan>)> {
+    let dropped = output.dropped_plans.iter();
+    dropped.filter(|(_, plan)| journal::is_large(plan))
 }
 
 /// A deposed master whose clock stood still believes that it leads until it writes. These replies

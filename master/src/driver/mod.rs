@@ -1,5 +1,6 @@
 //! The one task that owns the queue: it leads, loads, serves and resigns, over and over.
 
+mod backlog;
 mod term;
 
 use std::sync::Arc;
@@ -156,7 +157,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 1.. = self.inbox.recv_many(&mut batch, INBOX) => {}
-                () = term.next_turn() => {}
+                due = term.next_turn() => due?,
             }
         }
     }
@@ -173,3 +174,6 @@ async fn refusing<T>(inbox: &mut mpsc::Receiver<Envelope>, work: impl Future<Out
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

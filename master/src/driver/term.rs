@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 use croupier_proto::text::printable;
 use tokio::time::Instant;
 
+use super::backlog::{Backlog, large_plan};
 use super::{Envelope, Replier};
-use crate::dealer::Dealer;
+use crate::dealer::{Dealer, plans_left};
 use crate::journal::{Journal, Layout};
 use crate::queue::{Millis, Notice, Queue, Settings, Ticket};
 use crate::store::{Store, StoreError};
@@ -15,6 +16,7 @@ use crate::store::{Store, StoreError};
 pub(super) struct Term<'a> {
     store: &'a mut dyn Store,
     dealer: Dealer,
+    backlog: Backlog,
     clock: Clock,
     waiting: HashMap<Ticket, Replier>,
     tickets: Ticket,
@@ -34,6 +36,7 @@ impl<'a> Term<'a> {
         Ok(Self {
             dealer: Dealer::begin(loaded, settings, store, || clock.now()).await?,
             store,
+            backlog: Backlog::default(),
             clock,
             waiting: HashMap::new(),
             tickets: 0,
@@ -44,15 +47,27 @@ impl<'a> Term<'a> {
         self.dealer.queue()
     }
 
-    /// Empties `batch`, and stores all that comes of it in one commit.
+    /// Empties `batch`, and stores all that comes of it in one commit. Then it makes one write of
+    /// the backlog.
     pub async fn turn(&mut self, batch: &mut Vec<Envelope>) -> Result<(), StoreError> {
-        let commands = batch.drain(..).map(|envelope| {
+        let admitted = self.backlog.admit(batch, &mut self.dealer);
+        let mut spent: Vec<_> = admitted.iter().filter_map(large_plan).cloned().collect();
+        let commands = admitted.into_iter().map(|envelope| {
             self.tickets += 1;
             self.waiting.insert(self.tickets, envelope.replier);
             (self.tickets, envelope.job, envelope.command)
         });
         let turn = self.dealer.turn(self.clock.now(), commands);
         let output = turn.commit(self.store).await?;
+        for (id, plan) in plans_left(&output) {
+            self.backlog.remove(*id, plan);
+            spent.push(plan.clone());
+        }
+        drop(output.dropped_plans);
+        if !spent.is_empty() {
+            // These may be the last references, and freeing a large plan takes a while.
+            tokio::task::spawn_blocking(move || drop(spent));
+        }
         for (ticket, reply) in output.replies {
             if let Some(replier) = self.waiting.remove(&ticket) {
                 // A caller that has gone will ask again.
@@ -60,18 +75,17 @@ impl<'a> Term<'a> {
             }
         }
         output.notices.iter().for_each(log);
-        Ok(())
+        self.backlog.advance(self.store).await
     }
 
     /// Waits until a turn is due without a command.
-    pub fn next_turn(&self) -> impl Future<Output = ()> + use<> {
-        let due = self.dealer.next_turn().map(|at| self.clock.instant(at));
-        async move {
-            match due {
-                Some(due) => tokio::time::sleep_until(due).await,
-                None => std::future::pending().await,
-            }
-        }
+    pub async fn next_turn(&mut self) -> Result<(), StoreError> {
+        let Some(due) = self.dealer.next_turn() else {
+            return self.backlog.ready().await;
+        };
+        let due = self.clock.instant(due);
+        let ready = tokio::time::timeout_at(due, self.backlog.ready()).await;
+        ready.unwrap_or(Ok(()))
     }
 }
 

@@ -12,11 +12,22 @@ use std::collections::BTreeSet;
 
 use self::format::{HEAD, Head, Value};
 pub use self::load::{LoadError, Loaded};
-use crate::queue::{Change, Output, Queue};
+use crate::plan::Plan;
+use crate::queue::{Change, JobId, Output, Queue};
 use crate::store::{MAX_WRITE_BYTES, MAX_WRITE_OPS, Op, Write};
 
 /// What an entry costs a store beyond its value, so that many tiny entries also bring a snapshot.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
+
+/// About how many bytes a plan takes in a store. It is cheap to work out, unlike the true number.
+fn rough_bytes(plan: &Plan) -> u64 {
+    plan.info().chunks * 16 + plan.info().files * 256
+}
+
+/// Whether a plan is likely to take several writes, and so to hold up a commit.
+pub(crate) fn is_large(plan: &Plan) -> bool {
+    rough_bytes(plan) > MAX_WRITE_BYTES as u64
+}
 
 /// How state is cut up. Any layout loads what any other wrote.
 #[derive(Clone, Copy, Debug)]
@@ -56,11 +67,21 @@ impl Journal {
     ///
     /// Unless all of them are made, the journal and the queue must be loaded afresh.
     pub fn commit(&mut self, queue: &Queue, output: &Output) -> Vec<Write> {
-        if output.changes.is_empty() {
+        self.commit_leaving(queue, output, &[])
+    }
+
+    /// Likewise, but the plans of the deleted jobs in `left` stay as orphans.
+    pub(crate) fn commit_leaving(
+        &mut self,
+        queue: &Queue,
+        output: &Output,
+        left: &[JobId],
+    ) -> Vec<Write> {
+        if output.changes.is_empty() && !output.needs_snapshot {
             return Vec::new();
         }
         let deleted = output.changes.iter().filter_map(|change| match change {
-            Change::Deleted(job) => Some(*job),
+            Change::Deleted(job) if !left.contains(job) => Some(*job),
             _ => None,
         });
         let mut deleted: BTreeSet<_> = deleted.collect();
@@ -68,7 +89,7 @@ impl Journal {
         for (job, plan) in &output.plans {
             // A job that came and went within one commit needs no plan.
             if !deleted.remove(job) {
-                self.put(&mut ops, Value::Plan(*job), plan.recipe());
+                self.layout.put(&mut ops, Value::Plan(*job), plan.recipe());
             }
         }
         let mut obsolete: Vec<_> = deleted
@@ -84,20 +105,23 @@ impl Journal {
             .layout
             .journal_bytes
             .max(self.snapshot_bytes * self.layout.journal_ratio);
-        if self.journal_bytes > room {
+        if self.journal_bytes > room || output.needs_snapshot {
             self.head = Head {
                 generation: generation + 1,
                 entries: 0,
             };
             self.snapshot_bytes =
-                self.put(&mut ops, Value::Snapshot(generation + 1), &queue.stored());
+                self.layout
+                    .put(&mut ops, Value::Snapshot(generation + 1), &queue.stored());
             self.journal_bytes = 0;
             obsolete.extend([
                 Value::Snapshot(generation).prefix(),
                 format::journal_prefix(generation),
             ]);
         } else {
-            let bytes = self.put(&mut ops, Value::Entry(generation, entries), &output.changes);
+            let bytes =
+                self.layout
+                    .put(&mut ops, Value::Entry(generation, entries), &output.changes);
             self.journal_bytes += bytes + ENTRY_OVERHEAD_BYTES;
             self.head.entries += 1;
         }
@@ -105,11 +129,32 @@ impl Journal {
         ops.extend(obsolete.into_iter().map(Op::DeletePrefix));
         self.layout.pack(ops)
     }
+}
+
+impl Layout {
+    /// The writes that store a plan ahead of its job. Commits may come between them.
+    pub(crate) fn store_plan(&self, job: JobId, plan: &Plan) -> Vec<Write> {
+        let mut ops = Vec::new();
+        self.put(&mut ops, Value::Plan(job), plan.recipe());
+        self.pack(ops)
+    }
+
+    /// The writes that remove a deleted job's plan, about ten pages at a time.
+    pub(crate) fn remove_plan(&self, job: JobId, plan: &Plan) -> Vec<Write> {
+        let value = Value::Plan(job);
+        let pages = rough_bytes(plan) as usize / self.page_bytes.max(1);
+        // The key of page 12 is also the prefix of pages 120 to 129.
+        let tens = (1..=pages / 10).rev().map(|page| value.key(page));
+        let prefixes = tens.chain([value.prefix()]);
+        prefixes
+            .map(|prefix| vec![Op::DeletePrefix(prefix)])
+            .collect()
+    }
 
     /// Returns how many bytes the pages hold.
     fn put(&self, ops: &mut Vec<Op>, value: Value, content: &impl serde::Serialize) -> usize {
         let bytes = value.seal(content);
-        let pages = bytes.chunks(self.layout.page_bytes.clamp(1, MAX_WRITE_BYTES));
+        let pages = bytes.chunks(self.page_bytes.clamp(1, MAX_WRITE_BYTES));
         ops.extend(
             pages
                 .enumerate()
@@ -117,9 +162,7 @@ impl Journal {
         );
         bytes.len()
     }
-}
 
-impl Layout {
     /// Groups `ops`, in their order, into as few writes as the limits allow.
     fn pack(&self, ops: impl IntoIterator<Item = Op>) -> Vec<Write> {
         let mut writes: Vec<Write> = Vec::new();

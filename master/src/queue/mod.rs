@@ -86,6 +86,10 @@ pub struct Notice {
 pub struct Output {
     /// The plans of the jobs that `changes` creates.
     pub(crate) plans: Vec<(JobId, Arc<Plan>)>,
+    /// The plans of the jobs that `changes` deletes.
+    pub(crate) dropped_plans: Vec<(JobId, Arc<Plan>)>,
+    /// An id was reserved or a reserved one was used, which only a snapshot can store.
+    pub(crate) needs_snapshot: bool,
     pub(crate) changes: Vec<Change>,
     /// Every command gets exactly one, in this output or a later one.
     pub replies: Vec<(Ticket, Result<Reply, Error>)>,
@@ -109,6 +113,8 @@ pub struct Queue {
     jobs: BTreeMap<JobId, Job>,
     ids: BTreeMap<String, JobId>,
     jobs_created: JobId,
+    /// The ids of jobs whose plans are stored ahead of them.
+    reserved: BTreeMap<String, JobId>,
     /// When each job must next be settled. A job that was given a command is due at once.
     agenda: BTreeSet<(Millis, JobId)>,
     output: Output,
@@ -127,6 +133,7 @@ impl Queue {
             jobs: BTreeMap::new(),
             ids: BTreeMap::new(),
             jobs_created,
+            reserved: BTreeMap::new(),
             agenda: BTreeSet::new(),
             output: Output::default(),
         };
@@ -228,6 +235,25 @@ impl Queue {
         self.jobs.values().map(|job| &job.plan)
     }
 
+    /// Sets an id aside for a new job, unless `name` has one. The caller must store the plan under
+    /// it before the `SetDataset` that creates the job.
+    pub(crate) fn reserve(&mut self, name: &str) -> Result<Option<JobId>, Error> {
+        if self.ids.contains_key(name) || self.reserved.contains_key(name) {
+            return Ok(None);
+        }
+        let id = self.next_id()?;
+        self.reserved.insert(name.to_owned(), id);
+        self.output.needs_snapshot = true;
+        Ok(Some(id))
+    }
+
+    fn next_id(&mut self) -> Result<JobId, Error> {
+        let jobs = self.jobs.len() + self.reserved.len();
+        limits::check("jobs on this master", jobs + 1, limits::JOBS)?;
+        self.jobs_created += 1;
+        Ok(self.jobs_created - 1)
+    }
+
     fn create(
         &mut self,
         now: Millis,
@@ -235,9 +261,8 @@ impl Queue {
         plan: Arc<Plan>,
         settings: JobSettings,
     ) -> Result<Reply, Error> {
-        limits::check("jobs on this master", self.jobs.len() + 1, limits::JOBS)?;
-        let (id, info) = (self.jobs_created, plan.info());
-        self.jobs_created += 1;
+        let reserved = self.reserved.remove(name);
+        let (id, info) = (reserved.map_or_else(|| self.next_id(), Ok)?, plan.info());
         let (name, records) = (name.to_owned(), info.records);
         let text = format!("created, with {records} records in {} tasks", info.tasks);
         let job = Job::new(
@@ -247,7 +272,10 @@ impl Queue {
             now,
         );
         self.output.notices.push(job.notice(text));
-        self.output.plans.push((id, plan));
+        match reserved {
+            Some(_) => self.output.needs_snapshot = true,
+            None => self.output.plans.push((id, plan)),
+        }
         self.output.changes.push(Change::Created {
             job: id,
             name,
@@ -275,6 +303,7 @@ impl Queue {
         self.ids.remove(&name);
         self.output.notices.push(job.notice(why.to_owned()));
         self.output.changes.push(Change::Deleted(id));
+        self.output.dropped_plans.push((id, job.plan.clone()));
         job.refuse_waiting(
             &mut Step {
                 now,

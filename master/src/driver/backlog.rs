@@ -1,0 +1,125 @@
+//! Large plans, which are stored and removed a write at a time between turns, so that other jobs
+//! never wait for more than one such write.
+//!
+//! A job is created only once its whole plan is stored, and its plan is removed only after it is
+//! deleted. So a term that ends midway leaves nothing but orphans, which the next one removes.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use tokio::task::{JoinError, JoinSet};
+
+use super::Envelope;
+use crate::dealer::Dealer;
+use crate::journal::{self, Layout};
+use crate::plan::Plan;
+use crate::queue::{Command, JobId};
+use crate::store::{Store, StoreError, Write};
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// The commands for each job whose plan is being stored. The first creates the job.
+    held: HashMap<String, Vec<Envelope>>,
+    /// Those of the jobs whose plans are stored now.
+    released: Vec<Envelope>,
+    encoding: JoinSet<Chore>,
+    /// They take turns, so that a smaller plan does not wait for all of a larger one.
+    chores: VecDeque<Chore>,
+}
+
+struct Chore {
+    writes: VecDeque<Write>,
+    /// The job that waits for them.
+    job: Option<String>,
+}
+
+impl Backlog {
+    /// Empties `batch`, and returns the commands for this turn. It holds back those for jobs whose
+    /// large plans are not stored yet.
+    pub fn admit(&mut self, batch: &mut Vec<Envelope>, dealer: &mut Dealer) -> Vec<Envelope> {
+        let mut all = std::mem::take(&mut self.released);
+        all.append(batch);
+        // Large plans go first, so that no job comes or goes between this look and their turn.
+        all.sort_by_key(|envelope| large_plan(envelope).is_none());
+        let mut admitted = Vec::with_capacity(all.len());
+        for envelope in all {
+            if let Some(held) = self.held.get_mut(&envelope.job) {
+                held.push(envelope);
+                continue;
+            }
+            let Some(plan) = large_plan(&envelope) else {
+                admitted.push(envelope);
+                continue;
+            };
+            match dealer.reserve(&envelope.job) {
+                Ok(None) => admitted.push(envelope),
+                Ok(Some(id)) => {
+                    self.encode(envelope.job.clone(), id, plan.clone());
+                    self.held.insert(envelope.job.clone(), vec![envelope]);
+                }
+                Err(error) => drop(envelope.replier.send(Err(error))),
+            }
+        }
+        admitted
+    }
+
+    fn encode(&mut self, job: String, id: JobId, plan: Arc<Plan>) {
+        self.encoding.spawn_blocking(move || Chore {
+            writes: Layout::default().store_plan(id, &plan).into(),
+            job: Some(job),
+        });
+    }
+
+    /// Takes on the large plan of a job whose deletion is stored.
+    pub fn remove(&mut self, id: JobId, plan: &Plan) {
+        self.chores.push_back(Chore {
+            writes: Layout::default().remove_plan(id, plan).into(),
+            job: None,
+        });
+    }
+
+    /// Makes one write, if any is waiting.
+    pub async fn advance(&mut self, store: &mut dyn Store) -> Result<(), StoreError> {
+        while let Some(encoded) = self.encoding.try_join_next() {
+            self.accept(encoded)?;
+        }
+        let Some(mut chore) = self.chores.pop_front() else {
+            return Ok(());
+        };
+        if let Some(write) = chore.writes.pop_front() {
+            store.write(write).await?;
+        }
+        if !chore.writes.is_empty() {
+            self.chores.push_back(chore);
+        } else if let Some(held) = chore.job.and_then(|job| self.held.remove(&job)) {
+            self.released.extend(held);
+        }
+        Ok(())
+    }
+
+    /// Waits until there is a write to make or a job to create. It is safe to cancel.
+    pub async fn ready(&mut self) -> Result<(), StoreError> {
+        if !self.chores.is_empty() || !self.released.is_empty() {
+            tokio::task::yield_now().await;
+            return Ok(());
+        }
+        match self.encoding.join_next().await {
+            Some(encoded) => self.accept(encoded),
+            None => std::future::pending().await,
+        }
+    }
+
+    fn accept(&mut self, encoded: Result<Chore, JoinError>) -> Result<(), StoreError> {
+        let stopped = |error| StoreError::Fatal(format!("encoding a job's plan stopped: {error}"));
+        self.chores.push_back(encoded.map_err(stopped)?);
+        Ok(())
+    }
+}
+
+/// The plan that a command brings, if it is large.
+pub(super) fn large_plan(envelope: &Envelope) -> Option<&Arc<Plan>> {
+    match &envelope.command {
+        Command::SetDataset(plan, _) if journal::is_large(plan) => Some(plan),
+        _ => None,
+    }
+}
