@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use croupier_proto::text::printable;
 use croupier_proto::v1::master_client::MasterClient;
-use croupier_proto::{Error, leader_hint, limits};
+use croupier_proto::{Error, dial, leader_hint, limits};
 use croupier_records::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tonic::service::interceptor::InterceptedService;
@@ -42,6 +42,8 @@ pub(crate) struct Search {
     causes: BTreeMap<String, String>,
     /// The addresses that have failed in this round, and whether their TLS was at fault.
     round: BTreeMap<String, bool>,
+    /// How many connections it has opened to each address.
+    dials: BTreeMap<String, usize>,
     hint: Option<String>,
     pause: Duration,
 }
@@ -132,7 +134,12 @@ impl Connection {
             self.leader.lock().take_if(|(leader, _)| *leader == address);
             // TLS 1.3 refuses a client's certificate after the handshake, and HTTP/2 keeps only the text.
             let is_tls = cause.starts_with("received fatal alert");
-            search.failed(address, cause.clone(), is_tls);
+            let advice = if is_tls {
+                "; the master's log says why"
+            } else {
+                ""
+            };
+            search.failed(address, format!("{cause}{advice}"), is_tls);
         }
         Err(error)
     }
@@ -158,7 +165,9 @@ impl Connection {
                 self.addresses[0].clone()
             }
         };
-        match self.connect(&address).await {
+        let dials = search.dials.entry(address.clone()).or_default();
+        let earlier = std::mem::replace(dials, *dials + 1);
+        match self.connect(&address, earlier).await {
             Ok(stub) => Ok((address, stub)),
             Err((cause, is_tls)) => {
                 search.failed(address, cause.clone(), is_tls);
@@ -168,17 +177,20 @@ impl Connection {
     }
 
     /// Fails with the cause, and whether TLS refused.
-    async fn connect(&self, address: &str) -> Result<Stub, (String, bool)> {
+    async fn connect(&self, address: &str, earlier: usize) -> Result<Stub, (String, bool)> {
         let endpoint = self
             .endpoint(address)
             .map_err(|error| (error.to_string(), false))?;
-        let channel = timeout(CONNECT_TIMEOUT, endpoint.connect()).await;
+        let channel = timeout(CONNECT_TIMEOUT, dial::connect(&endpoint, earlier)).await;
         let channel = channel
             .map_err(|_| ("the connection timed out".to_owned(), false))?
             .map_err(|error| {
                 let cause = root_cause(&error);
                 let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
-                (cause.to_string(), kind == Some(io::ErrorKind::InvalidData))
+                (
+                    dial::with_cure(&cause.to_string()),
+                    kind == Some(io::ErrorKind::InvalidData),
+                )
             })?;
         Ok(MasterClient::with_interceptor(channel, self.bearer.clone())
             .max_decoding_message_size(limits::REPLY_BYTES))

@@ -3,6 +3,8 @@
 //! This crate is internal, and any release may change it. The stable interfaces are
 //! `croupier/v1/master.proto` and what `croupier-client` re-exports.
 
+#[doc(hidden)]
+pub mod dial;
 mod error;
 #[doc(hidden)]
 pub mod limits;

@@ -38,8 +38,13 @@ impl Proxy {
 
     /// Has its address, and relays nothing until [`Proxy::serve`].
     pub fn new() -> Proxy {
+        Proxy::on(TcpListener::bind("127.0.0.1:0").unwrap())
+    }
+
+    /// Likewise, at an address of the caller's choice.
+    pub fn on(listener: TcpListener) -> Proxy {
         Proxy {
-            listener: TcpListener::bind("127.0.0.1:0").unwrap(),
+            listener,
             shared: Arc::default(),
         }
     }

@@ -137,6 +137,18 @@ async fn a_frozen_member_does_not_cost_an_idle_leader_its_term() {
     store.write(vec![put("a", "1")]).await.unwrap();
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frozen_connection_to_the_only_url_does_not_cost_an_idle_leader_its_term() {
+    let servers = Servers::start(1);
+    let proxy = Proxy::to(servers.address(0));
+    let mut store = lead_etcd(short_lease(vec![proxy.url()])).await;
+    proxy.hold_requests();
+    // Longer than the lease, which only a renewal over a new connection can outlast.
+    tokio::time::sleep(Duration::from_secs(7)).await;
+    assert!(store.is_leading());
+    store.write(vec![put("a", "1")]).await.unwrap();
+}
+
 #[tokio::test]
 async fn prefixes_that_overlap_share_neither_state_nor_leader() {
     let servers = Servers::start(1);

@@ -6,6 +6,7 @@ use croupier_master::store::{Etcd, EtcdOptions, MAX_WRITE_BYTES, Op, StoreError}
 
 use super::{assert_fatal, contents, lead_etcd, options, put, soon, try_lead};
 use crate::cluster::etcd::Servers;
+use crate::cluster::masters::{ENDLESS_LEASE, LEADER_KEY, on_etcd, wait_for_log};
 use crate::cluster::proxy::Proxy;
 use crate::harness::Port;
 
@@ -69,6 +70,34 @@ async fn writes_go_on_through_the_loss_of_each_member_and_of_all() {
     let _servers = restart.await.unwrap();
     let keys: Vec<_> = store.load().await.unwrap().into_keys().collect();
     assert_eq!(keys, ["0", "1", "2", "all"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn large_values_behind_many_small_ones_load_without_a_warning() {
+    let servers = Servers::start(1);
+    let under_default = EtcdOptions {
+        prefix: "/croupier".into(),
+        ..options(servers.urls())
+    };
+    let mut master = on_etcd(&servers.urls(), ENDLESS_LEASE);
+    wait_for_log(&mut master, "this master leads");
+    master.kill();
+    servers.ctl(&["del", LEADER_KEY]);
+    // Orphans are loaded like any other key, and need no data files. The pages exceed 64 MiB.
+    let mut store = lead_etcd(under_default).await;
+    for first in [0, 80] {
+        let entries = (first..first + 80).map(|entry| put(&format!("journal/9/{entry}/0"), ""));
+        store.write(entries.collect()).await.unwrap();
+    }
+    for page in 0..280 {
+        let page = put(&format!("plan/9/{page}"), vec![0; 250 << 10]);
+        store.write(vec![page]).await.unwrap();
+    }
+    store.resign().await;
+    master.restart();
+    wait_for_log(&mut master, "this master leads");
+    let log = master.process().stderr();
+    assert!(!log.contains("cannot be used"), "{log}");
 }
 
 #[tokio::test]

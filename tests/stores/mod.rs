@@ -3,6 +3,7 @@
 mod election;
 mod embedded;
 mod etcd;
+mod names;
 mod suite;
 
 use std::time::Duration;

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use croupier_proto::dial;
 use etcd_client::{Channel, Client, ConnectOptions, Error};
 use parking_lot::Mutex;
 use tonic::Code;
@@ -132,16 +133,13 @@ impl Cluster {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let member = self.member(turn);
-        let call = async { call(self.client(member).await?).await };
+        let call = async { call(self.client(turn).await?).await };
         let fault = match tokio::time::timeout(deadline, call).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => self.classify(&error),
             Err(_) => Fault::Silent,
         };
         if matches!(fault, Fault::Silent | Fault::Passing(_)) {
-            // A new connection also brings a new token, whatever was wrong with the old one.
-            *member.client.lock() = None;
             self.move_on(turn);
         }
         Err(fault)
@@ -152,9 +150,16 @@ impl Cluster {
     }
 
     /// Turns to the next member, unless another call has done so since `turn`.
+    ///
+    /// The connection is given up too. One URL may stand for several members, so a new connection
+    /// may reach another, and it brings a new token. Calls that are under way keep the old one.
     pub(super) fn move_on(&self, turn: usize) {
         let order = Ordering::Relaxed;
-        let _ = self.turn.compare_exchange(turn, turn + 1, order, order);
+        let mut client = self.member(turn).client.lock();
+        let moved = self.turn.compare_exchange(turn, turn + 1, order, order);
+        if moved.is_ok() {
+            *client = None;
+        }
     }
 
     fn member(&self, turn: usize) -> &Member {
@@ -174,11 +179,13 @@ impl Cluster {
         }
     }
 
-    async fn client(&self, member: &Member) -> Result<Client, Error> {
+    async fn client(&self, turn: usize) -> Result<Client, Error> {
+        let member = self.member(turn);
         if let Some(client) = &*member.client.lock() {
             return Ok(client.clone());
         }
-        let channel = Channel::Tonic(member.endpoint.connect().await?);
+        let rounds = turn / self.members.len();
+        let channel = Channel::Tonic(dial::connect(&member.endpoint, rounds).await?);
         // A member that is cut off from the others then refuses at once.
         let options = ConnectOptions::new()
             .with_require_leader(true)
@@ -190,7 +197,11 @@ impl Cluster {
                 if status.message().ends_with("authentication is not enabled") => {}
             other => other?,
         }
-        *member.client.lock() = Some(client.clone());
+        let mut kept = member.client.lock();
+        // A connection that was given up while it opened must not replace a later one.
+        if self.turn() == turn {
+            *kept = Some(client.clone());
+        }
         Ok(client)
     }
 
@@ -234,7 +245,7 @@ fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    dial::with_cure(&error.to_string())
 }
 
 fn tls_config(options: &EtcdOptions) -> Result<Option<ClientTlsConfig>, StoreError> {

@@ -129,8 +129,8 @@ impl Keeper {
         let _ = self.cluster.retry(revoke).await;
     }
 
-    /// Renews until that fails, and says why. A late renewal is not given up: the next one goes to
-    /// another member beside it, so neither a frozen member nor a slow one costs the term.
+    /// Renews until that fails, and says why. A late renewal is not given up: the next one goes over
+    /// a new connection beside it, so neither a frozen member nor a slow one costs the term.
     async fn keep(self: &Arc<Self>) -> String {
         let interval = self.ttl / RENEWALS_PER_TTL;
         let mut renewals = JoinSet::new();
@@ -149,13 +149,16 @@ impl Keeper {
                     Err(_) => next_at = next_at.min(Instant::now() + PAUSE_AFTER_FAULT),
                 },
                 () = sleep_until(next_at) => {
+                    let mut wait = interval;
                     if let Some(turn) = unanswered_turn {
                         self.cluster.move_on(turn);
+                        // A balancer may pick the frozen member again, so tries come faster.
+                        wait /= 2;
                     }
                     let turn = self.cluster.turn();
                     unanswered_turn = Some(turn);
                     renewals.spawn(self.clone().renew(turn));
-                    next_at = Instant::now() + interval;
+                    next_at = Instant::now() + wait;
                 }
             }
         }

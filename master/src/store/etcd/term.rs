@@ -11,14 +11,16 @@ use tokio_util::sync::CancellationToken;
 use super::Keys;
 use super::election::key_read_by;
 use super::lease::{Lease, gone};
-use crate::store::{Contents, Op, Store, StoreError, Write};
+use crate::store::{Contents, MAX_WRITE_BYTES, Op, Store, StoreError, Write};
 
-/// etcd limits a page by its keys, not its bytes. A page that fails is asked for again in smaller
-/// form, and the following ones grow back.
-const MOST_PAGE_KEYS: i64 = 1024;
+/// etcd limits a page by its keys, not its bytes, and large values can follow small ones. So a page
+/// has only as many keys as can be decoded whatever they hold.
+const MOST_PAGE_KEYS: i64 = 64;
+const MOST_PAGE_BYTES: usize = (MOST_PAGE_KEYS as usize + 1) * MAX_WRITE_BYTES;
+/// Pages shrink to about this size, to come well within their deadline. One that fails is asked
+/// for again in smaller form, and the following ones grow back.
+const USUAL_PAGE_BYTES: usize = 4 << 20;
 const FIRST_PAGE_KEYS: i64 = 32;
-const MOST_PAGE_BYTES: usize = 64 << 20;
-const SMALL_PAGE_BYTES: usize = 4 << 20;
 
 pub(super) struct Term {
     lease: Lease,
@@ -99,8 +101,9 @@ impl Store for Term {
             if !page.more() {
                 return Ok(contents);
             }
-            let growth = if page_bytes < SMALL_PAGE_BYTES { 4 } else { 1 };
-            page_keys.store(MOST_PAGE_KEYS.min(limit * growth), Ordering::Relaxed);
+            let fitting = limit * USUAL_PAGE_BYTES as i64 / page_bytes.max(1) as i64;
+            let next = fitting.clamp(1, MOST_PAGE_KEYS.min(limit * 4));
+            page_keys.store(next, Ordering::Relaxed);
         }
     }
 
