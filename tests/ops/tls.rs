@@ -9,32 +9,31 @@ use tempfile::TempDir;
 use super::access::TOKEN;
 use super::http;
 use super::wire::assert_refused;
+use crate::cluster::masters::wait_for_log;
 use crate::harness::{Launch, Master, assert_each_once, clean, croupier, ids_by_pass, wait_until};
 
-/// `NAME.pem` and `NAME.key` for `ca`, for `master` and `client` that it signed, and for `stranger`.
+/// `NAME.pem` and `NAME.key` for `ca`, `master` and `client`, by the manual's recipe. Those for
+/// `stranger` are self-signed, and those for `plain` are what `openssl req -x509` makes unasked.
 struct Certificates(TempDir);
 
 impl Certificates {
     fn new() -> Certificates {
+        let manual = include_str!("../../docs/security.md");
+        let (_, section) = manual.split_once("### Making certificates").unwrap();
+        let recipe = section
+            .split("```")
+            .nth(1)
+            .unwrap()
+            .strip_prefix("sh")
+            .unwrap();
+        let others = "new stranger -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1\n\
+                      new plain";
         let folder = TempDir::new().unwrap();
-        let leaf = "-addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-        let signed = format!("{leaf} -CA ca.pem -CAkey ca.key");
-        for (name, extra) in [
-            ("ca", ""),
-            ("master", &signed),
-            ("client", &signed),
-            ("stranger", leaf),
-        ] {
-            let line = format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
-                 -subj /CN={name} -keyout {name}.key -out {name}.pem {extra}"
-            );
-            clean("openssl")
-                .args(line.split_whitespace())
-                .current_dir(&folder)
-                .run()
-                .success();
-        }
+        clean("bash")
+            .args(["-euc", &format!("{recipe}{others}")])
+            .current_dir(&folder)
+            .run()
+            .success();
         Certificates(folder)
     }
 
@@ -172,6 +171,31 @@ fn client_certificates_guard_all_but_the_probes() {
     wait_until("readiness in plain text", || {
         http::get(&master.addr(), "/readyz", &[]).status == 200
     });
+}
+
+#[test]
+fn an_authoritys_certificate_in_place_of_a_peers_is_refused_with_the_cure() {
+    const CURE: &str = "-addext basicConstraints=CA:FALSE";
+    let certificates = Certificates::new();
+    let mut launch = croupier("master --tls-cert");
+    launch.arg(certificates.file("plain.pem"));
+    launch.arg("--tls-key").arg(certificates.file("plain.key"));
+    let plain = Master::start_with(launch);
+    let mut status = certificates.command(&plain, "status --tls-ca plain.pem");
+    status.run().exits(1, CURE);
+
+    // The handshake fails before it matters that this server is no etcd.
+    let mut launch = croupier(&format!("master --etcd {} --etcd-cacert", plain.addr()));
+    launch.arg(certificates.file("plain.pem"));
+    wait_for_log(&mut Master::start_with(launch), CURE);
+
+    let mut master = Master::start_with(certificates.master(&[("--tls-client-ca", "plain.pem")]));
+    let line = "status --tls-ca ca.pem --tls-cert plain.pem --tls-key plain.key";
+    certificates
+        .command(&master, line)
+        .run()
+        .exits(1, "TLS failed");
+    wait_for_log(&mut master, CURE);
 }
 
 #[test]

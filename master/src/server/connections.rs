@@ -158,7 +158,8 @@ impl Port {
                 Some((Either::Left(Box::new(stream)), transport))
             }
             Err((error, mut stream)) => {
-                self.refused(address, "bad_handshake", &format!("TLS failed: {error}"));
+                let cause = croupier_proto::dial::with_cure(&error.to_string());
+                self.refused(address, "bad_handshake", &format!("TLS failed: {cause}"));
                 // Closing with unread bytes would reset the connection before the peer reads why.
                 let _ = timeout(
                     LAST_REPLIES,
