@@ -14,7 +14,6 @@ const FILES: u64 = 12;
 const TIME_PER_RECORD: Duration = Duration::from_millis(1);
 
 pub struct Readers {
-    addr: String,
     /// By trainer number. A killed one leaves a gap.
     processes: Vec<Option<Process>>,
     pumps: Vec<JoinHandle<()>>,
@@ -23,9 +22,8 @@ pub struct Readers {
 }
 
 impl Readers {
-    pub fn new(addr: String) -> Readers {
+    pub fn new() -> Readers {
         Readers {
-            addr,
             processes: Vec::new(),
             pumps: Vec::new(),
             tally: Arc::new(Mutex::new(Tally::new(RECORDS))),
@@ -33,11 +31,11 @@ impl Readers {
         }
     }
 
-    pub fn add(&mut self) -> TrainerNumber {
+    pub fn add(&mut self, addr: &str) -> TrainerNumber {
         let mut read =
             croupier("read --shuffle --records-per-task 25 --passes 1000000 --output hex");
         let mut process = read
-            .args([self.data.path(), "--addr", &self.addr, "--job", JOB])
+            .args([self.data.path(), "--addr", addr, "--job", JOB])
             .start_held();
         let mut output = BufReader::new(process.take_pipe());
         let (number, tally) = (self.processes.len(), self.tally.clone());

@@ -12,7 +12,7 @@ use crate::cluster::masters::{LEADER_KEY, MOST_KEYS, STATE_KEYS};
 use crate::cluster::proxy::Proxy;
 use crate::cluster::tally::TrainerNumber;
 use crate::cluster::trainers::client;
-use crate::harness::{Master, Signal, croupier, wait_for, wait_until};
+use crate::harness::{Master, Port, Signal, croupier, wait_for, wait_until};
 
 const MEMBERS: usize = 3;
 const TRAINERS: usize = 4;
@@ -40,6 +40,9 @@ enum Harm {
     LoseEtcdReplies,
     CutFromTrainers,
     LoseRepliesToTrainers,
+    /// One trainer alone reaches no master.
+    CutFromMasters,
+    LoseMastersReplies,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +72,8 @@ impl Fault {
             let harms = match victim {
                 Victim::Master(SURVIVOR) => &all[2..],
                 Victim::Master(_) => &all[..],
-                _ => &all[..4],
+                Victim::Etcd(_) => &all[..4],
+                Victim::Trainer(_) => &[Kill, Freeze, CutFromMasters, LoseMastersReplies],
             };
             if faults.iter().all(|fault| fault.0 != victim) {
                 faults.push(Fault(victim, *random.choice(harms).unwrap()));
@@ -93,6 +97,8 @@ impl Fault {
 struct Wired {
     master: Master,
     front: Proxy,
+    /// Nothing listens here, so a standby's hint cannot lead a trainer around its own relays.
+    advertised: Port,
     to_etcd: [Proxy; MEMBERS],
 }
 
@@ -100,18 +106,41 @@ impl Wired {
     fn start(etcd: &Servers) -> Wired {
         let to_etcd = std::array::from_fn(|member| Proxy::to(etcd.address(member)));
         let urls = to_etcd.each_ref().map(Proxy::url).join(",");
-        let front = Proxy::new();
+        let (front, advertised) = (Proxy::new(), Port::reserve());
         let command = format!(
             "master --etcd {urls} --advertise {} {MASTER_FLAGS}",
-            front.address()
+            advertised.addr()
         );
         let master = Master::start_with(croupier(&command));
         front.serve(master.addr().parse().unwrap());
         Wired {
             master,
             front,
+            advertised,
             to_etcd,
         }
+    }
+}
+
+/// One trainer's relays to the masters.
+struct Uplink([Proxy; 2]);
+
+impl Uplink {
+    fn to(masters: &[Wired; 2]) -> Uplink {
+        Uplink(
+            masters
+                .each_ref()
+                .map(|wired| Proxy::to(wired.front.address())),
+        )
+    }
+
+    fn addr(&self) -> String {
+        let addresses = self.0.each_ref().map(|relay| relay.address().to_string());
+        addresses.join(",")
+    }
+
+    fn each(&self, act: fn(&Proxy)) {
+        self.0.iter().for_each(act);
     }
 }
 
@@ -121,6 +150,7 @@ pub struct Stage {
     /// The trainer that fills each place now.
     places: [TrainerNumber; TRAINERS],
     readers: Readers,
+    uplinks: [Uplink; TRAINERS],
     masters: [Wired; 2],
     etcd: Servers,
 }
@@ -133,13 +163,15 @@ impl Stage {
             .each_ref()
             .map(|wired| wired.front.address().to_string())
             .join(",");
-        let mut readers = Readers::new(addr.clone());
-        let places = [(); TRAINERS].map(|()| readers.add());
+        let mut readers = Readers::new();
+        let uplinks = [(); TRAINERS].map(|()| Uplink::to(&masters));
+        let places = uplinks.each_ref().map(|uplink| readers.add(&uplink.addr()));
         let mut stage = Stage {
             audit: Audit::default(),
             observer: client(&addr),
             places,
             readers,
+            uplinks,
             masters,
             etcd,
         };
@@ -183,6 +215,10 @@ impl Stage {
             (Victim::Etcd(member), Harm::Kill) => self.etcd.kill(member),
             (Victim::Etcd(member), _) => self.etcd.signal(member, Signal::SIGSTOP),
             (Victim::Trainer(place), Harm::Kill) => self.readers.kill(self.places[place]),
+            (Victim::Trainer(place), Harm::CutFromMasters) => self.uplinks[place].each(Proxy::cut),
+            (Victim::Trainer(place), Harm::LoseMastersReplies) => {
+                self.uplinks[place].each(Proxy::lose_replies)
+            }
             (Victim::Trainer(place), _) => self.readers.signal(self.places[place], Signal::SIGSTOP),
             (Victim::Master(number), harm) => {
                 let wired = &mut self.masters[number];
@@ -193,6 +229,7 @@ impl Stage {
                     Harm::LoseEtcdReplies => wired.to_etcd.iter().for_each(Proxy::lose_replies),
                     Harm::CutFromTrainers => wired.front.cut(),
                     Harm::LoseRepliesToTrainers => wired.front.lose_replies(),
+                    Harm::CutFromMasters | Harm::LoseMastersReplies => unreachable!("{harm:?}"),
                 }
             }
         }
@@ -202,7 +239,12 @@ impl Stage {
         match (victim, harm) {
             (Victim::Etcd(member), Harm::Kill) => self.etcd.start_member(member),
             (Victim::Etcd(member), _) => self.etcd.signal(member, Signal::SIGCONT),
-            (Victim::Trainer(place), Harm::Kill) => self.places[place] = self.readers.add(),
+            (Victim::Trainer(place), Harm::Kill) => {
+                self.places[place] = self.readers.add(&self.uplinks[place].addr())
+            }
+            (Victim::Trainer(place), Harm::CutFromMasters | Harm::LoseMastersReplies) => {
+                self.uplinks[place].each(Proxy::mend)
+            }
             (Victim::Trainer(place), _) => self.readers.signal(self.places[place], Signal::SIGCONT),
             (Victim::Master(number), harm) => {
                 let wired = &mut self.masters[number];
@@ -213,6 +255,7 @@ impl Stage {
                         wired.to_etcd.iter().for_each(Proxy::mend)
                     }
                     Harm::CutFromTrainers | Harm::LoseRepliesToTrainers => wired.front.mend(),
+                    Harm::CutFromMasters | Harm::LoseMastersReplies => unreachable!("{harm:?}"),
                 }
             }
         }
@@ -240,7 +283,7 @@ impl Stage {
     pub fn leader(&self) -> usize {
         wait_for("a leader", || {
             let leader = self.etcd.get(LEADER_KEY);
-            let leads = |wired: &Wired| wired.front.address().to_string() == leader;
+            let leads = |wired: &Wired| wired.advertised.addr() == leader;
             self.masters.iter().position(leads)
         })
     }
@@ -268,4 +311,23 @@ impl Stage {
         self.readers.stop();
         self.audit.verdict(&self.readers.tally())
     }
+}
+
+#[test]
+fn the_others_end_the_pass_while_one_trainer_is_cut_off() {
+    let mut stage = Stage::start();
+    let trainers = |stage: &Stage| stage.observer.status().unwrap().trainers.len();
+    wait_until("all trainers", || trainers(&stage) == TRAINERS);
+    let fault = Fault(Victim::Trainer(0), Harm::CutFromMasters);
+    let first_pass = stage.observe().0;
+    stage.inflict(fault);
+    wait_until("the master to give it up", || {
+        trainers(&stage) == TRAINERS - 1
+    });
+    wait_until("the pass to end", || stage.observe().0 > first_pass);
+    stage.heal(fault);
+    wait_until("it to come back", || trainers(&stage) == TRAINERS);
+    let last_pass = stage.observe().0;
+    stage.audit.excuse(stage.places[0], first_pass..=last_pass);
+    println!("{}", stage.finish());
 }
