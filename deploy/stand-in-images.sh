@@ -6,10 +6,11 @@
 #
 # The builder holds this machine's Rust toolchain and crates, with the dependencies compiled for
 # the dev profile. It is made again when the toolchain or Cargo.lock changes.
-set -euo pipefail
+set -Eeuo pipefail
 cd "$(dirname "$0")/.."
 source .ci/tools.sh
 exec 3>&1 >&2
+trap 'echo "$0 failed at line $LINENO: $BASH_COMMAND" >&2' ERR
 
 if ((EUID != 0)) || ! grep -qs '^ID=debian$' /etc/os-release; then
     echo "Stand-in images need root on Debian. The registry's images will be used."
@@ -20,7 +21,7 @@ fi
 release=$(source /etc/os-release && echo "$VERSION_CODENAME")
 work=$tools/stand-in
 base=croupier-stand-in-base:$release
-builder=croupier-stand-in-rust:$({ rustc -V && cat Cargo.lock deploy/stand-in-images.sh; } | sha256sum | cut -c-12)
+builder=croupier-stand-in-rust:$({ rustc -V && cat Cargo.lock deploy/*.sh; } | sha256sum | cut -c-12)
 
 exists() {
     docker image inspect "$1" >/dev/null 2>&1
@@ -28,14 +29,7 @@ exists() {
 
 # bootstrap NAME PACKAGES: a minimal Debian in $work/NAME.
 bootstrap() {
-    [[ -d $work/$1 ]] && return
-    need debootstrap - debootstrap system
-    report_missing
-    rm -rf "$work/unfinished" && mkdir -p "$work/debs"
-    debootstrap --variant=minbase --include="$2" --cache-dir="$work/debs" \
-        "$release" "$work/unfinished" >"$work/debootstrap.log"
-    rm -rf "$work"/unfinished/{var/cache/apt/archives/*.deb,var/lib/apt/lists/*_*,usr/share/{doc,locale}}
-    mv "$work/unfinished" "$work/$1"
+    [[ -d $work/$1 ]] || deploy/bootstrap-debian.sh "$release" "$work/$1" "$2"
 }
 
 # Lists the compiled dependencies, under $work. Our own crates are left for the Dockerfile.
@@ -67,8 +61,8 @@ if ! exists "$builder"; then
         xargs --no-run-if-empty docker image rm || true
     tar -c --format=posix -C "$work/rust" . -C / "${sysroot#/}"/{bin,lib} "${cargo_home#/}"/registry/{index,cache} \
         -C "$work" --files-from "$work/compiled" |
-        docker import --change "ENV PATH=$sysroot/bin:/usr/bin:/bin" \
-            --change "ENV CARGO_HOME=$cargo_home CARGO_NET_OFFLINE=true" - "$builder"
+        docker import --change "ENV PATH=\"$sysroot/bin:/usr/bin:/bin\"" \
+            --change "ENV CARGO_HOME=\"$cargo_home\" CARGO_NET_OFFLINE=true" - "$builder"
 fi
 
 printf '%s\n' "BASE_IMAGE=$base" "RUST_IMAGE=$builder" CARGO_PROFILE=dev >&3

@@ -121,7 +121,9 @@ impl Drop for Compose {
 fn succeed(output: Output) -> String {
     assert!(
         output.status.success(),
-        "{}",
+        "{}\n{}{}",
+        output.status,
+        String::from_utf8_lossy(&output.stdout),
         String::from_utf8_lossy(&output.stderr)
     );
     String::from_utf8(output.stdout).unwrap()
@@ -203,7 +205,7 @@ fn the_cluster_runs_passes_and_outlives_its_containers() {
     };
     if std::env::var_os("BASE_IMAGE").is_none() {
         let mut stand_ins = Command::new(format!("{ROOT}/deploy/stand-in-images.sh"));
-        for setting in succeed(stand_ins.stderr(Stdio::inherit()).output().unwrap()).lines() {
+        for setting in succeed(stand_ins.output().unwrap()).lines() {
             let (name, value) = setting.split_once('=').unwrap();
             compose.set(name, value);
         }
@@ -216,6 +218,33 @@ fn the_cluster_runs_passes_and_outlives_its_containers() {
         "--job faults --passes 1000000 --records-per-task 5 --output hex",
     );
     outlives_its_containers(&compose);
+}
+
+#[test]
+#[ignore = "runs debootstrap: ./test.sh runs it after the others"]
+fn debian_is_made_in_a_path_with_a_space_and_a_failure_shows_its_cause() {
+    let system = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let field = |name| system.lines().find_map(|line| line.strip_prefix(name));
+    let is_root = succeed(Command::new("id").arg("-u").output().unwrap()).trim() == "0";
+    let (true, Some("debian"), Some(release)) = (is_root, field("ID="), field("VERSION_CODENAME="))
+    else {
+        eprintln!("SKIPPED: debootstrap needs root on Debian");
+        return;
+    };
+    let folder = tempfile::TempDir::with_prefix("a space ").unwrap();
+    let checkout = folder.path().join("checkout");
+    std::os::unix::fs::symlink(ROOT, &checkout).unwrap();
+    let debian = folder.path().join("debian");
+    let bootstrap = |release| {
+        let mut script = Command::new(checkout.join("deploy/bootstrap-debian.sh"));
+        script.arg(release).arg(&debian).arg("bash");
+        script.env("TMPDIR", folder.path());
+        script
+    };
+    bootstrap("nonesuch").run().exits(1, "No such script");
+    assert!(!debian.exists());
+    succeed(bootstrap(release).output().unwrap());
+    assert!(debian.join("bin/bash").exists());
 }
 
 fn runs_as_shipped(compose: &Compose) {
