@@ -157,15 +157,12 @@ impl Indexer {
         );
         self.learn();
         let chunks = AtomicUsize::new(0);
-        let indexes = in_parallel(&files, |file| {
-            if self.shutdown.is_cancelled() || chunks.load(Relaxed) > limits::CHUNKS {
-                return Ok(None);
-            }
-            let index = self.index(file, &order.format, run)?;
-            chunks.fetch_add(index.chunks.len(), Relaxed);
-            run.files_done.fetch_add(1, Relaxed);
-            Ok(Some(index))
-        })?;
+        // Chunks count as they are found, since one small gzip file can hold millions.
+        let count = |found| {
+            chunks.fetch_add(found, Relaxed) + found <= limits::CHUNKS
+                && !self.shutdown.is_cancelled()
+        };
+        let indexes = in_parallel(&files, |file| self.index(file, &order.format, run, &count))?;
         limits::check(
             "chunks in the data set",
             chunks.into_inner(),
@@ -183,29 +180,45 @@ impl Indexer {
         ))
     }
 
+    /// `count` adds chunks to the run's total, and says whether to go on. `None` means it said no.
     fn index(
         &self,
         file: &Listed,
         format: &Option<String>,
         run: &Run,
-    ) -> Result<Arc<FileIndex>, croupier_records::Error> {
+        count: &dyn Fn(usize) -> bool,
+    ) -> Result<Option<Arc<FileIndex>>, croupier_records::Error> {
         let advance = |bytes| {
             run.bytes_done.fetch_add(bytes, Relaxed);
         };
         let scan = || {
-            self.storage
-                .index(file, format.as_deref(), &advance)
-                .map(Arc::new)
+            let index = self
+                .storage
+                .index_while(file, format.as_deref(), &advance, &|| count(1));
+            index.map_err(Some)?.map(Arc::new).ok_or(None)
         };
-        let entry = self
-            .cache
-            .entry((file.clone(), format.clone()))
-            .or_try_insert_with(scan);
-        let entry = entry.map_err(Arc::unwrap_or_clone)?;
-        if !entry.is_fresh() {
-            advance(file.size);
+        // Runs share the scan of a file. If another run gives it up, this one starts it again.
+        while count(0) {
+            let key = (file.clone(), format.clone());
+            match self
+                .cache
+                .entry(key)
+                .or_try_insert_with(scan)
+                .map_err(Arc::unwrap_or_clone)
+            {
+                Ok(entry) => {
+                    if !entry.is_fresh() {
+                        advance(file.size);
+                        count(entry.value().chunks.len());
+                    }
+                    run.files_done.fetch_add(1, Relaxed);
+                    return Ok(Some(entry.into_value()));
+                }
+                Err(Some(error)) => return Err(error),
+                Err(None) => {}
+            }
         }
-        Ok(entry.into_value())
+        Ok(None)
     }
 
     fn learn(&self) {

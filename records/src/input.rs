@@ -7,7 +7,7 @@ use crate::packing::Packing;
 use crate::source::{Sequential, Source};
 
 /// When reading densely, one request fetches this many times its own cost.
-const READ_AHEAD_FACTOR: usize = 32;
+pub(crate) const READ_AHEAD_FACTOR: usize = 32;
 
 pub(crate) struct Input<'a> {
     feed: Feed<'a>,

@@ -20,6 +20,7 @@
 //! ```
 
 mod block;
+mod budget;
 mod disk;
 mod error;
 mod formats;

@@ -4,13 +4,14 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::block::Block;
+use crate::budget::Budget;
 use crate::disk::{self, DiskFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::formats::{self, Layout};
 use crate::found::{Found, check_file_count};
 use crate::index::{Chunk, FileIndex, Listed};
 use crate::input::Input;
-use crate::limits::{MAX_CHUNK_BYTES, too_large};
+use crate::limits::{MAX_CHUNK_BYTES, TARGET_CHUNK_BYTES, too_large};
 use crate::objects::Objects;
 use crate::parallel::in_parallel;
 use crate::pattern::{anchor, is_url};
@@ -28,6 +29,7 @@ pub struct Storage {
     streams: Streams,
     objects: Objects,
     spares: Spares,
+    budget: Budget,
 }
 
 impl Storage {
@@ -57,12 +59,26 @@ impl Storage {
     /// Splits a file into chunks. Without a `format`, its content and name decide.
     ///
     /// `progress` gets the bytes covered since its last call. They add up to the file's size.
+    /// All calls share one budget of memory, and wait for room in it.
     pub fn index(
         &self,
         file: &Listed,
         format: Option<&str>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<FileIndex, Error> {
+        let index = self.index_while(file, format, progress, &|| true)?;
+        Ok(index.expect("nothing stops this scan"))
+    }
+
+    /// As [`index`](Self::index), but calls `count_chunk` for each chunk that it finds, and gives
+    /// up with `None` when that returns false.
+    pub fn index_while(
+        &self,
+        file: &Listed,
+        format: Option<&str>,
+        progress: &(dyn Fn(u64) + Sync),
+        count_chunk: &dyn Fn() -> bool,
+    ) -> Result<Option<FileIndex>, Error> {
         let covered = AtomicU64::new(0);
         let reached = |offset: u64| {
             let before = covered.fetch_max(offset, Relaxed);
@@ -72,11 +88,12 @@ impl Storage {
         };
         let index = self.open(&file.location, file.size).and_then(|source| {
             let reached = &reached;
-            formats::index(
-                Box::new(Watched { source, reached }),
-                &file.location,
-                format,
-            )
+            let mut allowance = self.budget.admit(&*source, count_chunk);
+            let source = Box::new(Watched { source, reached });
+            match formats::index(source, &file.location, format, &mut allowance) {
+                Err(_) if allowance.stopped => Ok(None),
+                outcome => outcome.map(Some),
+            }
         });
         let index = index.map_err(|error| error.in_file(&file.location))?;
         reached(file.size);
@@ -179,6 +196,10 @@ impl Storage {
         check_file_count(index.records() as usize)?;
         let mut entries = Vec::new();
         for chunk in &index.chunks {
+            if chunk.size > TARGET_CHUNK_BYTES as u64 {
+                let message = "this line is too long to name a file; put one file on each line";
+                return Err(Error::invalid(message).at(chunk.offset));
+            }
             for line in self.read(location, list.size, &index.format, chunk)?.iter() {
                 let entry = str::from_utf8(line).map_err(|_| {
                     Error::invalid("a list must be UTF-8 text with one file on each line")

@@ -35,9 +35,17 @@ impl source::Source for &[u8] {
     }
 }
 
+impl formats::Meter for () {
+    fn hold(&mut self, _: usize) {}
+
+    fn count_chunk(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// Indexes a file and reads each chunk, which must agree with the index or be called damaged.
 pub fn read(file: &[u8], format: Option<&str>) {
-    let Ok(index) = formats::index(Box::new(file), "file", format) else {
+    let Ok(index) = formats::index(Box::new(file), "file", format, &mut ()) else {
         return;
     };
     let layout = formats::Layout::named(&index.format).unwrap();

@@ -1,5 +1,6 @@
 //! Makes chunks for formats that have only records.
 
+use super::Meter;
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
@@ -18,34 +19,29 @@ pub(super) enum Frame {
 
 /// Cuts the input into chunks of whole records.
 ///
-/// `measure` gets some bytes, their offset, and whether the content ends with them.
+/// `measure` gets some bytes, their offset, and whether the content ends with them. A record that
+/// is longer than the window is a chunk by itself: `pass_long` moves past it, and returns its
+/// digest, or `None` for filler.
 pub(super) fn scan(
     input: &mut Input,
-    measure: impl Fn(&[u8], u64, bool) -> Result<Frame>,
-) -> Result<Vec<Chunk>> {
-    scan_with_digest(input, measure, crc32fast::hash)
-}
-
-/// As [`scan`], for a format whose own checksums can stand for a chunk's content.
-pub(super) fn scan_with_digest(
-    input: &mut Input,
+    meter: &mut dyn Meter,
     measure: impl Fn(&[u8], u64, bool) -> Result<Frame>,
     digest: fn(&[u8]) -> u32,
+    pass_long: impl Fn(&mut LongRecord, &mut dyn Meter) -> Result<Option<u32>>,
 ) -> Result<Vec<Chunk>> {
     let mut chunks = Vec::new();
-    let mut wanted = TARGET_CHUNK_BYTES;
     loop {
-        let (offset, remaining) = (input.position(), input.remaining());
+        let offset = input.position();
         // One byte more tells whether the content ends with the window.
-        let window = input.peek(wanted + 1)?;
-        let at_end = window.len() <= wanted;
-        let window = &window[..wanted.min(window.len())];
+        let window = input.peek(TARGET_CHUNK_BYTES + 1)?;
+        let at_end = window.len() <= TARGET_CHUNK_BYTES;
+        let window = &window[..TARGET_CHUNK_BYTES.min(window.len())];
         if window.is_empty() {
             return Ok(chunks);
         }
 
         let (mut size, mut records, mut needed) = (0, 0, 0);
-        while size < window.len().min(TARGET_CHUNK_BYTES) {
+        while size < window.len() {
             match measure(&window[size..], offset + size as u64, at_end)? {
                 Frame::Record(length) => (size, records) = (size + length, records + 1),
                 Frame::Filler(length) => size += length,
@@ -56,31 +52,62 @@ pub(super) fn scan_with_digest(
             }
         }
 
-        if size == 0 {
-            let left = at_end.then_some(window.len() as u64).or(remaining);
-            if let Some(left) = left.filter(|left| at_end || needed > *left) {
-                return Err(cut_short(offset, needed, left));
-            }
-            if needed > MAX_CHUNK_BYTES as u64 {
-                return Err(too_large(offset, "a record runs"));
-            }
-            wanted = (needed as usize).max(2 * wanted).min(MAX_CHUNK_BYTES);
-            continue;
-        }
-        if records > 0 {
+        let found = if size > 0 {
+            let found = (records > 0).then(|| (records, digest(&window[..size])));
+            input.skip(size as u64)?;
+            found
+        } else if at_end {
+            return Err(cut_short(offset, needed, window.len() as u64));
+        } else {
+            pass_long(&mut LongRecord { input, offset }, meter)?.map(|digest| (1, digest))
+        };
+        if let Some((records, digest)) = found {
+            meter.count_chunk()?;
             chunks.push(Chunk {
                 offset,
-                size: size as u64,
+                size: input.position() - offset,
                 records,
-                digest: digest(&window[..size]),
+                digest,
             });
         }
-        input.skip(size as u64)?;
-        wanted = TARGET_CHUNK_BYTES;
     }
 }
 
-pub(super) fn cut_short(offset: u64, needed: u64, left: u64) -> Error {
+/// A record that goes by in pieces, so that its length costs no memory.
+pub(super) struct LongRecord<'a, 'b> {
+    pub input: &'a mut Input<'b>,
+    /// Where it starts.
+    pub offset: u64,
+}
+
+impl LongRecord<'_, '_> {
+    /// Moves on by `length` bytes of the record, and shows them to `see`.
+    pub fn pass(&mut self, length: u64, mut see: impl FnMut(&[u8])) -> Result<()> {
+        let offset = self.offset;
+        let mut passed = self.input.position() - offset;
+        let needed = passed.saturating_add(length);
+        if let Some(left) = self.input.remaining().filter(|left| length > *left) {
+            return Err(cut_short(offset, needed, passed + left));
+        }
+        if needed > MAX_CHUNK_BYTES as u64 {
+            return Err(too_large(offset, "a record runs"));
+        }
+        while passed < needed {
+            let wanted = TARGET_CHUNK_BYTES.min((needed - passed) as usize);
+            let piece = self.input.peek(wanted)?;
+            if piece.is_empty() {
+                return Err(cut_short(offset, needed, passed));
+            }
+            see(piece);
+            let length = piece.len() as u64;
+            self.input.skip(length)?;
+            passed += length;
+        }
+        Ok(())
+    }
+}
+
+fn cut_short(offset: u64, needed: u64, left: u64) -> Error {
     let cause =
         format!("the file is cut short: a record needs {needed} bytes, and {left} are left");
     Error::damaged(offset, cause)

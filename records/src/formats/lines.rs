@@ -6,19 +6,20 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter};
 use serde::de::IgnoredAny;
 
-use super::Format;
-use super::framing::{self, Frame};
+use super::framing::{self, Frame, LongRecord};
+use super::{Format, Meter};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
 use crate::input::Input;
+use crate::limits::TARGET_CHUNK_BYTES;
 
 pub(super) const TEXT: Format = Format {
     name: "lines",
     signature: |_| false,
     extensions: &["txt", "text"],
     refines: None,
-    scan: |input| scan(input, Kind::Text),
+    scan: |input, meter| scan(input, meter, Kind::Text),
     decode: |bytes, chunk| decode(bytes, chunk, Kind::Text),
 };
 
@@ -27,7 +28,7 @@ pub(super) const JSON: Format = Format {
     signature: |_| false,
     extensions: &["jsonl", "ndjson"],
     refines: Some(TEXT.name),
-    scan: |input| scan(input, Kind::Json),
+    scan: |input, meter| scan(input, meter, Kind::Json),
     decode: |bytes, chunk| decode(bytes, chunk, Kind::Json),
 };
 
@@ -60,15 +61,14 @@ enum Kind {
     Json,
 }
 
-fn scan(input: &mut Input, kind: Kind) -> Result<Vec<Chunk>> {
+fn scan(input: &mut Input, meter: &mut dyn Meter, kind: Kind) -> Result<Vec<Chunk>> {
     refuse_other_content(input.peek(HEAD_BYTES)?)?;
     let is_first = Cell::new(true);
-    framing::scan(input, |bytes, offset, at_end| {
+    let measure = |bytes: &[u8], offset: u64, at_end: bool| {
         let size = match memchr(b'\n', bytes) {
             Some(newline) => newline + 1,
             None if offset == 0 && at_end && bytes.trim_ascii_end().contains(&b'\r') => {
-                let message = "its lines end with CR alone; save it with LF or CRLF";
-                return Err(Error::invalid(message).at(0));
+                return Err(ends_with_cr());
             }
             None if at_end => bytes.len(),
             None => return Ok(Frame::Needs(bytes.len() as u64 + 1)),
@@ -82,7 +82,69 @@ fn scan(input: &mut Input, kind: Kind) -> Result<Vec<Chunk>> {
             return Err(Error::damaged(offset, "its last JSON value is cut short"));
         }
         Ok(Frame::Record(size))
-    })
+    };
+    let pass_long = |line: &mut LongRecord, meter: &mut dyn Meter| {
+        if kind == Kind::Text {
+            return pass_long_text(line).map(Some);
+        }
+        // Any line may turn out to be the last, which is parsed, so JSON has to be kept.
+        let bytes = keep_long_line(line, meter)?;
+        let is_record = matches!(measure(&bytes, line.offset, true)?, Frame::Record(_));
+        let digest = is_record.then(|| crc32fast::hash(&bytes));
+        drop(bytes);
+        meter.hold(0);
+        Ok(digest)
+    };
+    framing::scan(input, meter, measure, crc32fast::hash, pass_long)
+}
+
+/// Shows a line to `see` in pieces, and says whether it has an ending.
+fn pass_line(line: &mut LongRecord, mut see: impl FnMut(&[u8])) -> Result<bool> {
+    loop {
+        let window = line.input.peek(TARGET_CHUNK_BYTES)?;
+        let newline = memchr(b'\n', window);
+        let length = newline.map_or(window.len(), |newline| newline + 1);
+        line.pass(length as u64, &mut see)?;
+        if newline.is_some() || length == 0 {
+            return Ok(newline.is_some());
+        }
+    }
+}
+
+fn pass_long_text(line: &mut LongRecord) -> Result<u32> {
+    let mut digest = crc32fast::Hasher::new();
+    let (is_first, mut has_cr, mut text_follows_cr) = (line.offset == 0, false, false);
+    let ended = pass_line(line, |piece| {
+        digest.update(piece);
+        if is_first {
+            let text = piece.trim_ascii_end();
+            text_follows_cr |= has_cr && !text.is_empty() || memchr(b'\r', text).is_some();
+            has_cr |= piece[text.len()..].contains(&b'\r');
+        }
+    })?;
+    if text_follows_cr && !ended {
+        return Err(ends_with_cr());
+    }
+    Ok(digest.finalize())
+}
+
+fn keep_long_line(line: &mut LongRecord, meter: &mut dyn Meter) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    pass_line(line, |piece| {
+        let size = bytes.len() + piece.len();
+        if size > bytes.capacity() {
+            let room = size.next_power_of_two();
+            // The parser takes up to as much again, to track nested brackets.
+            meter.hold(2 * room);
+            bytes.reserve_exact(room - bytes.len());
+        }
+        bytes.extend_from_slice(piece);
+    })?;
+    Ok(bytes)
+}
+
+fn ends_with_cr() -> Error {
+    Error::invalid("its lines end with CR alone; save it with LF or CRLF").at(0)
 }
 
 fn refuse_other_content(head: &[u8]) -> Result<()> {

@@ -40,9 +40,18 @@ pub(crate) struct Format {
     /// A format that, when asked for, gives way to this one in files with these extensions.
     pub refines: Option<&'static str>,
     /// Splits a whole file into chunks.
-    pub scan: fn(&mut Input) -> Result<Vec<Chunk>>,
+    pub scan: fn(&mut Input, &mut dyn Meter) -> Result<Vec<Chunk>>,
     /// Verifies a chunk's bytes, digest included, and finds its records.
     pub decode: fn(Vec<u8>, &Chunk) -> Result<Block>,
+}
+
+/// Accounts for the memory that a scan takes beyond its window.
+pub(crate) trait Meter {
+    /// Waits until the scan may hold this many bytes in all. Zero gives them back.
+    fn hold(&mut self, bytes: usize);
+
+    /// Counts a chunk that joins the index. An error ends the scan.
+    fn count_chunk(&mut self) -> Result<()>;
 }
 
 /// A format, and the compression around it.
@@ -91,16 +100,19 @@ pub(crate) fn index(
     mut source: Box<dyn Source + '_>,
     location: &str,
     format: Option<&str>,
+    meter: &mut dyn Meter,
 ) -> Result<FileIndex> {
     let mut head = Vec::new();
     source.append(0, source.size().min(HEAD_BYTES as u64) as usize, &mut head)?;
     let layout = choose(location, &head, format)?;
     let streamed = layout.packing.is_some();
-    let chunks = (layout.format.scan)(&mut Input::new(source, layout.packing));
+    let chunks = (layout.format.scan)(&mut Input::new(source, layout.packing), meter);
+    let mut chunks = chunks.map_err(|error| error.decompressed(streamed))?;
+    chunks.shrink_to_fit();
     Ok(FileIndex {
         format: layout.name(),
         streamed,
-        chunks: chunks.map_err(|error| error.decompressed(streamed))?,
+        chunks,
     })
 }
 

@@ -1,25 +1,26 @@
 //! MXNet RecordIO: a record is one or more parts, each a magic number, a flag with a length, and
 //! data padded to 4 bytes. Nothing is checksummed.
 
-use super::framing::{self, Frame};
-use super::{Format, word};
+use super::framing::{self, Frame, LongRecord};
+use super::{Format, Meter, word};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
+use crate::input::Input;
 
 pub(super) const DMLC: Format = Format {
     name: "mxnet",
     signature: |head| head.starts_with(&MAGIC),
     extensions: &[],
     refines: None,
-    scan: |input| framing::scan(input, |bytes, at, _| measure(bytes, at, Join::WithMagic)),
+    scan: |input, meter| scan(input, meter, Join::WithMagic),
     decode: |bytes, chunk| decode(bytes, chunk, Join::WithMagic),
 };
 
 /// The bytes do not say how parts are joined, so this one, listed later, has to be asked for.
 pub(super) const MLIO: Format = Format {
     name: "mlio",
-    scan: |input| framing::scan(input, |bytes, at, _| measure(bytes, at, Join::Directly)),
+    scan: |input, meter| scan(input, meter, Join::Directly),
     decode: |bytes, chunk| decode(bytes, chunk, Join::Directly),
     ..DMLC
 };
@@ -61,8 +62,44 @@ impl Part {
         Ok(Some(Part { length, last }))
     }
 
+    fn check_split(&self, offset: u64, join: Join) -> Result<()> {
+        if join == Join::WithMagic && !self.last && !self.length.is_multiple_of(4) {
+            let message = "MXNet never splits a record this way; \
+                           if the file was written for ML-IO, use --format mlio";
+            return Err(Error::invalid(message).at(offset));
+        }
+        Ok(())
+    }
+
     fn size(&self) -> usize {
         HEADER_BYTES + self.length.next_multiple_of(4)
+    }
+}
+
+fn scan(input: &mut Input, meter: &mut dyn Meter, join: Join) -> Result<Vec<Chunk>> {
+    framing::scan(
+        input,
+        meter,
+        |bytes, offset, _| measure(bytes, offset, join),
+        crc32fast::hash,
+        |record, _| pass_long(record, join).map(Some),
+    )
+}
+
+fn pass_long(record: &mut LongRecord, join: Join) -> Result<u32> {
+    let mut digest = crc32fast::Hasher::new();
+    loop {
+        let at = record.input.position();
+        let part = Part::parse(record.input.peek(HEADER_BYTES)?, at, at == record.offset)?;
+        if let Some(part) = &part {
+            part.check_split(at, join)?;
+        }
+        // Passing an incomplete header reports the cut.
+        let size = part.as_ref().map_or(HEADER_BYTES, Part::size);
+        record.pass(size as u64, |piece| digest.update(piece))?;
+        if part.is_some_and(|part| part.last) {
+            return Ok(digest.finalize());
+        }
     }
 }
 
@@ -73,11 +110,7 @@ fn measure(bytes: &[u8], offset: u64, join: Join) -> Result<Frame> {
         let Some(part) = Part::parse(&bytes[size..], at, size == 0)? else {
             return Ok(Frame::Needs((size + HEADER_BYTES) as u64));
         };
-        if join == Join::WithMagic && !part.last && !part.length.is_multiple_of(4) {
-            let message = "MXNet never splits a record this way; \
-                           if the file was written for ML-IO, use --format mlio";
-            return Err(Error::invalid(message).at(at));
-        }
+        part.check_split(at, join)?;
         size += part.size();
         if size > bytes.len() {
             return Ok(Frame::Needs(size as u64));

@@ -14,7 +14,8 @@ use std::io::{self, Read};
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::{Format, snappy, word};
+use super::framing::LongRecord;
+use super::{Format, Meter, snappy, word};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
@@ -109,7 +110,7 @@ impl Header {
 }
 
 /// Reads headers only.
-fn scan(input: &mut Input) -> Result<Vec<Chunk>> {
+fn scan(input: &mut Input, meter: &mut dyn Meter) -> Result<Vec<Chunk>> {
     let mut chunks = Vec::new();
     while !input.peek(HEADER_BYTES)?.is_empty() {
         let offset = input.position();
@@ -142,10 +143,17 @@ fn scan(input: &mut Input) -> Result<Vec<Chunk>> {
             return Err(wrong_count(offset, header.count));
         }
         if header.count > 0 {
+            meter.count_chunk()?;
             chunks.push(chunk);
         } else if header.size > 0 {
             // No task will ever read this chunk, so make sure now that it hides no records.
-            decode(input.peek(chunk.size as usize)?.to_vec(), &chunk)?;
+            meter.hold(chunk.size as usize + MAX_CHUNK_BYTES);
+            let mut stored = Vec::with_capacity(chunk.size as usize);
+            LongRecord { input, offset }
+                .pass(chunk.size, |piece| stored.extend_from_slice(piece))?;
+            decode(stored, &chunk)?;
+            meter.hold(0);
+            continue;
         }
         if !input.skip(chunk.size)? {
             return Err(cut_short());

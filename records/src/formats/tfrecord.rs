@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::framing::{self, Frame};
-use super::{Format, masked_crc32c, word};
+use super::framing::{self, Frame, LongRecord};
+use super::{Format, Meter, masked_crc32c, word};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
@@ -13,7 +13,15 @@ pub(super) const FORMAT: Format = Format {
     signature: |head| head.len() >= HEADER_BYTES && measure(head, 0).is_ok(),
     extensions: &[],
     refines: None,
-    scan: |input| framing::scan_with_digest(input, |bytes, at, _| measure(bytes, at), digest),
+    scan: |input, meter| {
+        framing::scan(
+            input,
+            meter,
+            |bytes, at, _| measure(bytes, at),
+            digest,
+            pass_long,
+        )
+    },
     decode,
 };
 
@@ -86,6 +94,27 @@ fn digest(bytes: &[u8]) -> u32 {
     let mut digest = Digest::default();
     walk(bytes).for_each(|stored| digest.add(&stored));
     digest.finish()
+}
+
+/// [`measure`] has verified the header.
+fn pass_long(record: &mut LongRecord, _: &mut dyn Meter) -> Result<Option<u32>> {
+    let header = record.input.peek(HEADER_BYTES)?;
+    let length_checksum = word(header, 8).unwrap_or_default();
+    let length = header.first_chunk().copied().map_or(0, u64::from_le_bytes);
+    let size = length.saturating_add((HEADER_BYTES + FOOTER_BYTES) as u64);
+    let mut footer = 0_u32;
+    record.pass(size, |piece| {
+        for byte in &piece[piece.len().saturating_sub(FOOTER_BYTES)..] {
+            footer = footer >> 8 | u32::from(*byte) << 24;
+        }
+    })?;
+    let mut digest = Digest::default();
+    digest.add(&Stored {
+        data: 0..0,
+        length_checksum,
+        data_checksum: footer,
+    });
+    Ok(Some(digest.finish()))
 }
 
 /// The scan has verified the lengths, and the digest shows that their checksums are the same.

@@ -1,10 +1,12 @@
 //! The crate's behaviour through its public API, in one binary so that it links once.
 
+mod alone;
 mod conformance;
 mod damage;
 mod formats;
 mod lines;
 mod listing;
+mod long_records;
 mod roots;
 mod samples;
 mod streaming;

@@ -1,0 +1,25 @@
+//! Gives a test a process of its own, for what is global: the environment, and peak memory.
+
+use std::process::Command;
+
+const MARK: &str = "CROUPIER_TEST_ALONE";
+
+pub fn is_alone() -> bool {
+    std::env::var_os(MARK).is_some()
+}
+
+/// Runs the test of this name again, with no environment but these `variables`.
+pub fn run_alone(test: &str, variables: &[(&str, &str)]) {
+    let output = Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", test])
+        .env_clear()
+        .env(MARK, "1")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success() && text.contains(" 1 passed"),
+        "{text}"
+    );
+}
