@@ -1,5 +1,7 @@
 //! Blocking requests to one bucket.
 
+use std::error::Error as StdError;
+use std::iter::successors;
 use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -9,12 +11,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, RetryConfig};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::failure::explain;
+use super::page::{Page, unusable};
+use super::transport::{Connector, RawListing, Transcoded, Wanted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::check_size;
 
@@ -67,23 +71,35 @@ impl Bucket {
         fn shared(store: impl Store) -> Arc<dyn Store> {
             Arc::new(store)
         }
+        let connector = Connector {
+            transcodes: matches!(service, Service::Google),
+        };
         let store = match service {
             Service::S3 => s3()
                 .with_bucket_name(name)
+                .with_http_connector(connector)
                 .with_retry(retry)
                 .build()
                 .map(shared),
             Service::Google => {
                 let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name);
-                builder.with_retry(retry).build().map(shared)
+                builder
+                    .with_http_connector(connector)
+                    .with_retry(retry)
+                    .build()
+                    .map(shared)
             }
             Service::Azure => {
                 let builder = MicrosoftAzureBuilder::from_env().with_container_name(name);
-                builder.with_retry(retry).build().map(shared)
+                builder
+                    .with_http_connector(connector)
+                    .with_retry(retry)
+                    .build()
+                    .map(shared)
             }
         };
         let store = store.map_err(|error| {
-            let message = format!("{error}; check the store's environment variables");
+            let message = explain_setup(service, &error.to_string());
             Error::new(ErrorKind::Unopenable, message)
         })?;
         Ok(Bucket { store, executor })
@@ -91,20 +107,29 @@ impl Bucket {
 
     pub fn head(&self, path: Path) -> Result<ObjectMeta> {
         let store = self.store.clone();
-        self.executor
-            .run(async move { store.head(&path).await.map_err(explain) })
+        self.executor.run(async move { head(&*store, &path).await })
     }
 
-    pub fn list(&self, prefix: String, page_token: Option<String>) -> Result<PaginatedListResult> {
+    /// With `one_level`, what lies in a folder is summed up as that folder.
+    pub fn list(
+        &self,
+        prefix: String,
+        one_level: bool,
+        page_token: Option<String>,
+    ) -> Result<Page> {
         let store = self.store.clone();
         let options = PaginatedListOptions {
             page_token,
+            delimiter: one_level.then_some("/".into()),
+            extensions: Wanted::Listing.mark(),
             ..PaginatedListOptions::default()
         };
-        self.executor.run(async move {
+        let answer = self.executor.run(async move {
             let prefix = Some(prefix.as_str()).filter(|prefix| !prefix.is_empty());
             store.list_paginated(prefix, options).await.map_err(explain)
-        })
+        })?;
+        let listing = answer.result.extensions.get::<RawListing>();
+        Page::parse(&listing.ok_or_else(|| unusable("it has no body"))?.0)
     }
 
     /// Returns `out` with a range of the object added.
@@ -137,6 +162,24 @@ impl Bucket {
     }
 }
 
+fn explain_setup(service: Service, cause: &str) -> String {
+    // The library knows two types of Google's credentials, and reports any other as bad JSON.
+    let kind = (cause.split_once("unknown variant `")).and_then(|(_, rest)| rest.split_once('`'));
+    match (service, kind) {
+        (Service::Google, Some((kind, _))) => format!(
+            "Google credentials of type {kind} are not supported; set \
+             GOOGLE_APPLICATION_CREDENTIALS to a file of type service_account or authorized_user, \
+             or use the machine's own service account"
+        ),
+        (Service::Google, None) if cause.contains("missing field `private_key`") => {
+            "the Google credentials hold no service account's key, and other types such as \
+             external_account are not supported here; check GOOGLE_SERVICE_ACCOUNT"
+                .to_owned()
+        }
+        _ => format!("{cause}; check the store's environment variables"),
+    }
+}
+
 /// Whoever names an `http://` endpoint means it, and need not say so twice.
 fn s3() -> AmazonS3Builder {
     let builder = AmazonS3Builder::from_env();
@@ -150,14 +193,31 @@ fn s3() -> AmazonS3Builder {
     }
 }
 
+async fn request(store: &dyn Store, path: &Path, mut options: GetOptions) -> Result<GetResult> {
+    options.extensions = Wanted::Object.mark();
+    store.get_opts(path, options).await.map_err(|error| {
+        let first: &(dyn StdError + 'static) = &error;
+        if successors(Some(first), |&cause| cause.source()).any(|cause| cause.is::<Transcoded>()) {
+            return Error::invalid(Transcoded.to_string());
+        }
+        explain(error)
+    })
+}
+
+async fn head(store: &dyn Store, path: &Path) -> Result<ObjectMeta> {
+    Ok(request(store, path, GetOptions::new().with_head(true))
+        .await?
+        .meta)
+}
+
 async fn get(store: &dyn Store, path: &Path, size: u64, range: Range<u64>) -> Result<Vec<Bytes>> {
     let options = GetOptions::new().with_range(Some(range.clone()));
-    let response = match store.get_opts(path, options).await.map_err(explain) {
+    let response = match request(store, path, options).await {
         Ok(response) => response,
         Err(error) => {
             // Stores refuse a range past the end in many ways. The size tells if that was it.
             if error.kind() != ErrorKind::Unavailable
-                && let Ok(object) = store.head(path).await
+                && let Ok(object) = head(store, path).await
             {
                 check_size(object.size, size)?;
             }

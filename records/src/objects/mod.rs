@@ -2,6 +2,9 @@
 
 mod bucket;
 mod failure;
+mod page;
+mod search;
+mod transport;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,10 +13,10 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use self::bucket::{Bucket, Executor, Service};
+use self::page::Entry;
 use crate::error::{Error, ErrorKind, Result};
-use crate::found::{Found, check_file_count};
+use crate::found::Found;
 use crate::index::Listed;
-use crate::pattern::{Step, WILDCARDS, matches_path};
 use crate::roots::Roots;
 use crate::source::Source;
 use crate::sync::Mutex;
@@ -108,35 +111,25 @@ impl Objects {
             },
             None => self.search(&url, path.as_ref())?,
         };
-        // A root's own name may hold glob characters, which then match its neighbours.
-        let mut allowed =
-            (files.into_iter()).filter(|file| roots.check_url(&file.location).is_ok());
-        allowed.try_for_each(|file| found.add(file.location.clone(), file))
+        for file in without_folder_markers(files) {
+            // A root's own name may hold glob characters, which then match its neighbours.
+            if roots.check_url(&file.location).is_ok() {
+                check_key(&file.location[url.origin.len() + 1..])
+                    .map_err(|error| error.in_file(&file.location))?;
+                found.add(file.location.clone(), file)?;
+            }
+        }
+        Ok(())
     }
 
     fn search(&self, url: &Url, pattern: &str) -> Result<Vec<Listed>> {
-        let prefix = match pattern.find(WILDCARDS) {
-            Some(wildcard) => pattern[..wildcard].to_owned(),
-            None if pattern.is_empty() => String::new(),
-            None => format!("{pattern}/"),
+        let listed = |entry: Entry| Listed {
+            location: format!("{}/{}", url.origin, entry.key),
+            size: entry.size,
+            version: entry.version,
         };
-        let (bucket, steps) = (self.bucket(url)?, Step::split(pattern));
-        let mut files = Vec::new();
-        let mut token = None;
-        loop {
-            let page = bucket.list(prefix.clone(), token)?;
-            for object in page.result.objects {
-                let key = object.location.as_ref();
-                if key.starts_with(&prefix) && matches_path(&steps, key)? {
-                    files.push(url.listed(object));
-                }
-            }
-            check_file_count(files.len())?;
-            token = page.page_token;
-            if token.is_none() {
-                return Ok(without_folder_markers(files));
-            }
-        }
+        let entries = search::search(&self.bucket(url)?, pattern)?;
+        Ok(entries.into_iter().map(listed).collect())
     }
 
     fn bucket(&self, url: &Url) -> Result<Bucket> {
@@ -157,6 +150,17 @@ impl Objects {
     }
 }
 
+/// The library cannot ask for such a key, and passing over it would lose its records in silence.
+fn check_key(key: &str) -> Result<()> {
+    if Path::parse(key).is_ok_and(|path| path.as_ref() == key) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "a key with an empty name, `.`, `..` or a control character cannot be read; \
+         rename it, or narrow the pattern",
+    ))
+}
+
 /// Consoles make an empty object for each folder. A copy on disk has none, and must list alike.
 fn without_folder_markers(mut files: Vec<Listed>) -> Vec<Listed> {
     files.sort_unstable_by(|left, right| left.location.cmp(&right.location));
@@ -167,7 +171,7 @@ fn without_folder_markers(mut files: Vec<Listed>) -> Vec<Listed> {
     };
     let kept = files
         .iter()
-        .filter(|file| file.size > 0 || !is_marker(file));
+        .filter(|file| !file.location.ends_with('/') && (file.size > 0 || !is_marker(file)));
     kept.cloned().collect()
 }
 
