@@ -7,6 +7,7 @@ fn main() -> std::io::Result<()> {
         descriptor_file: Some("descriptors.bin"),
         public: &[
             "DatasetInfo",
+            "FailedRecord",
             "Failure",
             "GetStatusResponse",
             "IndexingStatus",

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::ArgGroup;
-use croupier_client::{Client, Error, Position};
+use croupier_client::{Client, Error, FailedRecord, Position};
 use croupier_proto::limits::REQUEST_BYTES;
+use croupier_proto::text::printable;
 
 use crate::client_flags::ClientFlags;
 use crate::data_flags::{JobFlags, SOURCE};
@@ -30,8 +31,22 @@ enum Action {
     /// Make the job, or check that it has this data set already
     #[command(group = ArgGroup::new(SOURCE).required(true))]
     Submit(JobFlags),
-    /// Deal the current pass's failed records again
-    Retry,
+    /// List a pass's failed records: the id, the file and the cause, separated by tabs
+    Failed {
+        /// [default: the latest pass with failures]
+        #[arg(long)]
+        pass: Option<u64>,
+        /// Print a JSON object for each, which also has its number in the file
+        #[arg(long)]
+        json: bool,
+    },
+    /// Deal a pass's failed records again
+    Retry {
+        /// A pass that has ended is opened again, if no trainer has gone on [default: the current
+        /// pass, or the one before if no trainer has gone on]
+        #[arg(long)]
+        pass: Option<u64>,
+    },
     /// End a pass now, and count what is left of it as skipped
     SkipPass {
         /// Do nothing if this pass is over already [default: the current pass]
@@ -66,8 +81,18 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
                 words::dataset(&client.dataset()?)
             )
         }
-        Action::Retry => {
-            let records = client.retry_failed()?;
+        Action::Failed { pass, json } => {
+            let pass = pass.map_or_else(|| latest_with_failures(&client), Ok)?;
+            let records = client.failed(pass)?;
+            print_failed(&records, json)?;
+            let count = counted(records.len() as u64, "failed record");
+            format!("has {count} in pass {pass}")
+        }
+        Action::Retry { pass } => {
+            let records = match pass {
+                Some(pass) => client.retry_failed_in(pass)?,
+                None => client.retry_failed()?,
+            };
             format!("will deal {} again", counted(records, "failed record"))
         }
         Action::SkipPass { pass } => {
@@ -102,6 +127,29 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     };
     terminal::say(format_args!("Job {job:?} {outcome}."));
     Ok(Exit::Done)
+}
+
+/// The current pass, if none has any.
+fn latest_with_failures(client: &Client) -> Result<u64, Error> {
+    let status = client.status()?;
+    let ended = status.ledgers.iter().rfind(|ledger| ledger.failed > 0);
+    let ended = ended.filter(|_| status.failed == 0);
+    Ok(ended.map_or(status.pass, |ledger| ledger.pass))
+}
+
+fn print_failed(records: &[FailedRecord], json: bool) -> anyhow::Result<()> {
+    for record in records {
+        let line = if json {
+            serde_json::to_string(record)?
+        } else {
+            let (file, cause) = (printable(&record.file), printable(&record.cause));
+            format!("{}\t{file}\t{cause}", record.id)
+        };
+        if !terminal::print(line + "\n")? {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Replaces a file in one step, so that a crash leaves the earlier position.

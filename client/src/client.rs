@@ -22,7 +22,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 ///
 /// Its calls block. Its own threads read ahead, send heartbeats and reconnect. Dropping it hands
 /// back all that is not acknowledged, the record in hand included: to keep that, call
-/// [`close`](Self::close).
+/// [`close`](Self::close). If a panic drops it, the records in hand are suspected of causing it.
 pub struct Client {
     pub(crate) shared: Arc<Shared>,
     pub(crate) trainer: Uuid,
@@ -71,6 +71,7 @@ impl Client {
             root: None,
             outage: None,
             warning: None,
+            warned_of_unreadable: false,
             readers: 0,
             idle_readers: 0,
         };
@@ -78,6 +79,7 @@ impl Client {
             options,
             connection,
             storage: Default::default(),
+            has_read: false.into(),
             runtime: runtime.handle().clone(),
             stopped: CancellationToken::new(),
             state: Mutex::new(state),
@@ -141,6 +143,13 @@ impl Client {
             }
         }
         self.shared.stop();
+    }
+
+    /// Like [`abort`](Self::abort), because of an error that the records in hand may have caused.
+    #[doc(hidden)]
+    pub fn crash(&self, cause: &str) {
+        self.shared.lock().machine.crash(cause);
+        self.abort();
     }
 
     /// Starts to leave, and returns the heartbeat that says so, if the master must be told.
@@ -244,7 +253,11 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.abort();
+        if thread::panicking() {
+            self.crash("a panic");
+        } else {
+            self.abort();
+        }
     }
 }
 

@@ -53,6 +53,18 @@ impl Client {
         self.synchronise(|_| {})
     }
 
+    /// Gives up on records that are delivered and not yet acknowledged, and returns once the master
+    /// has stored that. They count as failed at once, and [`failed`](Self::failed) lists them with
+    /// `cause`. The rest of their batch is acknowledged as usual.
+    pub fn fail(&self, ids: &[u64], cause: &str) -> Result<(), Error> {
+        {
+            let machine = &mut self.shared.lock().machine;
+            machine.check_open()?;
+            machine.give_up(ids, cause)?;
+        }
+        self.synchronise(|_| {})
+    }
+
     /// Makes a change, and waits until the master has stored all that this trainer has to report.
     pub(crate) fn synchronise(&self, change: impl FnOnce(&mut Machine)) -> Result<(), Error> {
         let heartbeat = {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use croupier_proto::v1::{
-    DatasetInfo, DeleteJobRequest, GetPositionRequest, GetStatusRequest, GetStatusResponse,
-    JobStatus, Ledger, RequestSaveModelRequest, RestoreRequest, RetryFailedRequest,
-    SkipPassRequest,
+    DatasetInfo, DeleteJobRequest, FailedRecord, GetPositionRequest, GetStatusRequest,
+    GetStatusResponse, JobStatus, Ledger, ListFailedRequest, RequestSaveModelRequest,
+    RestoreRequest, RetryFailedRequest, SkipPassRequest,
 };
 use croupier_proto::{Error, Position};
 use uuid::Uuid;
@@ -121,9 +121,39 @@ impl Client {
         }))
     }
 
-    /// Moves the current pass's failed records back to todo, and says how many there were.
+    /// The records that have failed in `pass`, by id.
+    pub fn failed(&self, pass: u64) -> Result<Vec<FailedRecord>, Error> {
+        let (mut records, mut next) = (Vec::new(), Some(0));
+        while let Some(offset) = next {
+            let job = self.job();
+            let page = call!(self.list_failed(ListFailedRequest { job, pass, offset }))?;
+            records.extend(page.records);
+            next = page.next_offset.filter(|next| *next > offset);
+        }
+        records.sort_unstable_by_key(|record| record.id);
+        Ok(records)
+    }
+
+    /// Has the current pass's failed records dealt again, and says how many there were. If nothing
+    /// of that pass is dealt or asked for yet, it means the pass before.
     pub fn retry_failed(&self) -> Result<u64, Error> {
-        Ok(call!(self.retry_failed(RetryFailedRequest { job: self.job() }))?.records)
+        self.retry(None)
+    }
+
+    /// Has the failed records of `pass` dealt again, and says how many there were. If the pass has
+    /// ended, the job goes back to it, unless a trainer has gone on to a later one.
+    pub fn retry_failed_in(&self, pass: u64) -> Result<u64, Error> {
+        self.retry(Some(pass))
+    }
+
+    fn retry(&self, pass: Option<u64>) -> Result<u64, Error> {
+        if let Some(pass) = pass {
+            // A master that is too old to list failures would retry its current pass instead.
+            let (job, offset) = (self.job(), u64::MAX);
+            call!(self.list_failed(ListFailedRequest { job, pass, offset }))?;
+        }
+        let job = self.job();
+        Ok(call!(self.retry_failed(RetryFailedRequest { job, pass }))?.records)
     }
 
     /// Removes the job and its state, and says whether it existed.

@@ -30,7 +30,9 @@ mod shared;
 
 pub use batch::{Batch, Record};
 pub use client::Client;
-pub use croupier_proto::v1::{DatasetInfo, Failure, JobStatus, Ledger, TrainerStatus};
+pub use croupier_proto::v1::{
+    DatasetInfo, FailedRecord, Failure, JobStatus, Ledger, TrainerStatus,
+};
 #[doc(hidden)]
 pub use croupier_proto::v1::{GetStatusResponse, IndexingStatus};
 pub use croupier_proto::{Error, Position};

@@ -1,12 +1,13 @@
 //! The threads that read and decode chunks ahead of the caller.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use croupier_proto::Error;
 use croupier_proto::v1::{Chunk, ReadChunkRequest};
-use croupier_records::ErrorKind;
+use croupier_records::Fault;
 
 use crate::connection::Stub;
 use crate::machine::{ReadFailure, Records, Slot};
@@ -56,6 +57,11 @@ fn run(shared: &Arc<Shared>) {
             Some(chunk) => read(shared, &slot, chunk, &root),
         };
         state = shared.lock();
+        if let Err(ReadFailure::Unreadable(cause)) = &result
+            && !std::mem::replace(&mut state.warned_of_unreadable, true)
+        {
+            state.warning = Some(format!("leaving a file to other trainers: {cause}"));
+        }
         state.machine.read_done(&slot, result);
         shared.wake_callers.notify_all();
     }
@@ -70,43 +76,39 @@ fn read(
     let (began, mut pause) = (Instant::now(), PAUSE.0);
     loop {
         let error = match chunk.read(&shared.storage, root, slot.piece.chunk_records) {
-            Ok(block) => return Ok(Records::from_block(block, &slot.piece, &shared.storage)),
+            Ok(block) => {
+                shared.has_read.store(true, Relaxed);
+                return Ok(Records::from_block(block, &slot.piece, &shared.storage));
+            }
             Err(error) => error,
         };
-        match error.kind() {
-            ErrorKind::Unavailable
-                if began.elapsed() < shared.options.timeout
-                    && shared.lock().machine.needs(slot) =>
-            {
-                if pause == PAUSE.0 {
-                    shared.lock().warning = Some(format!("waiting for storage: {error}"));
-                }
-                thread::sleep(pause);
-                pause = (pause * 2).min(PAUSE.1);
+        let samples = (shared.lock().machine.dataset()).map(|dataset| dataset.samples_under(root));
+        let stop = |error| Err(ReadFailure::Trainer(error));
+        match shared.storage.fault(&error, samples.unwrap_or_default()) {
+            Fault::Damage => return Err(ReadFailure::Damage(error.to_string())),
+            Fault::Unreadable => return Err(ReadFailure::Unreadable(error.to_string())),
+            Fault::Reader => return stop(error.into()),
+            Fault::Mount if !shared.has_read.load(Relaxed) => {
+                return stop(Error::BadData(format!(
+                    "this trainer can open none of the job's files: {error}. Mount the data where \
+                     the master has it, or read through the master"
+                )));
             }
-            ErrorKind::Unopenable | ErrorKind::Invalid | ErrorKind::Forbidden
-                if !can_open_any(shared, root) =>
-            {
-                let advice = "Mount the data where the master has it, or read through the master";
-                return Err(ReadFailure::Trainer(Error::BadData(format!(
-                    "this trainer can open none of the job's files: {error}. {advice}"
-                ))));
-            }
-            _ => return Err(ReadFailure::Damage(error.to_string())),
+            // A mount that has worked before may come back.
+            Fault::Outage | Fault::Mount => {}
         }
+        let timeout = shared.options.timeout;
+        if began.elapsed() >= timeout || !shared.lock().machine.needs(slot) {
+            return stop(Error::Unavailable(format!(
+                "this trainer could not read its data for {timeout:?}: {error}"
+            )));
+        }
+        if pause == PAUSE.0 {
+            shared.lock().warning = Some(format!("waiting for storage: {error}"));
+        }
+        thread::sleep(pause);
+        pause = (pause * 2).min(PAUSE.1);
     }
-}
-
-fn can_open_any(shared: &Shared, root: &str) -> bool {
-    let samples = shared
-        .lock()
-        .machine
-        .dataset()
-        .map(|dataset| dataset.sample_files.clone());
-    samples
-        .unwrap_or_default()
-        .iter()
-        .any(|file| shared.storage.can_open(&format!("{root}{file}")))
 }
 
 /// Has the master read the chunk.
@@ -118,9 +120,13 @@ fn fetch(shared: &Arc<Shared>, slot: &Slot, chunk: &Chunk) -> Result<Records, Re
             first_id: slot.piece.first_id,
             digest: chunk.digest,
             skip: records.len() as u64,
+            report_unreadable: true,
         };
         let send = |mut stub: Stub, request| async move { stub.read_chunk(request).await };
         match shared.request(Duration::MAX, request, send, || Ok(())) {
+            Ok(reply) if !reply.unreadable.is_empty() => {
+                return Err(ReadFailure::Unreadable(reply.unreadable));
+            }
             Ok(reply) if reply.records.is_empty() => break,
             Ok(reply) => records.extend(reply.records),
             Err(Error::BadData(cause)) => return Err(ReadFailure::Damage(cause)),

@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,8 @@ pub(crate) struct Shared {
     pub options: Options,
     pub connection: Connection,
     pub storage: Storage,
+    /// Whether any chunk has been read from the storage.
+    pub has_read: AtomicBool,
     pub runtime: Handle,
     pub stopped: CancellationToken,
     pub state: Mutex<State>,
@@ -43,6 +46,7 @@ pub(crate) struct State {
     pub outage: Option<Search>,
     /// From another thread, for a caller to pass on.
     pub warning: Option<String>,
+    pub warned_of_unreadable: bool,
     pub readers: usize,
     pub idle_readers: usize,
 }

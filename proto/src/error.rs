@@ -107,6 +107,9 @@ impl From<Status> for Error {
             Code::InvalidArgument => Self::InvalidArgument,
             // tonic's answer to a message that is too large.
             Code::OutOfRange => Self::LimitExceeded,
+            Code::Unimplemented if status.message().is_empty() => {
+                return Self::Internal("the master does not know this call; upgrade it".to_owned());
+            }
             Code::Unimplemented => Self::Internal,
             // A reason from a later version is an answer, not a fault that will pass.
             _ if info.is_some() => Self::Internal,
@@ -129,7 +132,7 @@ impl From<croupier_records::Error> for Error {
         let variant = match error.kind() {
             ErrorKind::Invalid => Self::InvalidArgument,
             ErrorKind::Forbidden => Self::PermissionDenied,
-            ErrorKind::Unopenable | ErrorKind::Damaged => Self::BadData,
+            ErrorKind::Unopenable | ErrorKind::Refused | ErrorKind::Damaged => Self::BadData,
             ErrorKind::Unavailable => Self::Unavailable,
         };
         variant(error.to_string())

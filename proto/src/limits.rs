@@ -30,6 +30,8 @@ pub const PATTERN_BYTES: usize = 4096;
 pub const CAUSE_BYTES: usize = 512;
 /// Different causes kept for a pass. The rest are counted together.
 pub const CAUSES: usize = 16;
+/// Different causes kept for the list of a pass's failed records.
+pub const LISTED_CAUSES: usize = 1000;
 /// Ledgers kept for a job.
 pub const LEDGERS: usize = 100;
 /// Bytes in a request.

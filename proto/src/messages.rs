@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::text::printable;
-use crate::v1::{Chunk, Failure, Ledger, Piece, Span, Verdict};
+use crate::v1::{Chunk, DatasetInfo, Failure, Ledger, Piece, Span, Verdict};
 use crate::{Error, Permutation};
 
 /// A struct literal for the messages that users see, which are `non_exhaustive`.
@@ -66,6 +66,15 @@ impl Chunk {
             &self.format,
             &chunk,
         )
+    }
+}
+
+#[doc(hidden)]
+impl DatasetInfo {
+    /// The locations of its sample files, for a reader that has the files under `root`.
+    pub fn samples_under(&self, root: &str) -> Vec<String> {
+        let files = self.sample_files.iter();
+        files.map(|file| format!("{root}{file}")).collect()
     }
 }
 

@@ -6,7 +6,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from ._client import Batch, Client
+from ._client import Batch, Client, FailedRecord
 from ._errors import (
     AllTasksFailed,
     BadData,
@@ -40,6 +40,7 @@ __all__ = [
     "CroupierWarning",
     "DatasetMismatch",
     "Error",
+    "FailedRecord",
     "Internal",
     "InvalidArgument",
     "LeaseLost",

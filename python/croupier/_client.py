@@ -1,13 +1,14 @@
 """The client for independent trainers that share a named job."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from traceback import format_exception_only
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _arguments, _native
 from ._arguments import OnFailure, Path, Patterns, whole
-from ._errors import InvalidArgument
+from ._errors import CroupierWarning, Error, InvalidArgument
 
 
 class Batch(list[Any]):
@@ -23,6 +24,15 @@ class Batch(list[Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_ids": tuple(self.ids)}
+
+
+class FailedRecord(NamedTuple):
+    """A record that a pass went without. It is record `number` of `file`, counting from 0."""
+
+    id: int
+    file: str | None
+    number: int
+    cause: str
 
 
 class Client:
@@ -163,9 +173,28 @@ class Client:
         status: dict[str, Any] = json.loads(self._native.status_json())
         return status
 
-    def retry_failed(self) -> int:
-        """Has this pass's failed records dealt again, and returns how many they are."""
-        return self._native.retry_failed()
+    def fail(self, batch_or_ids: Batch | Iterable[int], cause: str | BaseException) -> None:
+        """Gives up on a batch, or on some of its `ids`, before they are acknowledged.
+
+        They count as failed at once. The rest of their batch is acknowledged as usual.
+        """
+        ids = batch_or_ids.ids if isinstance(batch_or_ids, Batch) else batch_or_ids
+        self._native.fail([whole("an id", number) for number in ids], _describe(cause))
+
+    def failed(self, pass_number: int, /) -> list[FailedRecord]:
+        """The records that have failed in that pass, by id."""
+        found = self._native.failed(whole("the pass", pass_number))
+        return [FailedRecord(id, file or None, number, cause) for id, file, number, cause in found]
+
+    def retry_failed(self, pass_number: int | None = None, /) -> int:
+        """Has a pass's failed records dealt again, and returns how many they are.
+
+        If the pass has ended, the job goes back to it, unless a trainer has gone on to a later
+        one. The default is the current pass, or the one before if nobody has gone on.
+        """
+        if pass_number is not None:
+            pass_number = whole("the pass", pass_number)
+        return self._native.retry_failed(pass_number)
 
     def delete_job(self) -> bool:
         """Removes the job for all its trainers, and returns whether it existed."""
@@ -184,8 +213,21 @@ class Client:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        """Closes. After an exception, the records in hand are handed back too."""
-        if kind is None:
+        """Closes. After an exception, the records in hand are handed back too, as suspects."""
+        if error is None:
             self.close()
         else:
-            self._native.abort()
+            self._native.abort(_describe(error) if _may_be_a_records_fault(error) else None)
+
+
+def _may_be_a_records_fault(error: BaseException) -> bool:
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0)
+    return isinstance(error, Exception) and not isinstance(error, Error | CroupierWarning)
+
+
+def _describe(cause: str | BaseException) -> str:
+    if isinstance(cause, BaseException):
+        cause = "".join(format_exception_only(cause)).strip()
+    # An error may quote a file's name or a record's bytes that are not UTF-8.
+    return str(cause).encode(errors="backslashreplace").decode()

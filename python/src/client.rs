@@ -287,8 +287,22 @@ impl PyClient {
             .map_err(|error| exception(Error::Internal(error.to_string())))
     }
 
-    fn retry_failed(&self, py: Python<'_>) -> PyResult<u64> {
-        self.call(py, Client::retry_failed)
+    fn fail(&self, py: Python<'_>, ids: Vec<u64>, cause: &str) -> PyResult<()> {
+        self.call(py, |client| client.fail(&ids, cause))
+    }
+
+    fn failed(&self, py: Python<'_>, pass: u64) -> PyResult<Vec<(u64, String, u64, String)>> {
+        let records = self.call(py, |client| client.failed(pass))?.into_iter();
+        Ok(records
+            .map(|record| (record.id, record.file, record.number, record.cause))
+            .collect())
+    }
+
+    fn retry_failed(&self, py: Python<'_>, pass: Option<u64>) -> PyResult<u64> {
+        self.call(py, |client| match pass {
+            Some(pass) => client.retry_failed_in(pass),
+            None => client.retry_failed(),
+        })
     }
 
     fn delete_job(&self, py: Python<'_>) -> PyResult<bool> {
@@ -304,12 +318,17 @@ impl PyClient {
         }
     }
 
-    fn abort(&self, py: Python<'_>) -> PyResult<()> {
+    /// With a `crash`, the records in hand are suspected of causing it.
+    #[pyo3(signature = (crash = None))]
+    fn abort(&self, py: Python<'_>, crash: Option<&str>) -> PyResult<()> {
         let Ok(client) = self.0.get() else {
             return Ok(());
         };
         wait(py, || {
-            client.abort();
+            match crash {
+                Some(cause) => client.crash(cause),
+                None => client.abort(),
+            }
             Ok(())
         })
     }

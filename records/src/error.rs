@@ -11,8 +11,10 @@ pub enum ErrorKind {
     Invalid,
     /// The location is outside the data roots.
     Forbidden,
-    /// The file is missing, or may not be read.
+    /// The file is missing, may not be opened, or is not the size that it was indexed at.
     Unopenable,
+    /// An object store turned the request down, as it does when credentials expire.
+    Refused,
     /// The file is damaged, or changed after it was indexed.
     Damaged,
     /// An outage or a passing I/O fault. Try again later.
@@ -35,6 +37,10 @@ impl Error {
     /// What a caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    pub(crate) fn offset(&self) -> Option<u64> {
+        self.offset
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
@@ -61,6 +67,15 @@ impl Error {
             "the file changed after it was indexed ({sign}); put it back, or start a new job"
         );
         Error::new(ErrorKind::Damaged, message).at(offset)
+    }
+
+    /// No bytes were read, and only this machine may have a stale or partial copy.
+    pub(crate) fn resized(actual: u64, indexed: u64) -> Error {
+        let sign = format!("it has {actual} bytes in place of {indexed}");
+        Error {
+            kind: ErrorKind::Unopenable,
+            ..Error::changed(actual.min(indexed), sign)
+        }
     }
 
     pub(crate) fn at(mut self, offset: u64) -> Error {

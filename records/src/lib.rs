@@ -23,6 +23,7 @@ mod block;
 mod budget;
 mod disk;
 mod error;
+mod fault;
 mod formats;
 mod found;
 mod index;
@@ -45,6 +46,7 @@ mod writer;
 pub use {
     block::Block,
     error::{Error, ErrorKind},
+    fault::Fault,
     formats::check_format,
     index::{Chunk, FileIndex, Listed},
     limits::{MAX_CHUNK_BYTES, MAX_FILES},

@@ -86,8 +86,7 @@ impl Read for Sequential<'_> {
 
 pub(crate) fn check_size(actual: u64, indexed: u64) -> Result<()> {
     if actual != indexed {
-        let sign = format!("it has {actual} bytes in place of {indexed}");
-        return Err(Error::changed(actual.min(indexed), sign));
+        return Err(Error::resized(actual, indexed));
     }
     Ok(())
 }

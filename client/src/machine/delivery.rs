@@ -101,7 +101,7 @@ impl Machine {
         {
             return Err(error);
         }
-        if self.broken.is_some() {
+        if self.broken.is_some() || !self.unreadable.rechecks.is_empty() {
             return Ok(Step::Pending);
         }
         self.ask_for(call.pass);
@@ -117,6 +117,7 @@ impl Machine {
             return Ok(Step::Pending);
         }
         let step = match lack {
+            Lack::Commits if !self.mix.waits_for_commits(now) => self.take(now, call),
             Lack::Starved => self.without_leases(now, call),
             // A refusal must end the wait for a confirmation too.
             _ => self

@@ -64,7 +64,7 @@ impl Machine {
             sequence: self.sequence,
             pass: self.pass,
             newest_lease: self.newest_lease,
-            leases: self.leases.iter().map(Held::report).collect(),
+            leases: self.leases.iter_mut().map(Held::report).collect(),
             want: self.want() as u32,
             blocked: self.is_blocked(now),
             spare: self.untaken() - self.kept_when_sharing(1),
@@ -76,6 +76,8 @@ impl Machine {
                 .map(|dataset| dataset.fingerprint.clone())
                 .unwrap_or_default(),
             closing: self.closing,
+            crash: self.crash.clone(),
+            reading_alone: Some(self.mix.alone.unwrap_or(0)),
         }
     }
 
@@ -127,6 +129,12 @@ impl Machine {
         let is_lost =
             |lease: &Held| lease.finished_in.is_none() && response.lost.contains(&lease.id);
         self.halted |= self.leases.iter().any(is_lost);
+        if (self.leases.iter()).any(|lease| is_lost(lease) && lease.is_open()) {
+            self.lost_open_records = true;
+            self.mix.stop_any_wait_for_commits();
+        }
+        self.leases.iter_mut().for_each(Held::report_stored);
+        self.wakes.readers |= self.unreadable.recheck(&response.read_by_others);
         // A restore has reopened a pass that was over, and the caller may never come back to it.
         self.halted |= self.was_told_pass_finished() && self.master_pass() <= self.pass;
         self.drop_leases(|lease| lease.finished_in.is_some() || is_lost(lease));

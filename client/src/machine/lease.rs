@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use croupier_proto::v1::{Damage, Lease, LeaseReport};
+use croupier_proto::v1::{Damage, DamageKind, Lease, LeaseReport};
 use croupier_proto::{Error, Permutation};
 use rangemap::RangeSet;
 
@@ -20,6 +20,15 @@ pub(super) struct Part {
     order: Permutation,
 }
 
+/// Where one piece's records stand in the pass. It outlives the piece's chunk.
+#[derive(Debug)]
+struct Placement {
+    ids: Range<u64>,
+    order: Permutation,
+    places: Range<u64>,
+    first_offset: u64,
+}
+
 /// Its records are first *taken* for a batch, then *delivered* with it, then acknowledged.
 #[derive(Debug)]
 pub(super) struct Held {
@@ -33,6 +42,7 @@ pub(super) struct Held {
     pub parts: VecDeque<Part>,
     /// How many records the parts hold.
     pub untaken: u64,
+    placements: Vec<Placement>,
     dealt: Range<u64>,
     /// The rest is handed back.
     end: u64,
@@ -42,6 +52,8 @@ pub(super) struct Held {
     settled_until: u64,
     settled: RangeSet<u64>,
     damaged: Vec<Damage>,
+    /// How many of `damaged` the last heartbeat reported.
+    reported: usize,
 }
 
 impl Held {
@@ -50,6 +62,7 @@ impl Held {
             || Error::Internal(format!("the master sent a malformed lease, {}", lease.id));
         let dealt: Range<u64> = lease.span.unwrap_or_default().into();
         let mut parts = VecDeque::with_capacity(lease.pieces.len());
+        let mut placements = Vec::with_capacity(lease.pieces.len());
         let mut end = dealt.start;
         for piece in lease.pieces {
             let within = piece
@@ -65,6 +78,12 @@ impl Held {
             let offsets = end..end.checked_add(piece.records).ok_or_else(malformed)?;
             end = offsets.end;
             let (place, order) = (piece.first_slot, piece.order());
+            placements.push(Placement {
+                ids: piece.first_id..piece.first_id + piece.chunk_records,
+                order,
+                places: place..place + piece.records,
+                first_offset: offsets.start,
+            });
             parts.push_back(Part {
                 slot: chunks.slot_for(piece, &lease.root),
                 offsets,
@@ -89,6 +108,8 @@ impl Held {
             settled_until: dealt.start,
             settled: RangeSet::new(),
             damaged: Vec::new(),
+            reported: 0,
+            placements,
             dealt,
         })
     }
@@ -195,8 +216,51 @@ impl Held {
         self.settled_until < self.delivered_until
     }
 
+    /// Whether the master is finding out if this one record kills its trainers.
+    pub fn is_lone_suspect(&self) -> bool {
+        self.suspect && self.dealt.end - self.dealt.start == 1
+    }
+
+    /// The offset of record `id`, if it is delivered and not acknowledged.
+    pub fn open_offset(&self, id: u64) -> Option<u64> {
+        let mut pieces = self
+            .placements
+            .iter()
+            .filter(|piece| piece.ids.contains(&id));
+        let offset = pieces.find_map(|piece| {
+            let place = piece.order.place_of(id - piece.ids.start);
+            let is_inside = piece.places.contains(&place);
+            is_inside.then(|| piece.first_offset + place - piece.places.start)
+        })?;
+        let is_open = (self.settled_until..self.delivered_until).contains(&offset);
+        (is_open && !self.settled.contains(&offset)).then_some(offset)
+    }
+
+    /// Reports delivered records as failed.
+    pub fn give_up(&mut self, offsets: Range<u64>, cause: &str) {
+        self.exclude(offsets, cause, DamageKind::GivenUp);
+    }
+
+    /// The master has stored the last report. What was given up is no longer part of the lease
+    /// there, so reports can pass over it and stay short.
+    pub fn report_stored(&mut self) {
+        let mut unreported = self.damaged.split_off(std::mem::take(&mut self.reported));
+        self.damaged
+            .retain(|damage| damage.kind() != DamageKind::GivenUp);
+        self.damaged.append(&mut unreported);
+    }
+
+    fn exclude(&mut self, offsets: Range<u64>, cause: &str, kind: DamageKind) {
+        self.damaged.push(Damage {
+            span: Some(offsets.clone().into()),
+            cause: cause.to_owned(),
+            kind: kind.into(),
+        });
+        self.settle(offsets);
+    }
+
     /// Gives up on what it needs from `slot`.
-    pub fn damage(&mut self, slot: &Arc<Slot>, cause: &str) {
+    pub fn damage(&mut self, slot: &Arc<Slot>, cause: &str, kind: DamageKind) {
         while let Some(at) = self
             .parts
             .iter()
@@ -204,11 +268,7 @@ impl Held {
             && let Some(Part { offsets, .. }) = self.parts.remove(at)
         {
             self.untaken -= offsets.end - offsets.start;
-            self.damaged.push(Damage {
-                span: Some(offsets.clone().into()),
-                cause: cause.to_owned(),
-            });
-            self.settle(offsets);
+            self.exclude(offsets, cause, kind);
         }
     }
 
@@ -236,7 +296,8 @@ impl Held {
         self.end = self.delivered_until;
     }
 
-    pub fn report(&self) -> LeaseReport {
+    pub fn report(&mut self) -> LeaseReport {
+        self.reported = self.damaged.len();
         let mut consumed = Vec::new();
         let settled = std::iter::once(self.dealt.start..self.settled_until)
             .chain(self.settled.iter().cloned());
@@ -246,6 +307,7 @@ impl Held {
         LeaseReport {
             id: self.id,
             started: self.started,
+            read: self.is_ready() || self.taken_until > self.dealt.start,
             consumed,
             damaged: self.damaged.clone(),
             keep_until: (self.end < self.dealt.end).then_some(self.end),

@@ -3,11 +3,13 @@
 use croupier_proto::mix;
 use croupier_proto::v1::Verdict;
 
-use super::Machine;
+use super::{Machine, Millis};
 
 /// How many leases of shuffled files are read at once. Each holds a run of its files, so this
 /// many runs meet in a batch.
 const WIDTH: usize = 16;
+/// How long a suspect record waits for the caller's open batches, and others for its commit.
+const COMMIT_WAIT_MS: Millis = 10_000;
 
 #[derive(Debug)]
 pub(super) struct Mix {
@@ -17,7 +19,12 @@ pub(super) struct Mix {
     /// are mixed as well as the first.
     is_last: bool,
     /// The suspect lease that is read by itself.
-    alone: Option<u64>,
+    pub alone: Option<u64>,
+    /// That lease holds one record, so nothing else should be in hand with it.
+    is_lone_record: bool,
+    commits_awaited_since: Option<Millis>,
+    /// The caller commits only after it is given more, so waiting for that is in vain.
+    commits_lag: bool,
     /// Nothing is delivered until the master has stored this heartbeat.
     barrier: u64,
     seed: u64,
@@ -30,10 +37,26 @@ impl Mix {
             members: Vec::new(),
             is_last: false,
             alone: None,
+            is_lone_record: false,
+            commits_awaited_since: None,
+            commits_lag: false,
             barrier: 0,
             seed,
             draws: 0,
         }
+    }
+
+    /// Counts the time that [`Lack::Commits`] has lasted. Returns whether to wait on.
+    pub fn waits_for_commits(&mut self, now: Millis) -> bool {
+        if now >= *self.commits_awaited_since.get_or_insert(now) + COMMIT_WAIT_MS {
+            self.commits_lag = true;
+        }
+        !self.commits_lag
+    }
+
+    /// The master would not wait as long, and took the open records away.
+    pub fn stop_any_wait_for_commits(&mut self) {
+        self.commits_lag |= self.commits_awaited_since.is_some();
     }
 }
 
@@ -46,6 +69,8 @@ pub(super) enum Lack {
     Coming,
     /// The next one may not share a batch with those gathered.
     Boundary,
+    /// The caller's open batches come first, so that a death is blamed on the right record.
+    Commits,
 }
 
 impl Machine {
@@ -139,6 +164,13 @@ impl Machine {
             if !self.gathered.is_empty() {
                 return Err(Lack::Boundary);
             }
+            let is_lone_record = suspect.is_some_and(|at| self.leases[at].is_lone_suspect());
+            let must_be_alone = is_lone_record || self.mix.is_lone_record;
+            if must_be_alone && !self.mix.commits_lag && self.has_open_records() {
+                return Err(Lack::Commits);
+            }
+            self.mix.is_lone_record = is_lone_record;
+            self.mix.commits_awaited_since = None;
             // The master blames a death on what it believes was being read.
             self.mix.alone = alone;
             self.mix.barrier = self.flush();

@@ -12,12 +12,15 @@ mod mixing;
 mod reading;
 #[cfg(test)]
 mod tests;
+mod unreadable;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use croupier_proto::Error;
+use croupier_proto::text::shorten;
 use croupier_proto::v1::{DatasetInfo, Ledger, Standing, Verdict};
+use croupier_proto::{Error, limits};
+use rangemap::RangeSet;
 use uuid::Uuid;
 
 use crate::Batch;
@@ -27,6 +30,7 @@ pub use delivery::{Call, Step, Wait};
 use lease::Held;
 use mixing::Mix;
 pub use reading::ReadFailure;
+use unreadable::Unreadable;
 
 /// A time in milliseconds, from any start.
 pub type Millis = u64;
@@ -80,6 +84,7 @@ pub struct Machine {
     chunks: Chunks,
     /// The chunk that the caller waits for. It is read even if the budget is spent.
     needed: Option<Arc<Slot>>,
+    unreadable: Unreadable,
     mix: Mix,
 
     /// The batch being filled, and the leases that it draws on.
@@ -100,9 +105,13 @@ pub struct Machine {
     halted: bool,
     /// It has handed back part of this pass, and must not fetch that again to read ahead.
     has_shared: bool,
+    /// A lease was lost while the caller had records of it in hand.
+    lost_open_records: bool,
 
     active: bool,
     closing: bool,
+    /// The error that made it close, if one did.
+    crash: String,
     urgent: bool,
     wakes: Wakes,
     /// The last heartbeat made.
@@ -128,6 +137,7 @@ impl Machine {
             ahead: *AHEAD.start(),
             chunks: Chunks::new(settings.read_ahead_bytes),
             needed: None,
+            unreadable: Unreadable::default(),
             mix: Mix::new(settings.trainer.as_u64_pair().1),
             gathered: Batch::default(),
             gathered_from: Vec::new(),
@@ -139,8 +149,10 @@ impl Machine {
             broken: None,
             halted: false,
             has_shared: false,
+            lost_open_records: false,
             active: false,
             closing: false,
+            crash: String::new(),
             urgent: false,
             wakes: Wakes::default(),
             sequence: 0,
@@ -207,6 +219,32 @@ impl Machine {
         Ok(())
     }
 
+    /// Has records that are delivered, and not yet acknowledged, counted as failed.
+    pub fn give_up(&mut self, ids: &[u64], cause: &str) -> Result<(), Error> {
+        let mut by_lease = BTreeMap::<_, RangeSet<u64>>::new();
+        for &id in ids {
+            let mut open = self.leases.iter().filter(|lease| lease.is_open());
+            match open.find_map(|lease| Some((lease.id, lease.open_offset(id)?))) {
+                Some((lease, at)) => by_lease.entry(lease).or_default().insert(at..at + 1),
+                // It may have gone with its lease. Then it is dealt again, as after a late commit.
+                None if self.lost_open_records => {}
+                None => {
+                    return Err(Error::InvalidArgument(format!(
+                        "cannot fail record {id}: this client has not delivered it, or it is \
+                         acknowledged already"
+                    )));
+                }
+            }
+        }
+        let cause = shorten(cause, limits::CAUSE_BYTES);
+        for (id, ranges) in by_lease {
+            for offsets in ranges {
+                self.acknowledge(id, |lease| lease.give_up(offsets, &cause));
+            }
+        }
+        Ok(())
+    }
+
     /// Acknowledges all that was delivered.
     pub fn ack_all(&mut self) {
         for at in 0..self.leases.len() {
@@ -261,6 +299,14 @@ impl Machine {
         self.closing = true;
     }
 
+    /// As [`close`](Self::close), because of an error that the records in hand may have caused.
+    pub fn crash(&mut self, cause: &str) {
+        if !self.closing {
+            self.crash = shorten(cause, limits::CAUSE_BYTES);
+            self.close();
+        }
+    }
+
     /// Whether [`next_failed_pass`](Self::next_failed_pass) has one.
     #[inline]
     pub fn has_failures_to_tell(&self) -> bool {
@@ -309,6 +355,7 @@ impl Machine {
         self.starved_at = None;
         self.told_to_wait = false;
         self.has_shared = false;
+        self.lost_open_records = false;
         self.hurry();
     }
 

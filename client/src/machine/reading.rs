@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use croupier_proto::text::shorten;
+use croupier_proto::v1::DamageKind;
 use croupier_proto::{Error, limits};
 
 use super::Machine;
@@ -18,6 +19,8 @@ const NEXT_IN_MIX: usize = 4;
 pub enum ReadFailure {
     /// The fault is the chunk's, and counts against it.
     Damage(String),
+    /// Its file cannot be opened from here. The master lets others try.
+    Unreadable(String),
     /// The fault is this trainer's. It hands everything back, and its caller gets the error.
     Trainer(Error),
 }
@@ -26,7 +29,8 @@ impl Machine {
     /// A chunk to read now. Each must come back through [`read_done`](Self::read_done).
     pub fn next_read(&mut self) -> Option<Arc<Slot>> {
         let is_free = |slot: &&Arc<Slot>| !slot.is_begun() && !self.chunks.must_queue(slot);
-        let slot = match self.needed.as_ref().filter(is_free).cloned() {
+        let mut urgent = self.unreadable.rechecks.iter().chain(&self.needed);
+        let slot = match urgent.find(is_free).cloned() {
             Some(needed) => needed,
             None if self.halted => return None,
             None => {
@@ -50,6 +54,7 @@ impl Machine {
     /// Takes the result of a read. There may then be another to begin.
     pub fn read_done(&mut self, slot: &Arc<Slot>, result: Result<Records, ReadFailure>) {
         let expected = slot.piece.chunk_records;
+        let others_can_read = self.unreadable.read_done(slot);
         let failure = match result {
             Ok(records) if records.count().is_none_or(|count| count == expected) => {
                 return self.chunks.finish(slot, Some(records));
@@ -62,20 +67,32 @@ impl Machine {
         };
         self.chunks.finish(slot, None);
         match failure {
+            ReadFailure::Unreadable(cause) if others_can_read => self.stop(Error::BadData(
+                format!("this trainer cannot open a file that another has read: {cause}"),
+            )),
             _ if !self.needs(slot) => {}
-            ReadFailure::Damage(cause) => {
-                let cause = shorten(&cause, limits::CAUSE_BYTES);
-                for lease in &mut self.leases {
-                    lease.damage(slot, &cause);
-                }
-                self.leases_changed();
-                self.hurry();
+            ReadFailure::Damage(cause) => self.report_unread(slot, &cause, DamageKind::Unspecified),
+            ReadFailure::Unreadable(cause) => {
+                self.unreadable.insert(slot);
+                self.report_unread(slot, &cause, DamageKind::Unreadable);
             }
-            ReadFailure::Trainer(error) => {
-                self.pause();
-                self.broken = Some(error);
-            }
+            ReadFailure::Trainer(error) => self.stop(error),
         }
+    }
+
+    fn report_unread(&mut self, slot: &Arc<Slot>, cause: &str, kind: DamageKind) {
+        let cause = shorten(cause, limits::CAUSE_BYTES);
+        for lease in &mut self.leases {
+            lease.damage(slot, &cause, kind);
+        }
+        self.leases_changed();
+        self.hurry();
+    }
+
+    /// Hands everything back, and keeps `error` for the caller.
+    fn stop(&mut self, error: Error) {
+        self.pause();
+        self.broken = Some(error);
     }
 
     /// The first suitable chunk, in the order in which the caller will come to them.

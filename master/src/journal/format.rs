@@ -10,7 +10,7 @@ use crate::store::Contents;
 pub(super) const HEAD: &str = "head";
 /// Every version starts its head with this and then its number, as one byte.
 const MAGIC: &[u8] = b"CRPS";
-pub(super) const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 2;
 
 /// Says which values make up the state.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -26,9 +26,10 @@ impl Head {
         seal(HEAD, [MAGIC, &[VERSION]].concat(), self)
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, LoadError> {
+    /// Also returns the version of the values that it leads to.
+    pub fn decode(bytes: &[u8]) -> Result<(Self, u8), LoadError> {
         match bytes.strip_prefix(MAGIC).and_then(<[u8]>::first) {
-            Some(&VERSION) => open(HEAD, bytes, MAGIC.len() + 1),
+            Some(&version @ 1..=VERSION) => Ok((open(HEAD, bytes, MAGIC.len() + 1)?, version)),
             Some(&version) if version > VERSION => Err(LoadError::Newer(version)),
             _ => Err(LoadError::damaged(HEAD, "is not one that Croupier wrote")),
         }

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use croupier_proto::text::{printable, shorten};
+use serde::de::DeserializeOwned;
 
 use super::format::{HEAD, Head, VERSION, Value};
 use super::{ENTRY_OVERHEAD_BYTES, Journal, Layout};
 use crate::plan::Plan;
-use crate::queue::{Change, JobId, JobState, Millis, Queue, Settings};
+use crate::queue::{Change, JobId, JobState, Millis, Queue, Settings, version_1};
 use crate::store::{Contents, Op, Write};
 
 /// Why stored state is refused.
@@ -53,9 +54,9 @@ impl Journal {
         settings: Settings,
         now: Millis,
     ) -> Result<Loaded, LoadError> {
-        let head = match contents.get(HEAD) {
+        let (head, version) = match contents.get(HEAD) {
             Some(bytes) => Head::decode(bytes)?,
-            None if contents.is_empty() => Head::default(),
+            None if contents.is_empty() => (Head::default(), VERSION),
             None => return Err(LoadError::damaged(HEAD, "is missing")),
         };
         let mut journal = Self {
@@ -64,7 +65,14 @@ impl Journal {
             snapshot_bytes: 0,
             journal_bytes: 0,
         };
-        let jobs = journal.replay(contents)?;
+        let jobs = match version {
+            1 => journal.replay::<version_1::JobState, version_1::Change>(contents)?,
+            _ => journal.replay::<JobState, Change>(contents)?,
+        };
+        if version < VERSION {
+            // A journal holds one version, so the first commit must replace it with a snapshot.
+            journal.journal_bytes = usize::MAX;
+        }
         let mut cleanup = jobs.remove_orphans(head, contents)?;
         if contents.is_empty() {
             // The head comes first of all, so pages without one are always damage.
@@ -87,7 +95,12 @@ impl Journal {
         })
     }
 
-    fn replay(&mut self, contents: &Contents) -> Result<Jobs, LoadError> {
+    /// `S` and `C` are a job's state and a change, as the stored version has them.
+    fn replay<S, C>(&mut self, contents: &Contents) -> Result<Jobs, LoadError>
+    where
+        S: DeserializeOwned + Into<JobState>,
+        C: DeserializeOwned + Into<Change>,
+    {
         let Head {
             generation,
             entries,
@@ -95,15 +108,18 @@ impl Journal {
         let mut jobs = Jobs::default();
         if generation > 0 {
             let snapshot = Value::Snapshot(generation);
-            ((jobs.created, jobs.states), self.snapshot_bytes) = snapshot.read(contents)?;
+            let states: BTreeMap<JobId, S>;
+            ((jobs.created, states), self.snapshot_bytes) = snapshot.read(contents)?;
+            let states = states.into_iter().map(|(id, state)| (id, state.into()));
+            jobs.states = states.collect();
             if generation.max(jobs.created) > u64::MAX / 2 || !jobs.are_consistent() {
                 return Err(LoadError::damaged(&snapshot.prefix(), "contradicts itself"));
             }
         }
         for entry in (0..entries).map(|number| Value::Entry(generation, number)) {
-            let (changes, bytes): (Vec<Change>, _) = entry.read(contents)?;
+            let (changes, bytes): (Vec<C>, _) = entry.read(contents)?;
             self.journal_bytes += bytes + ENTRY_OVERHEAD_BYTES;
-            if !changes.into_iter().all(|change| jobs.apply(change)) {
+            if !changes.into_iter().all(|change| jobs.apply(change.into())) {
                 return Err(LoadError::damaged(
                     &entry.prefix(),
                     "holds an impossible change",

@@ -106,7 +106,7 @@ fn a_crash_after_any_write_leaves_the_old_state_or_the_new_and_no_orphan() {
 #[test]
 fn deleted_jobs_and_old_generations_leave_no_key() {
     let contents = lived_in();
-    let generation = Head::decode(&contents[HEAD]).unwrap().generation;
+    let generation = Head::decode(&contents[HEAD]).unwrap().0.generation;
     let live = [
         HEAD.to_owned(),
         "plan/0/".to_owned(),
@@ -276,7 +276,7 @@ fn an_impossible_snapshot_is_refused_without_a_panic() {
         |state: &JobState| load(&forged(Value::Snapshot(1), &snapshot(state), head)).is_ok();
     assert!(loads(&sound));
     assert!(!loads(&JobState {
-        failed: std::iter::once(2..3).collect(),
+        skipped: 1,
         ..sound.clone()
     }));
     assert!(!loads(&JobState {
@@ -297,7 +297,8 @@ fn an_impossible_snapshot_is_refused_without_a_panic() {
         .rposition(|window| window == [1, 0, 10])
         .unwrap();
     bytes[todo + 1] = 10;
-    let bytes: [u8; 30] = bytes.try_into().unwrap();
+    let (front, back) = bytes.split_at(30);
+    let bytes: ([u8; 30], [u8; 3]) = (front.try_into().unwrap(), back.try_into().unwrap());
     let error = load(&forged(Value::Snapshot(1), &bytes, head)).unwrap_err();
     assert!(error.to_string().contains("cannot be decoded"), "{error}");
 }
@@ -378,4 +379,14 @@ fn the_state_that_version_1_wrote_still_loads() {
         [[28, 30], [15, 16]]
     );
     assert_eq!(table.queue.plans().count(), 2);
+
+    // The first write migrates it, and nothing of version 1 is left but the plans.
+    assert_eq!(table.contents[HEAD][4], 1);
+    let failed = table.failed(1).unwrap();
+    let before = table.status();
+    table.number(Command::RetryFailed(None));
+    assert_eq!((table.contents[HEAD][4], failed.len()), (VERSION, 3));
+    table.restart(0);
+    assert_eq!(table.queues(), [65, 4, 1, 0]);
+    assert_eq!(table.status().ledgers, before.ledgers);
 }

@@ -211,6 +211,22 @@ impl Plan {
         })
     }
 
+    /// What follows the root in the location of file `number`.
+    pub(crate) fn file_name(&self, number: usize) -> Option<&str> {
+        Some(&self.recipe.files.get(number)?.name)
+    }
+
+    /// The number of the file that holds record `id`, and the id of that file's first record.
+    pub(crate) fn file_holding(&self, id: u64) -> Option<(usize, u64)> {
+        let file = self.file_number(self.chunk_number(id))?;
+        Some((file, self.first_ids[self.first_chunks[file]]))
+    }
+
+    fn file_number(&self, chunk: usize) -> Option<usize> {
+        let after = self.first_chunks.partition_point(|&first| first <= chunk);
+        after.checked_sub(1)
+    }
+
     fn chunk_number(&self, id: u64) -> usize {
         self.first_ids.partition_point(|&first| first <= id) - 1
     }
@@ -220,10 +236,7 @@ impl Plan {
     }
 
     fn locate(&self, chunk: usize) -> Option<(&File, &Chunk)> {
-        let number = self
-            .first_chunks
-            .partition_point(|&first| first <= chunk)
-            .checked_sub(1)?;
+        let number = self.file_number(chunk)?;
         let file = &self.recipe.files[number];
         Some((file, &file.index.chunks[chunk - self.first_chunks[number]]))
     }

@@ -73,6 +73,12 @@ impl PassOrder {
         within.take(limits::PIECES).map(to_piece).collect()
     }
 
+    /// The id of the record at `offset`, which must lie in the data set.
+    pub(crate) fn id_at(&mut self, offset: u64) -> u64 {
+        let piece = &self.pieces(offset..offset + 1)[0];
+        piece.first_id + piece.order().at(piece.first_slot)
+    }
+
     fn key_for(&self, purpose: u64, number: u64) -> Option<u64> {
         self.key.map(|key| mix(mix(key, purpose), number))
     }

@@ -27,17 +27,18 @@ impl Job {
     fn outlook(&self, step: &Step) -> Outlook {
         let passed = |at: Option<Millis>| at.is_some_and(|at| at <= step.now);
         let (has_todo, holders) = (self.state().has_todo(), &self.state().holders);
+        let is_dealt = !has_todo && self.state().parked.is_empty();
         Outlook {
             has_todo,
             all_failed: self.all_failed(),
             stalled: passed(self.stalls_at(step)),
-            settled: !has_todo && self.none_can_spare(),
-            stalemate: !has_todo && passed(self.stalemate_at(step)),
+            settled: is_dealt && self.none_can_spare(),
+            stalemate: is_dealt && passed(self.stalemate_at(step)),
             only_holder: holders
                 .keys()
                 .next()
                 .copied()
-                .filter(|_| !has_todo && holders.len() == 1),
+                .filter(|_| is_dealt && holders.len() == 1),
         }
     }
 
@@ -59,7 +60,10 @@ impl Job {
                 Verdict::NoMoreTasks | Verdict::PassNotStarted if trainer.polled => false,
                 _ => request.seen != Some(standing),
             };
-            let news = news || !request.leases.is_empty() || request.share_with > 0;
+            let news = news
+                || !request.leases.is_empty()
+                || request.share_with > 0
+                || !trainer.read_by_others.is_empty();
             if news || request.until <= step.now || self.lost_leases(id).next().is_some() {
                 due.push((id, standing));
             } else {
@@ -154,12 +158,14 @@ impl Job {
     }
 
     fn heartbeat_reply(
-        &self,
+        &mut self,
         id: Uuid,
         request: Request,
         standing: Standing,
         lost: Vec<u64>,
     ) -> Result<Reply, Error> {
+        let known = self.trainers.get_mut(&id);
+        let read_by_others = known.map(|trainer| std::mem::take(&mut trainer.read_by_others));
         let trainer = &self.trainers[&id];
         if trainer.blocked_since.is_some() && standing.verdict() == Verdict::Dealing {
             let held = self.state().leases_of(id).count();
@@ -191,6 +197,7 @@ impl Job {
                 .map(|ledger| self.describe(ledger, ledger.ended))
                 .collect(),
             dataset: request.describe.then(|| self.plan.info().clone()),
+            read_by_others: read_by_others.unwrap_or_default(),
         })))
     }
 }

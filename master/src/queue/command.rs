@@ -6,7 +6,7 @@ use croupier_proto::Position;
 use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, JobStatus, Lease, LeaseReport};
 use uuid::Uuid;
 
-use super::{JobSettings, Millis};
+use super::{FailedRanges, JobSettings, Millis};
 use crate::plan::Plan;
 
 /// A request about one job. Each names the [`Reply`] that it gets.
@@ -30,8 +30,10 @@ pub enum Command {
     Restore(Uuid, Position),
     /// `Pass`.
     SkipPass(u64),
-    /// `Records`.
-    RetryFailed,
+    /// For a pass, from an offset on: `Failed`.
+    ListFailed(u64, u64),
+    /// For that pass, or the one that suits: `Retried`.
+    RetryFailed(Option<u64>),
     /// `Done`.
     Delete,
     /// For a trainer and a period: `Granted`.
@@ -61,7 +63,8 @@ pub struct Poll {
 pub enum Reply {
     Done,
     Pass(u64),
-    Records(u64),
+    Failed(Box<FailedRanges>),
+    Retried { pass: u64, records: u64 },
     Granted(bool),
     Heartbeat(Box<HeartbeatResponse>),
     Lease(Lease),

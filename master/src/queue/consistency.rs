@@ -1,13 +1,10 @@
 //! What stored state must satisfy before the queue may run on it.
 
-use std::ops::Range;
-
 use croupier_proto::limits;
-use rangemap::{RangeMap, RangeSet};
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
 
-use super::state::{History, JobChange, JobState, LeaseChange, size};
+use super::ledger::Ledger;
+use super::ranges::size;
+use super::state::{JobChange, JobState, LeaseChange};
 
 /// No count gets near this in use, and below it no sum overflows.
 const LARGEST_COUNT: u64 = 1 << 62;
@@ -19,8 +16,10 @@ impl JobState {
 
     /// Whether each record is in exactly one queue, and the accounts add up.
     pub fn is_consistent(&self) -> bool {
-        let mut queued = self.todo().chain(self.pending()).chain(self.failed.iter());
-        let queued = queued.try_fold(self.ledger.done, |sum, range| {
+        let failed = self.ledger.list.offsets();
+        let mut queued = self.todo().chain(self.pending()).chain(failed);
+        let over = self.ledger.done.saturating_add(self.skipped);
+        let queued = queued.try_fold(over, |sum, range| {
             sum.checked_add(range.end - range.start)
                 .filter(|_| range.end <= self.records)
         });
@@ -32,23 +31,30 @@ impl JobState {
         let mut counts = causes.chain([self.pass(), self.ledger.redealt, self.leases_dealt]);
         Self::can_hold(self.records)
             && queued == Some(self.records)
-            && size(self.unconsumed().iter()) + self.ledger.done == self.records
-            && size(self.failed.iter()) == self.ledger.failed
+            && size(self.unconsumed().iter()) + over == self.records
+            && self.ledger.is_listed()
             && counts.all(|count| count < LARGEST_COUNT)
             && self
-                .retries
-                .iter()
+                .attempted()
                 .all(|(_, history)| history.lost_by.is_some())
+            && self.parked.values().all(|parked| !parked.ranges.is_empty())
             && self
                 .ledgers
                 .iter()
-                .all(|ledger| ledger.done.saturating_add(ledger.failed) <= self.records)
+                .chain([&self.ledger])
+                .all(|ledger| self.fits(ledger))
             && self.holders.values().all(|leases| {
                 !leases.is_empty()
                     && leases
                         .iter()
                         .all(|(id, lease)| *id < LARGEST_COUNT && !lease.remaining.is_empty())
             })
+    }
+
+    fn fits(&self, ledger: &Ledger) -> bool {
+        let mut listed = ledger.list.ranges.iter();
+        ledger.done.saturating_add(ledger.failed) <= self.records
+            && listed.all(|(range, at)| range.end <= self.records && *at < ledger.list.causes.len())
     }
 
     /// Whether the queue could have made `change` in this state.
@@ -75,43 +81,22 @@ impl JobState {
                     LeaseChange::Consumed(range)
                     | LeaseChange::HandedBack(range)
                     | LeaseChange::Lost { range, .. }
-                    | LeaseChange::Failed { range, .. },
+                    | LeaseChange::Failed { range, .. }
+                    | LeaseChange::Parked { range, .. },
                 ) => !range.is_empty(),
             },
             JobChange::Restored { pass, consumed, .. } => {
                 *pass <= limits::COUNTER && consumed.iter().all(|range| !range.is_empty())
             }
+            JobChange::Unparked { file, range } => {
+                self.parked.contains_key(file) && !range.is_empty()
+            }
+            JobChange::ParkedFailed { file, .. } => self.parked.contains_key(file),
+            JobChange::PassReopened { .. } => self.ledgers.back().is_some_and(Ledger::is_listed),
             JobChange::PassEnded { .. }
             | JobChange::FailedRetried
             | JobChange::SaveGrant(_)
             | JobChange::Settings(_) => true,
         }
     }
-}
-
-/// rangemap's own decoding panics on an empty range.
-fn checked<E: Error>((start, end): (u64, u64)) -> Result<Range<u64>, E> {
-    if start < end {
-        Ok(start..end)
-    } else {
-        Err(E::custom("an empty range"))
-    }
-}
-
-pub(super) fn decode_ranges<'de, D: Deserializer<'de>>(
-    decoder: D,
-) -> Result<RangeSet<u64>, D::Error> {
-    Vec::deserialize(decoder)?
-        .into_iter()
-        .map(checked)
-        .collect()
-}
-
-pub(super) fn decode_retries<'de, D: Deserializer<'de>>(
-    decoder: D,
-) -> Result<RangeMap<u64, History>, D::Error> {
-    Vec::<(_, History)>::deserialize(decoder)?
-        .into_iter()
-        .map(|(range, history)| Ok((checked(range)?, history)))
-        .collect()
 }

@@ -41,7 +41,7 @@ impl Job {
                 line.push_back(id);
                 continue;
             };
-            if self.grant(step, id, range) && self.trainers[&id].wants(pass) {
+            if self.grant(step, id, range).is_some() && self.trainers[&id].wants(pass) {
                 line.push_back(id);
             }
         }
@@ -61,8 +61,13 @@ impl Job {
             .cloned()
     }
 
-    /// Leases the front of `range`, unless the trainer holds all that it may.
-    fn grant(&mut self, step: &mut Step, trainer: Uuid, range: Range<u64>) -> bool {
+    /// Leases the front of `range`, unless the trainer holds all that it may. Returns the id.
+    pub(super) fn grant(
+        &mut self,
+        step: &mut Step,
+        trainer: Uuid,
+        range: Range<u64>,
+    ) -> Option<u64> {
         let held = self.state().holders.get(&trainer).map_or(0, BTreeMap::len);
         let last_held = self
             .state()
@@ -71,21 +76,19 @@ impl Job {
             .map_or(0, |(id, _)| id);
         let known = &self.trainers[&trainer];
         let (Some(request), true) = (&known.request, held < limits::LEASES) else {
-            return false;
+            return None;
         };
         // The trainer's own count matters when this master started from an older or empty state.
         let id = self.state().leases_dealt.max(request.newest).max(last_held) + 1;
         let polled = known.polled;
-        let range = range.start
-            ..range
-                .end
-                .min(range.start.saturating_add(request.max_records));
         let history = self
             .state()
             .retries
             .get(&range.start)
             .copied()
             .unwrap_or_default();
+        let longest = request.max_records.min(history.longest_lease());
+        let range = range.start..range.end.min(range.start.saturating_add(longest));
         let lease = self.lease_message(id, range, history);
         let range = lease.span.unwrap_or_default().into();
         self.record_lease(step, trainer, id, LeaseChange::Dealt { range, polled });
@@ -100,7 +103,7 @@ impl Job {
             request.want -= 1;
             request.leases.push(lease);
         }
-        true
+        Some(id)
     }
 
     /// The leases after `newest`, which an earlier reply failed to bring.
@@ -129,7 +132,7 @@ impl Job {
             pieces,
             root: self.plan.info().root.clone(),
             retry: history.lost_by.is_some(),
-            suspect: history.suspect,
+            suspect: history.is_suspect(),
         }
     }
 

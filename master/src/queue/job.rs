@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::attention::Attention;
 use super::state::{JobChange, JobSettings, JobState, LeaseChange, SaveGrant};
 use super::trainer::Trainer;
+use super::unreadable::UnreadableFile;
 use super::{Change, Command, JobId, Millis, Notice, Output, Reply, Settings, Ticket};
 use crate::plan::{PassOrder, Plan};
 
@@ -28,6 +29,8 @@ pub(super) struct Job {
     pub order: PassOrder,
     /// Has an entry for every holder of a lease.
     pub trainers: BTreeMap<Uuid, Trainer>,
+    /// Has an entry for every file with parked ranges.
+    pub unreadable: BTreeMap<usize, UnreadableFile>,
     pub attention: Attention,
     /// When any trainer was last heard from.
     pub heard_at: Millis,
@@ -50,8 +53,12 @@ impl Job {
                 },
             )
         });
+        let parked = state.parked.keys();
         Self {
             id,
+            unreadable: parked
+                .map(|file| (*file, UnreadableFile::new(now)))
+                .collect(),
             order: PassOrder::new(plan.clone(), state.pass()),
             plan,
             trainers: trainers.collect(),
@@ -73,13 +80,19 @@ impl Job {
         self.state.apply(&change);
         match change {
             JobChange::Lease { trainer, .. } => self.touch(step, trainer),
-            JobChange::PassEnded { .. } | JobChange::Restored { .. } => {
+            JobChange::PassEnded { .. }
+            | JobChange::Restored { .. }
+            | JobChange::PassReopened { .. } => {
+                self.unreadable.clear();
                 self.order = PassOrder::new(self.plan.clone(), self.state.pass());
                 self.restart_waits(step.now);
                 self.attention.widen();
             }
             JobChange::Settings(_) => self.attention.widen(),
-            JobChange::FailedRetried | JobChange::SaveGrant(_) => {}
+            JobChange::FailedRetried
+            | JobChange::SaveGrant(_)
+            | JobChange::Unparked { .. }
+            | JobChange::ParkedFailed { .. } => {}
         }
         step.output.changes.push(Change::Job(self.id, change));
     }
@@ -137,7 +150,8 @@ impl Job {
             Command::SetDataset(plan, settings) => self.join(step, &plan, settings).map(Some),
             Command::Restore(request, position) => self.restore(step, request, &position).map(Some),
             Command::SkipPass(pass) => self.skip_pass(step, pass).map(Some),
-            Command::RetryFailed => Ok(Some(self.retry_failed(step))),
+            Command::ListFailed(pass, offset) => self.list_failed(pass, offset).map(Some),
+            Command::RetryFailed(pass) => self.retry_failed(step, pass).map(Some),
             Command::RequestSaveModel(trainer, duration) => {
                 Ok(Some(self.grant_save(step, trainer, duration)))
             }
@@ -154,6 +168,7 @@ impl Job {
     /// Returns when it must be called again.
     pub fn settle(&mut self, step: &mut Step) -> Option<Millis> {
         self.expire(step);
+        self.try_unreadable(step);
         self.advance(step);
         // A new pass starts every wait afresh.
         self.expire(step);
@@ -169,7 +184,8 @@ impl Job {
     }
 
     fn advance(&mut self, step: &mut Step) {
-        if !self.state.has_todo() && self.state.holders.is_empty() && !self.all_failed() {
+        if self.state.todo().next().is_none() && self.state.holders.is_empty() && !self.all_failed()
+        {
             self.end_pass(step);
         }
     }
@@ -251,14 +267,6 @@ impl Job {
             self.end_pass(step);
         }
         Ok(Reply::Pass(self.state.pass()))
-    }
-
-    fn retry_failed(&mut self, step: &mut Step) -> Reply {
-        let records = self.state.ledger.failed;
-        if records > 0 {
-            self.record(step, JobChange::FailedRetried);
-        }
-        Reply::Records(records)
     }
 
     fn grant_save(&mut self, step: &mut Step, trainer: Uuid, duration: Millis) -> Reply {

@@ -5,15 +5,21 @@
 
 mod answers;
 mod attention;
+mod blame;
 mod command;
 mod consistency;
 mod dealing;
+mod failed;
 mod job;
+mod ledger;
+mod ranges;
 mod reports;
 mod state;
 mod status;
 mod timeouts;
 mod trainer;
+mod unreadable;
+pub(crate) mod version_1;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -23,6 +29,7 @@ use croupier_proto::{Error, Position, limits};
 use serde::{Deserialize, Serialize};
 
 pub use command::{Command, Poll, Reply};
+pub use failed::FailedRanges;
 use job::{Job, Step};
 pub use state::JobSettings;
 #[cfg(test)]

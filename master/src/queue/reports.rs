@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use croupier_proto::text::shorten;
 use croupier_proto::v1::{HeartbeatRequest, LeaseReport};
 use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
+use super::blame::Death;
 use super::job::{Job, Step};
 use super::state::{EVERYTHING, LeaseChange};
 use super::trainer::{Request, Trainer};
-use super::{Millis, Notice, Poll, Reply, Ticket};
+use super::{Millis, Poll, Reply, Ticket};
 
 /// The longest that a reply is held. The next heartbeat follows it, so they come every second.
 const HOLD: Millis = 800;
@@ -67,6 +67,12 @@ impl Job {
             }
         }
         let forgotten = |lease: u64| lease <= heartbeat.newest_lease && !listed.contains(&lease);
+        self.trainer(id, step.now).reading_alone = heartbeat.reading_alone;
+        if heartbeat.closing && !heartbeat.crash.is_empty() {
+            self.take_back(step, id, |lease| !listed.contains(&lease));
+            let cause = format!("its trainer crashed on it: {}", heartbeat.crash);
+            self.revoke(step, id, Death::Reported, &cause);
+        }
         self.take_back(step, id, |lease| heartbeat.closing || forgotten(lease));
 
         let leases = self.undelivered(id, heartbeat.newest_lease);
@@ -190,6 +196,16 @@ impl Job {
         polled: bool,
     ) -> Result<(), Error> {
         if !self.trainers.contains_key(&id) {
+            if self.trainers.len() >= limits::TRAINERS {
+                // Those that have left are only remembered in case a late request of theirs comes.
+                let holders = &self.state().holders;
+                let left = self.trainers.iter().filter(|(id, trainer)| {
+                    trainer.closed && trainer.request.is_none() && !holders.contains_key(id)
+                });
+                for id in left.map(|(id, _)| *id).collect::<Vec<_>>() {
+                    self.trainers.remove(&id);
+                }
+            }
             limits::check(
                 "trainers in this job",
                 self.trainers.len() + 1,
@@ -221,21 +237,14 @@ impl Job {
     }
 
     fn apply_report(&mut self, step: &mut Step, trainer: Uuid, report: &LeaseReport) {
+        if report.read {
+            self.note_read(step, trainer, report.id);
+        }
         for span in &report.consumed {
             self.consume(step, trainer, report.id, (*span).into());
         }
         for damage in &report.damaged {
-            let range = damage.span.unwrap_or_default().into();
-            if self.holds(trainer, report.id, &range) {
-                self.fail(
-                    step,
-                    trainer,
-                    report.id,
-                    range,
-                    &damage.cause,
-                    Blame::Damage,
-                );
-            }
+            self.take_damage(step, trainer, report.id, damage);
         }
         let unwanted = report.keep_until.unwrap_or(u64::MAX)..u64::MAX;
         if self.holds(trainer, report.id, &unwanted) {
@@ -255,6 +264,7 @@ impl Job {
         if !self.holds(trainer, id, &range) {
             return;
         }
+        self.note_read(step, trainer, id);
         let before = self.state().ledger.done;
         self.record_lease(step, trainer, id, LeaseChange::Consumed(range));
         let consumed = self.state().ledger.done - before;
@@ -277,70 +287,6 @@ impl Job {
             self.record_lease(step, trainer, id, LeaseChange::HandedBack(EVERYTHING));
         }
     }
-
-    /// Ends the attempt at `range`, which goes back to todo or, at the cap, to failed.
-    pub(super) fn fail(
-        &mut self,
-        step: &mut Step,
-        trainer: Uuid,
-        id: u64,
-        range: Range<u64>,
-        cause: &str,
-        blame: Blame,
-    ) {
-        let Some(lease) = self.state().lease(trainer, id) else {
-            return;
-        };
-        let failures = lease
-            .history
-            .failures
-            .saturating_add(u32::from(blame != Blame::Bystander));
-        let cap = self
-            .state()
-            .settings
-            .max_failures
-            .unwrap_or(step.settings.max_failures);
-        let change = if failures >= cap && matches!(blame, Blame::Damage | Blame::OnlySuspect) {
-            let cause = shorten(cause, limits::CAUSE_BYTES);
-            // A broken data set can fail a million times, so each cause is logged once a pass.
-            let causes = &self.state().ledger.causes;
-            if causes.len() < limits::CAUSES && causes.iter().all(|known| known.text != cause) {
-                let task = lease
-                    .remaining
-                    .first()
-                    .map(|first| first.start.max(range.start));
-                let text = format!("gave up on records at failure {failures} in a row: {cause}");
-                step.output.notices.push(Notice {
-                    task,
-                    ..self.warning_about(trainer, text)
-                });
-            }
-            LeaseChange::Failed { range, cause }
-        } else {
-            let suspect =
-                lease.history.suspect || matches!(blame, Blame::OnlySuspect | Blame::OneOfSeveral);
-            LeaseChange::Lost {
-                range,
-                failures,
-                suspect,
-            }
-        };
-        self.record_lease(step, trainer, id, change);
-    }
-}
-
-/// What a range had to do with the end of its attempt.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Blame {
-    /// It could not be read.
-    Damage,
-    /// Its trainer timed out while reading it, and nothing else.
-    OnlySuspect,
-    /// Its trainer timed out while reading it among others. That counts, but cannot reach the
-    /// cap: each is first tried alone, so that a deadly record takes no other task with it.
-    OneOfSeveral,
-    /// Its trainer timed out over something else.
-    Bystander,
 }
 
 fn longest_hold(step: &Step) -> Millis {

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Millis;
-use super::consistency::{decode_ranges, decode_retries};
+use super::ledger::{FailedList, Ledger};
+use super::ranges::{clip, decode_map, decode_set, size};
 
 /// How many restores are remembered, so that their retries are recognised.
 const RESTORES: usize = 1024;
-const OTHER_CAUSES: &str = "other causes";
 
 /// What a job has chosen instead of the master's settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,10 +32,10 @@ pub struct JobSettings {
 /// What is known about a range's earlier attempts in this pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct History {
-    /// In a row, without progress.
+    /// Reads in a row that found it damaged.
     pub failures: u32,
-    /// A trainer timed out while reading it.
-    pub suspect: bool,
+    /// How many trainers died when they may have had it in hand.
+    pub crashes: u32,
     /// Who lost it last. `None` on a first attempt.
     pub lost_by: Option<Uuid>,
 }
@@ -43,7 +43,7 @@ pub(crate) struct History {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Lease {
     /// Not yet consumed. Never empty.
-    #[serde(deserialize_with = "decode_ranges")]
+    #[serde(deserialize_with = "decode_set")]
     pub remaining: RangeSet<u64>,
     pub history: History,
     pub started: bool,
@@ -51,23 +51,12 @@ pub(crate) struct Lease {
     pub polled: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Cause {
-    pub text: String,
-    pub ranges: u64,
-    pub records: u64,
-}
-
-/// The account of a pass, so far or for good.
+/// Ranges of one file that a trainer could not open. They wait for others to try it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Ledger {
-    pub pass: u64,
-    pub began: Millis,
-    pub ended: Millis,
-    pub done: u64,
-    pub redealt: u64,
-    pub failed: u64,
-    pub causes: Vec<Cause>,
+pub(crate) struct Parked {
+    /// Never empty.
+    #[serde(deserialize_with = "decode_map")]
+    pub ranges: RangeMap<u64, History>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +65,7 @@ pub(crate) struct SaveGrant {
     pub duration: Millis,
 }
 
-/// Ranges are offsets in the current pass. What is in no queue here is done.
+/// Ranges are offsets in the current pass. What is in no queue here is done, or was skipped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct JobState {
     pub name: String,
@@ -84,15 +73,17 @@ pub(crate) struct JobState {
     pub settings: JobSettings,
     pub ledger: Ledger,
     /// Todo, for the first time. Its last range starts at the pass's cursor.
-    #[serde(deserialize_with = "decode_ranges")]
+    #[serde(deserialize_with = "decode_set")]
     pub fresh: RangeSet<u64>,
     /// Todo, again.
-    #[serde(deserialize_with = "decode_retries")]
+    #[serde(deserialize_with = "decode_map")]
     pub retries: RangeMap<u64, History>,
+    /// Todo, once somebody can open the file. By the file's number.
+    pub parked: BTreeMap<usize, Parked>,
     /// Pending, by trainer and lease id. A trainer without leases has no entry.
     pub holders: BTreeMap<Uuid, BTreeMap<u64, Lease>>,
-    #[serde(deserialize_with = "decode_ranges")]
-    pub failed: RangeSet<u64>,
+    /// How many records were skipped before this pass was opened again for a retry.
+    pub skipped: u64,
     pub leases_dealt: u64,
     pub ledgers: VecDeque<Ledger>,
     pub restores: VecDeque<Uuid>,
@@ -119,6 +110,20 @@ pub(crate) enum JobChange {
     FailedRetried,
     SaveGrant(Option<SaveGrant>),
     Settings(JobSettings),
+    /// What `range` holds of the file's parked ranges can be dealt again.
+    Unparked {
+        file: usize,
+        range: Range<u64>,
+    },
+    /// Nobody can open the file, so all its parked ranges fail.
+    ParkedFailed {
+        file: usize,
+        cause: String,
+    },
+    /// The job goes back to the pass that has just ended, with nothing left but its failures.
+    PassReopened {
+        at: Millis,
+    },
 }
 
 /// Except in `Dealt`, a range means whatever part of it the lease still holds.
@@ -135,23 +140,20 @@ pub(crate) enum LeaseChange {
     Lost {
         range: Range<u64>,
         failures: u32,
-        suspect: bool,
+        crashes: u32,
     },
     Failed {
         range: Range<u64>,
         cause: String,
     },
+    Parked {
+        range: Range<u64>,
+        file: usize,
+    },
 }
 
 /// All that a lease can hold.
 pub(crate) const EVERYTHING: Range<u64> = 0..u64::MAX;
-
-pub(crate) fn size<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> u64 {
-    ranges
-        .into_iter()
-        .map(|range| range.end - range.start)
-        .sum()
-}
 
 impl JobState {
     pub fn new(name: String, records: u64, settings: JobSettings, at: Millis) -> Self {
@@ -162,8 +164,9 @@ impl JobState {
             ledger: Ledger::default(),
             fresh: RangeSet::new(),
             retries: RangeMap::new(),
+            parked: BTreeMap::new(),
             holders: BTreeMap::new(),
-            failed: RangeSet::new(),
+            skipped: 0,
             leases_dealt: 0,
             ledgers: VecDeque::new(),
             restores: VecDeque::new(),
@@ -177,6 +180,7 @@ impl JobState {
         self.ledger.pass
     }
 
+    /// Whether anything can be dealt to whoever asks. Parked ranges cannot.
     pub fn has_todo(&self) -> bool {
         !self.fresh.is_empty() || !self.retries.is_empty()
     }
@@ -195,9 +199,14 @@ impl JobState {
     }
 
     pub fn todo(&self) -> impl Iterator<Item = &Range<u64>> {
-        self.fresh
-            .iter()
-            .chain(self.retries.iter().map(|(range, _)| range))
+        let again = self.attempted().map(|(range, _)| range);
+        self.fresh.iter().chain(again)
+    }
+
+    /// The part of todo that was dealt before.
+    pub fn attempted(&self) -> impl Iterator<Item = (&Range<u64>, &History)> {
+        let parked = self.parked.values().flat_map(|parked| parked.ranges.iter());
+        self.retries.iter().chain(parked)
     }
 
     pub fn pending(&self) -> impl Iterator<Item = &Range<u64>> {
@@ -211,7 +220,7 @@ impl JobState {
     pub fn unconsumed(&self) -> RangeSet<u64> {
         self.todo()
             .chain(self.pending())
-            .chain(self.failed.iter())
+            .chain(self.ledger.list.offsets())
             .cloned()
             .collect()
     }
@@ -227,11 +236,13 @@ impl JobState {
                 if self.ledgers.len() == limits::LEDGERS {
                     self.ledgers.pop_front();
                 }
+                let ended = std::mem::take(&mut self.ledger);
+                self.begin_pass(ended.pass + 1, *at);
                 self.ledgers.push_back(Ledger {
                     ended: *at,
-                    ..self.ledger.clone()
+                    ..ended
                 });
-                self.begin_pass(self.pass() + 1, *at);
+                self.drop_old_lists();
             }
             JobChange::Restored {
                 request,
@@ -251,13 +262,63 @@ impl JobState {
                 self.ledger.done = self.records - size(self.fresh.iter());
             }
             JobChange::FailedRetried => {
-                self.fresh.extend(std::mem::take(&mut self.failed));
+                let list = std::mem::take(&mut self.ledger.list);
+                self.fresh.extend(list.offsets().cloned());
                 self.ledger.redealt += std::mem::take(&mut self.ledger.failed);
                 self.ledger.causes.clear();
             }
             JobChange::SaveGrant(grant) => self.save_grant = *grant,
             JobChange::Settings(settings) => self.settings = *settings,
+            JobChange::Unparked { file, range } => {
+                let parts = self.unpark(*file, range);
+                self.retries.extend(parts);
+            }
+            JobChange::ParkedFailed { file, cause } => {
+                let parts = self.unpark(*file, &EVERYTHING).into_iter();
+                self.ledger
+                    .count_failure(cause, parts.map(|(part, _)| part).collect());
+            }
+            JobChange::PassReopened { at } => {
+                let Some(ended) = self.ledgers.pop_back() else {
+                    return;
+                };
+                self.begin_pass(ended.pass, *at);
+                self.fresh.clear();
+                self.skipped = self.records - ended.done - ended.failed;
+                self.ledger = Ledger {
+                    // The time between its end and the retry is no part of its duration.
+                    began: at.saturating_sub(ended.ended.saturating_sub(ended.began)),
+                    ended: 0,
+                    ..ended
+                };
+            }
         }
+    }
+
+    /// Keeps the state small when many passes have many failures. The latest list always stays.
+    fn drop_old_lists(&mut self) {
+        let mut weight = 0;
+        for (age, ledger) in self.ledgers.iter_mut().rev().enumerate() {
+            weight += ledger.list.weight();
+            if age > 0 && weight > limits::RANGES {
+                ledger.list = FailedList::default();
+            }
+        }
+    }
+
+    fn unpark(&mut self, file: usize, range: &Range<u64>) -> Vec<(Range<u64>, History)> {
+        let Some(parked) = self.parked.get_mut(&file) else {
+            return Vec::new();
+        };
+        let parts = parked.ranges.overlapping(range);
+        let parts = parts
+            .map(|(part, history)| (clip(part, range), *history))
+            .collect();
+        parked.ranges.remove(range.clone());
+        if parked.ranges.is_empty() {
+            self.parked.remove(&file);
+        }
+        parts
     }
 
     fn begin_pass(&mut self, pass: u64, at: Millis) {
@@ -268,8 +329,9 @@ impl JobState {
         };
         self.fresh = std::iter::once(0..self.records).collect();
         self.retries.clear();
+        self.parked.clear();
         self.holders.clear();
-        self.failed.clear();
+        self.skipped = 0;
     }
 
     fn apply_to_lease(&mut self, trainer: Uuid, id: u64, change: &LeaseChange) {
@@ -316,11 +378,11 @@ impl JobState {
             LeaseChange::Lost {
                 range,
                 failures,
-                suspect,
+                crashes,
             } => {
                 let history = History {
                     failures: *failures,
-                    suspect: *suspect,
+                    crashes: *crashes,
                     lost_by: Some(trainer),
                 };
                 let (parts, _) = self.release(trainer, id, range);
@@ -329,8 +391,15 @@ impl JobState {
             }
             LeaseChange::Failed { range, cause } => {
                 let (parts, _) = self.release(trainer, id, range);
-                self.ledger.count_failure(cause, size(&parts));
-                self.failed.extend(parts);
+                self.ledger.count_failure(cause, parts);
+            }
+            LeaseChange::Parked { range, file } => {
+                let (parts, mut history) = self.release(trainer, id, range);
+                history.lost_by = Some(trainer);
+                for part in parts {
+                    let parked = self.parked.entry(*file).or_default();
+                    parked.ranges.insert(part, history);
+                }
             }
         }
     }
@@ -350,9 +419,7 @@ impl JobState {
             return Default::default();
         };
         let held = lease.remaining.overlapping(range);
-        let parts = held
-            .map(|held| held.start.max(range.start)..held.end.min(range.end))
-            .collect();
+        let parts = held.map(|held| clip(held, range)).collect();
         lease.remaining.remove(range.clone());
         let history = lease.history;
         if lease.remaining.is_empty()
@@ -364,25 +431,5 @@ impl JobState {
             }
         }
         (parts, history)
-    }
-}
-
-impl Ledger {
-    fn count_failure(&mut self, cause: &str, records: u64) {
-        self.failed += records;
-        let find =
-            |causes: &[Cause], text: &str| causes.iter().position(|cause| cause.text == text);
-        let fits = self.causes.len() < limits::CAUSES || find(&self.causes, cause).is_some();
-        let text = if fits { cause } else { OTHER_CAUSES };
-        let at = find(&self.causes, text).unwrap_or_else(|| {
-            self.causes.push(Cause {
-                text: text.to_owned(),
-                ranges: 0,
-                records: 0,
-            });
-            self.causes.len() - 1
-        });
-        self.causes[at].ranges += 1;
-        self.causes[at].records += records;
     }
 }

@@ -5,7 +5,8 @@ use croupier_proto::v1::{self, Failure, JobStatus, TrainerStatus};
 
 use super::Millis;
 use super::job::Job;
-use super::state::{Ledger, size};
+use super::ledger::Ledger;
+use super::ranges::size;
 
 impl Job {
     pub(super) fn status(&self, now: Millis) -> JobStatus {

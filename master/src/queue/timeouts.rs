@@ -3,9 +3,9 @@
 use uuid::Uuid;
 
 use super::Millis;
+use super::blame::Death;
 use super::job::{Job, Step};
-use super::reports::Blame;
-use super::state::{EVERYTHING, JobChange};
+use super::state::JobChange;
 use super::trainer::Trainer;
 
 const SILENT: &str = "its trainer died or fell silent while reading it";
@@ -25,7 +25,7 @@ impl Job {
         self.remove_silent(step);
         let timeouts = self.task_timeouts(step).filter(|(_, at)| *at <= step.now);
         for id in timeouts.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.revoke(step, id, STUCK);
+            self.revoke(step, id, Death::TimedOut, STUCK);
         }
         // A caller without heartbeats was kept only for the lease that it may just have lost.
         self.remove_silent(step);
@@ -38,7 +38,7 @@ impl Job {
             (at <= step.now && self.trainers[&id].request.is_none()).then_some(id)
         };
         for id in self.silences(step).filter_map(silent).collect::<Vec<_>>() {
-            self.revoke(step, id, SILENT);
+            self.revoke(step, id, Death::TimedOut, SILENT);
             self.trainers.remove(&id);
         }
     }
@@ -51,9 +51,13 @@ impl Job {
         let answers = [self.stalls_at(step), self.stalemate_at(step)]
             .into_iter()
             .flatten();
-        let others = [self.grant_ends_at(), self.abandoned_at(step)]
-            .into_iter()
-            .flatten();
+        let others = [
+            self.grant_ends_at(),
+            self.abandoned_at(step),
+            self.next_trial_at(step),
+        ]
+        .into_iter()
+        .flatten();
         holds
             .chain(timeouts)
             .chain(answers.filter(|at| *at > step.now))
@@ -67,6 +71,9 @@ impl Job {
         for trainer in self.trainers.values_mut() {
             trainer.heard_at = now;
             trainer.progress_at = now;
+        }
+        for file in self.unreadable.values_mut() {
+            file.restart(now);
         }
         self.restart_waits(now);
     }
@@ -153,36 +160,6 @@ impl Job {
                     .saturating_add(timeout),
             ))
         })
-    }
-
-    fn revoke(&mut self, step: &mut Step, trainer: Uuid, cause: &str) {
-        let leases = self.state().leases_of(trainer);
-        let leases: Vec<_> = leases
-            .map(|(id, lease)| (id, lease.started, lease.history.suspect))
-            .collect();
-        if leases.is_empty() {
-            return;
-        }
-        let text = format!("took back {} leases: {cause}", leases.len());
-        step.output.notices.push(self.warning_about(trainer, text));
-        // A suspect is read unmixed, so if one was started, nothing else was being read.
-        let alone = leases
-            .iter()
-            .any(|&(_, started, suspect)| started && suspect);
-        let being_read =
-            |&(_, started, suspect): &(u64, bool, bool)| started && (suspect || !alone);
-        let blame = match leases.iter().filter(|lease| being_read(lease)).count() {
-            1 => Blame::OnlySuspect,
-            _ => Blame::OneOfSeveral,
-        };
-        for lease in &leases {
-            let blame = if being_read(lease) {
-                blame
-            } else {
-                Blame::Bystander
-            };
-            self.fail(step, trainer, lease.0, EVERYTHING, cause, blame);
-        }
     }
 }
 

@@ -26,6 +26,10 @@ pub(super) struct Trainer {
     pub asked_to_share_at: Option<Millis>,
     /// The lease that its last lone report ended, so that the report can be repeated.
     pub last_finished: u64,
+    /// The suspect lease that its caller works on, or zero. `None` if it has not said.
+    pub reading_alone: Option<u64>,
+    /// Files that it could not open and another has read, until it is told.
+    pub read_by_others: Vec<String>,
     pub request: Option<Request>,
 }
 

@@ -69,6 +69,7 @@ impl Master for Service {
             report.damaged.push(Damage {
                 span: Some(EVERYTHING.into()),
                 cause: shorten(&failure, limits::CAUSE_BYTES),
+                ..Damage::default()
             });
         }
         self.answer(async {
@@ -157,15 +158,32 @@ impl Master for Service {
         .await
     }
 
+    async fn list_failed(&self, request: Request<ListFailedRequest>) -> Answer<ListFailedResponse> {
+        let ListFailedRequest { job, pass, offset } = request.into_inner();
+        self.answer(async {
+            let command = Command::ListFailed(pass, offset);
+            let ranges = content!(self.ask(&job, command).await?, Failed)?;
+            let page = tokio::task::spawn_blocking(|| ranges.into_page()).await;
+            page.map_err(|error| Error::Internal(format!("listing broke off: {error}")))
+        })
+        .await
+    }
+
     async fn retry_failed(
         &self,
         request: Request<RetryFailedRequest>,
     ) -> Answer<RetryFailedResponse> {
-        let RetryFailedRequest { job } = request.into_inner();
+        let RetryFailedRequest { job, pass } = request.into_inner();
         self.answer(async {
-            Ok(RetryFailedResponse {
-                records: content!(self.ask(&job, Command::RetryFailed).await?, Records)?,
-            })
+            match self.ask(&job, Command::RetryFailed(pass)).await? {
+                Reply::Retried { pass, records } => Ok(RetryFailedResponse {
+                    records,
+                    pass: Some(pass),
+                }),
+                _ => Err(Error::Internal(
+                    "the queue's reply is not Retried".to_owned(),
+                )),
+            }
         })
         .await
     }

@@ -118,6 +118,7 @@ impl Service {
         let _turn = match command {
             Command::Status
             | Command::Position
+            | Command::ListFailed(..)
             | Command::Restore(..)
             | Command::SetDataset(..) => Some(self.costly.wait(job).await),
             _ => None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use croupier_proto::Error;
 use croupier_proto::v1::{Chunk, DatasetInfo};
-use croupier_records::{Block, MAX_CHUNK_BYTES, Storage};
+use croupier_records::{Block, Fault, MAX_CHUNK_BYTES, Storage};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use tokio::sync::Semaphore;
@@ -84,10 +84,8 @@ impl Blocking {
             .map_err(Arc::unwrap_or_clone)
     }
 
-    pub fn can_open_any(&self, dataset: &DatasetInfo) -> bool {
-        dataset
-            .sample_files
-            .iter()
-            .any(|file| self.0.storage.can_open(&format!("{}{file}", dataset.root)))
+    pub fn fault(&self, error: &croupier_records::Error, dataset: &DatasetInfo) -> Fault {
+        let samples = dataset.samples_under(&dataset.root);
+        self.0.storage.fault(error, samples)
     }
 }

@@ -5,10 +5,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use croupier_proto::Error;
 use croupier_proto::v1::{
-    Damage, Lease, LeaseReport, NextRecordRequest, NextRecordResponse, Piece, ReadChunkRequest,
-    ReadChunkResponse,
+    Damage, DamageKind, Lease, LeaseReport, NextRecordRequest, NextRecordResponse, Piece,
+    ReadChunkRequest, ReadChunkResponse,
 };
-use croupier_records::ErrorKind;
+use croupier_records::Fault;
 
 use super::reader::{Blocking, Reader};
 use super::{Service, after, check};
@@ -72,13 +72,21 @@ impl Service {
             };
             let mut refusal = None;
             match fault {
-                Some(Fault { error, records }) if self.is_damage(&job, &error).await? => {
-                    report.damaged.push(Damage {
-                        span: Some((end..end + records).into()),
-                        cause: error.to_string(),
-                    });
+                Some(Unread { error, records }) => {
+                    let plan = self.plan(&job).await?;
+                    let blame = move |blocking: &Blocking| {
+                        let kind = damage_kind(blocking.fault(&error, plan.info()), &error);
+                        (kind, error.to_string())
+                    };
+                    match self.reader()?.run(&job, blame).await? {
+                        (Ok(kind), cause) => report.damaged.push(Damage {
+                            span: Some((end..end + records).into()),
+                            cause,
+                            kind: kind.into(),
+                        }),
+                        (Err(error), _) => refusal = Some(error),
+                    }
                 }
-                Some(Fault { error, .. }) => refusal = Some(error),
                 None => {}
             }
             match (
@@ -94,7 +102,7 @@ impl Service {
                         token,
                     });
                 }
-                (Ok(_), Some(error)) => return Err(error.into()),
+                (Ok(_), Some(error)) => return Err(error),
                 (Ok(_), None) => {}
             }
         }
@@ -109,6 +117,7 @@ impl Service {
             first_id,
             digest,
             skip,
+            report_unreadable,
         } = request;
         let plan = self.plan(&job).await?;
         let reader = self.reader()?;
@@ -129,12 +138,27 @@ impl Service {
             )));
         }
         let read = reader.run(&job, move |blocking| {
-            let block = blocking.read(&plan.info().root, &chunk, records)?;
+            let block = match blocking.read(&plan.info().root, &chunk, records) {
+                Ok(block) => block,
+                Err(error) => {
+                    return match damage_kind(blocking.fault(&error, plan.info()), &error) {
+                        Ok(DamageKind::Unreadable) if report_unreadable => Ok(ReadChunkResponse {
+                            unreadable: error.to_string(),
+                            ..ReadChunkResponse::default()
+                        }),
+                        Ok(_) => Err(Error::BadData(error.to_string())),
+                        // From this call, BAD_DATA means that the chunk is to blame.
+                        Err(Error::BadData(why)) => Err(Error::Unavailable(why)),
+                        Err(refusal) => Err(refusal),
+                    };
+                }
+            };
             let mut batch = Batch::default();
             (skip..records)
                 .all(|number| batch.push(first_id + number, block.bytes(number as usize)));
             Ok(ReadChunkResponse {
                 records: batch.records,
+                ..ReadChunkResponse::default()
             })
         });
         read.await?
@@ -145,7 +169,7 @@ impl Service {
     }
 
     /// As much of the lease's front as fits in a reply and can be read.
-    async fn read_lease(&self, job: &str, lease: Lease) -> Result<(Batch, Option<Fault>), Error> {
+    async fn read_lease(&self, job: &str, lease: Lease) -> Result<(Batch, Option<Unread>), Error> {
         let mut batch = Batch::default();
         if lease.pieces.iter().all(|piece| piece.chunk.is_none()) {
             lease
@@ -160,19 +184,21 @@ impl Service {
         });
         read.await
     }
+}
 
-    /// An outage, a narrower root or a bad mount is the master's trouble, and no record's fault.
-    async fn is_damage(&self, job: &str, error: &croupier_records::Error) -> Result<bool, Error> {
-        match error.kind() {
-            ErrorKind::Damaged | ErrorKind::Invalid => Ok(true),
-            ErrorKind::Unavailable | ErrorKind::Forbidden => Ok(false),
-            ErrorKind::Unopenable => {
-                let plan = self.plan(job).await?;
-                self.reader()?
-                    .run(job, move |blocking| blocking.can_open_any(plan.info()))
-                    .await
-            }
-        }
+/// How a failed read is reported against its records, or the caller's error if it is the master's
+/// own trouble.
+fn damage_kind(fault: Fault, error: &croupier_records::Error) -> Result<DamageKind, Error> {
+    match fault {
+        Fault::Damage => Ok(DamageKind::Unspecified),
+        Fault::Unreadable => Ok(DamageKind::Unreadable),
+        Fault::Outage => Err(Error::Unavailable(format!(
+            "the master cannot read {error}"
+        ))),
+        Fault::Mount => Err(Error::BadData(format!(
+            "the master can open none of the job's files: {error}"
+        ))),
+        Fault::Reader => Err(error.clone().into()),
     }
 }
 
@@ -183,7 +209,7 @@ fn no_data_root() -> Error {
 }
 
 /// Why the `records` right after a batch could not be read.
-struct Fault {
+struct Unread {
     error: croupier_records::Error,
     records: u64,
 }
@@ -215,11 +241,11 @@ impl Batch {
         numbers.all(|number| self.push(piece.first_id + number, record(number as usize)))
     }
 
-    fn read(&mut self, blocking: &Blocking, lease: &Lease) -> Result<(), Fault> {
+    fn read(&mut self, blocking: &Blocking, lease: &Lease) -> Result<(), Unread> {
         for piece in &lease.pieces {
             let Some(chunk) = &piece.chunk else { break };
             let block = blocking.read(&lease.root, chunk, piece.chunk_records);
-            let block = block.map_err(|error| Fault {
+            let block = block.map_err(|error| Unread {
                 error,
                 records: piece.records,
             })?;

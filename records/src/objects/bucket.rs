@@ -100,7 +100,7 @@ impl Bucket {
         };
         let store = store.map_err(|error| {
             let message = explain_setup(service, &error.to_string());
-            Error::new(ErrorKind::Unopenable, message)
+            Error::new(ErrorKind::Refused, message)
         })?;
         Ok(Bucket { store, executor })
     }
@@ -268,7 +268,7 @@ impl Executor {
             .spawn(async move { reply.send(request.await).is_ok() });
         answer.recv().unwrap_or_else(|_| {
             let message = "the request could not be made; check the store's environment variables";
-            Err(Error::new(ErrorKind::Unopenable, message))
+            Err(Error::new(ErrorKind::Refused, message))
         })
     }
 }

@@ -25,9 +25,9 @@ pub(super) fn explain(error: object_store::Error) -> Error {
             }
             408 | 429 | 500.. => (ErrorKind::Unavailable, "try again later"),
             404 => (ErrorKind::Unopenable, "check the bucket and the key"),
-            401 | 403 => (ErrorKind::Unopenable, "check this machine's credentials"),
+            401 | 403 => (ErrorKind::Refused, "check this machine's credentials"),
             _ => (
-                ErrorKind::Unopenable,
+                ErrorKind::Refused,
                 "check the URL, the region and the credentials",
             ),
         };
@@ -36,7 +36,7 @@ pub(super) fn explain(error: object_store::Error) -> Error {
     }
     if deepest.contains("incorrectly configured region") {
         let message = "the bucket is in another region; set AWS_REGION";
-        return Error::new(ErrorKind::Unopenable, message);
+        return Error::new(ErrorKind::Refused, message);
     }
     if causes().any(|cause| cause.is::<HttpError>()) {
         return Error::new(
@@ -48,7 +48,7 @@ pub(super) fn explain(error: object_store::Error) -> Error {
     }
     let message =
         format!("the store's answer cannot be used ({deepest}); check the URL and the endpoint");
-    Error::new(ErrorKind::Unopenable, message)
+    Error::new(ErrorKind::Refused, message)
 }
 
 /// A refusal's status, as a number and as text, and its body. The library keeps their type private.

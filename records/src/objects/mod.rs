@@ -97,8 +97,14 @@ impl Objects {
         let url = Url::parse(pattern)?;
         let path = url.path()?;
         let is_folder = url.key.is_empty() || url.key.ends_with('/');
+        let mut refusal = None;
         let exact = match (!is_folder).then(|| self.describe(pattern)).transpose() {
             Err(error) if error.kind() == ErrorKind::Unopenable => None,
+            // Some policies refuse a key that does not exist, such as a glob.
+            Err(error) if error.kind() == ErrorKind::Refused => {
+                refusal = Some(error);
+                None
+            }
             outcome => outcome?,
         };
         let files = match exact {
@@ -106,11 +112,14 @@ impl Objects {
             // Some stores show a folder as an empty object.
             Some(empty) => match self.search(&url, path.as_ref()) {
                 Ok(files) if !files.is_empty() => files,
-                Err(error) if error.kind() != ErrorKind::Unopenable => return Err(error),
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
                 _ => vec![empty],
             },
             None => self.search(&url, path.as_ref())?,
         };
+        if let Some(refusal) = refusal.filter(|_| files.is_empty()) {
+            return Err(refusal);
+        }
         for file in without_folder_markers(files) {
             // A root's own name may hold glob characters, which then match its neighbours.
             if roots.check_url(&file.location).is_ok() {

@@ -50,7 +50,7 @@ impl Page {
 pub(super) fn unusable(cause: impl std::fmt::Display) -> Error {
     let message =
         format!("the store's listing cannot be used ({cause}); check the URL and the endpoint");
-    Error::new(ErrorKind::Unopenable, message)
+    Error::new(ErrorKind::Refused, message)
 }
 
 #[derive(Deserialize)]

@@ -2,18 +2,6 @@
 
 use super::*;
 
-/// A new trainer takes `COUNT` leases, starts the first `started` and is never heard from again.
-fn die<const COUNT: usize>(table: &mut Table, started: usize) -> [Lease; COUNT] {
-    let mut player = Player::new(table.now.into());
-    let leases: [_; COUNT] = table.take(&mut player);
-    leases[..started]
-        .iter()
-        .for_each(|lease| player.start(lease));
-    table.beat(&mut player);
-    table.sleep(TRAINER_TIMEOUT);
-    leases
-}
-
 #[test]
 fn a_last_task_that_reaches_the_cap_ends_the_pass_and_is_tried_in_the_next() {
     let (mut table, [mut a]) = (Table::new(20, 10), players());
@@ -40,17 +28,6 @@ fn a_last_task_that_reaches_the_cap_ends_the_pass_and_is_tried_in_the_next() {
 }
 
 #[test]
-fn a_timeout_can_end_the_pass() {
-    let (mut table, [mut a]) = (Table::new(20, 10), players());
-    let [good] = table.take(&mut a);
-    table.finish(&mut a, &good);
-    for _ in 0..3 {
-        die::<1>(&mut table, 1);
-    }
-    assert_eq!(table.status().ledgers[0].failed, 10);
-}
-
-#[test]
 fn a_pass_in_which_all_failed_waits_for_a_retry() {
     let settings = JobSettings {
         max_failures: Some(1),
@@ -70,8 +47,8 @@ fn a_pass_in_which_all_failed_waits_for_a_retry() {
 
     assert_eq!(
         [
-            table.number(Command::RetryFailed),
-            table.number(Command::RetryFailed)
+            table.number(Command::RetryFailed(None)),
+            table.number(Command::RetryFailed(None))
         ],
         [20, 0]
     );
@@ -94,38 +71,14 @@ fn damage_counts_against_its_range_alone() {
 
 #[test]
 fn progress_resets_the_count_of_failures() {
-    let mut table = Table::new(10, 10);
+    let (mut table, [mut a]) = (Table::new(10, 10), players());
     for number in 0..6 {
-        let mut player = Player::new(number.into());
-        let [lease] = table.take(&mut player);
-        player.consume(&lease, number..number + 1);
-        table.beat(&mut player);
-        table.sleep(TRAINER_TIMEOUT);
+        let [lease] = table.take(&mut a);
+        a.consume(&lease, number..number + 1);
+        a.damage(&lease, number + 1..10, "a bad sector");
+        table.beat(&mut a);
     }
     assert_eq!(table.queues(), [4, 0, 6, 0]);
-}
-
-#[test]
-fn a_timeout_does_not_count_against_a_lease_that_was_not_started() {
-    let mut table = Table::new(10, 10);
-    for _ in 0..6 {
-        assert!(!die::<1>(&mut table, 0)[0].suspect);
-    }
-    assert_eq!(table.queues(), [10, 0, 0, 0]);
-}
-
-#[test]
-fn a_deadly_record_takes_no_other_task_with_it() {
-    let settings = JobSettings {
-        max_failures: Some(1),
-        ..Default::default()
-    };
-    let mut table = Table::with(length(30, 10), settings);
-    die::<2>(&mut table, 2);
-    assert_eq!(table.queues(), [30, 0, 0, 0], "either may be to blame");
-    let leases = die::<3>(&mut table, 1);
-    assert_eq!(leases.map(|lease| lease.suspect), [true, true, false]);
-    assert_eq!(table.queues(), [20, 0, 0, 10]);
 }
 
 #[test]

@@ -1,18 +1,22 @@
 //! Scenarios on a virtual clock. Every step is stored, loaded again and compared.
 
+mod crashes;
 mod failures;
 mod jobs;
 mod passes;
 mod polling;
 mod progress;
 mod properties;
+mod retries;
 mod table;
+mod unreadable;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use croupier_proto::v1::{
-    Damage, HeartbeatRequest, HeartbeatResponse, JobStatus, Lease, LeaseReport, Verdict,
+    Damage, DamageKind, FailedRecord, HeartbeatRequest, HeartbeatResponse, JobStatus, Lease,
+    LeaseReport, Verdict,
 };
 use croupier_proto::{Error, Position, limits};
 use uuid::Uuid;

@@ -176,7 +176,7 @@ impl Game {
                 table.sleep(duration);
             }
             (Move::Restart, _) => table.restart(1),
-            (Move::Retry, _) => _ = table.number(Command::RetryFailed),
+            (Move::Retry, _) => _ = table.number(Command::RetryFailed(None)),
             (Move::Skip, _) => _ = table.ask(Command::SkipPass(player.request.pass.unwrap())),
             (Move::Save, _) => self.saved = table.position(),
             (Move::Restore, _) => {
@@ -199,7 +199,7 @@ impl Game {
         for offset in state
             .todo()
             .chain(state.pending())
-            .chain(state.failed.iter())
+            .chain(state.ledger.list.offsets())
             .cloned()
             .flatten()
         {
@@ -235,7 +235,7 @@ impl Game {
         );
         table.settle();
         table.sleep(2 * TRAINER_TIMEOUT);
-        table.number(Command::RetryFailed);
+        table.number(Command::RetryFailed(None));
         let status = table.status();
         assert_eq!(status.pending, 0);
         let mut last = Player::new(0);

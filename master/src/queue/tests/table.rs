@@ -207,7 +207,12 @@ impl Table {
     /// Asks for something whose reply is a pass or a count.
     pub fn number(&mut self, command: Command) -> u64 {
         match self.ask(command) {
-            Ok(Reply::Pass(number) | Reply::Records(number)) => number,
+            Ok(
+                Reply::Pass(number)
+                | Reply::Retried {
+                    records: number, ..
+                },
+            ) => number,
             other => panic!("{other:?}"),
         }
     }
@@ -223,6 +228,25 @@ impl Table {
     pub fn queues(&mut self) -> [u64; 4] {
         let status = self.status();
         [status.todo, status.pending, status.done, status.failed]
+    }
+
+    /// In the pass's order.
+    pub fn failed(&mut self, pass: u64) -> Result<Vec<FailedRecord>, Error> {
+        let (mut records, mut next) = (Vec::new(), Some(0));
+        while let Some(offset) = next {
+            let Reply::Failed(ranges) = self.ask(Command::ListFailed(pass, offset))? else {
+                panic!("no list")
+            };
+            let page = ranges.into_page();
+            records.extend(page.records);
+            next = page.next_offset;
+        }
+        Ok(records)
+    }
+
+    pub fn failed_ids(&mut self, pass: u64) -> Vec<u64> {
+        let failed = self.failed(pass).unwrap();
+        failed.iter().map(|record| record.id).collect()
     }
 
     pub fn position(&mut self) -> Position {
@@ -353,9 +377,14 @@ impl Player {
     }
 
     pub fn damage(&mut self, lease: &Lease, range: Range<u64>, cause: &str) {
+        self.exclude(lease, range, cause, DamageKind::Unspecified);
+    }
+
+    pub fn exclude(&mut self, lease: &Lease, range: Range<u64>, cause: &str, kind: DamageKind) {
         self.report(lease, range.clone()).damaged.push(Damage {
             span: Some(range.into()),
             cause: cause.to_owned(),
+            kind: kind.into(),
         });
     }
 

@@ -114,9 +114,16 @@ async fn a_job_is_skipped_restored_retried_and_deleted() {
         .await
         .unwrap();
     assert_eq!(
-        typed(client.retry_failed(RetryFailedRequest { job: job() }).await)
-            .unwrap()
-            .records,
+        typed(
+            client
+                .retry_failed(RetryFailedRequest {
+                    job: job(),
+                    pass: None
+                })
+                .await
+        )
+        .unwrap()
+        .records,
         10
     );
     for (trainer, granted) in [(TRAINER, true), (OTHER_TRAINER, false)] {

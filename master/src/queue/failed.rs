@@ -1,0 +1,138 @@
+//! Lists a pass's failed records, and deals them again.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use croupier_proto::v1::{FailedRecord, ListFailedResponse};
+use croupier_proto::{Error, message};
+
+use super::Reply;
+use super::job::{Job, Step};
+use super::ledger::Ledger;
+use super::ranges::{clip, size};
+use super::state::JobChange;
+use crate::plan::{PassOrder, Plan};
+
+const PAGE_RECORDS: usize = 10_000;
+/// Under the 4 MiB that gRPC clients accept by default.
+const PAGE_BYTES: usize = 3 << 20;
+
+/// The failed ranges of a pass from some offset on: enough for one page, and to see if more follow.
+#[derive(Clone, Debug)]
+pub struct FailedRanges {
+    plan: Arc<Plan>,
+    pass: u64,
+    ranges: Vec<(Range<u64>, usize)>,
+    causes: Vec<String>,
+}
+
+impl FailedRanges {
+    /// Looks up each record. That is too slow for the queue's own turn.
+    pub fn into_page(self) -> ListFailedResponse {
+        let mut order = PassOrder::new(self.plan.clone(), self.pass);
+        let (mut page, mut bytes) = (ListFailedResponse::default(), 0);
+        for (range, cause) in self.ranges {
+            for offset in range {
+                if page.records.len() == PAGE_RECORDS || bytes > PAGE_BYTES {
+                    page.next_offset = Some(offset);
+                    return page;
+                }
+                let id = order.id_at(offset);
+                let (file, first_id) = self.plan.file_holding(id).unwrap_or_default();
+                let file = self.plan.file_name(file);
+                let file = file.map(|name| format!("{}{name}", self.plan.info().root));
+                let record = message!(FailedRecord {
+                    id,
+                    file: file.unwrap_or_default(),
+                    number: id - first_id,
+                    cause: self.causes[cause].clone(),
+                });
+                bytes += record.file.len() + record.cause.len();
+                page.records.push(record);
+            }
+        }
+        page
+    }
+}
+
+impl Job {
+    pub(super) fn list_failed(&self, pass: u64, offset: u64) -> Result<Reply, Error> {
+        let list = &self.listed_ledger(pass)?.list;
+        let rest = offset.min(self.state().records)..u64::MAX;
+        let ranges = list.ranges.overlapping(&rest).take(PAGE_RECORDS + 1);
+        Ok(Reply::Failed(Box::new(FailedRanges {
+            plan: self.plan.clone(),
+            pass,
+            ranges: ranges
+                .map(|(range, at)| (clip(range, &rest), *at))
+                .collect(),
+            causes: list.causes.clone(),
+        })))
+    }
+
+    pub(super) fn retry_failed(
+        &mut self,
+        step: &mut Step,
+        pass: Option<u64>,
+    ) -> Result<Reply, Error> {
+        let pass = pass.unwrap_or_else(|| self.pass_to_retry());
+        let records = self.listed_ledger(pass)?.failed;
+        if records > 0 {
+            if pass < self.state().pass() {
+                self.check_reopening(pass)?;
+                self.record(step, JobChange::PassReopened { at: step.now });
+            }
+            self.record(step, JobChange::FailedRetried);
+            let text = format!("{records} failed records will be dealt again");
+            step.output.notices.push(self.notice(text));
+        }
+        let pass = self.state().pass();
+        Ok(Reply::Retried { pass, records })
+    }
+
+    /// The pass that has just ended if nothing stands in the way, or else the current one.
+    fn pass_to_retry(&self) -> u64 {
+        let current = self.state().pass();
+        let can_reopen =
+            |&pass: &u64| self.listed_ledger(pass).is_ok() && self.check_reopening(pass).is_ok();
+        current.checked_sub(1).filter(can_reopen).unwrap_or(current)
+    }
+
+    fn listed_ledger(&self, pass: u64) -> Result<&Ledger, Error> {
+        let (state, current) = (self.state(), self.state().pass());
+        if pass > current {
+            return Err(Error::PassNotStarted(format!(
+                "pass {pass} has not started; the job is at pass {current}"
+            )));
+        }
+        let mut ledgers = state.ledgers.iter().chain([&state.ledger]);
+        let ledger = ledgers.rfind(|ledger| ledger.pass == pass);
+        ledger.filter(|ledger| ledger.is_listed()).ok_or_else(|| {
+            Error::InvalidArgument(format!(
+                "job {:?} no longer knows which records failed in pass {pass}: that pass is too \
+                 old, ended under an earlier version, or was passed over by a restore",
+                state.name
+            ))
+        })
+    }
+
+    /// The job has one pass counter, so going back must not undo or disturb any later work.
+    fn check_reopening(&self, pass: u64) -> Result<(), Error> {
+        let (state, current) = (self.state(), self.state().pass());
+        let mut live = self.trainers.values().filter(|trainer| !trainer.closed);
+        let obstacle = if pass + 1 < current {
+            format!("the job has gone on to pass {current}")
+        } else if size(state.fresh.iter()) < state.records {
+            format!("records of pass {current} have been dealt")
+        } else if live.any(|trainer| trainer.pass > Some(pass)) {
+            format!("a trainer has asked for pass {current} or a later one")
+        } else {
+            return Ok(());
+        };
+        Err(Error::InvalidArgument(format!(
+            "cannot retry pass {pass} of job {:?}: {obstacle}. Each later pass tries the failed \
+             records again",
+            state.name
+        )))
+    }
+}

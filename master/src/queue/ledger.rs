@@ -1,0 +1,102 @@
+//! A pass's account, and the list of the records that it went without. Both are stored.
+
+use std::ops::Range;
+
+use croupier_proto::limits;
+use rangemap::RangeMap;
+use serde::{Deserialize, Serialize};
+
+use super::Millis;
+use super::ranges::{decode_map, size};
+
+const OTHER_CAUSES: &str = "other causes";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Cause {
+    pub text: String,
+    pub ranges: u64,
+    pub records: u64,
+}
+
+/// The account of a pass, so far or for good.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    pub pass: u64,
+    pub began: Millis,
+    pub ended: Millis,
+    pub done: u64,
+    pub redealt: u64,
+    pub failed: u64,
+    /// A summary, short enough for every status.
+    pub causes: Vec<Cause>,
+    /// Empty if the pass is so old that its list was dropped.
+    pub list: FailedList,
+}
+
+/// Which offsets have failed, and why.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FailedList {
+    /// Each with its place in `causes`.
+    #[serde(deserialize_with = "decode_map")]
+    pub ranges: RangeMap<u64, usize>,
+    pub causes: Vec<String>,
+}
+
+impl Ledger {
+    pub fn count_failure(&mut self, cause: &str, parts: Vec<Range<u64>>) {
+        let records = size(&parts);
+        self.failed += records;
+        let known = self.causes.iter().map(|known| known.text.as_str());
+        let (at, text) = place_of(cause, known, limits::CAUSES);
+        if at == self.causes.len() {
+            self.causes.push(Cause {
+                text: text.to_owned(),
+                ranges: 0,
+                records: 0,
+            });
+        }
+        self.causes[at].ranges += 1;
+        self.causes[at].records += records;
+        self.list.insert(cause, parts);
+    }
+
+    /// Whether its list names all its failed records.
+    pub fn is_listed(&self) -> bool {
+        size(self.list.offsets()) == self.failed
+    }
+}
+
+impl FailedList {
+    pub fn insert(&mut self, cause: &str, parts: impl IntoIterator<Item = Range<u64>>) {
+        let known = self.causes.iter().map(String::as_str);
+        let (at, text) = place_of(cause, known, limits::LISTED_CAUSES);
+        if at == self.causes.len() {
+            self.causes.push(text.to_owned());
+        }
+        self.ranges.extend(parts.into_iter().map(|part| (part, at)));
+    }
+
+    pub fn offsets(&self) -> impl Iterator<Item = &Range<u64>> {
+        self.ranges.iter().map(|(range, _)| range)
+    }
+
+    /// Roughly its stored size, counted in ranges.
+    pub fn weight(&self) -> usize {
+        self.ranges.len() + self.causes.iter().map(String::len).sum::<usize>() / 8
+    }
+}
+
+/// Where `cause` stands among the `known` ones, or would be added, and under which text. Past
+/// `limit`, new causes share one entry.
+fn place_of<'a, 'b>(
+    cause: &'a str,
+    known: impl ExactSizeIterator<Item = &'b str> + Clone,
+    limit: usize,
+) -> (usize, &'a str) {
+    let find = |text: &str| known.clone().position(|other| other == text);
+    match find(cause) {
+        Some(at) => (at, cause),
+        None if known.len() < limit => (known.len(), cause),
+        None => (find(OTHER_CAUSES).unwrap_or(known.len()), OTHER_CAUSES),
+    }
+}

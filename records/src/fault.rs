@@ -1,0 +1,37 @@
+//! Decides whose fault a failed read is. Every reader asks here, so that all blame alike.
+
+use crate::error::{Error, ErrorKind};
+use crate::storage::Storage;
+
+/// Whose fault it is that a chunk could not be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The chunk's: its bytes were read, and are wrong.
+    Damage,
+    /// Unknown: this reader cannot open the file, and others may.
+    Unreadable,
+    /// The store's, or that of this reader's credentials. It may pass.
+    Outage,
+    /// This reader's: it can open none of the data set's files.
+    Mount,
+    /// This reader's: its settings or its version do not let it read the file.
+    Reader,
+}
+
+impl Storage {
+    /// Whose fault an error of [`read`](Self::read) is. `samples` are the locations of a few of
+    /// the data set's files.
+    pub fn fault(&self, error: &Error, samples: impl IntoIterator<Item = String>) -> Fault {
+        match error.kind() {
+            ErrorKind::Damaged => Fault::Damage,
+            // An error with an offset is about bytes, such as a chunk that inflates past the limit.
+            ErrorKind::Invalid if error.offset().is_some() => Fault::Damage,
+            ErrorKind::Invalid | ErrorKind::Forbidden => Fault::Reader,
+            ErrorKind::Unavailable | ErrorKind::Refused => Fault::Outage,
+            ErrorKind::Unopenable if samples.into_iter().any(|file| self.can_open(&file)) => {
+                Fault::Unreadable
+            }
+            ErrorKind::Unopenable => Fault::Mount,
+        }
+    }
+}
