@@ -305,3 +305,83 @@ fn a_malformed_lease_is_an_error() {
         Err(Error::Internal(_))
     ));
 }
+
+fn lone_suspect(id: u64, offset: u64) -> Lease {
+    let mut whole = lease(id, 0..CHUNK_RECORDS);
+    (whole.pieces[0].first_slot, whole.pieces[0].records) = (offset, 1);
+    Lease {
+        span: Some((offset..offset + 1).into()),
+        retry: true,
+        suspect: true,
+        ..whole
+    }
+}
+
+#[test]
+fn a_lone_suspect_waits_for_open_batches_but_not_for_ever() {
+    let mut machine = machine(false, false, usize::MAX);
+    deal(
+        &mut machine,
+        (0..3).map(|n| lone_suspect(n + 1, n)).collect(),
+    );
+    read(&mut machine);
+    // The first attempt has the master told, and the second delivers.
+    let next_at = |machine: &mut Machine, now| {
+        let mut call = Call::new(0, 4, Wait::Fill);
+        machine.take(now, &mut call).unwrap();
+        let alone = report(machine).reading_alone;
+        match machine.take(now, &mut call).unwrap() {
+            Step::Batch(batch) => (alone, Some(batch)),
+            _ => (alone, None),
+        }
+    };
+    let first = next_at(&mut machine, 0).1.unwrap();
+    assert!(matches!(next_at(&mut machine, 0), (Some(1), None)));
+    machine.ack(&first).unwrap();
+    assert_eq!(next_at(&mut machine, 9000).1.unwrap().ids(), [1]);
+    assert!(matches!(next_at(&mut machine, 9000), (Some(2), None)));
+    assert!(matches!(next_at(&mut machine, 19_000), (Some(3), Some(_))));
+}
+
+#[test]
+fn only_records_in_hand_can_be_given_up() {
+    let mut machine = machine(true, false, usize::MAX);
+    deal(&mut machine, vec![lease(1, 0..20)]);
+    read(&mut machine);
+    take(&mut machine, 4).unwrap();
+    take(&mut machine, 4).unwrap();
+    for id in [3, 8, 99] {
+        assert!(machine.give_up(&[5, id], "bad").is_err());
+    }
+    machine.give_up(&[6, 5], "bad").unwrap();
+    machine.come_back();
+    let told = report(&mut machine).leases.remove(0);
+    assert_eq!(told.consumed, spans(&[(0, 5), (7, 8)]));
+    let damaged: Vec<_> = told.damaged.iter().map(|d| d.span.unwrap()).collect();
+    assert_eq!(damaged, spans(&[(5, 7)]));
+    assert_eq!(report(&mut machine).leases[0].damaged, []);
+}
+
+#[test]
+fn a_trainer_stops_only_if_it_still_cannot_open_what_another_has_read() {
+    for is_back in [true, false] {
+        let mut machine = machine(true, false, usize::MAX);
+        deal(&mut machine, vec![lease(1, 0..10)]);
+        let fail_read = |machine: &mut Machine| {
+            let slot = machine.next_read().unwrap();
+            machine.read_done(&slot, Err(ReadFailure::Unreadable("no such file".into())));
+        };
+        fail_read(&mut machine);
+        let response = HeartbeatResponse {
+            read_by_others: vec![String::new()],
+            ..says(Verdict::PassFinished)
+        };
+        exchange(&mut machine, response);
+        match is_back {
+            true => assert_eq!(read(&mut machine).len(), 1),
+            false => fail_read(&mut machine),
+        }
+        let step = machine.take(0, &mut Call::new(0, 1, Wait::Any));
+        assert_eq!(step.is_ok(), is_back, "{step:?}");
+    }
+}

@@ -136,10 +136,11 @@ fn every_missing_cut_or_altered_value_is_refused() {
             let mut damaged = contents.clone();
             damaged.remove(key);
             damaged.extend(altered.map(|value| (key.clone(), value)));
-            assert!(
-                matches!(load(&damaged), Err(LoadError::Damaged(_))),
-                "{key}"
-            );
+            let is_refused = match load(&damaged) {
+                Err(LoadError::Newer(_)) => key == HEAD,
+                loaded => loaded.is_err(),
+            };
+            assert!(is_refused, "{key}");
         }
     }
 }

@@ -227,10 +227,16 @@ fn a_file_that_was_replaced_or_removed_is_an_error() {
         let write = |texts| put(&folder, "data", kind.encode(&records(texts)).bytes);
         let (file, index) = index(&write(&["one"]), kind.flag()).unwrap();
         for other in [&["two"][..], &["one", "more"]] {
-            write(other);
+            let size = std::fs::metadata(write(other)).unwrap().len();
+            // With another size no bytes are read, so the chunk is not known to be damaged.
+            let kind = if size == file.size {
+                Damaged
+            } else {
+                Unopenable
+            };
             assert_fails(
                 read_chunk(&storage, &file, &index, 0),
-                Damaged,
+                kind,
                 &["changed after"],
             );
         }

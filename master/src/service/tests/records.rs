@@ -44,6 +44,7 @@ impl Master {
         loop {
             let request = NextRecordRequest {
                 max_records,
+                wait_ms: 60_000,
                 ..after(token)
             };
             let answer = self.next(request.clone()).await;
@@ -103,7 +104,13 @@ async fn a_batch_ends_before_three_mebibytes_and_the_rest_is_not_lost() {
 #[tokio::test]
 async fn damaged_and_missing_chunks_fail_alone() {
     let data = data(5, 2, 5);
-    let master = Master::rooted(data.path()).await;
+    let config = Config {
+        data_roots: vec![data.path().display().to_string()],
+        // A missing file fails once it has been away for three of these.
+        trainer_timeout: Duration::from_millis(500),
+        ..Config::default()
+    };
+    let master = Master::start(&Memory::default(), config).await;
     master.set(one_task(&data)).await.unwrap();
     damage(&data.path().join("1.recordio"));
     std::fs::remove_file(data.path().join("3.recordio")).unwrap();
