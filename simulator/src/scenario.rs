@@ -19,7 +19,8 @@ const CHUNK_BYTES: u64 = 100;
 /// Chances, per mille, during the storm. Many are zero, so that no fault always hides another.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rates {
-    /// For each event: a crash, a freeze, a cut, a change of leader or an operator's command.
+    /// For each event: a crash, a freeze, a cut, a change of leader or an operator's command,
+    /// or a fault of the storage.
     pub blow: u64,
     pub loss: u64,
     pub delay: u64,
@@ -29,6 +30,10 @@ pub struct Rates {
     /// For each write.
     pub store_fault: u64,
     pub passing_damage: u64,
+    /// That a peer which joins cannot read some of the files.
+    pub blind: u64,
+    /// That a peer which joins dies on whatever it gets first.
+    pub frail: u64,
     /// That a caller does something other than read on.
     pub whim: u64,
 }
@@ -43,13 +48,14 @@ pub struct Scenario {
     /// Whether the job, rather than the master, sets the task timeout and the cap.
     pub job_overrides: bool,
     pub layout: Layout,
-    /// Whether a master's clock can stand still, so that it answers after its term. The checker
-    /// must excuse those whom it misleads, so most runs go without.
+    /// Whether a master's clock can stand still, so that it answers after its term.
     pub clocks_stop: bool,
     /// Their chunks can never be read.
     pub damaged: Ids,
-    /// They kill or hang whoever gets them.
-    pub deadly: Ids,
+    /// Their files are gone for everybody.
+    pub gone: Ids,
+    /// Callers give them up.
+    pub rejected: Ids,
     pub peers: usize,
     /// Shares of the peers, per mille.
     pub pollers: u64,
@@ -80,7 +86,8 @@ impl Scenario {
             let count = u64::from(dice.one_in(one_in)) * dice.within(1..=2);
             (0..count).map(|_| dice.roll() % records).collect()
         };
-        let (damaged, deadly) = (some_ids(3), some_ids(6));
+        let (damaged, deadly) = (some_ids(3), some_ids(4));
+        let (gone, rejected) = (some_ids(6), some_ids(6));
         let trainer_timeout = dice.pick(&[1000, 2000, 3200, 10_000]);
         let explicit_commits = dice.pick(&[0, 0, 400, 1000]);
         let max_failures = dice.pick(&[1, 2, 3, 3]);
@@ -93,6 +100,8 @@ impl Scenario {
             trainer_crash: rate(8),
             store_fault: rate(50),
             passing_damage: rate(400),
+            blind: rate(500),
+            frail: rate(300),
             whim: rate(400),
         };
         Self {
@@ -102,8 +111,7 @@ impl Scenario {
                 trainer_timeout,
                 task_timeout: trainer_timeout * dice.within(2..=6) / 2,
                 max_failures,
-                // With a cap of one, a guess is final. And work that is committed later may kill later.
-                blames_exactly: max_failures > 1 && explicit_commits == 0,
+                deadly,
             },
             task_size,
             shuffle: dice.one_in(2).then(|| dice.roll()),
@@ -117,7 +125,8 @@ impl Scenario {
             },
             clocks_stop: dice.one_in(3),
             damaged,
-            deadly,
+            gone,
+            rejected,
             peers: dice.within(1..=4) as usize,
             pollers: dice.pick(&[0, 0, 0, 300, 300, 900]),
             explicit_commits,
@@ -161,10 +170,29 @@ impl Scenario {
         Arc::new(plan.expect("the data set has records"))
     }
 
+    /// The ids in each file.
+    pub fn ids_by_file(&self) -> Vec<Ids> {
+        let ids = |chunks: &Vec<Range<u64>>| chunks.iter().cloned().flatten().collect();
+        self.files.iter().map(ids).collect()
+    }
+
+    /// The ids in the file that holds a chunk.
+    pub fn file_of(&self, chunk: &Chunk) -> Ids {
+        self.chunks_beside(chunk)
+            .iter()
+            .cloned()
+            .flatten()
+            .collect()
+    }
+
     /// Finds a chunk as a reader would, by its file and offset.
     pub fn ids_in(&self, chunk: &Chunk) -> Range<u64> {
+        self.chunks_beside(chunk)[(chunk.offset / CHUNK_BYTES) as usize].clone()
+    }
+
+    fn chunks_beside(&self, chunk: &Chunk) -> &[Range<u64>] {
         let file: usize = chunk.file.parse().expect("files are named by number");
-        self.files[file][(chunk.offset / CHUNK_BYTES) as usize].clone()
+        &self.files[file]
     }
 
     pub fn bytes_of(id: u64) -> Bytes {

@@ -8,7 +8,7 @@ use croupier_master::plan::Plan;
 use croupier_master::queue::{Command, Millis, Reply};
 use croupier_proto::{Error, Position};
 
-use crate::checker::Checker;
+use crate::checker::{Checker, Ids};
 use crate::dice::Dice;
 use crate::masters::MasterEvent;
 use crate::peers::PeerEvent;
@@ -29,12 +29,15 @@ macro_rules! counts {
 }
 
 counts! {
-    Events, Deliveries, Repeats, PassesEnded, PassesWithFailures, Skips, Restores, Revocations,
+    Events, Deliveries, Repeats, PassesEnded, PassesWithFailures, Skips, Restores, Reopenings,
+    Revocations,
     MessagesLost, MessagesDelayed, MessagesRepeated, Cuts,
     MasterCrashes, MasterFreezes, TornCommits, UnknownWrites, StoreStalls, Usurpations,
     FencedWrites, StaleAnswers, Snapshots,
-    TrainerCrashes, TrainerFreezes, TrainerHangs, DeadlyRecords, Closes, Interrupts, Quotas,
-    LastingDamage, PassingDamage, BadMounts,
+    TrainerCrashes, TrainerFreezes, TrainerHangs, Closes, Interrupts, Quotas,
+    DeadlyRecords, DeadlyFailed, FrailDeaths, Exceptions, GiveUps,
+    LastingDamage, PassingDamage, BadMounts, BlindReads, BlindStops, GoneReads,
+    Blips, BlipReads, Outages, OutageStops,
 }
 
 pub type Tally = BTreeMap<Count, u64>;
@@ -76,6 +79,10 @@ pub struct Stage {
     pub is_calm: bool,
     /// When the last fault will have worn off.
     pub healed_at: Millis,
+    /// Until then, nobody can open the files of these records.
+    pub blip: (Millis, Ids),
+    /// Until then, the storage answers nobody.
+    pub storage_down_until: Millis,
     /// What a restore may go to.
     pub positions: Vec<Position>,
     pub checker: Checker,
@@ -97,8 +104,10 @@ impl Stage {
             rates: scenario.rates,
             is_calm: false,
             healed_at: Millis::MAX,
+            blip: (0, Ids::NONE),
+            storage_down_until: 0,
             positions: Vec::new(),
-            checker: Checker::new(scenario.rules),
+            checker: Checker::new(scenario.rules, scenario.ids_by_file()),
             tally: Tally::new(),
             trace: traced.then(|| vec![format!("{scenario:?}")]),
             scenario,
@@ -168,6 +177,15 @@ impl Stage {
             self.dice.within(1..=timeout * 2)
         } else {
             self.dice.up_to(timeout)
+        }
+    }
+
+    /// A few records, or all, to name the files that a fault strikes.
+    pub fn some_records(&mut self) -> Ids {
+        let records = self.scenario.rules.records;
+        match self.dice.within(0..=3) {
+            0 => (0..records).collect(),
+            count => (0..count).map(|_| self.dice.roll() % records).collect(),
         }
     }
 

@@ -29,7 +29,7 @@ impl Checker {
         );
         (self.now, self.resumed_at) = (now, now);
         for trainer in &mut self.trainers {
-            trainer.sequence = 0;
+            (trainer.sequence, trainer.idle_since) = (0, None);
         }
         Ok(())
     }
@@ -56,6 +56,7 @@ impl Checker {
                 self.revoke(trainer)?;
             }
         }
+        self.judge_files();
         if has_ended {
             self.end_round(status)?;
         }
@@ -74,7 +75,8 @@ impl Checker {
         require!(
             Ledger,
             status.pending == self.pending().count()
-                && status.todo + status.pending + status.done + status.failed == self.rules.records,
+                && status.todo + status.pending + status.done + status.failed
+                    == (self.all - self.round.skipped).count(),
             "the queues do not add up: {status:?}"
         );
         require!(
@@ -115,21 +117,15 @@ impl Checker {
             let held = lease.held;
             lease.forfeited |= held;
             self.round.revoked |= held & lease.delivered;
-            self.strike(at, held);
         }
+        self.died(trainer);
         self.count(Count::Revocations, 1);
         Ok(())
     }
 
-    /// The records that are neither done nor pending, and have had enough bad attempts to fail.
-    fn may_have_failed(&self) -> Ids {
-        let strikes = self.round.strikes.iter();
-        let struck_out = strikes.filter(|(_, strikes)| **strikes >= self.rules.max_failures);
-        struck_out.map(|(id, _)| *id).collect::<Ids>() - self.round.done - self.pending()
-    }
-
     fn check_counts(&mut self, done: u64, failed: u64, redealt: u64) -> Result<(), Violation> {
-        let (round, struck_out) = (&self.round, self.may_have_failed());
+        self.check_blame(failed, self.all)?;
+        let round = &self.round;
         require!(
             Ledger,
             done == round.done.count(),
@@ -138,8 +134,8 @@ impl Checker {
         );
         require!(
             Ledger,
-            (round.failed..=struck_out.count()).contains(&failed),
-            "failed records went from {} to {failed}, and only {struck_out:?} reached the cap",
+            round.failed <= failed,
+            "failed records went from {} to {failed}",
             round.failed
         );
         let bounds = round.least_redealt..=round.most_redealt;
@@ -155,7 +151,10 @@ impl Checker {
     fn end_round(&mut self, status: &JobStatus) -> Result<(), Violation> {
         let pass = self.round.pass;
         let ledger = status.ledgers.last().cloned().unwrap_or_default();
-        let (missing, causes) = (self.all - self.round.done, ledger.failures.iter());
+        let (missing, causes) = (
+            self.all - self.round.done - self.round.skipped,
+            ledger.failures.iter(),
+        );
         require!(
             Ledger,
             ledger.pass == pass
@@ -165,23 +164,25 @@ impl Checker {
             "pass {pass} ended with {ledger:?}"
         );
         if !self.round.is_skipped {
-            let lost = missing - self.may_have_failed();
             require!(
                 NoLoss,
-                !lost.any() && ledger.failed == missing.count(),
-                "pass {pass} ended without {missing:?}, of which {lost:?} cannot have failed: {ledger:?}"
+                ledger.failed == missing.count(),
+                "pass {pass} ended without {missing:?}: {ledger:?}"
             );
             require!(
                 PassCounter,
-                ledger.done > 0,
+                ledger.done > 0 || self.round.skipped.any(),
                 "pass {pass} ended with nothing done"
             );
-            let innocent = missing - self.round.doomed;
+            self.check_blame(ledger.failed, missing)?;
+            let innocent = missing - self.round.doomed - self.rules.deadly;
             require!(
-                NoLoss,
-                !(self.round.is_calm && self.rules.blames_exactly && innocent.any()),
+                Blame,
+                !(self.round.is_calm && innocent.any()),
                 "{innocent:?} failed in pass {pass}, for the fault of other records"
             );
+            let deadly = missing & self.rules.deadly;
+            self.count(Count::DeadlyFailed, deadly.count());
         }
         self.check_counts(ledger.done, ledger.failed, ledger.redealt)?;
         self.count(Count::PassesEnded, 1);
@@ -189,7 +190,8 @@ impl Checker {
         self.count(Count::Skips, self.round.is_skipped.into());
         let ran_its_course = !self.round.is_skipped || ledger.failed == self.rules.records;
         self.has_ended_calm_pass |= self.round.is_calm && ran_its_course;
-        self.begin_round(pass + 1, Ids::NONE);
+        let ended = self.begin_round(pass + 1, Ids::NONE);
+        self.ended.insert(pass, ended);
         Ok(())
     }
 }

@@ -26,18 +26,22 @@ impl Checker {
         self.trainers[trainer].is_misled = true;
     }
 
-    pub fn could_not_read(&mut self, trainer: usize, ids: Ids) {
-        self.trainers[trainer].unreadable |= ids;
+    pub fn found_damaged(&mut self, trainer: usize, ids: Ids) {
+        self.trainers[trainer].damaged |= ids;
         self.round.doomed |= ids;
     }
 
-    /// The tasks of these records may fail as a whole.
-    pub fn met_deadly(&mut self, deadly: Ids) {
-        for lease in &self.leases[self.round.first_lease..] {
-            if (lease.ids & deadly).any() {
-                self.round.doomed |= lease.ids;
-            }
+    pub fn could_not_open(&mut self, trainer: usize, file: Ids) {
+        self.trainers[trainer].unreadable |= file;
+        self.round.doomed |= file;
+    }
+
+    /// The caller gives up these records of a delivery.
+    pub fn gave_up(&mut self, receipt: &Receipt, ids: Ids) {
+        for &(at, record) in &receipt.0 {
+            self.leases[at].given_up |= record & ids;
         }
+        self.round.doomed |= ids;
     }
 
     pub fn received(&mut self, trainer: usize, number: u64) -> Result<(), Violation> {
@@ -71,6 +75,9 @@ impl Checker {
             let at = self.source_of(trainer, pass, record)?;
             self.check_repeat(at, record)?;
             self.leases[at].delivered |= record;
+            if (record & self.rules.deadly).any() && self.leases[at].round == self.round() {
+                self.killed_by(record)?;
+            }
             receipt.0.push((at, record));
         }
         self.count(Count::Deliveries, receipt.0.len() as u64);
@@ -100,9 +107,6 @@ impl Checker {
             round,
             acknowledged,
         } = promise;
-        if self.trainers[trainer].is_misled {
-            return Ok(());
-        }
         self.trainers[trainer].knows_round = round;
         for (at, ids) in acknowledged {
             let pending = ids & self.leases[at].held;
@@ -123,6 +127,8 @@ impl Checker {
         since: usize,
         warnings: &[Ledger],
     ) -> Result<(), Violation> {
+        // A bare verdict waits for no write, so a deposed master whose clock stood still can give
+        // one that a restore has outdated.
         if self.trainers[trainer].is_misled {
             return Ok(());
         }
@@ -152,8 +158,7 @@ impl Checker {
             let lease = &self.leases[at];
             (lease.ids & record).any() && self.passes[lease.round] == pass
         });
-        let found =
-            found.filter(|&at| known.is_misled || self.leases[at].round >= known.knows_round);
+        let found = found.filter(|&at| self.leases[at].round >= known.knows_round);
         found.ok_or_else(|| {
             Property::NoRepeat.broken(format!(
                 "trainer {trainer} got {record:?} in pass {pass}, and knows that it has no lease on it"

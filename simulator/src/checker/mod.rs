@@ -15,8 +15,10 @@ macro_rules! require {
 pub(crate) use require;
 
 mod accounts;
+mod blame;
 mod callers;
 mod ids;
+mod retries;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,8 +26,10 @@ use std::fmt;
 
 use uuid::Uuid;
 
+use self::blame::Evidence;
 pub use self::callers::{Promise, Receipt};
 pub use self::ids::Ids;
+pub use self::retries::Retry;
 pub use self::turns::{Dealt, Entry, Turn, View};
 use crate::stage::{Count, Tally};
 
@@ -33,9 +37,13 @@ use crate::stage::{Count, Tally};
 pub enum Property {
     /// Each record is consumed, or is reported as failed, with cause, or as skipped, on request.
     NoLoss,
+    /// A record fails only if it is damaged, unreadable for all who tried over the stated time, or
+    /// given up; or if it was alone in hand at as many deaths as the cap, which no other shares.
+    /// With no other fault, a deadly record fails alone, after at most three crashes more.
+    Blame,
     /// A record repeats only if its trainer lost its lease before reporting it, or by a restore.
     NoRepeat,
-    /// The pass counter moves by one, when the pass is over, and back only by a restore.
+    /// The pass counter moves by one, when the pass is over, and back only by a restore or a retry.
     PassCounter,
     /// The status and the ledger agree with what trainers saw.
     Ledger,
@@ -79,8 +87,8 @@ pub struct Rules {
     pub trainer_timeout: u64,
     pub task_timeout: u64,
     pub max_failures: u32,
-    /// Without other faults, a deadly record must take no other task with it.
-    pub blames_exactly: bool,
+    /// They kill or hang whoever gets them, or raise an exception.
+    pub deadly: Ids,
 }
 
 struct Lease {
@@ -94,6 +102,9 @@ struct Lease {
     held: Ids,
     delivered: Ids,
     acknowledged: Ids,
+    given_up: Ids,
+    /// The master has heard that it is being read.
+    is_started: bool,
     /// Lost before they were reported, so they may repeat.
     forfeited: Ids,
 }
@@ -104,19 +115,24 @@ struct Trainer {
     leases: BTreeMap<u64, usize>,
     /// The places of those that have reached it.
     received: Vec<usize>,
+    /// It has found their bytes wrong.
+    damaged: Ids,
+    /// It has failed to open their files.
     unreadable: Ids,
     polls: bool,
     sequence: u64,
     heard_at: u64,
     progress_at: u64,
     waiting_since: Option<u64>,
+    /// Since then, all its heartbeats have said that it has no work, and wants some of this pass.
+    idle_since: Option<u64>,
     /// It has been told that earlier rounds are over.
     knows_round: usize,
     /// A master whose term was over has answered it.
     is_misled: bool,
 }
 
-/// One go at a pass. A restore begins a new one.
+/// One go at a pass. A restore begins a new one, and so does a retry of a pass that has ended.
 #[derive(Default)]
 struct Round {
     pass: u64,
@@ -124,9 +140,10 @@ struct Round {
     is_calm: bool,
     first_lease: usize,
     done: Ids,
-    /// For each record, how many attempts at it have ended badly.
-    strikes: BTreeMap<u64, u32>,
-    /// Unreadable, or in a lease with a deadly record.
+    /// Left out of a pass that was skipped, and then reopened.
+    skipped: Ids,
+    evidence: Evidence,
+    /// Some trainer has really failed to read them, or has given them up.
     doomed: Ids,
     /// Delivered under a lease that then timed out.
     revoked: Ids,
@@ -141,7 +158,11 @@ struct Round {
 pub struct Checker {
     rules: Rules,
     all: Ids,
+    /// The ids in each file.
+    files: Vec<Ids>,
     round: Round,
+    /// The last round to end of each pass.
+    ended: BTreeMap<u64, Round>,
     /// Each round's pass, this one's included.
     passes: Vec<u64>,
     /// For each pass, the id at each offset, as far as leases have shown it.
@@ -151,7 +172,7 @@ pub struct Checker {
     live: Vec<usize>,
     trainers: Vec<Trainer>,
     restores: BTreeSet<Uuid>,
-    /// The round that the last restore began.
+    /// The round that the last restore or reopening began.
     restored_round: usize,
     last_view: Option<View>,
     /// The time of the last turn.
@@ -170,11 +191,13 @@ fn number_of(trainer: Uuid) -> usize {
 }
 
 impl Checker {
-    pub fn new(rules: Rules) -> Self {
+    pub fn new(rules: Rules, files: Vec<Ids>) -> Self {
         Self {
             rules,
             all: (0..rules.records).collect(),
+            files,
             round: Round::default(),
+            ended: BTreeMap::new(),
             passes: vec![0],
             orders: BTreeMap::new(),
             leases: Vec::new(),
@@ -224,19 +247,24 @@ impl Checker {
         }
     }
 
-    fn begin_round(&mut self, pass: u64, done: Ids) {
+    /// Returns the round before.
+    fn begin_round(&mut self, pass: u64, done: Ids) -> Round {
         for at in self.live.drain(..) {
             self.leases[at].held = Ids::NONE;
         }
         self.passes.push(pass);
         self.headway += 1;
-        self.round = Round {
+        for trainer in &mut self.trainers {
+            trainer.idle_since = None;
+        }
+        let round = Round {
             pass,
             is_calm: self.is_calm,
             first_lease: self.leases.len(),
             done,
             ..Round::default()
         };
+        std::mem::replace(&mut self.round, round)
     }
 
     fn leases_of(&self, trainer: usize) -> Vec<usize> {

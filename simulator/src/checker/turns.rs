@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use croupier_master::queue::Command;
 use croupier_proto::Position;
-use croupier_proto::v1::{HeartbeatRequest, JobStatus, LeaseReport};
+use croupier_proto::v1::{DamageKind, HeartbeatRequest, JobStatus, LeaseReport};
 
-use super::{Checker, Ids, Lease, Violation, number_of};
+use super::{Checker, Ids, Lease, Retry, Violation, number_of};
 use crate::stage::Count;
 
 const WHOLE: Range<u64> = 0..u64::MAX;
@@ -16,6 +16,7 @@ pub type View = (JobStatus, Position);
 pub enum Entry {
     Command(Command),
     Status(Box<JobStatus>),
+    Retry(Retry),
 }
 
 /// A lease in a reply, perhaps not for the first time.
@@ -52,6 +53,7 @@ impl Checker {
         for entry in turn.entries {
             match entry {
                 Entry::Command(command) => self.hear(command)?,
+                Entry::Retry(retry) => self.retried(&retry)?,
                 Entry::Status(status) => self.audit(&status, Vec::new())?,
             }
         }
@@ -73,7 +75,7 @@ impl Checker {
         let consumed = self.ids_at(&position)?;
         require!(
             Ledger,
-            position.pass() == self.round.pass && consumed == self.round.done,
+            position.pass() == self.round.pass && consumed == self.round.done | self.round.skipped,
             "the position holds {consumed:?}, and trainers reported {:?}",
             self.round.done
         );
@@ -109,9 +111,6 @@ impl Checker {
                 self.count(Count::Restores, 1);
             }
             Command::SkipPass(pass) => self.round.is_skipped = pass == self.round.pass,
-            Command::RetryFailed => {
-                self.round.most_redealt += std::mem::take(&mut self.round.failed)
-            }
             _ => {}
         }
         Ok(())
@@ -123,12 +122,25 @@ impl Checker {
         if heartbeat.sequence >= known.sequence {
             (known.sequence, known.heard_at) = (heartbeat.sequence, self.now);
             known.waiting_since.take_if(|_| !heartbeat.blocked);
+            let is_idle = heartbeat.blocked
+                && heartbeat.want > 0
+                && heartbeat.pass == Some(self.round.pass)
+                && !heartbeat.closing;
+            known.idle_since = is_idle.then(|| known.idle_since.unwrap_or(self.now));
         }
         if heartbeat.blocked {
             known.waiting_since.get_or_insert(self.now);
         }
         for report in &heartbeat.leases {
             self.report(trainer, report)?;
+        }
+        if !heartbeat.crash.is_empty() {
+            for at in self.leases_of(trainer) {
+                let lease = &mut self.leases[at];
+                lease.held = lease.held & lease.delivered;
+                lease.forfeited |= lease.held - lease.acknowledged;
+            }
+            self.died(trainer);
         }
         let known = &self.trainers[trainer];
         for (number, &at) in known.leases.iter().rev() {
@@ -141,6 +153,8 @@ impl Checker {
             }
             let is_listed = heartbeat.leases.iter().any(|report| report.id == *number);
             if *number <= heartbeat.newest_lease && !is_listed {
+                // A deposed master that never knew the job refuses it without a write, and the
+                // trainer then drops its leases.
                 require!(
                     Ledger,
                     known.is_misled,
@@ -158,7 +172,7 @@ impl Checker {
 
     fn report(&mut self, trainer: usize, report: &LeaseReport) -> Result<(), Violation> {
         let known = &self.trainers[trainer];
-        let (Some(&at), unreadable) = (known.leases.get(&report.id), known.unreadable) else {
+        let Some(&at) = known.leases.get(&report.id) else {
             return Ok(());
         };
         for span in &report.consumed {
@@ -166,14 +180,13 @@ impl Checker {
         }
         for damage in &report.damaged {
             let ids = self.leases[at].held_in(damage.span.unwrap_or_default().into());
-            let sound = ids - (unreadable - self.leases[at].delivered);
-            require!(
-                NoLoss,
-                !sound.any(),
-                "trainer {trainer} calls {sound:?} damaged"
-            );
-            self.strike(at, ids);
+            match damage.kind() {
+                DamageKind::Unspecified => self.reported_damaged(at, ids)?,
+                DamageKind::Unreadable => self.reported_unreadable(at, ids)?,
+                DamageKind::GivenUp => self.reported_given_up(at, ids)?,
+            }
         }
+        self.leases[at].is_started |= report.started;
         if let Some(end) = report.keep_until {
             let ids = self.leases[at].held_in(end..u64::MAX);
             self.leases[at].held -= ids;
@@ -184,7 +197,7 @@ impl Checker {
     fn consume(&mut self, at: usize, offsets: Range<u64>) -> Result<(), Violation> {
         let lease = &mut self.leases[at];
         let ids = lease.held_in(offsets);
-        let unused = ids - lease.acknowledged;
+        let unused = ids - (lease.acknowledged - lease.given_up);
         require!(
             NoLoss,
             !unused.any(),
@@ -197,18 +210,9 @@ impl Checker {
             self.round.least_redealt += (ids & self.round.revoked).count();
             self.trainers[lease.trainer].progress_at = self.now;
             self.headway += 1;
+            self.proved_readable(ids);
         }
         Ok(())
-    }
-
-    /// The attempt at `ids` has ended badly.
-    pub(super) fn strike(&mut self, at: usize, ids: Ids) {
-        self.leases[at].held -= ids;
-        self.round.most_redealt += ids.count();
-        self.headway += ids.count();
-        for id in ids.iter() {
-            *self.round.strikes.entry(id).or_default() += 1;
-        }
     }
 
     pub(super) fn deal(&mut self, dealt: Dealt) -> Result<(), Violation> {
@@ -227,12 +231,20 @@ impl Checker {
         );
         self.learn_order(offsets.clone(), &order)?;
         let ids: Ids = order.iter().copied().collect();
-        let twice = ids & (self.round.done | self.pending());
+        let twice = ids & (self.round.done | self.round.skipped | self.pending());
         require!(
             NoRepeat,
             !twice.any(),
-            "{twice:?} were dealt while done or pending"
+            "{twice:?} were dealt while done, skipped or pending"
         );
+        let given_up = ids & self.round.evidence.given_up;
+        require!(
+            Ledger,
+            !given_up.any(),
+            "{given_up:?} were given up, and are dealt without a retry"
+        );
+        self.round.evidence.dealt(ids);
+        self.round.most_redealt += (ids & self.round.evidence.unread).count();
         if self.leases_of(trainer).is_empty() {
             self.trainers[trainer].progress_at = self.now;
         }
@@ -249,6 +261,8 @@ impl Checker {
             held: ids,
             delivered: Ids::NONE,
             acknowledged: Ids::NONE,
+            given_up: Ids::NONE,
+            is_started: false,
             forfeited: Ids::NONE,
         });
         Ok(())
@@ -276,10 +290,16 @@ impl Checker {
         Ok(())
     }
 
-    fn ids_at(&self, position: &Position) -> Result<Ids, Violation> {
+    pub(super) fn ids_at(&self, position: &Position) -> Result<Ids, Violation> {
         let order = self.orders.get(&position.pass());
-        let ids = (position.offsets().flatten()).map(|offset| order?.0[offset as usize]);
-        let ids: Option<Ids> = ids.collect();
+        let id_at = |offset: u64| order?.0[offset as usize];
+        let ids: Option<Ids> = position.offsets().flatten().map(id_at).collect();
+        // A pass that was skipped and reopened has left behind records that were never dealt.
+        let ids = ids.or_else(|| {
+            let is_open = |offset: &u64| !position.offsets().any(|range| range.contains(offset));
+            let open = (0..self.rules.records).filter(is_open).map(id_at);
+            Some(self.all - open.collect::<Option<Ids>>()?)
+        });
         require!(
             NoLoss,
             ids.is_some(),

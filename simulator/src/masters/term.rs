@@ -12,7 +12,7 @@ use croupier_proto::Error;
 use croupier_proto::v1::Lease;
 
 use super::MasterEvent;
-use crate::checker::{Dealt, Entry, Turn};
+use crate::checker::{Dealt, Entry, Retry, Turn};
 use crate::scenario::JOB;
 use crate::stage::{Count, Event, Request, Sender, Stage};
 use crate::store::Port;
@@ -114,6 +114,19 @@ impl Term {
                 Some((_, Err(Error::UnknownJob(_)))) => None,
                 Some((_, Ok(Reply::Status(jobs)))) => {
                     Some(Entry::Status(Box::new(jobs[0].clone())))
+                }
+                Some((_, Ok(Reply::Retried { pass, records }))) => {
+                    let (Command::RetryFailed(asked), Some((_, Ok(Reply::Position(position))))) =
+                        (command, reply_to(ticket + 1))
+                    else {
+                        panic!("a retry is followed by a request for the position");
+                    };
+                    Some(Entry::Retry(Retry {
+                        asked,
+                        pass: *pass,
+                        records: *records,
+                        position: position.clone(),
+                    }))
                 }
                 _ => Some(Entry::Command(command)),
             });
@@ -219,15 +232,17 @@ impl Term {
             }
             let moves_job = matches!(
                 command,
-                Command::Restore(..) | Command::SkipPass(_) | Command::RetryFailed
+                Command::Restore(..) | Command::SkipPass(_) | Command::RetryFailed(_)
             );
             let probe = |ticket| moves_job.then_some((ticket, job, Command::Status));
             let ticket = self.tickets + 2;
-            self.tickets += 3;
+            self.tickets += 4;
+            let is_retry = matches!(command, Command::RetryFailed(_));
             self.waiting.insert(ticket, sender);
             commands.extend(probe(ticket - 1));
             commands.push((ticket, job, command));
-            commands.extend(probe(ticket + 1));
+            commands.extend(is_retry.then_some((ticket + 1, job, Command::Position)));
+            commands.extend(probe(ticket + 2));
         }
         commands
     }

@@ -62,12 +62,12 @@ impl Peer {
 
     pub fn operator(stage: &mut Stage, number: usize) -> Self {
         let mut process = Process::new(stage, number);
-        let (job, command) = match stage.dice.within(0..=7) {
+        let (job, command) = match stage.dice.within(0..=8) {
             0 | 1 => (JOB, process::restore(stage)),
             2 => (JOB, Command::Position),
             3 => (JOB, Command::SkipPass(stage.checker.pass())),
-            4 => (JOB, Command::RetryFailed),
-            5 => (OTHER_JOB, Command::Delete),
+            4 | 5 => (JOB, process::retry(stage)),
+            6 => (OTHER_JOB, Command::Delete),
             _ => {
                 let plan = Plan::of_length(9, TaskSize::Default, None).expect("it has records");
                 let settings = JobSettings {

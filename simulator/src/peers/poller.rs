@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use croupier_master::queue::{Command, Poll, Reply};
 use croupier_proto::Error;
-use croupier_proto::v1::{Damage, Lease, LeaseReport};
+use croupier_proto::v1::{Damage, DamageKind, Lease, LeaseReport};
 
-use super::process::{self, Process};
+use super::process::{self, Process, Read, Work};
 use crate::checker::{Property, Receipt, Violation};
 use crate::scenario::Scenario;
 use crate::stage::{Count, Stage};
@@ -120,6 +120,11 @@ impl Poller {
         lease: &Lease,
     ) -> Result<(), Violation> {
         stage.checker.received(process.number, lease.id)?;
+        // It asks again after an outage, and gets the same lease unless that has timed out.
+        if let Some(left) = stage.left_of(stage.storage_down_until) {
+            process.rest(stage, left);
+            return Ok(());
+        }
         let (mut records, mut damaged) = (Records::new(), None);
         for piece in &lease.pieces {
             let chunk = piece.chunk.as_ref().map(|chunk| process.read(stage, chunk));
@@ -131,18 +136,18 @@ impl Poller {
                     .map(|(ids, _)| Scenario::bytes_of(ids.start + number));
                 records.push((piece.first_id + number, bytes.unwrap_or_default()));
             }
-            if matches!(chunk, Some((_, false))) {
+            if let Some((_, read @ (Read::Damaged | Read::Unreadable))) = chunk {
                 let end = records.len() as u64;
-                damaged.get_or_insert(end - piece.records..end);
+                damaged.get_or_insert((end - piece.records..end, read));
             }
         }
-        let Some(mut damaged) = damaged else {
+        let Some((mut damaged, read)) = damaged else {
             return self.deliver(stage, process, lease.id, &records);
         };
-        if self.batch.is_none() {
+        if self.batch.is_none() && read == Read::Damaged {
             damaged = 0..records.len() as u64;
             let task = records.iter().map(|(id, _)| *id).collect();
-            stage.checker.could_not_read(process.number, task);
+            stage.checker.found_damaged(process.number, task);
         }
         records.truncate(damaged.start as usize);
         self.trimmed = (!records.is_empty()).then_some((lease.id, records));
@@ -151,7 +156,11 @@ impl Poller {
             id: lease.id,
             damaged: vec![Damage {
                 span: Some((start + damaged.start..start + damaged.end).into()),
-                cause: "damaged".to_owned(),
+                cause: "it cannot be read".to_owned(),
+                kind: match read {
+                    Read::Unreadable => DamageKind::Unreadable.into(),
+                    _ => DamageKind::Unspecified.into(),
+                },
             }],
             keep_until: Some(start + damaged.start),
             ..LeaseReport::default()
@@ -167,7 +176,10 @@ impl Poller {
         lease: u64,
         records: &Records,
     ) -> Result<(), Violation> {
-        process.work_on(stage, records.iter().map(|(id, _)| *id).collect());
+        // It has no way to tell the master of an exception.
+        if process.work_on(stage, records.iter().map(|(id, _)| *id).collect()) == Work::Raises {
+            process.exit(stage);
+        }
         let records = records.iter().map(|(id, bytes)| (*id, &bytes[..]));
         let pass = process.pass.unwrap_or(0);
         self.in_hand = Some(stage.checker.delivered(process.number, pass, records)?);

@@ -21,6 +21,24 @@ pub enum Life {
     Gone,
 }
 
+/// What a batch does to its caller.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    GoesOn,
+    /// By a signal, or by hanging.
+    Dies,
+    /// The caller has yet to leave.
+    Raises,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Read {
+    Sound,
+    Damaged,
+    /// The file cannot be opened.
+    Unreadable,
+}
+
 pub struct Process {
     pub number: usize,
     pub id: Uuid,
@@ -31,6 +49,10 @@ pub struct Process {
     pub cut_until: Millis,
     /// Only the caller's latest alarm counts.
     pub alarms: u64,
+    /// It cannot open the files of these records, as with a bad mount.
+    pub blind_to: Ids,
+    /// It dies on whatever it gets first, as by running out of memory.
+    is_frail: bool,
     master: usize,
     errand: Option<(&'static str, Command)>,
     attempts: u64,
@@ -47,6 +69,11 @@ impl Process {
             frozen_until: 0,
             cut_until: 0,
             alarms: 0,
+            blind_to: match stage.dice.per_mille(stage.rates.blind) {
+                true => stage.some_records(),
+                false => Ids::NONE,
+            },
+            is_frail: stage.dice.per_mille(stage.rates.frail),
             master: stage.dice.index(Masters::COUNT),
             errand: None,
             attempts: 0,
@@ -79,41 +106,54 @@ impl Process {
     }
 
     /// The caller works on `ids`, which may be the end of it.
-    pub fn work_on(&mut self, stage: &mut Stage, ids: Ids) {
-        let (scenario, pass) = (&stage.scenario, self.pass);
-        let (deadly, timeout) = (ids & scenario.deadly, scenario.rules.task_timeout);
-        let time = stage.dice.within(0..=scenario.longest_work);
+    pub fn work_on(&mut self, stage: &mut Stage, ids: Ids) -> Work {
+        let (rules, pass) = (stage.scenario.rules, self.pass);
+        let time = stage.dice.within(0..=stage.scenario.longest_work);
         stage.note(format_args!(
             "peer {} works on {ids:?} of {pass:?}",
             self.number
         ));
-        if !deadly.any() {
-            return self.rest(stage, time);
+        if (ids & rules.deadly).any() {
+            stage.count(Count::DeadlyRecords);
+        } else if self.is_frail && !stage.is_calm {
+            stage.count(Count::FrailDeaths);
+        } else {
+            self.rest(stage, time);
+            return Work::GoesOn;
         }
-        stage.count(Count::DeadlyRecords);
-        stage.checker.met_deadly(deadly);
-        match stage.dice.within(0..=7) {
-            0 => self.hang(stage, timeout * 2),
+        match stage.dice.within(0..=9) {
+            0 => self.hang(stage, rules.task_timeout * 2),
             1..4 => self.hang(stage, time),
-            _ => self.exit(stage),
+            4..7 => self.exit(stage),
+            _ => return Work::Raises,
         }
+        Work::Dies
     }
 
-    /// The ids in a chunk, and whether it can be read this time.
-    pub fn read(&self, stage: &mut Stage, chunk: &Chunk) -> (Range<u64>, bool) {
-        let ids = stage.scenario.ids_in(chunk);
+    /// The ids in a chunk, and what comes of reading it this time.
+    pub fn read(&self, stage: &mut Stage, chunk: &Chunk) -> (Range<u64>, Read) {
+        let (ids, file) = (stage.scenario.ids_in(chunk), stage.scenario.file_of(chunk));
         let set: Ids = ids.clone().collect();
-        let fault = if (set & stage.scenario.damaged).any() {
-            Count::LastingDamage
+        let (fault, read) = if (file & stage.scenario.gone).any() {
+            (Count::GoneReads, Read::Unreadable)
+        } else if (file & self.blind_to).any() {
+            (Count::BlindReads, Read::Unreadable)
+        } else if (file & stage.blip.1).any() && stage.left_of(stage.blip.0).is_some() {
+            (Count::BlipReads, Read::Unreadable)
+        } else if (set & stage.scenario.damaged).any() {
+            (Count::LastingDamage, Read::Damaged)
         } else if stage.dice.per_mille(stage.rates.passing_damage) {
-            Count::PassingDamage
+            (Count::PassingDamage, Read::Damaged)
         } else {
-            return (ids, true);
+            return (ids, Read::Sound);
         };
         stage.note(format_args!("peer {} cannot read {ids:?}", self.number));
         stage.count(fault);
-        stage.checker.could_not_read(self.number, set);
-        (ids, false)
+        match read {
+            Read::Unreadable => stage.checker.could_not_open(self.number, file),
+            _ => stage.checker.found_damaged(self.number, set),
+        }
+        (ids, read)
     }
 
     pub fn send(&mut self, stage: &mut Stage, call: Call, job: &'static str, command: Command) {
@@ -203,10 +243,16 @@ pub fn restore(stage: &mut Stage) -> Command {
     Command::Restore(Uuid::from_u64_pair(stage.dice.roll(), 0), position)
 }
 
+/// A retry of the pass that has just ended, of this one, or of whichever has failures.
+pub fn retry(stage: &mut Stage) -> Command {
+    let pass = stage.checker.pass();
+    Command::RetryFailed(stage.dice.pick(&[None, Some(pass), pass.checked_sub(1)]))
+}
+
 /// What an operator does about a pass in which everything failed.
 pub fn retry_or_skip(stage: &mut Stage) -> Command {
     match stage.dice.one_in(3) {
-        true => Command::RetryFailed,
+        true => Command::RetryFailed(None),
         false => Command::SkipPass(stage.checker.pass()),
     }
 }

@@ -8,10 +8,10 @@ use croupier_proto::Error;
 
 use super::PeerEvent;
 use super::caller::Caller;
-use super::process::Process;
+use super::process::{Process, Read};
 use crate::checker::{Violation, require};
 use crate::scenario::{JOB, Scenario};
-use crate::stage::{Call, Count, Stage};
+use crate::stage::{Call, Count, Event, Stage};
 
 const LINGER: u64 = 2;
 
@@ -89,6 +89,13 @@ impl Trainer {
                 self.begin_reads(stage, process);
             }
             PeerEvent::Read(slot) => {
+                // A reader waits an outage out, unless its timeout comes first.
+                if let Some(left) = stage.left_of(stage.storage_down_until)
+                    && !stage.dice.one_in(4)
+                {
+                    stage.hold_up(left, Event::Peer(process.number, PeerEvent::Read(slot)));
+                    return Ok(());
+                }
                 let result = read(stage, process, &slot);
                 self.machine.read_done(&slot, result);
                 drop(slot);
@@ -207,12 +214,21 @@ fn read(stage: &mut Stage, process: &Process, slot: &Arc<Slot>) -> Result<Record
             "a bad mount".to_owned(),
         )));
     }
+    if stage.left_of(stage.storage_down_until).is_some() {
+        stage.count(Count::OutageStops);
+        let error = Error::Unavailable("the storage does not answer".to_owned());
+        return Err(ReadFailure::Trainer(error));
+    }
     match process.read(stage, chunk) {
-        (ids, true) => Ok(Records::List(ids.map(Scenario::bytes_of).collect())),
+        (ids, Read::Sound) => Ok(Records::List(ids.map(Scenario::bytes_of).collect())),
+        (_, Read::Unreadable) => Err(ReadFailure::Unreadable(format!(
+            "file {} is missing",
+            chunk.file
+        ))),
         // A chunk that has changed may read well, with too few records.
-        (ids, false) if stage.dice.one_in(4) => {
+        (ids, Read::Damaged) if stage.dice.one_in(4) => {
             Ok(Records::List(ids.skip(1).map(Scenario::bytes_of).collect()))
         }
-        (ids, false) => Err(ReadFailure::Damage(format!("{ids:?} are damaged"))),
+        (ids, Read::Damaged) => Err(ReadFailure::Damage(format!("{ids:?} are damaged"))),
     }
 }

@@ -1,5 +1,6 @@
 //! A training script: it uses the client's core as the blocking calls do, and has its whims.
 
+mod failures;
 mod whims;
 
 use croupier_client::Batch;
@@ -8,7 +9,7 @@ use croupier_master::queue::{Command, Reply};
 use croupier_proto::Error;
 
 use super::PeerEvent;
-use super::process::{self, Process};
+use super::process::{self, Process, Work};
 use crate::checker::{Promise, Property, Receipt, Violation, require};
 use crate::stage::Stage;
 
@@ -29,6 +30,7 @@ enum Then {
     Ask(Command),
     Joined,
     Restored,
+    Retried,
     Commit,
     Exit,
 }
@@ -147,6 +149,11 @@ impl Acting<'_> {
             std::mem::replace(&mut self.caller.doing, Doing::Resting),
             answer,
         ) {
+            // Later work may have made a retry impossible.
+            (
+                Doing::Asking(Then::Retried),
+                Err(Error::InvalidArgument(_) | Error::PassNotStarted(_)),
+            ) => self.next_pass(),
             (_, Err(error)) => self.refused(error)?,
             (Doing::Asking(then), Ok(_)) => self.go_on(then),
             _ => {}
@@ -191,6 +198,7 @@ impl Acting<'_> {
                 });
             }
             Then::Ask(command @ Command::Position) => self.ask(command, Then::Read),
+            Then::Ask(command @ Command::RetryFailed(_)) => self.ask(command, Then::Retried),
             Then::Ask(command) => self.ask(command, Then::Commit),
             Then::Joined => {
                 self.machine.set_dataset(self.stage.plan.info().clone());
@@ -200,7 +208,7 @@ impl Acting<'_> {
                 self.set_quota(0, None);
                 self.commit(Then::NextPass);
             }
-            Then::Commit => self.commit(Then::NextPass),
+            Then::Commit | Then::Retried => self.commit(Then::NextPass),
             Then::Exit => self.process.exit(self.stage),
         }
     }
@@ -291,7 +299,7 @@ impl Acting<'_> {
                 if self.caller.quota.is_some() {
                     self.set_quota(pass, None);
                 }
-                self.next_pass();
+                self.leave_pass(pass);
             }
             Some(error) => self.refused(error)?,
         }
@@ -306,8 +314,8 @@ impl Acting<'_> {
     ) -> Result<(), Violation> {
         let (number, pass) = (self.process.number, self.process.pass.unwrap_or(0));
         (self.caller.doing, self.caller.asking_since) = (Doing::Resting, None);
-        self.process
-            .work_on(self.stage, ids.iter().copied().collect());
+        let in_hand = ids.iter().copied().collect();
+        let work = self.process.work_on(self.stage, in_hand);
         require!(
             Bytes,
             ids.len() == records.len(),
@@ -315,6 +323,11 @@ impl Acting<'_> {
         );
         let records = ids.iter().copied().zip(records.iter().map(AsRef::as_ref));
         let receipt = self.stage.checker.delivered(number, pass, records)?;
+        match work {
+            Work::GoesOn => self.give_up_some(&receipt, in_hand)?,
+            Work::Raises => self.raise(),
+            Work::Dies => {}
+        }
         self.caller.open.push((batch, receipt));
         if let Some((_, left)) = self.caller.quota.as_mut().filter(|(of, _)| *of == pass) {
             require!(
@@ -342,9 +355,11 @@ impl Acting<'_> {
                 let command = process::retry_or_skip(self.stage);
                 self.ask(command, Then::Commit);
             }
-            Error::PassStalled(_) | Error::PassNotStarted(_) | Error::BadData(_) => {
-                self.next_pass()
-            }
+            Error::BadData(_) if self.process.blind_to.any() => self.stop_blind(),
+            Error::PassStalled(_)
+            | Error::PassNotStarted(_)
+            | Error::BadData(_)
+            | Error::Unavailable(_) => self.next_pass(),
             error => return Err(Property::Sanity.broken(format!("a caller got {error:?}"))),
         }
         Ok(())
@@ -353,6 +368,12 @@ impl Acting<'_> {
     fn next_pass(&mut self) {
         self.come_back();
         self.commit(Then::NextPass);
+    }
+
+    /// Exits once the master has heard of it.
+    fn leave(&mut self) {
+        self.caller.is_leaving = true;
+        self.commit(Then::Exit);
     }
 
     fn come_back(&mut self) {

@@ -99,9 +99,8 @@ impl Acting<'_> {
                     self.come_back();
                 }
                 self.stage.count(Count::Closes);
-                self.caller.is_leaving = true;
                 self.machine.close();
-                self.commit(Then::Exit);
+                self.leave();
             }
             Hang => {
                 self.stage.count(Count::TrainerHangs);
