@@ -265,6 +265,7 @@ impl Job {
             return;
         }
         self.note_read(step, trainer, id);
+        self.note_consumed(step.now, trainer, id, &range);
         let before = self.state().ledger.done;
         self.record_lease(step, trainer, id, LeaseChange::Consumed(range));
         let consumed = self.state().ledger.done - before;

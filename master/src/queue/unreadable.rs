@@ -5,11 +5,13 @@
 //! None of this is stored: a new master starts the rounds afresh.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use uuid::Uuid;
 
 use super::Millis;
 use super::job::{Job, Step};
+use super::ranges::clip;
 use super::state::{EVERYTHING, JobChange};
 use super::trainer::Trainer;
 
@@ -88,6 +90,31 @@ impl Job {
             {
                 told.read_by_others.push(name.clone());
                 self.touch(step, other);
+            }
+        }
+    }
+
+    /// `trainer` has consumed `range` of lease `id`, so the time for its files starts afresh.
+    /// That frees nothing, since the records may have been read before their file went away.
+    pub(super) fn note_consumed(
+        &mut self,
+        now: Millis,
+        trainer: Uuid,
+        id: u64,
+        range: &Range<u64>,
+    ) {
+        let lease = self.state().lease(trainer, id);
+        let Some(lease) = lease.filter(|_| !self.unreadable.is_empty()) else {
+            return;
+        };
+        let parts = lease.remaining.overlapping(range);
+        for part in parts.map(|part| clip(part, range)).collect::<Vec<_>>() {
+            for piece in self.order.pieces(part) {
+                if let Some((file, _)) = self.plan.file_holding(piece.first_id)
+                    && let Some(known) = self.unreadable.get_mut(&file)
+                {
+                    known.restart(now);
+                }
             }
         }
     }
