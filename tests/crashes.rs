@@ -71,11 +71,17 @@ fn a_live_trainer_that_consumes_nothing_yields_to_one_that_waits() {
 
 #[test]
 fn a_pass_ends_when_its_last_pending_task_times_out_at_the_failure_cap() {
-    let master = Master::start("--task-timeout 2s --max-failures 1");
+    let master = Master::start("--task-timeout 1s --max-failures 1");
     let stuck = master.client();
     stuck.set_dataset(&Dataset::length(10)).unwrap();
     assert_eq!(stuck.records(0).take(10).count(), 10);
     master.wait_for_job("the report", |job| job.done == 9);
+    // It takes three timeouts to narrow the blame down, and the fourth counts.
+    let _also_stuck = [(); 3].map(|()| {
+        let next = master.client();
+        assert_eq!(next.records(0).next().unwrap().unwrap().id, 9);
+        next
+    });
     master.command("read").run().exits(3, "task timeout");
     let ledger = &master.status().ledgers[0];
     assert_eq!((ledger.done, ledger.failed), (9, 1));

@@ -10,6 +10,7 @@ mod compose;
 mod convert;
 mod crashes;
 mod failover;
+mod faults;
 mod harness;
 mod ops;
 mod passes;

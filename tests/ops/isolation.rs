@@ -245,6 +245,7 @@ fn malformed_requests_are_refused_without_a_panic() {
         let damaged = vec![Damage {
             span: (seed % 2 == 0).then(|| span(0)),
             cause: String::new(),
+            kind: (pick(1) % 4) as i32,
         }];
         let report = LeaseReport {
             id: held,
@@ -252,6 +253,7 @@ fn malformed_requests_are_refused_without_a_panic() {
             consumed: vec![span(2)],
             damaged,
             keep_until: Some(pick(4)),
+            read: seed % 3 == 0,
         };
         let (leases, pass, newest_lease, spare) = (
             vec![report.clone(), report],
