@@ -2,7 +2,8 @@
 //!
 //! Each folder `tests/data/state-vN` stays as it is for good. It holds one job in the middle of
 //! pass 1: as `state.redb`, as the keys under `etcd/`, and as a `position`. `unread.txt` lists
-//! the ids that were still to come.
+//! the ids that were still to come. From version 2 on, two more jobs have had faults: one before
+//! the snapshot, and one after it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,10 +17,11 @@ use crate::cluster::data::one_record_chunks;
 use crate::cluster::etcd::Servers;
 use crate::cluster::masters::{STATE_KEYS, on_etcd};
 use crate::cluster::trainers::{client, client_of, numbers};
-use crate::harness::{Launch, Master, assert_each_once, croupier};
+use crate::harness::{Data, Launch, Master, assert_each_once, croupier};
 
-const VERSIONS: [u8; 1] = [1];
+const VERSIONS: [u8; 2] = [1, 2];
 const RECORDS: u64 = 60;
+const FAULTY_JOBS: [&str; 2] = ["faults-in-snapshot", "faults-in-journal"];
 /// The stored state has leases of a trainer that is long gone.
 const QUICK_TIMEOUT: &str = "--trainer-timeout=3s";
 
@@ -72,16 +74,51 @@ fn read_ids(trainer: &Client, pass: u64, count: usize) -> Vec<u64> {
         .collect()
 }
 
+/// Leaves a job with a retried pass, failed records, a suspect one and an unreadable file.
+fn suffer_faults(master: &Master, job: &str) {
+    let (trainer, data) = (client_of(&master.addr(), job), Data::new(2, 5));
+    trainer.set_dataset(&data.dataset()).unwrap();
+    read_ids(&trainer, 0, 10);
+    trainer.fail(&[9], "given up").unwrap();
+    assert_eq!(trainer.retry_failed_in(0), Ok(1));
+    assert_eq!(read_ids(&trainer, 0, 1), [9]);
+    trainer.fail(&[9], "given up").unwrap();
+    trainer.close().unwrap();
+
+    fs::remove_file(data.file(0)).unwrap();
+    let trainer = client_of(&master.addr(), job);
+    assert_eq!(read_ids(&trainer, 1, 1), [5]);
+    trainer.fail(&[5], "given up").unwrap();
+    assert_eq!(read_ids(&trainer, 1, 1), [6]);
+    trainer.crash("a crash");
+}
+
+fn assert_faults_are_kept(master: &Master, job: &str) {
+    let client = client_of(&master.addr(), job);
+    for (pass, id) in [(0, 9), (1, 5)] {
+        let failed = client.failed(pass).unwrap();
+        let failed = Vec::from_iter(failed.iter().map(|record| (record.id, &*record.cause)));
+        assert_eq!(failed, [(id, "given up")]);
+    }
+    let status = client.status().unwrap();
+    assert_eq!((status.pass, status.todo + status.pending), (1, 9));
+}
+
 fn assert_goes_on(master: &Master, version: u8, position: Option<Position>) {
     let data = TempDir::new().unwrap();
     let trainer = client(&master.addr());
     let pass = trainer.set_dataset(&dataset(data.path())).unwrap();
     match position {
         Some(position) => assert_eq!(trainer.restore(&position), Ok(1)),
-        None => assert_eq!(
-            (pass, trainer.status().unwrap().ledgers[0].done),
-            (1, RECORDS)
-        ),
+        None => {
+            let done = trainer.status().unwrap().ledgers[0].done;
+            assert_eq!((pass, done), (1, RECORDS));
+            if version >= 2 {
+                FAULTY_JOBS
+                    .iter()
+                    .for_each(|job| assert_faults_are_kept(master, job));
+            }
+        }
     }
     let mut ids = read_ids(&trainer, 1, usize::MAX);
     ids.sort();
@@ -208,6 +245,7 @@ fn write_the_newest_version() {
     trainer.restore(&trainer.position().unwrap()).unwrap();
     read.extend(read_ids(&trainer, 1, 5));
     trainer.request_save_model(Duration::from_secs(60)).unwrap();
+    suffer_faults(&master, FAULTY_JOBS[0]);
 
     // Enough traffic for a snapshot, and then a journal with several kinds of change.
     let passing = client_of(&master.addr(), &"x".repeat(200));
@@ -216,6 +254,7 @@ fn write_the_newest_version() {
         passing.delete_job().unwrap();
     }
     read.extend(read_ids(&trainer, 1, 13));
+    suffer_faults(&master, FAULTY_JOBS[1]);
     client_of(&master.addr(), "numbers")
         .set_dataset(&numbers(10, 3))
         .unwrap();
