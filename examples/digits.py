@@ -28,6 +28,8 @@ def write_records(folder: Path) -> None:
 
 
 def decode(record: bytes) -> tuple[torch.Tensor, int]:
+    if len(record) != 65:
+        raise ValueError(f"{len(record)} bytes are not a label and 64 pixels")
     return torch.tensor(list(record[1:])) / 16, record[0]
 
 

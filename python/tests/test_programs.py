@@ -1,5 +1,6 @@
 """Whole programs: the examples, and the frameworks, under torchrun."""
 
+import importlib
 import json
 import os
 import re
@@ -14,6 +15,7 @@ import pytest
 import torch
 from harness import ROOT, Master, run, started
 
+import croupier
 from croupier.torch import Loader
 
 EXAMPLES, SCRIPTS = ROOT / "examples", Path(__file__).parent / "scripts"
@@ -64,6 +66,40 @@ def test_plain_python_trains_and_killed_inference_workers_lose_no_output(digits,
     assert sorted(outputs) == list(range(360))
     labels = [record[0] for (record,) in Loader(tmp_path / "test")]
     assert sum(outputs[number] == label for number, label in enumerate(labels)) == int(right)
+
+
+@pytest.mark.filterwarnings("ignore::croupier.CroupierWarning")
+def test_inference_gives_up_what_it_cannot_decode_and_retries_only_that(
+    digits, master, job, tmp_path, monkeypatch
+):
+    def outputs():
+        lines = [
+            line for f in tmp_path.glob("outputs/*.tsv") for line in f.read_text().splitlines()
+        ]
+        return sorted(int(line.split()[0]) for line in lines)
+
+    torch.save({"model": digits["make_model"]().state_dict()}, tmp_path / "checkpoint.pt")
+    (tmp_path / "test").mkdir()
+    short = [5, *range(16, 32)]
+    with croupier.Writer(tmp_path / "test/0.recordio") as writer:
+        for number in range(50):
+            writer.write(bytes(60 if number in short else 65))
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setenv("CROUPIER_ADDR", master.addr)
+    monkeypatch.setenv("CROUPIER_JOB", job)
+    infer = importlib.import_module("infer")
+
+    failed = infer.main(tmp_path)
+    assert [record.id for record in failed] == short
+    assert all("60 bytes" in record.cause for record in failed)
+    assert outputs() == [number for number in range(50) if number not in short]
+
+    monkeypatch.setattr(infer, "decode", lambda record: digits["decode"](record.ljust(65, b"\0")))
+    assert infer.main(tmp_path, retry=True) == []
+    assert outputs() == list(range(50))
+    assert [(entry["done"], entry["failed"]) for entry in master.status(job)["ledgers"]] == [
+        (50, 0)
+    ]
 
 
 def test_torchrun_restarts_train_on_each_record_once_in_each_pass(digits, master, tmp_path):
