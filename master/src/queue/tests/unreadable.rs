@@ -89,3 +89,20 @@ fn a_trainer_that_never_asks_again_holds_the_pass_up_only_for_the_task_timeout()
     keep_failing(&mut table, &mut a, TASK_TIMEOUT + 4000, &mut [&mut idle]);
     assert_eq!(table.status().ledgers[0].failed, 10);
 }
+
+#[test]
+fn a_file_is_unreadable_only_since_its_last_record_was_consumed() {
+    let (mut table, [mut bad, mut good]) = (two_files(), players());
+    let leases: [_; 3] = table.take(&mut good);
+    keep_failing(&mut table, &mut bad, LONGEST_BLIP, &mut [&mut good]);
+    for lease in &leases {
+        good.consume(lease, span(lease));
+    }
+    good.request.closing = true;
+    table.beat(&mut good);
+
+    keep_failing(&mut table, &mut bad, LONGEST_BLIP - 1000, &mut []);
+    assert_eq!(table.queues(), [5, 0, 15, 0]);
+    keep_failing(&mut table, &mut bad, 4000, &mut []);
+    assert_eq!(table.failed_ids(0), Vec::from_iter(15..20));
+}
