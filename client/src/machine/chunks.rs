@@ -186,24 +186,28 @@ impl Chunks {
             return slot;
         }
         let is_part = piece.records < piece.chunk_records;
-        let records = if piece.chunk.is_none() {
-            Records::Numbers.into()
-        } else {
-            OnceLock::new()
-        };
-        let (charge, total) = (AtomicUsize::new(0), self.memory.clone());
-        let slot = Arc::new(Slot {
-            piece,
-            root: root.to_owned(),
-            records,
-            charge,
-            total,
-        });
+        let slot = self.new_slot(piece, root);
         if is_part {
             self.shared.retain(|_, slot| slot.strong_count() > 0);
             self.shared.insert(first_id, Arc::downgrade(&slot));
         }
         slot
+    }
+
+    /// A slot that no other lease shares.
+    pub fn new_slot(&self, piece: Piece, root: &str) -> Arc<Slot> {
+        let records = if piece.chunk.is_none() {
+            Records::Numbers.into()
+        } else {
+            OnceLock::new()
+        };
+        Arc::new(Slot {
+            piece,
+            root: root.to_owned(),
+            records,
+            charge: AtomicUsize::new(0),
+            total: self.memory.clone(),
+        })
     }
 
     /// Whether reading `slot` would keep within the budget.

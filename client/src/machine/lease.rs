@@ -64,6 +64,9 @@ impl Held {
         let mut parts = VecDeque::with_capacity(lease.pieces.len());
         let mut placements = Vec::with_capacity(lease.pieces.len());
         let mut end = dealt.start;
+        // A chunk in memory would not show whether its file can still be opened.
+        let may_be_trial =
+            lease.retry && !lease.suspect && dealt.end == dealt.start.wrapping_add(1);
         for piece in lease.pieces {
             let within = piece
                 .first_slot
@@ -85,7 +88,10 @@ impl Held {
                 first_offset: offsets.start,
             });
             parts.push_back(Part {
-                slot: chunks.slot_for(piece, &lease.root),
+                slot: match may_be_trial {
+                    true => chunks.new_slot(piece, &lease.root),
+                    false => chunks.slot_for(piece, &lease.root),
+                },
                 offsets,
                 place,
                 order,

@@ -385,3 +385,17 @@ fn a_trainer_stops_only_if_it_still_cannot_open_what_another_has_read() {
         assert_eq!(step.is_ok(), is_back, "{step:?}");
     }
 }
+
+#[test]
+fn a_trial_opens_its_file_even_if_the_chunk_is_in_memory() {
+    let mut machine = machine(true, false, usize::MAX);
+    let one_record = |id, retry| Lease {
+        retry,
+        suspect: false,
+        ..lone_suspect(id, id)
+    };
+    for (id, retry, reads) in [(1, false, 1), (2, false, 0), (3, true, 1)] {
+        deal(&mut machine, vec![one_record(id, retry)]);
+        assert_eq!(read(&mut machine).len(), reads);
+    }
+}

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::Notice;
 use super::job::{Job, Step};
 use super::ranges::size;
-use super::state::{EVERYTHING, History, LeaseChange};
+use super::state::{EVERYTHING, History, Lease, LeaseChange};
 
 /// From this many crashes on, a range is read unmixed, in leases of at most `SUSPECT_RECORDS`.
 pub(super) const SUSPECT_CRASHES: u32 = 2;
@@ -25,6 +25,11 @@ const NARROWED_CRASHES: u32 = 3;
 impl History {
     pub(super) fn is_suspect(&self) -> bool {
         self.crashes >= SUSPECT_CRASHES
+    }
+
+    /// Whether a death has counted against this one record.
+    pub(super) fn is_blamed(&self) -> bool {
+        self.crashes > NARROWED_CRASHES
     }
 
     /// The most records that one lease on this range may hold.
@@ -95,12 +100,7 @@ impl Job {
 
         let held = size(leases.iter().flat_map(|(_, lease)| lease.remaining.iter()));
         let had_one_record = death == Death::Reported && held == 1;
-        // A trainer that does not say which record it works on reads its leases in order.
-        let newest = leases
-            .iter()
-            .rfind(|(_, lease)| lease.started && lease.history.crashes >= NARROWED_CRASHES);
-        let alone = self.trainers[&trainer].reading_alone;
-        let alone = alone.or(newest.map(|(id, _)| *id));
+        let blamed = self.most_suspect(trainer, &leases);
         for (id, lease) in leases {
             let History {
                 failures, crashes, ..
@@ -110,7 +110,7 @@ impl Job {
                 // A first attempt is delivered before the master hears of its start.
                 0 => 1,
                 _ if !lease.started => crashes,
-                NARROWED_CRASHES.. if alone != Some(id) => crashes,
+                NARROWED_CRASHES.. if blamed != Some(id) => crashes,
                 _ => crashes.saturating_add(1),
             };
             let is_blamed = crashes > lease.history.crashes;
@@ -131,6 +131,33 @@ impl Job {
             };
             self.record_lease(step, trainer, id, change);
         }
+    }
+
+    /// The one-record lease that a trainer's death counts against, if any.
+    ///
+    /// A caller whose commits lag can have several in hand. The newest is blamed first, and is then
+    /// dealt ahead of the others, so that it can prove healthy. Blame then passes to a record
+    /// that was in hand both times.
+    fn most_suspect(&mut self, trainer: Uuid, leases: &[(u64, Lease)]) -> Option<u64> {
+        let lone = leases
+            .iter()
+            .filter(|(_, lease)| lease.started && lease.history.crashes >= NARROWED_CRASHES);
+        let lone: Vec<_> = lone
+            .filter_map(|(id, lease)| Some((*id, lease.remaining.first()?.start, lease.history)))
+            .collect();
+        let reading = self.trainers[&trainer].reading_alone;
+        if reading.is_some_and(|reading| lone.iter().all(|(id, ..)| *id != reading)) {
+            return None;
+        }
+        let evidence = |(id, offset, history): &(u64, u64, History)| {
+            (history.crashes, self.died_together.contains(offset), *id)
+        };
+        let (.., blamed) = lone.iter().map(evidence).max()?;
+        if lone.len() > 1 {
+            let offsets = lone.iter().map(|(_, offset, _)| *offset);
+            self.died_together.extend(offsets);
+        }
+        Some(blamed)
     }
 
     /// A broken data set can fail a million times, so each cause is logged once a pass.

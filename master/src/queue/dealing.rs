@@ -50,12 +50,13 @@ impl Job {
     /// Retries come first. One that this trainer lost is left to others, if others want work.
     fn choose(&self, trainer: Uuid, others_want: bool) -> Option<Range<u64>> {
         let suits = |history: &History| !others_want || history.lost_by != Some(trainer);
-        let retry = self
-            .state()
-            .retries
-            .iter()
-            .find(|(_, history)| suits(history));
-        retry
+        let retries = || (self.state().retries.iter()).filter(|(_, history)| suits(history));
+        let blamed = match self.died_together.is_empty() {
+            true => None,
+            false => retries().find(|(_, history)| history.is_blamed()),
+        };
+        blamed
+            .or_else(|| retries().next())
             .map(|(range, _)| range)
             .or(self.state().fresh.first())
             .cloned()

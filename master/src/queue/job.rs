@@ -1,6 +1,6 @@
 //! One job: its commands, and the order in which it settles.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use croupier_proto::{Error, Position};
@@ -31,6 +31,8 @@ pub(super) struct Job {
     pub trainers: BTreeMap<Uuid, Trainer>,
     /// Has an entry for every file with parked ranges.
     pub unreadable: BTreeMap<usize, UnreadableFile>,
+    /// The offsets of one-record leases that were in hand with others at a death.
+    pub died_together: BTreeSet<u64>,
     pub attention: Attention,
     /// When any trainer was last heard from.
     pub heard_at: Millis,
@@ -63,6 +65,7 @@ impl Job {
             plan,
             trainers: trainers.collect(),
             state,
+            died_together: BTreeSet::new(),
             attention: Attention::default(),
             heard_at: now,
             granted_at: now,
@@ -84,6 +87,7 @@ impl Job {
             | JobChange::Restored { .. }
             | JobChange::PassReopened { .. } => {
                 self.unreadable.clear();
+                self.died_together.clear();
                 self.order = PassOrder::new(self.plan.clone(), self.state.pass());
                 self.restart_waits(step.now);
                 self.attention.widen();

@@ -17,6 +17,8 @@ use super::trainer::Trainer;
 
 /// The most files that one reply names as read by others.
 const FILES_TOLD: usize = 64;
+/// The most files that are tried at a time, which bounds the work of a turn. The rest wait.
+const FILES_ON_TRIAL: usize = 128;
 
 /// What is known of a file with parked ranges.
 #[derive(Debug, Default)]
@@ -72,7 +74,7 @@ impl Job {
 
     /// `trainer` has read from lease `id`. If that is a trial, its file is readable.
     pub(super) fn note_read(&mut self, step: &mut Step, trainer: Uuid, id: u64) {
-        let mut files = self.unreadable.iter();
+        let mut files = self.unreadable.iter().take(FILES_ON_TRIAL);
         let found = files.find(|(_, known)| known.trial == Some((trainer, id)));
         let file = found.map(|(file, _)| *file);
         let Some((file, known)) = file.and_then(|file| self.unreadable.remove_entry(&file)) else {
@@ -130,7 +132,16 @@ impl Job {
             .map(|(id, _)| *id)
             .filter(|&id| self.lost_leases(id).next().is_none())
             .collect();
-        for (file, mut known) in std::mem::take(&mut self.unreadable) {
+        let files: Vec<_> = self
+            .unreadable
+            .keys()
+            .take(FILES_ON_TRIAL)
+            .copied()
+            .collect();
+        for file in files {
+            let Some(mut known) = self.unreadable.remove(&file) else {
+                continue;
+            };
             let state = self.state();
             known
                 .trial
@@ -168,7 +179,8 @@ impl Job {
 
     /// When the rounds must be looked at again.
     pub(super) fn next_trial_at(&self, step: &Step) -> Option<Millis> {
-        let begins = self.unreadable.values().map(|known| known.round_begins);
+        let on_trial = self.unreadable.values().take(FILES_ON_TRIAL);
+        let begins = on_trial.map(|known| known.round_begins);
         // A round under way can end just because a trainer has been idle for too long.
         let later = |at| {
             if at > step.now {

@@ -98,12 +98,12 @@ fn a_death_does_not_count_against_a_lease_that_was_not_started() {
 }
 
 #[test]
-fn of_several_open_suspects_only_the_one_being_read_is_blamed() {
+fn of_several_open_suspects_one_is_blamed_unless_the_caller_has_gone_on() {
     let settings = JobSettings {
         max_failures: Some(1),
         ..Default::default()
     };
-    for (reading, failed) in [(None, vec![1]), (Some(0), vec![0]), (Some(2), vec![])] {
+    for (reading, failed) in [(None, vec![1]), (Some(1), vec![1]), (Some(2), vec![])] {
         let mut table = Table::with(length(10, 10), settings);
         (0..3).for_each(|_| assert!(run(&mut table, |_| true, false)));
         let mut player = Player::new(1);
@@ -127,4 +127,33 @@ fn trainers_that_have_closed_do_not_count_towards_the_limit() {
     (0..limits::TRAINERS).for_each(|number| _ = visit(number, true));
     table.settle();
     let [_] = table.take(&mut Player::new(u128::MAX));
+}
+
+#[test]
+fn a_caller_that_fetches_ahead_of_its_work_loses_only_the_deadly_record() {
+    for ahead in 1..4 {
+        let mut table = Table::new(20, 20);
+        (0..3).for_each(|_| assert!(run(&mut table, |_| true, false)));
+        for life in 0..20 {
+            let (mut player, mut open) = (Player::new(life), std::collections::VecDeque::new());
+            while table.status().pass == 0 {
+                player.request.want = 1;
+                let fetched = table.beat(&mut player).leases.pop();
+                if let Some(lease) = &fetched {
+                    player.start(lease);
+                    player.request.reading_alone = Some(lease.id);
+                    open.push_back(lease.clone());
+                    table.beat(&mut player);
+                }
+                if open.len() > ahead || fetched.is_none() {
+                    match open.pop_front().filter(|lease| span(lease).start != 5) {
+                        Some(lease) => drop(table.finish(&mut player, &lease)),
+                        None => break,
+                    }
+                }
+            }
+            table.sleep(TRAINER_TIMEOUT);
+        }
+        assert_eq!((table.status().pass, table.failed_ids(0)), (1, vec![5]));
+    }
 }
