@@ -7,9 +7,9 @@ use std::sync::Arc;
 use croupier_proto::Error;
 
 use crate::journal::{self, Journal, Loaded};
-use crate::plan::Plan;
 use crate::queue::{Command, JobId, Millis, Output, Queue, Reply, Settings, Ticket};
 use crate::store::{Store, StoreError, Write};
+use croupier_plan::Plan;
 
 /// The queue and its journal, for one term of leadership.
 #[derive(Debug)]

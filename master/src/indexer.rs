@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::plan::{Plan, TaskSize};
+use croupier_plan::{Plan, TaskSize};
 
 const CACHE_BYTES: u64 = 512 << 20;
 /// What a cached file costs beyond its name and its chunks.

@@ -16,8 +16,6 @@ pub mod dealer;
 #[doc(hidden)]
 pub mod journal;
 #[doc(hidden)]
-pub mod plan;
-#[doc(hidden)]
 pub mod queue;
 
 #[doc(hidden)]

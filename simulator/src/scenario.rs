@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use croupier_master::journal::Layout;
-use croupier_master::plan::{Plan, TaskSize};
 use croupier_master::queue::{Command, JobSettings, Millis, Settings};
+use croupier_plan::{Plan, TaskSize};
 use croupier_proto::v1::Chunk;
 use croupier_records::{FileIndex, Listed};
 

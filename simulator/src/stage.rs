@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use croupier_master::plan::Plan;
 use croupier_master::queue::{Command, Millis, Reply};
+use croupier_plan::Plan;
 use croupier_proto::{Error, Position};
 
 use crate::checker::{Checker, Ids};

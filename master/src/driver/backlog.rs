@@ -12,9 +12,9 @@ use tokio::task::{JoinError, JoinSet};
 use super::Envelope;
 use crate::dealer::Dealer;
 use crate::journal::{self, Layout};
-use crate::plan::Plan;
 use crate::queue::{Command, JobId};
 use crate::store::{Store, StoreError, Write};
+use croupier_plan::Plan;
 
 #[derive(Default)]
 pub(super) struct Backlog {

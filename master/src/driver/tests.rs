@@ -9,11 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::Envelope;
 use super::term::Term;
-use crate::plan::tests::files;
-use crate::plan::{Plan, TaskSize};
 use crate::queue::tests::{SETTINGS, apply};
 use crate::queue::{Command, JobSettings, Reply};
 use crate::store::{Contents, Op, Store, StoreError, Write};
+use croupier_plan::made_up_files as files;
+use croupier_plan::{Plan, TaskSize};
 
 type Answer = oneshot::Receiver<Result<Reply, Error>>;
 

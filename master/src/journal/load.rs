@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 
 use super::format::{HEAD, Head, VERSION, Value};
 use super::{ENTRY_OVERHEAD_BYTES, Journal, Layout};
-use crate::plan::Plan;
 use crate::queue::{Change, JobId, JobState, Millis, Queue, Settings, version_1};
 use crate::store::{Contents, Op, Write};
+use croupier_plan::Plan;
 
 /// Why stored state is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -12,9 +12,9 @@ use std::collections::BTreeSet;
 
 use self::format::{HEAD, Head, Value};
 pub use self::load::{LoadError, Loaded};
-use crate::plan::Plan;
 use crate::queue::{Change, JobId, Output, Queue};
 use crate::store::{MAX_WRITE_BYTES, MAX_WRITE_OPS, Op, Write};
+use croupier_plan::Plan;
 
 /// What an entry costs a store beyond its value, so that many tiny entries also bring a snapshot.
 const ENTRY_OVERHEAD_BYTES: usize = 256;

@@ -5,11 +5,11 @@ use uuid::Uuid;
 
 use super::format::VERSION;
 use super::*;
-use crate::plan::tests::files;
-use crate::plan::{Plan, TaskSize};
 use crate::queue::tests::*;
 use crate::queue::{Command, JobChange, JobId, JobSettings, JobState, LeaseChange};
 use crate::store::Contents;
+use croupier_plan::made_up_files as files;
+use croupier_plan::{Plan, TaskSize};
 
 fn set(plan: Arc<Plan>) -> Command {
     Command::SetDataset(plan, JobSettings::default())

@@ -7,7 +7,7 @@ use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, JobStatus, Lease, 
 use uuid::Uuid;
 
 use super::{FailedRanges, JobSettings, Millis};
-use crate::plan::Plan;
+use croupier_plan::Plan;
 
 /// A request about one job. Each names the [`Reply`] that it gets.
 #[derive(Clone, Debug)]

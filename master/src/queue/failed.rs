@@ -11,7 +11,7 @@ use super::job::{Job, Step};
 use super::ledger::Ledger;
 use super::ranges::{clip, size};
 use super::state::JobChange;
-use crate::plan::{PassOrder, Plan};
+use croupier_plan::{PassOrder, Plan};
 
 const PAGE_RECORDS: usize = 10_000;
 /// Under the 4 MiB that gRPC clients accept by default.
@@ -38,13 +38,11 @@ impl FailedRanges {
                     return page;
                 }
                 let id = order.id_at(offset);
-                let (file, first_id) = self.plan.file_holding(id).unwrap_or_default();
-                let file = self.plan.file_name(file);
-                let file = file.map(|name| format!("{}{name}", self.plan.info().root));
+                let (file, number) = self.plan.locate(id).unwrap_or((String::new(), id));
                 let record = message!(FailedRecord {
                     id,
-                    file: file.unwrap_or_default(),
-                    number: id - first_id,
+                    file,
+                    number,
                     cause: self.causes[cause].clone(),
                 });
                 bytes += record.file.len() + record.cause.len();

@@ -11,7 +11,7 @@ use super::state::{JobChange, JobSettings, JobState, LeaseChange, SaveGrant};
 use super::trainer::Trainer;
 use super::unreadable::UnreadableFile;
 use super::{Change, Command, JobId, Millis, Notice, Output, Reply, Settings, Ticket};
-use crate::plan::{PassOrder, Plan};
+use croupier_plan::{PassOrder, Plan};
 
 /// What a job is given each time it runs.
 pub(super) struct Step<'a> {

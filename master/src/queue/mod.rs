@@ -36,7 +36,7 @@ pub use state::JobSettings;
 pub(crate) use state::LeaseChange;
 pub(crate) use state::{EVERYTHING, JobChange, JobState};
 
-use crate::plan::Plan;
+use croupier_plan::Plan;
 
 /// A time or a duration in milliseconds. Times never go back while a queue runs, and are close
 /// to Unix time so that a pass's duration survives a restart.

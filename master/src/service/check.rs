@@ -6,8 +6,8 @@ use croupier_proto::v1::{HeartbeatRequest, SetDatasetRequest};
 use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
-use crate::plan::TaskSize;
 use crate::queue::{JobSettings, Poll};
+use croupier_plan::TaskSize;
 
 fn invalid<T>(why: &str) -> Result<T, Error> {
     Err(Error::InvalidArgument(why.to_owned()))

@@ -20,9 +20,9 @@ use self::reader::Reader;
 use self::turns::Turns;
 use crate::driver::{Handle, Role};
 use crate::indexer::{Indexer, Order};
-use crate::plan::Plan;
 use crate::queue::{Command, Millis, Poll, Reply};
 use crate::store::{Stall, Stalls};
+use croupier_plan::Plan;
 
 /// For each job: commands whose cost to the queue grows with the job.
 const COSTLY_AT_ONCE: usize = 4;

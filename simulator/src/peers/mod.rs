@@ -8,8 +8,8 @@ mod trainer;
 use std::sync::Arc;
 
 use croupier_client::machine::Slot;
-use croupier_master::plan::{Plan, TaskSize};
 use croupier_master::queue::{Command, JobSettings, Reply};
+use croupier_plan::{Plan, TaskSize};
 use croupier_proto::Error;
 
 use self::poller::Poller;

@@ -1,7 +1,7 @@
 //! Creating, joining, restoring and removing jobs, and the grant to save the model.
 
 use super::*;
-use crate::plan::tests::files;
+use croupier_plan::made_up_files as files;
 
 fn set(plan: Arc<Plan>) -> Command {
     Command::SetDataset(plan, JobSettings::default())

@@ -23,4 +23,4 @@ use uuid::Uuid;
 
 pub(crate) use self::table::*;
 use super::{Command, JobSettings, Millis, Poll, Queue, Reply, Settings, Ticket};
-use crate::plan::{Plan, TaskSize};
+use croupier_plan::{Plan, TaskSize};

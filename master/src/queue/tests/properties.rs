@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::plan::tests::files;
+use croupier_plan::made_up_files as files;
 
 const PLAYERS: usize = 3;
 

@@ -1,7 +1,7 @@
 //! Files that some trainers, or all, cannot open.
 
 use super::*;
-use crate::plan::tests::files;
+use croupier_plan::made_up_files as files;
 
 const LONGEST_BLIP: Millis = TRAINER_TIMEOUT * SETTINGS.max_failures as Millis;
 

@@ -4,8 +4,8 @@ use croupier_proto::limits;
 use croupier_records::Storage;
 
 use super::*;
-use crate::plan::Plan;
 use crate::queue::tests::Table;
+use croupier_plan::Plan;
 
 #[tokio::test]
 async fn a_task_is_the_same_until_it_is_finished_even_through_a_restart() {
@@ -345,7 +345,7 @@ async fn a_stored_plan_spares_its_files_a_scan_until_their_version_or_format_dif
     index.chunks[0].records = 77;
     let plan = Plan::of_files(
         vec![(file, index.into())],
-        crate::plan::TaskSize::Default,
+        croupier_plan::TaskSize::Default,
         None,
     )
     .unwrap();

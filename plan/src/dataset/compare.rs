@@ -66,7 +66,7 @@ impl Recipe {
 
 impl Plan {
     /// The first way in which a `requested` data set is not this one.
-    pub(crate) fn difference(&self, requested: &Self) -> Option<String> {
+    pub fn difference(&self, requested: &Self) -> Option<String> {
         let (ours, theirs) = (&self.recipe, &requested.recipe);
         let format_of = |file: &File| file.index.format.clone();
         if self.info.fingerprint == requested.info.fingerprint {

@@ -23,7 +23,7 @@ struct Segment {
 
 /// Maps a pass's offsets to records. All that it keeps is a cache.
 #[derive(Debug)]
-pub(crate) struct PassOrder {
+pub struct PassOrder {
     plan: Arc<Plan>,
     key: Option<u64>,
     tasks: Permutation,
@@ -34,7 +34,8 @@ pub(crate) struct PassOrder {
 }
 
 impl PassOrder {
-    pub(crate) fn new(plan: Arc<Plan>, pass: u64) -> Self {
+    /// The order of `pass`.
+    pub fn new(plan: Arc<Plan>, pass: u64) -> Self {
         let key = plan.recipe.seed.map(|seed| mix(mix(seed, 0), pass));
         let tasks = Permutation::new(plan.tasks.count(), key.map(|key| mix(key, TASKS)));
         Self {
@@ -48,7 +49,7 @@ impl PassOrder {
 
     /// The records at the front of `offsets`, as many as one lease can hold: it ends with its
     /// task. The offsets must lie in the data set.
-    pub(crate) fn pieces(&mut self, offsets: Range<u64>) -> Vec<Piece> {
+    pub fn pieces(&mut self, offsets: Range<u64>) -> Vec<Piece> {
         if !self.current.0.contains(&offsets.start) {
             let (task, start) = self.task_at(offsets.start);
             self.current = self.lay_out(task, start);
@@ -74,7 +75,7 @@ impl PassOrder {
     }
 
     /// The id of the record at `offset`, which must lie in the data set.
-    pub(crate) fn id_at(&mut self, offset: u64) -> u64 {
+    pub fn id_at(&mut self, offset: u64) -> u64 {
         let piece = &self.pieces(offset..offset + 1)[0];
         piece.first_id + piece.order().at(piece.first_slot)
     }
@@ -115,7 +116,7 @@ impl PassOrder {
         let chunks = self.plan.chunk_number(slots.start)..self.plan.chunk_number(slots.end - 1) + 1;
         let streamed = |chunk| {
             self.plan
-                .locate(chunk)
+                .chunk(chunk)
                 .is_some_and(|(file, _)| file.index.streamed)
         };
         let key = self

@@ -1,6 +1,7 @@
 //! A job's plan: its data set, cut into tasks. It never changes once it is made.
 
 mod compare;
+mod made_up;
 mod order;
 mod tasks;
 
@@ -13,7 +14,8 @@ use croupier_proto::{Error, limits};
 use croupier_records::{Chunk, FileIndex, Listed};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use order::PassOrder;
+pub use made_up::made_up_files;
+pub use order::PassOrder;
 use tasks::Tasks;
 
 const SAMPLE_FILES: usize = 8;
@@ -30,7 +32,8 @@ pub enum TaskSize {
 }
 
 impl TaskSize {
-    pub(crate) fn check(self) -> Result<(), Error> {
+    /// Refuses a size of zero.
+    pub fn check(self) -> Result<(), Error> {
         if matches!(self, Self::Chunks(0) | Self::Records(0)) {
             let why = "chunks per task and records per task must be at least 1";
             return Err(Error::InvalidArgument(why.to_owned()));
@@ -48,9 +51,9 @@ struct File {
     index: Arc<FileIndex>,
 }
 
-/// The part of a plan that is stored. The rest follows from it.
+/// The part of a plan that is stored and sent, in postcard's encoding. The rest follows from it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Recipe {
+pub struct Recipe {
     root: String,
     files: Vec<File>,
     /// What the files were indexed as, unless each was recognised.
@@ -111,7 +114,8 @@ impl Plan {
         })
     }
 
-    pub(crate) fn new(recipe: Recipe) -> Result<Self, Error> {
+    /// The plan that a stored recipe describes.
+    pub fn new(recipe: Recipe) -> Result<Self, Error> {
         let chunks = recipe
             .files
             .iter()
@@ -169,27 +173,52 @@ impl Plan {
         })
     }
 
+    /// Its recipe, for another process.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_stdvec(&self.recipe).expect("numbers and text always encode")
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. With a `root`, its files are found there.
+    pub fn from_bytes(bytes: &[u8], root: Option<&str>) -> Result<Self, Error> {
+        let mut recipe: Recipe = postcard::from_bytes(bytes).map_err(|error| {
+            Error::Internal(format!("cannot read the data set's index: {error}"))
+        })?;
+        if let Some(root) = root {
+            root.clone_into(&mut recipe.root);
+        }
+        Self::new(recipe)
+    }
+
+    /// The location of the file that holds record `id`, and the record's number in that file.
+    pub fn locate(&self, id: u64) -> Option<(String, u64)> {
+        let (file, first_id) = (id < self.info.records).then(|| self.file_holding(id))??;
+        let location = format!("{}{}", self.recipe.root, self.file_name(file)?);
+        Some((location, id - first_id))
+    }
+
     /// What clients are told about the data set.
     pub fn info(&self) -> &DatasetInfo {
         &self.info
     }
 
     /// Notes the format that the files were asked to be in.
-    pub(crate) fn indexed_as(mut self, format: Option<String>) -> Self {
+    pub fn indexed_as(mut self, format: Option<String>) -> Self {
         self.recipe.format = format;
         self
     }
 
-    pub(crate) fn asked_format(&self) -> Option<&String> {
+    /// The format that the files were asked to be in, if any.
+    pub fn asked_format(&self) -> Option<&String> {
         self.recipe.format.as_ref()
     }
 
-    pub(crate) fn recipe(&self) -> &Recipe {
+    /// What is stored of it.
+    pub fn recipe(&self) -> &Recipe {
         &self.recipe
     }
 
     /// The files as they were listed, with their indexes.
-    pub(crate) fn files(&self) -> impl Iterator<Item = (Listed, &Arc<FileIndex>)> {
+    pub fn files(&self) -> impl Iterator<Item = (Listed, &Arc<FileIndex>)> {
         self.recipe.files.iter().map(|file| {
             let location = format!("{}{}", self.recipe.root, file.name);
             (
@@ -204,7 +233,7 @@ impl Plan {
     }
 
     /// The whole chunk that holds record `id`, in file order.
-    pub(crate) fn chunk_holding(&self, id: u64) -> Option<v1::Piece> {
+    pub fn chunk_holding(&self, id: u64) -> Option<v1::Piece> {
         (id < self.info.records).then(|| {
             let number = self.chunk_number(id);
             self.piece(number, self.ids_of(number), None)
@@ -212,12 +241,12 @@ impl Plan {
     }
 
     /// What follows the root in the location of file `number`.
-    pub(crate) fn file_name(&self, number: usize) -> Option<&str> {
+    pub fn file_name(&self, number: usize) -> Option<&str> {
         Some(&self.recipe.files.get(number)?.name)
     }
 
     /// The number of the file that holds record `id`, and the id of that file's first record.
-    pub(crate) fn file_holding(&self, id: u64) -> Option<(usize, u64)> {
+    pub fn file_holding(&self, id: u64) -> Option<(usize, u64)> {
         let file = self.file_number(self.chunk_number(id))?;
         Some((file, self.first_ids[self.first_chunks[file]]))
     }
@@ -235,7 +264,7 @@ impl Plan {
         self.first_ids[chunk]..self.first_ids[chunk + 1]
     }
 
-    fn locate(&self, chunk: usize) -> Option<(&File, &Chunk)> {
+    fn chunk(&self, chunk: usize) -> Option<(&File, &Chunk)> {
         let number = self.file_number(chunk)?;
         let file = &self.recipe.files[number];
         Some((file, &file.index.chunks[chunk - self.first_chunks[number]]))
@@ -245,7 +274,7 @@ impl Plan {
     fn piece(&self, chunk: usize, slots: Range<u64>, shuffle_key: Option<u64>) -> v1::Piece {
         let ids = self.ids_of(chunk);
         v1::Piece {
-            chunk: self.locate(chunk).map(|(file, chunk)| v1::Chunk {
+            chunk: self.chunk(chunk).map(|(file, chunk)| v1::Chunk {
                 file: file.name.clone(),
                 file_size: file.size,
                 format: file.index.format.clone(),
@@ -285,4 +314,4 @@ fn common_folder<'a>(locations: impl Iterator<Item = &'a str>) -> &'a str {
 }
 
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;

@@ -1,37 +1,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::made_up_files as files;
 use super::*;
-
-/// Files named `0`, `1`, ... under `root`, each with chunks of the given record counts.
-pub(crate) fn files(
-    root: &str,
-    shapes: &[Vec<u32>],
-    streamed: bool,
-) -> Vec<(Listed, Arc<FileIndex>)> {
-    let file = |(number, shape): (usize, &Vec<u32>)| {
-        let chunks = (0..).zip(shape).map(|(at, &records)| Chunk {
-            offset: at * 100,
-            size: 100,
-            records,
-            digest: 7,
-        });
-        let listed = Listed {
-            location: format!("{root}{number}"),
-            size: shape.len() as u64 * 100,
-            version: root.into(),
-        };
-        (
-            listed,
-            Arc::new(FileIndex {
-                format: "recordio".into(),
-                streamed,
-                chunks: chunks.collect(),
-            }),
-        )
-    };
-    shapes.iter().enumerate().map(file).collect()
-}
 
 fn plan(shapes: &[Vec<u32>], task_size: TaskSize, seed: Option<u64>) -> Arc<Plan> {
     Arc::new(Plan::of_files(files("/data/", shapes, false), task_size, seed).unwrap())

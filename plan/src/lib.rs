@@ -1,0 +1,9 @@
+//! What is read, in which order and by whom. It has no clock, socket, file or thread.
+//!
+//! This crate is internal, and any release may change it.
+
+mod dataset;
+mod lanes;
+
+pub use dataset::{PassOrder, Plan, Recipe, TaskSize, made_up_files};
+pub use lanes::{LaneRun, Lanes};
