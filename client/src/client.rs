@@ -13,7 +13,8 @@ use uuid::Uuid;
 use crate::connection::Connection;
 use crate::machine::{Machine, Settings, closed};
 use crate::shared::{QUIET_WAIT, SLICE, Shared, State, waiting_for_master};
-use crate::{OnFailure, Options, link, reader};
+use crate::read_ahead::{FileReader, ReaderThreads};
+use crate::{OnFailure, Options, link};
 
 /// How long a client that has nothing to lose waits to say goodbye.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -72,19 +73,16 @@ impl Client {
             outage: None,
             warning: None,
             warned_of_unreadable: false,
-            readers: 0,
-            idle_readers: 0,
         };
         let shared = Arc::new(Shared {
+            files: FileReader::new(options.timeout),
             options,
             connection,
-            storage: Default::default(),
-            has_read: false.into(),
             runtime: runtime.handle().clone(),
             stopped: CancellationToken::new(),
             state: Mutex::new(state),
             wake_link: Notify::new(),
-            wake_readers: Condvar::default(),
+            readers: ReaderThreads::default(),
             wake_callers: Condvar::default(),
             began: Instant::now(),
         });
@@ -92,7 +90,7 @@ impl Client {
             shared: shared.clone(),
             trainer,
         };
-        reader::spawn(&shared, &mut shared.lock()).map_err(cannot_start)?;
+        ReaderThreads::start(&shared).map_err(cannot_start)?;
         let network = move || {
             runtime.spawn(link::run(shared.clone()));
             runtime.block_on(shared.stopped.cancelled());
@@ -208,16 +206,7 @@ impl Client {
         if let Some(warning) = warning {
             self.warn(&warning);
         }
-        if self
-            .shared
-            .options
-            .interrupted
-            .as_ref()
-            .is_some_and(|interrupted| interrupted())
-        {
-            return Err(Error::Interrupted("the wait was interrupted".to_owned()));
-        }
-        Ok(())
+        self.shared.options.check_interrupt()
     }
 
     /// Tells the caller of passes that ended with failed tasks.
@@ -239,15 +228,7 @@ impl Client {
     }
 
     pub(crate) fn warn(&self, text: &str) {
-        match &self.shared.options.on_warning {
-            Some(hook) => hook(text),
-            None if tracing::enabled!(tracing::Level::WARN) => tracing::warn!("{text}"),
-            // Failure is never silent, even in a program that has set up no log.
-            None => drop(io::Write::write_all(
-                &mut io::stderr(),
-                format!("croupier: warning: {text}\n").as_bytes(),
-            )),
-        }
+        self.shared.options.warn(text);
     }
 }
 

@@ -25,8 +25,10 @@ mod link;
 #[doc(hidden)]
 pub mod machine;
 mod options;
+mod read_ahead;
 mod reader;
 mod shared;
+mod stream;
 
 pub use batch::{Batch, Record};
 pub use client::Client;
@@ -40,3 +42,5 @@ pub use dataset::Dataset;
 #[doc(hidden)]
 pub use machine::Wait;
 pub use options::{OnFailure, Options};
+#[doc(hidden)]
+pub use stream::{Fetched, Readers, RecordStream, Unread, Wanted};

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, process};
+use std::{env, io, process};
 
-use croupier_proto::limits;
+use croupier_proto::{Error, limits};
 use croupier_proto::text::shorten;
 
 /// What a client does about a pass that ended with failed tasks.
@@ -59,6 +59,28 @@ pub struct Options {
     /// Asked on the caller's thread during a wait. True ends it with `Interrupted`.
     #[doc(hidden)]
     pub interrupted: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+}
+
+impl Options {
+    /// Fails if the caller's wait should end.
+    pub(crate) fn check_interrupt(&self) -> Result<(), Error> {
+        match &self.interrupted {
+            Some(interrupted) if interrupted() => Err(Error::Interrupted("the wait was interrupted".to_owned())),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn warn(&self, text: &str) {
+        match &self.on_warning {
+            Some(hook) => hook(text),
+            None if tracing::enabled!(tracing::Level::WARN) => tracing::warn!("{text}"),
+            // Failure is never silent, even in a program that has set up no log.
+            None => drop(io::Write::write_all(
+                &mut io::stderr(),
+                format!("croupier: warning: {text}\n").as_bytes(),
+            )),
+        }
+    }
 }
 
 impl Default for Options {

@@ -2,12 +2,10 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use croupier_proto::Error;
-use croupier_records::Storage;
 use croupier_records::sync::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -17,6 +15,7 @@ use tonic::{Response, Status};
 use crate::Options;
 use crate::connection::{Connection, Search, Stub};
 use crate::machine::{Machine, Millis, closed};
+use crate::read_ahead::{FileReader, ReaderThreads};
 
 /// How often a waiting caller looks for an interrupt.
 pub(crate) const SLICE: Duration = Duration::from_millis(100);
@@ -26,14 +25,12 @@ pub(crate) const QUIET_WAIT: Duration = Duration::from_secs(5);
 pub(crate) struct Shared {
     pub options: Options,
     pub connection: Connection,
-    pub storage: Storage,
-    /// Whether any chunk has been read from the storage.
-    pub has_read: AtomicBool,
+    pub files: FileReader,
     pub runtime: Handle,
     pub stopped: CancellationToken,
     pub state: Mutex<State>,
     pub wake_link: Notify,
-    pub wake_readers: Condvar,
+    pub readers: ReaderThreads,
     pub wake_callers: Condvar,
     pub began: Instant,
 }
@@ -47,8 +44,6 @@ pub(crate) struct State {
     /// From another thread, for a caller to pass on.
     pub warning: Option<String>,
     pub warned_of_unreadable: bool,
-    pub readers: usize,
-    pub idle_readers: usize,
 }
 
 /// The locked state. Letting go of it wakes whoever the machine has work for.
@@ -65,7 +60,7 @@ impl Locked<'_> {
             self.shared.wake_link.notify_one();
         }
         if wakes.readers {
-            self.shared.wake_readers.notify_one();
+            self.shared.readers.wake();
         }
     }
 
@@ -115,7 +110,7 @@ impl Shared {
     pub fn stop(&self) {
         let _state = self.lock();
         self.stopped.cancel();
-        self.wake_readers.notify_all();
+        self.readers.stop();
         self.wake_callers.notify_all();
     }
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use croupier_plan::{Plan, TaskSize};
+use croupier_plan::{storage_error, Plan, TaskSize};
 
 const CACHE_BYTES: u64 = 512 << 20;
 /// What a cached file costs beyond its name and its chunks.
@@ -146,7 +146,7 @@ impl Indexer {
     }
 
     fn make_plan(&self, order: &Order, run: &Run) -> Result<Arc<Plan>, Error> {
-        let files = self.storage.list(&order.patterns)?;
+        let files = self.storage.list(&order.patterns).map_err(storage_error)?;
         run.files.store(files.len() as u64, Relaxed);
         run.bytes.store(
             files
@@ -162,7 +162,7 @@ impl Indexer {
             chunks.fetch_add(found, Relaxed) + found <= limits::CHUNKS
                 && !self.shutdown.is_cancelled()
         };
-        let indexes = in_parallel(&files, |file| self.index(file, &order.format, run, &count))?;
+        let indexes = in_parallel(&files, |file| self.index(file, &order.format, run, &count)).map_err(storage_error)?;
         limits::check(
             "chunks in the data set",
             chunks.into_inner(),

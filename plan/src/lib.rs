@@ -4,6 +4,8 @@
 
 mod dataset;
 mod lanes;
+mod storage;
 
 pub use dataset::{PassOrder, Plan, Recipe, TaskSize, made_up_files};
 pub use lanes::{LaneRun, Lanes};
+pub use storage::{indexed_chunk, storage_error};

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use croupier_records::ErrorKind;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
@@ -123,19 +122,6 @@ impl From<Status> for Error {
             None if status.message().is_empty() => status.code().description().to_owned(),
             None => status.message().to_owned(),
         })
-    }
-}
-
-#[doc(hidden)]
-impl From<croupier_records::Error> for Error {
-    fn from(error: croupier_records::Error) -> Self {
-        let variant = match error.kind() {
-            ErrorKind::Invalid => Self::InvalidArgument,
-            ErrorKind::Forbidden => Self::PermissionDenied,
-            ErrorKind::Unopenable | ErrorKind::Refused | ErrorKind::Damaged => Self::BadData,
-            ErrorKind::Unavailable => Self::Unavailable,
-        };
-        variant(error.to_string())
     }
 }
 

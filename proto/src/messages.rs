@@ -47,25 +47,9 @@ impl Piece {
 
 #[doc(hidden)]
 impl Chunk {
-    /// Reads and verifies this chunk of `records` records from the files under `root`.
-    pub fn read(
-        &self,
-        storage: &croupier_records::Storage,
-        root: &str,
-        records: u64,
-    ) -> Result<croupier_records::Block, croupier_records::Error> {
-        let chunk = croupier_records::Chunk {
-            offset: self.offset,
-            size: self.size,
-            records: u32::try_from(records).unwrap_or(u32::MAX),
-            digest: self.digest,
-        };
-        storage.read(
-            &format!("{root}{}", self.file),
-            self.file_size,
-            &self.format,
-            &chunk,
-        )
+    /// Its file's location, for a reader that has the files under `root`.
+    pub fn location(&self, root: &str) -> String {
+        format!("{root}{}", self.file)
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use croupier_client::Error;
+use croupier_plan::storage_error;
 use croupier_records::Writer;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
@@ -34,7 +35,7 @@ impl PyWriter {
             .parse()
             .and_then(|compression| Writer::create(path, compression));
         Ok(Self(Unshared::new(Mutex::new(Some(
-            writer.map_err(exception)?,
+            writer.map_err(storage_error).map_err(exception)?,
         )))))
     }
 
@@ -47,12 +48,13 @@ impl PyWriter {
         } else {
             py.detach(|| writer.write(record))
         };
-        written.map_err(exception)
+        written.map_err(storage_error).map_err(exception)
     }
 
     fn finish(&self, py: Python<'_>) -> PyResult<()> {
         let writer = self.lock(py)?.take();
         py.detach(|| writer.map_or(Ok(()), Writer::finish))
+            .map_err(storage_error)
             .map_err(exception)
     }
 

@@ -62,6 +62,17 @@ impl Block {
         Block::new(buffer, spans)
     }
 
+    /// Some records of one chunk, copied into a buffer of just their size.
+    pub fn copied<'a>(records: impl Iterator<Item = &'a [u8]>) -> Block {
+        let records: Vec<_> = records.collect();
+        let mut end = 0;
+        let span = |record: &&[u8]| {
+            end += record.len();
+            Span::new(end - record.len()..end)
+        };
+        Block::new(records.concat(), records.iter().map(span).collect())
+    }
+
     /// The bytes of its records, and of any framing between them.
     pub fn size(&self) -> usize {
         self.buffer.len()

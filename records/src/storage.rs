@@ -139,6 +139,16 @@ impl Storage {
         copy.owned_by(|buffer| self.spares.lend(buffer))
     }
 
+    /// Prepares to read at this many places in turns, in files that are compressed as a whole.
+    pub fn expect_streams(&self, places: usize) {
+        self.streams.expect(places);
+    }
+
+    /// How many bytes its reads have decompressed, of files that are compressed as a whole.
+    pub fn bytes_decompressed(&self) -> u64 {
+        self.streams.decompressed()
+    }
+
     /// Whether the file exists, and may be read from here.
     pub fn can_open(&self, location: &str) -> bool {
         if is_url(location) {

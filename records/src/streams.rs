@@ -7,7 +7,9 @@ use crate::sync::{Condvar, Mutex};
 
 /// A trainer interleaves up to 16 files, and a file gets a further decoder when reads overtake
 /// one another.
-const MAX_IDLE_DECODERS: usize = 48;
+const USUAL_IDLE_DECODERS: usize = 48;
+/// Each holds a file open, and a process is often allowed only 1,024.
+const MAX_IDLE_DECODERS: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Streams {
@@ -21,6 +23,10 @@ struct Pool {
     idle: Vec<(Place, Input<'static>)>,
     /// Where each decoder that is in use will stand afterwards.
     busy: Vec<Place>,
+    /// The most places that a reader has said it reads in turns.
+    expected: usize,
+    /// The bytes asked of all decoders, those skipped on the way to a chunk included.
+    decompressed: u64,
 }
 
 #[derive(Clone, PartialEq)]
@@ -46,6 +52,16 @@ struct Loan<'a> {
 }
 
 impl Streams {
+    /// Keeps enough decoders to read at this many places in turns.
+    pub fn expect(&self, places: usize) {
+        let mut pool = self.pool.lock();
+        pool.expected = pool.expected.max(places);
+    }
+
+    pub fn decompressed(&self) -> u64 {
+        self.pool.lock().decompressed
+    }
+
     /// Hands a chunk's bytes to `decode`. `open` makes a decoder at the start of the file.
     pub fn read<T>(
         &self,
@@ -93,6 +109,8 @@ impl Streams {
             offset: start.offset.saturating_add(size),
             ..start
         };
+        let from = nearest.map_or(0, |number| pool.idle[number].0.offset);
+        pool.decompressed = pool.decompressed.saturating_add(end.offset - from);
         pool.busy.push(end.clone());
         let loan = Loan {
             streams: self,
@@ -119,7 +137,9 @@ impl Drop for Loan<'_> {
             pool.busy.swap_remove(number);
         }
         if let Some(input) = self.reusable.take() {
-            if pool.idle.len() == MAX_IDLE_DECODERS {
+            // Decoders at the ends of their files take up room too, until they are the oldest.
+            let most = pool.expected.saturating_mul(3);
+            if pool.idle.len() >= most.clamp(USUAL_IDLE_DECODERS, MAX_IDLE_DECODERS) {
                 pool.idle.remove(0);
             }
             pool.idle.push((self.end.clone(), input));

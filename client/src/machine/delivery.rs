@@ -3,7 +3,7 @@
 use croupier_proto::Error;
 use croupier_proto::v1::Verdict;
 
-use super::chunks::Records;
+use crate::read_ahead::Records;
 use super::mixing::Lack;
 use super::{AHEAD, Machine, Millis};
 use crate::Batch;

@@ -8,7 +8,7 @@ use croupier_proto::v1::{Damage, DamageKind, Lease, LeaseReport};
 use croupier_proto::{Error, Permutation};
 use rangemap::RangeSet;
 
-use super::chunks::{Chunks, Records, Slot};
+use crate::read_ahead::{Chunks, Records, Slot};
 
 /// What is left to take of one piece.
 #[derive(Debug)]
@@ -87,10 +87,11 @@ impl Held {
                 places: place..place + piece.records,
                 first_offset: offsets.start,
             });
+            let is_part = piece.records < piece.chunk_records;
             parts.push_back(Part {
                 slot: match may_be_trial {
                     true => chunks.new_slot(piece, &lease.root),
-                    false => chunks.slot_for(piece, &lease.root),
+                    false => chunks.slot_for(piece, &lease.root, is_part),
                 },
                 offsets,
                 place,

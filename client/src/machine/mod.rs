@@ -4,7 +4,6 @@
 //! [`Machine::ack`]. The link to the master sends [`Machine::heartbeat`] and brings back the
 //! answer. Readers ask for [`Machine::next_read`] and bring back the records.
 
-mod chunks;
 mod delivery;
 mod heartbeat;
 mod lease;
@@ -24,12 +23,11 @@ use rangemap::RangeSet;
 use uuid::Uuid;
 
 use crate::Batch;
-use chunks::Chunks;
-pub use chunks::{Records, Slot};
+use crate::read_ahead::Chunks;
+pub use crate::read_ahead::{ReadFailure, Records, Slot};
 pub use delivery::{Call, Step, Wait};
 use lease::Held;
 use mixing::Mix;
-pub use reading::ReadFailure;
 use unreadable::Unreadable;
 
 /// A time in milliseconds, from any start.

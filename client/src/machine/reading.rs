@@ -7,23 +7,10 @@ use croupier_proto::v1::DamageKind;
 use croupier_proto::{Error, limits};
 
 use super::Machine;
-use super::chunks::{Records, Slot};
+use crate::read_ahead::{CHUNKS_AHEAD, ReadFailure, Records, Slot};
 
-/// How many chunks ahead it reads, if the budget allows.
-const CHUNKS_AHEAD: usize = 64;
 /// How many leases beyond the mix have their first chunks read.
 const NEXT_IN_MIX: usize = 4;
-
-/// Why a chunk could not be read.
-#[derive(Debug)]
-pub enum ReadFailure {
-    /// The fault is the chunk's, and counts against it.
-    Damage(String),
-    /// Its file cannot be opened from here. The master lets others try.
-    Unreadable(String),
-    /// The fault is this trainer's. It hands everything back, and its caller gets the error.
-    Trainer(Error),
-}
 
 impl Machine {
     /// A chunk to read now. Each must come back through [`read_done`](Self::read_done).
@@ -53,16 +40,9 @@ impl Machine {
 
     /// Takes the result of a read. There may then be another to begin.
     pub fn read_done(&mut self, slot: &Arc<Slot>, result: Result<Records, ReadFailure>) {
-        let expected = slot.piece.chunk_records;
         let others_can_read = self.unreadable.read_done(slot);
-        let failure = match result {
-            Ok(records) if records.count().is_none_or(|count| count == expected) => {
-                return self.chunks.finish(slot, Some(records));
-            }
-            Ok(_) => ReadFailure::Damage(format!(
-                "the chunk of record {} does not hold its {expected} records",
-                slot.piece.first_id
-            )),
+        let failure = match result.and_then(|records| slot.check(records)) {
+            Ok(records) => return self.chunks.finish(slot, Some(records)),
             Err(failure) => failure,
         };
         self.chunks.finish(slot, None);

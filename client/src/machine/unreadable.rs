@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::chunks::Slot;
+use crate::read_ahead::Slot;
 
 /// The most files that are remembered. One is enough to show that a trainer is at fault.
 const FILES: usize = 1024;

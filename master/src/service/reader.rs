@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use croupier_proto::Error;
 use croupier_proto::v1::{Chunk, DatasetInfo};
+use croupier_plan::indexed_chunk;
 use croupier_records::{Block, Fault, MAX_CHUNK_BYTES, Storage};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
@@ -77,7 +78,11 @@ impl Blocking {
         chunk: &Chunk,
         records: u64,
     ) -> Result<Arc<Block>, croupier_records::Error> {
-        let read = || chunk.read(&self.0.storage, root, records).map(Arc::new);
+        let read = || {
+            let (location, indexed) = (chunk.location(root), indexed_chunk(chunk, records));
+            let block = self.0.storage.read(&location, chunk.file_size, &chunk.format, &indexed);
+            block.map(Arc::new)
+        };
         self.0
             .cache
             .try_get_with((root.to_owned(), chunk.clone(), records), read)

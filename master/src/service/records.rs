@@ -198,7 +198,7 @@ fn damage_kind(fault: Fault, error: &croupier_records::Error) -> Result<DamageKi
         Fault::Mount => Err(Error::BadData(format!(
             "the master can open none of the job's files: {error}"
         ))),
-        Fault::Reader => Err(error.clone().into()),
+        Fault::Reader => Err(croupier_plan::storage_error(error.clone())),
     }
 }
 

@@ -1,0 +1,265 @@
+//! The chunks that are needed, and the memory that they take.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+use croupier_proto::Error;
+use croupier_proto::v1::Piece;
+use croupier_records::buffer_size;
+
+use super::records::{Records, is_reordered};
+
+/// How many chunks are read ahead, if the budget allows.
+pub(crate) const CHUNKS_AHEAD: usize = 64;
+/// The most chunks kept for leases or lanes that may yet come.
+const RECENT: usize = 256;
+
+/// Why a chunk could not be read.
+#[derive(Debug)]
+pub enum ReadFailure {
+    /// The fault is the chunk's, and counts against it.
+    Damage(String),
+    /// Its file cannot be opened from here, though others may be able to.
+    Unreadable(String),
+    /// The fault is this trainer's, and its caller gets the error.
+    Trainer(Error),
+}
+
+/// One chunk, shared by the leases or lanes that need it. Its memory counts until the last one
+/// lets go.
+#[derive(Debug)]
+pub struct Slot {
+    /// Names the chunk. Its slots are those of the first that needed it.
+    pub piece: Piece,
+    /// What comes before the file's name, as the master sees it.
+    pub root: String,
+    pub(crate) records: OnceLock<Records>,
+    /// Set if it will never be read. A lease gives its chunk up instead.
+    pub(crate) failure: OnceLock<ReadFailure>,
+    /// Only the records that `piece` names are kept.
+    pub(super) is_slice: bool,
+    /// Zero until its read begins.
+    charge: AtomicUsize,
+    total: Arc<AtomicUsize>,
+}
+
+impl Slot {
+    /// Whether it is read, being read or given up.
+    pub(crate) fn is_begun(&self) -> bool {
+        self.charge.load(Relaxed) > 0 || self.records.get().is_some() || self.failure.get().is_some()
+    }
+
+    /// Passes `records` if they are as many as the index says.
+    pub(crate) fn check(&self, records: Records) -> Result<Records, ReadFailure> {
+        let expected = self.piece.chunk_records;
+        if records.count().is_none_or(|count| count == expected) {
+            return Ok(records);
+        }
+        Err(ReadFailure::Damage(format!(
+            "the chunk of record {} does not hold its {expected} records",
+            self.piece.first_id
+        )))
+    }
+
+    /// What it keeps of the whole chunk's `records`.
+    pub(crate) fn keep(&self, records: Records) -> Result<Records, ReadFailure> {
+        let records = self.check(records)?;
+        Ok(if self.is_slice { records.slice(&self.piece) } else { records })
+    }
+
+    fn streamed_file(&self) -> Option<&str> {
+        self.piece
+            .chunk
+            .as_ref()
+            .filter(|chunk| chunk.streamed)
+            .map(|chunk| chunk.file.as_str())
+    }
+
+    fn charge(&self, bytes: usize) {
+        self.total.fetch_add(bytes, Relaxed);
+        self.total
+            .fetch_sub(self.charge.swap(bytes, Relaxed), Relaxed);
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.charge(0);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Chunks {
+    budget: usize,
+    memory: Arc<AtomicUsize>,
+    /// Chunks that several leases or lanes may share, by their first id.
+    shared: BTreeMap<u64, Weak<Slot>>,
+    /// Shared chunks that were read. They make way for any that is needed.
+    recent: VecDeque<Arc<Slot>>,
+    reading: Vec<Arc<Slot>>,
+    /// Bytes in memory for each stored byte of the last chunk.
+    inflation: Option<f64>,
+}
+
+impl Chunks {
+    pub fn new(budget: usize) -> Self {
+        Self {
+            budget,
+            memory: Arc::default(),
+            shared: BTreeMap::new(),
+            recent: VecDeque::new(),
+            reading: Vec::new(),
+            inflation: None,
+        }
+    }
+
+    /// The slot of `piece`'s chunk. With `is_shared`, a new one is found by later calls.
+    pub fn slot_for(&mut self, piece: Piece, root: &str, is_shared: bool) -> Arc<Slot> {
+        let first_id = piece.first_id;
+        let same = |slot: &Arc<Slot>| {
+            slot.piece.chunk == piece.chunk
+                && slot.piece.chunk_records == piece.chunk_records
+                && slot.piece.shuffle_key == piece.shuffle_key
+        };
+        if let Some(slot) = self
+            .shared
+            .get(&first_id)
+            .and_then(Weak::upgrade)
+            .filter(same)
+        {
+            return slot;
+        }
+        let slot = self.new_slot(piece, root);
+        if is_shared {
+            self.shared.retain(|_, slot| slot.strong_count() > 0);
+            self.shared.insert(first_id, Arc::downgrade(&slot));
+        }
+        slot
+    }
+
+    /// A slot that nothing else shares.
+    pub fn new_slot(&self, piece: Piece, root: &str) -> Arc<Slot> {
+        self.make_slot(piece, root, false)
+    }
+
+    /// A slot that keeps only the records that `piece` names.
+    pub fn new_slice(&self, piece: Piece, root: &str) -> Arc<Slot> {
+        self.make_slot(piece, root, true)
+    }
+
+    fn make_slot(&self, piece: Piece, root: &str, is_slice: bool) -> Arc<Slot> {
+        let records = if piece.chunk.is_none() {
+            Records::Numbers.into()
+        } else {
+            OnceLock::new()
+        };
+        Arc::new(Slot {
+            piece,
+            root: root.to_owned(),
+            records,
+            failure: OnceLock::new(),
+            is_slice,
+            charge: AtomicUsize::new(0),
+            total: self.memory.clone(),
+        })
+    }
+
+    /// Whether reading `slot` would keep within the budget.
+    pub fn has_room_for(&mut self, slot: &Slot) -> bool {
+        self.make_room(self.estimate(slot))
+    }
+
+    /// Whether `bytes` more keep within the budget, once chunks that nothing needs are let go.
+    pub fn make_room(&mut self, bytes: usize) -> bool {
+        if self.inflation.is_none() && !self.reading.is_empty() {
+            return false;
+        }
+        while self
+            .memory
+            .load(Relaxed)
+            .saturating_add(bytes)
+            > self.budget
+        {
+            if self.recent.pop_front().is_none() {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// A file that is compressed as a whole has one reader, or each would start from its top.
+    pub fn must_queue(&self, slot: &Slot) -> bool {
+        let file = slot.streamed_file();
+        file.is_some()
+            && self
+                .reading
+                .iter()
+                .any(|other| other.streamed_file() == file)
+    }
+
+    pub fn begin(&mut self, slot: &Arc<Slot>) {
+        slot.charge(self.estimate(slot));
+        self.reading.push(slot.clone());
+    }
+
+    pub fn finish(&mut self, slot: &Arc<Slot>, records: Option<Records>) {
+        self.reading.retain(|other| !Arc::ptr_eq(other, slot));
+        let Some(records) = records else {
+            slot.charge(0);
+            return;
+        };
+        let chunk_bytes = match records {
+            Records::Slice { chunk_bytes, .. } => chunk_bytes,
+            _ => records.memory(),
+        };
+        self.inflation = Some(chunk_bytes as f64 / stored_size(&slot.piece) as f64);
+        slot.charge(records.memory());
+        slot.records.get_or_init(|| records);
+        if slot.piece.records < slot.piece.chunk_records && !slot.is_slice {
+            if self.recent.len() == RECENT {
+                self.recent.pop_front();
+            }
+            self.recent.push_back(slot.clone());
+        }
+    }
+
+    pub fn forget_recent(&mut self) {
+        self.recent.clear();
+    }
+
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
+    /// The memory that chunks take now, those being read included.
+    pub fn memory(&self) -> usize {
+        self.memory.load(Relaxed)
+    }
+
+    /// Whether a chunk has been read, so that estimates allow for compression.
+    pub fn has_measured(&self) -> bool {
+        self.inflation.is_some()
+    }
+
+    /// About how much memory `piece`'s whole chunk takes once it is read.
+    pub fn decoded_size(&self, piece: &Piece) -> usize {
+        (stored_size(piece) as f64 * self.inflation.unwrap_or(1.0)) as usize
+    }
+
+    /// The memory that reading it takes: the chunk, and any copy that is made of it.
+    pub fn estimate(&self, slot: &Slot) -> usize {
+        let (piece, bytes) = (&slot.piece, self.decoded_size(&slot.piece));
+        let copy = match slot.is_slice {
+            true => (bytes as f64 * piece.records as f64 / piece.chunk_records as f64) as usize,
+            false => bytes * usize::from(is_reordered(piece, bytes)),
+        };
+        (bytes + copy).max(1)
+    }
+}
+
+/// The memory that a chunk's stored bytes are read into.
+fn stored_size(piece: &Piece) -> usize {
+    let size = piece.chunk.as_ref().map_or(0, |chunk| chunk.size);
+    buffer_size(size.clamp(1, u32::MAX.into()) as usize)
+}

@@ -1,0 +1,98 @@
+//! Reads one chunk from its file, and waits out an outage of the storage.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use croupier_plan::{indexed_chunk, storage_error};
+use croupier_proto::Error;
+use croupier_proto::v1::Chunk;
+use croupier_records::{Fault, Storage};
+
+use super::{ReadFailure, ReadQueue, Records, Slot};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// The growing pauses between attempts at a read.
+#[derive(Default)]
+pub(crate) struct Backoff(Duration);
+
+impl Backoff {
+    pub fn is_first(&self) -> bool {
+        self.0.is_zero()
+    }
+
+    pub fn sleep(&mut self) {
+        self.0 = (self.0 * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        thread::sleep(self.0);
+    }
+}
+
+pub(crate) struct FileReader {
+    pub storage: Storage,
+    /// Whether any chunk has been read from the storage.
+    has_read: AtomicBool,
+    timeout: Duration,
+}
+
+impl FileReader {
+    /// A reader that waits out an outage for `timeout`.
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            storage: Storage::default(),
+            has_read: false.into(),
+            timeout,
+        }
+    }
+
+    /// Reads all of `chunk`, which is `slot`'s.
+    pub fn read(
+        &self,
+        queue: &impl ReadQueue,
+        slot: &Arc<Slot>,
+        chunk: &Chunk,
+        root: &str,
+    ) -> Result<Records, ReadFailure> {
+        let (storage, timeout) = (&self.storage, self.timeout);
+        let location = chunk.location(root);
+        let indexed = indexed_chunk(chunk, slot.piece.chunk_records);
+        let (began, mut backoff) = (Instant::now(), Backoff::default());
+        loop {
+            let error = match storage.read(&location, chunk.file_size, &chunk.format, &indexed) {
+                Ok(block) => {
+                    self.has_read.store(true, Relaxed);
+                    return Ok(match slot.is_slice {
+                        true => Records::Block(block),
+                        false => Records::from_block(block, &slot.piece, storage),
+                    });
+                }
+                Err(error) => error,
+            };
+            let stop = |error| Err(ReadFailure::Trainer(error));
+            match storage.fault(&error, queue.samples(root)) {
+                Fault::Damage => return Err(ReadFailure::Damage(error.to_string())),
+                Fault::Unreadable => return Err(ReadFailure::Unreadable(error.to_string())),
+                Fault::Reader => return stop(storage_error(error)),
+                Fault::Mount if !self.has_read.load(Relaxed) => {
+                    return stop(Error::BadData(format!(
+                        "this trainer can open none of the job's files: {error}. Mount the data \
+                         where the master has it, or read through the master"
+                    )));
+                }
+                // A mount that has worked before may come back.
+                Fault::Outage | Fault::Mount => {}
+            }
+            if began.elapsed() >= timeout || !queue.needs(slot) {
+                return stop(Error::Unavailable(format!(
+                    "this trainer could not read its data for {timeout:?}: {error}"
+                )));
+            }
+            if backoff.is_first() {
+                queue.warn(format!("waiting for storage: {error}"));
+            }
+            backoff.sleep();
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Reading chunks ahead of the caller, within a budget of memory.
+//!
+//! It knows nothing of leases or lanes. A [`ReadQueue`] says what is read next.
+
+mod chunks;
+mod files;
+mod records;
+mod threads;
+
+pub(crate) use chunks::{CHUNKS_AHEAD, Chunks};
+pub use chunks::{ReadFailure, Slot};
+pub(crate) use files::{Backoff, FileReader};
+pub use records::Records;
+pub(crate) use threads::{ReadQueue, ReaderThreads};

@@ -1,0 +1,119 @@
+//! The threads that read and decode chunks.
+
+use std::sync::Arc;
+use std::{io, thread};
+
+use croupier_records::sync::{Condvar, Mutex};
+
+use super::Slot;
+
+/// Local reads are bound by decoding, and remote ones by latency.
+const LOCAL_THREADS: usize = 4;
+const REMOTE_THREADS: usize = 16;
+
+/// What reader threads work for: a client's leases, or a schedule's stream.
+pub(crate) trait ReadQueue: Send + Sync + 'static {
+    fn threads(&self) -> &ReaderThreads;
+
+    /// A chunk to read now.
+    fn next_read(&self) -> Option<Arc<Slot>>;
+
+    /// What comes before the name of the chunk's file, or `None` if the master reads it.
+    fn root(&self, slot: &Slot) -> Option<String>;
+
+    /// Reads a chunk, and takes in the result.
+    fn read(self: &Arc<Self>, slot: &Arc<Slot>, root: Option<&str>);
+
+    /// The locations of a few of the data set's files.
+    fn samples(&self, root: &str) -> Vec<String>;
+
+    /// Whether the chunk is still worth waiting for.
+    fn needs(&self, slot: &Arc<Slot>) -> bool;
+
+    /// Keeps a warning, for the caller's thread to pass on.
+    fn warn(&self, text: String);
+}
+
+/// The threads of one queue. They start others while all are busy.
+#[derive(Default)]
+pub(crate) struct ReaderThreads {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    started: usize,
+    idle: usize,
+    may_have_work: bool,
+    is_stopped: bool,
+}
+
+impl ReaderThreads {
+    /// Starts the first thread.
+    pub fn start(queue: &Arc<impl ReadQueue>) -> io::Result<()> {
+        spawn(queue, &mut queue.threads().state.lock())
+    }
+
+    /// Has a thread ask the queue for work.
+    pub fn wake(&self) {
+        let mut state = self.state.lock();
+        state.may_have_work = true;
+        if state.idle > 0 {
+            self.changed.notify_one();
+        }
+    }
+
+    /// Ends each thread after its current read.
+    pub fn stop(&self) {
+        self.state.lock().is_stopped = true;
+        self.changed.notify_all();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.state.lock().is_stopped
+    }
+
+    /// Returns false once the threads are stopped.
+    fn wait_for_work(&self) -> bool {
+        let mut state = self.state.lock();
+        state.idle += 1;
+        while !state.is_stopped && !std::mem::take(&mut state.may_have_work) {
+            self.changed.wait(&mut state);
+        }
+        state.idle -= 1;
+        !state.is_stopped
+    }
+}
+
+fn spawn(queue: &Arc<impl ReadQueue>, state: &mut State) -> io::Result<()> {
+    let queue = queue.clone();
+    thread::Builder::new()
+        .name("croupier-reader".to_owned())
+        .spawn(move || run(&queue))?;
+    state.started += 1;
+    Ok(())
+}
+
+fn run(queue: &Arc<impl ReadQueue>) {
+    let threads = queue.threads();
+    while threads.wait_for_work() {
+        while !threads.is_stopped()
+            && let Some(slot) = queue.next_read()
+        {
+            let root = queue.root(&slot);
+            let most = match &root {
+                Some(root) if root.starts_with('/') => LOCAL_THREADS,
+                _ => REMOTE_THREADS,
+            };
+            threads.wake();
+            let mut state = threads.state.lock();
+            if state.idle == 0 && state.started < most {
+                // If no thread can be had, those that run do the work.
+                spawn(queue, &mut state).ok();
+            }
+            drop(state);
+            queue.read(&slot, root.as_deref());
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Read-ahead that a schedule drives, with no leases.
+
+mod lookahead;
+mod queue;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use croupier_plan::Plan;
+use croupier_proto::Error;
+
+use crate::read_ahead::{FileReader, ReadFailure, ReaderThreads, Slot};
+use crate::shared::SLICE;
+use crate::{Client, Options};
+use lookahead::Lookahead;
+pub use lookahead::Wanted;
+use queue::{Queue, Source};
+
+/// The most room that is reserved before the records arrive.
+const RESERVED_RECORDS: usize = 1 << 16;
+
+/// Access to the files. It touches no master unless the options say `via_master`.
+pub struct Readers {
+    source: Arc<Source>,
+    /// It only carries requests for chunks, and never becomes a trainer.
+    client: Option<Arc<Client>>,
+}
+
+impl Readers {
+    /// Readers with these options.
+    pub fn new(options: &Options) -> Result<Self, Error> {
+        let client = options.via_master.then(|| Client::new(options.clone()));
+        let client = client.transpose()?.map(Arc::new);
+        let source = Arc::new(Source {
+            options: options.clone(),
+            files: FileReader::new(options.timeout),
+            master: client.as_ref().map(|client| client.shared.clone()),
+            unreadable_since: Default::default(),
+        });
+        Ok(Self { source, client })
+    }
+
+    /// A stream, which starts to read at its first take. `wanted` lists, in order, all that will
+    /// be taken, and may be endless.
+    /// `lanes` is about how many lanes it visits in turns.
+    pub fn open(
+        &self,
+        plan: Arc<Plan>,
+        wanted: impl Iterator<Item = Wanted> + Send + 'static,
+        lanes: usize,
+        budget_bytes: usize,
+    ) -> RecordStream {
+        let queue = Arc::new(Queue::new(self.source.clone(), plan, budget_bytes));
+        RecordStream {
+            lookahead: Lookahead::new(queue.clone(), wanted, lanes),
+            queue,
+            client: self.client.clone(),
+            gathered: Fetched::default(),
+            has_threads: false,
+        }
+    }
+
+    /// Whether the file exists, and may be read from here.
+    pub fn can_open(&self, location: &str) -> bool {
+        self.source.files.storage.can_open(location)
+    }
+}
+
+impl fmt::Debug for Readers {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Readers").finish_non_exhaustive()
+    }
+}
+
+/// Records in the order in which they were wanted.
+#[derive(Clone, Debug, Default)]
+pub struct Fetched {
+    /// Each record's number in file order.
+    pub ids: Vec<u64>,
+    /// Those that could not be read are empty.
+    pub records: Vec<Bytes>,
+    /// The rows that could not be read, in order.
+    pub unread: Vec<Unread>,
+}
+
+/// Rows that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unread {
+    /// Their places among the fetched records.
+    pub rows: Range<usize>,
+    /// What went wrong, for people.
+    pub cause: String,
+    /// The location of their file, if it could not be opened. `None` for a damaged chunk.
+    pub unopened: Option<String>,
+}
+
+impl Fetched {
+    fn push_unread(&mut self, ids: impl Iterator<Item = u64>, slot: &Slot, failure: &ReadFailure) {
+        let start = self.ids.len();
+        self.ids.extend(ids);
+        self.records.resize(self.ids.len(), Bytes::new());
+        let (cause, unopened) = match failure {
+            ReadFailure::Damage(cause) => (cause.clone(), None),
+            ReadFailure::Unreadable(cause) => (cause.clone(), slot.piece.chunk.as_ref()),
+            ReadFailure::Trainer(error) => (error.to_string(), None),
+        };
+        self.unread.push(Unread {
+            rows: start..self.ids.len(),
+            cause,
+            unopened: unopened.map(|chunk| chunk.location(&slot.root)),
+        });
+    }
+
+    /// Keeps the first `count` rows, and returns the rest.
+    fn split_off(&mut self, count: usize) -> Self {
+        let later = self.unread.iter().filter(|unread| unread.rows.end > count);
+        let shift = |unread: &Unread| Unread {
+            rows: unread.rows.start.saturating_sub(count)..unread.rows.end - count,
+            ..unread.clone()
+        };
+        let rest = Self {
+            ids: self.ids.split_off(count),
+            records: self.records.split_off(count),
+            unread: later.map(shift).collect(),
+        };
+        self.unread.retain_mut(|unread| {
+            unread.rows.end = unread.rows.end.min(count);
+            !unread.rows.is_empty()
+        });
+        rest
+    }
+}
+
+/// The wanted records, read ahead by threads of its own. Dropping it stops its reads.
+pub struct RecordStream {
+    queue: Arc<Queue>,
+    lookahead: Lookahead,
+    client: Option<Arc<Client>>,
+    /// What a take that failed had already. The next one goes on from there.
+    gathered: Fetched,
+    has_threads: bool,
+}
+
+impl RecordStream {
+    /// The next `count` records. It waits for them, and calls the options' hooks meanwhile.
+    /// After an error nothing is lost, and a later call tries again.
+    pub fn take(&mut self, count: usize) -> Result<Fetched, Error> {
+        if !self.has_threads {
+            ReaderThreads::start(&self.queue).map_err(|error| {
+                Error::Internal(format!("cannot start the reader threads: {error}"))
+            })?;
+            self.has_threads = true;
+        }
+        self.gathered.ids.reserve(count.min(RESERVED_RECORDS));
+        self.gathered.records.reserve(count.min(RESERVED_RECORDS));
+        while self.gathered.ids.len() < count {
+            let Some((slot, order, places)) = self.lookahead.front() else {
+                self.lookahead.extend()?;
+                continue;
+            };
+            let missing = (count - self.gathered.ids.len()) as u64;
+            let taken = missing.min(places.end - places.start);
+            let (places, first_id) = (places.start..places.start + taken, slot.piece.first_id);
+            if let Some(records) = slot.records.get() {
+                for place in places {
+                    let (number, index) = records.locate(order, place);
+                    self.gathered.ids.push(first_id + number);
+                    self.gathered.records.push(records.bytes(index));
+                }
+            } else if let Some(failure) = slot.failure.get() {
+                let ids = places.map(|place| first_id + order.at(place));
+                self.gathered.push_unread(ids, slot, failure);
+            } else {
+                let slot = slot.clone();
+                self.lookahead.extend()?;
+                self.wait_for(&slot)?;
+                continue;
+            }
+            self.lookahead.advance(taken);
+        }
+        // That nothing more is wanted is an error only for a take that asks for more.
+        self.lookahead.extend().ok();
+        let rest = self.gathered.split_off(count);
+        Ok(std::mem::replace(&mut self.gathered, rest))
+    }
+
+    /// The stored bytes of all chunks that it has read, counted each time that they were read.
+    pub fn bytes_read(&self) -> u64 {
+        self.queue.state.lock().bytes_read
+    }
+
+    /// The most memory that its chunks have taken at once.
+    pub fn peak_bytes(&self) -> usize {
+        self.queue.state.lock().peak_bytes
+    }
+
+    /// Waits until `slot` is read or given up.
+    #[cold]
+    fn wait_for(&self, slot: &Arc<Slot>) -> Result<(), Error> {
+        let (queue, mut next_look) = (&*self.queue, Instant::now() + SLICE);
+        let mut state = queue.state.lock();
+        while slot.records.get().is_none() && slot.failure.get().is_none() {
+            if let Some(error) = state.error.take() {
+                return Err(error);
+            }
+            if !slot.is_begun() {
+                state.read_first(slot);
+                queue.threads.wake();
+            }
+            let left = next_look.saturating_duration_since(Instant::now());
+            queue.read_ended.wait_for(&mut state, left);
+            if Instant::now() >= next_look {
+                // The hooks may need locks of their own, such as Python's.
+                let warning = state.warning.take();
+                drop(state);
+                if let Some(warning) = warning {
+                    queue.source.options.warn(&warning);
+                }
+                match &self.client {
+                    Some(client) => client.look_up()?,
+                    None => queue.source.options.check_interrupt()?,
+                }
+                next_look = Instant::now() + SLICE;
+                state = queue.state.lock();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for RecordStream {
+    fn drop(&mut self) {
+        self.queue.threads.stop();
+    }
+}
+
+impl fmt::Debug for RecordStream {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("RecordStream").finish_non_exhaustive()
+    }
+}
