@@ -16,7 +16,7 @@ impl Client {
     pub fn next_record(&self, pass: u64) -> Result<Record, Error> {
         let record = self.take(pass, 1, Wait::Answer)?.and_then(only_record);
         record.ok_or_else(|| {
-            Error::NoMoreTasks(format!("this trainer has had its share of pass {pass}"))
+            Error::NoMoreTasks(format!("pass {pass} holds nothing more for this trainer"))
         })
     }
 
@@ -126,16 +126,6 @@ impl Client {
     #[inline]
     pub fn take_ready<R>(&self, pass: u64, show: impl FnOnce(u64, &[u8]) -> R) -> Option<R> {
         self.shared.lock().machine.take_ready(pass, show)
-    }
-
-    /// Acknowledges a batch of this client's, and leaves the report to the next heartbeat.
-    pub fn ack(&self, batch: &Batch) {
-        self.shared.lock().machine.ack(batch).ok();
-    }
-
-    /// Delivers at most `records` more of `pass`, and holds no more than that.
-    pub fn set_quota(&self, pass: u64, records: Option<u64>) {
-        self.shared.lock().machine.set_quota(pass, records);
     }
 
     /// One step of [`passes`](Self::passes).

@@ -70,7 +70,7 @@ impl Client {
         };
         self.shared.lock().machine.pause();
         let pass = call!(self.restore(request))?.pass;
-        self.synchronise(|machine| machine.set_quota(pass, None))?;
+        self.synchronise(Machine::drop_gathered)?;
         Ok(pass)
     }
 

@@ -34,7 +34,7 @@ counts! {
     MessagesLost, MessagesDelayed, MessagesRepeated, Cuts,
     MasterCrashes, MasterFreezes, TornCommits, UnknownWrites, StoreStalls, Usurpations,
     FencedWrites, StaleAnswers, Snapshots,
-    TrainerCrashes, TrainerFreezes, TrainerHangs, Closes, Interrupts, Quotas,
+    TrainerCrashes, TrainerFreezes, TrainerHangs, Closes, Interrupts,
     DeadlyRecords, DeadlyFailed, FrailDeaths, Exceptions, GiveUps,
     LastingDamage, PassingDamage, BadMounts, BlindReads, BlindStops, GoneReads,
     Blips, BlipReads, Outages, OutageStops,

@@ -22,9 +22,6 @@ pub enum Wait {
     Any,
     /// A full batch. It is short if the master has no more to deal for now.
     Fill,
-    /// A full batch. It is short, and the last, once the quota is met or no other trainer has
-    /// records to spare.
-    Quota,
 }
 
 /// One take, over all its attempts.
@@ -88,7 +85,7 @@ impl Machine {
             self.in_hand.push(lease.id);
         }
         self.batch_size = 1;
-        self.count_delivery(1);
+        self.count_delivery();
         shown
     }
 
@@ -166,11 +163,11 @@ impl Machine {
             } else {
                 1
             };
-            let (batch, lease) = (&mut self.gathered, self.leases[at].id);
+            let batch = &mut self.gathered;
             if batch.is_empty() {
                 batch.reserve(missing.min(RESERVED_RECORDS));
             }
-            let push = |id, records: &Records, index| batch.push(id, records.bytes(index), lease);
+            let push = |id, records: &Records, index| batch.push(id, records.bytes(index));
             if self.leases[at].take(most, push) {
                 self.finish_chunk(at);
             }
@@ -205,21 +202,14 @@ impl Machine {
                 self.in_hand.push(id);
             }
         }
-        self.count_delivery(batch.len() as u64);
+        self.count_delivery();
         batch
     }
 
     #[inline]
-    fn count_delivery(&mut self, records: u64) {
+    fn count_delivery(&mut self) {
         self.starved_at = None;
         self.told_to_wait = false;
-        if let Some((_, quota)) = self
-            .quota
-            .as_mut()
-            .filter(|(pass, _)| self.pass == Some(*pass))
-        {
-            *quota = quota.saturating_sub(records);
-        }
     }
 
     /// The step for a caller that has taken all that its leases held.
@@ -229,14 +219,8 @@ impl Machine {
             .as_ref()
             .and_then(|answer| Some(answer.outcome.as_ref().ok()?.0));
         let verdict = standing.map_or(Verdict::Dealing, |standing| standing.verdict());
-        let quota_is_met = self.allowance() == Some(0);
-        if quota_is_met || (call.wait == Wait::Fill && verdict != Verdict::Dealing) {
-            if !self.gathered.is_empty() {
-                return Ok(Step::Batch(self.deliver(call.pass)));
-            }
-            if quota_is_met {
-                return Ok(Step::Over);
-            }
+        if call.wait == Wait::Fill && verdict != Verdict::Dealing && !self.gathered.is_empty() {
+            return Ok(Step::Batch(self.deliver(call.pass)));
         }
         self.starve(now);
         if !std::mem::replace(&mut call.starved, true) {
@@ -260,10 +244,7 @@ impl Machine {
         };
         let (standing, explanation) = answer.outcome.clone()?;
         let verdict = standing.verdict();
-        let waits_in_vain = match call.wait {
-            Wait::Quota => standing.settled,
-            _ => standing.awaits_commits && self.has_open_records(),
-        };
+        let waits_in_vain = standing.awaits_commits && self.has_open_records();
         let is_over = verdict == Verdict::PassFinished || waits_in_vain;
         if is_over && !self.gathered.is_empty() {
             return Ok(Step::Batch(self.deliver(call.pass)));

@@ -141,7 +141,6 @@ impl Machine {
         for lease in response.leases {
             self.add(lease)?;
         }
-        self.keep_to_quota();
         if response.share_with > 0 {
             let kept = self.kept_when_sharing(response.share_with.into());
             self.has_shared |= kept < self.untaken();
@@ -172,22 +171,15 @@ impl Machine {
 
     fn want(&self) -> usize {
         let unread = self.leases.iter().filter(|lease| lease.untaken > 0).count();
-        let is_full = self
-            .allowance()
-            .is_some_and(|allowance| allowance <= self.untaken());
-        if self.pass.is_none() || self.halted || is_full || (self.has_shared && unread > 0) {
+        if self.pass.is_none() || self.halted || (self.has_shared && unread > 0) {
             return 0;
         }
         (self.width() + self.ahead).saturating_sub(unread)
     }
 
     /// An equal share, and at least the caller's next batch, so that no range bounces for ever.
-    /// A quota is already a share.
     fn kept_when_sharing(&self, others: u64) -> u64 {
         let untaken = self.untaken();
-        if self.allowance().is_some() {
-            return untaken;
-        }
         let next_batch = self.batch_size.saturating_sub(self.gathered.len() as u64);
         untaken.div_ceil(others + 1).max(next_batch).min(untaken)
     }

@@ -185,10 +185,7 @@ impl Machine {
         let dealing = self
             .seen
             .is_some_and(|seen| seen.verdict() == Verdict::Dealing);
-        let is_full = self
-            .allowance()
-            .is_some_and(|allowance| allowance <= self.untaken());
-        self.mix.is_last = unread.len() == members.len() && (is_full || !dealing);
+        self.mix.is_last = unread.len() == members.len() && !dealing;
         self.mix.members = members;
         if unread.is_empty() {
             Err(Lack::Starved)

@@ -91,8 +91,6 @@ pub struct Machine {
     /// The leases of the last delivery.
     in_hand: Vec<u64>,
     batch_size: u64,
-    /// A pass, and how many more of its records may be delivered.
-    quota: Option<(u64, u64)>,
     /// When the caller last found nothing at all to take.
     starved_at: Option<Millis>,
     /// The last call ended by telling the caller to wait.
@@ -141,7 +139,6 @@ impl Machine {
             gathered_from: Vec::new(),
             in_hand: Vec::new(),
             batch_size: 1,
-            quota: None,
             starved_at: None,
             told_to_wait: false,
             broken: None,
@@ -191,7 +188,6 @@ impl Machine {
     pub fn forget_job(&mut self) {
         self.pause();
         self.drop_leases(|_| true);
-        self.quota = None;
     }
 
     /// Fails once it is closed.
@@ -276,16 +272,6 @@ impl Machine {
         !self.leases.is_empty()
     }
 
-    /// Delivers at most `records` more of `pass`, and holds no more than that.
-    pub fn set_quota(&mut self, pass: u64, records: Option<u64>) {
-        self.drop_gathered();
-        self.quota = records.map(|records| (pass, records));
-        self.keep_to_quota();
-        if self.pass == Some(pass) {
-            self.hurry();
-        }
-    }
-
     /// Hands back all that is not delivered, and fetches nothing until the next take.
     pub fn pause(&mut self) {
         self.turn_to(None);
@@ -359,19 +345,6 @@ impl Machine {
 
     fn untaken(&self) -> u64 {
         self.leases.iter().map(|lease| lease.untaken).sum()
-    }
-
-    /// How many more records may be taken in the caller's pass.
-    #[inline]
-    fn allowance(&self) -> Option<u64> {
-        let (_, records) = self.quota.filter(|(pass, _)| self.pass == Some(*pass))?;
-        Some(records.saturating_sub(self.gathered.len() as u64))
-    }
-
-    fn keep_to_quota(&mut self) {
-        if let Some(allowance) = self.allowance() {
-            self.keep_only(allowance);
-        }
     }
 
     /// Hands back the untaken records after the first `count`.

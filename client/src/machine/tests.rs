@@ -146,7 +146,7 @@ fn a_damaged_chunk_is_reported_and_its_neighbours_are_delivered() {
     machine.read_done(&second, Err(ReadFailure::Damage("bad".into())));
     read(&mut machine);
     let batch = take(&mut machine, 20).unwrap();
-    assert_eq!(batch.offsets().collect::<Vec<_>>(), [0..10, 20..30]);
+    assert_eq!(batch.spans, [(1, 0..10), (1, 20..30)]);
     machine.come_back();
     let report = report(&mut machine).leases.remove(0);
     assert_eq!(report.consumed, spans(&[(0, 10), (20, 30)]));
@@ -269,27 +269,6 @@ fn a_shuffled_mix_keeps_each_order_and_stays_within_any_budget() {
         ids.sort_by_key(|id| id / 30);
         assert_eq!(ids, Vec::from_iter(0..240));
     }
-}
-
-#[test]
-fn a_quota_hands_back_the_excess_and_ends_the_pass() {
-    let mut machine = machine(false, false, usize::MAX);
-    machine.set_quota(0, Some(12));
-    deal(&mut machine, vec![lease(1, 0..30)]);
-    let request = report(&mut machine);
-    assert_eq!(
-        (request.leases[0].keep_until, request.want, request.spare),
-        (Some(12), 0, 0)
-    );
-    read(&mut machine);
-    let sizes = [(); 3].map(
-        |()| match machine.take(0, &mut Call::new(0, 8, Wait::Quota)) {
-            Ok(Step::Batch(batch)) => Some(batch.len()),
-            Ok(Step::Over) => None,
-            other => panic!("{other:?}"),
-        },
-    );
-    assert_eq!(sizes, [Some(8), Some(4), None]);
 }
 
 #[test]

@@ -55,7 +55,7 @@ pub enum Property {
     Stored,
     /// A lease is taken away only after a whole timeout.
     Timeouts,
-    /// No panic, no error out of place, and no batch beyond its size or quota.
+    /// No panic, no error out of place, and no batch beyond its size.
     Sanity,
 }
 

@@ -42,8 +42,6 @@ pub struct Caller {
     wait: Wait,
     /// Delivered and not acknowledged. A record from the fast path has no batch.
     open: Vec<(Option<Batch>, Receipt)>,
-    /// A pass, and how many more of its records it may get.
-    quota: Option<(u64, u64)>,
     /// The round in which it began to ask, unless it has had a final answer since.
     asking_since: Option<usize>,
     is_leaving: bool,
@@ -74,7 +72,6 @@ impl Caller {
             size,
             wait,
             open: Vec::new(),
-            quota: None,
             asking_since: None,
             is_leaving: false,
         }
@@ -205,7 +202,7 @@ impl Acting<'_> {
                 self.next_pass();
             }
             Then::Restored => {
-                self.set_quota(0, None);
+                self.machine.drop_gathered();
                 self.commit(Then::NextPass);
             }
             Then::Commit | Then::Retried => self.commit(Then::NextPass),
@@ -280,24 +277,15 @@ impl Acting<'_> {
             "peer {number} has no more of pass {pass}: {error:?}"
         ));
         self.machine.drop_gathered();
-        let may_end_early = self.caller.wait == Wait::Quota
-            || !self.caller.auto_commit
-            || self.caller.quota == Some((pass, 0));
         match error {
             Some(Error::NoMoreTasks(_) | Error::PassNotStarted(_)) => self.rest(0),
             None | Some(Error::PassFinished(_)) => {
                 let since = self.caller.asking_since.take().unwrap_or(0);
-                if error.is_some() || !may_end_early {
+                if error.is_some() || self.caller.auto_commit {
                     let warnings = self.machine.failed_passes();
                     self.stage
                         .checker
                         .told_finished(number, pass, since, &warnings)?;
-                } else if self.caller.wait == Wait::Quota && self.stage.is_calm {
-                    // Ranks that step together do not wait for a task to come back.
-                    self.caller.wait = Wait::Fill;
-                }
-                if self.caller.quota.is_some() {
-                    self.set_quota(pass, None);
                 }
                 self.leave_pass(pass);
             }
@@ -329,14 +317,6 @@ impl Acting<'_> {
             Work::Dies => {}
         }
         self.caller.open.push((batch, receipt));
-        if let Some((_, left)) = self.caller.quota.as_mut().filter(|(of, _)| *of == pass) {
-            require!(
-                Sanity,
-                *left >= ids.len() as u64,
-                "trainer {number} is over its quota"
-            );
-            *left -= ids.len() as u64;
-        }
         if !self.caller.auto_commit {
             let delay = self.stage.dice.up_to(4 * self.stage.scenario.longest_work);
             self.process.after(self.stage, delay, PeerEvent::Commit);
@@ -387,15 +367,6 @@ impl Acting<'_> {
         for (_, receipt) in self.caller.open.drain(..) {
             self.stage.checker.acknowledged(receipt);
         }
-    }
-
-    fn set_quota(&mut self, pass: u64, records: Option<u64>) {
-        self.stage.note(format_args!(
-            "peer {} sets quota {records:?}",
-            self.process.number
-        ));
-        self.caller.quota = records.map(|records| (pass, records));
-        self.machine.set_quota(pass, records);
     }
 
     fn commit(&mut self, then: Then) {

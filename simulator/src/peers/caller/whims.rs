@@ -16,7 +16,6 @@ enum Whim {
     Break,
     Validate,
     HandBackAndValidate,
-    Quota,
     Close,
     Drop,
     Hang,
@@ -26,9 +25,7 @@ enum Whim {
 /// A batch size, and a way to wait for it.
 pub(super) fn habits(stage: &mut Stage) -> (usize, Wait) {
     use Wait::*;
-    let waits = [
-        Never, Answer, Answer, Any, Any, Fill, Fill, Fill, Quota, Quota,
-    ];
+    let waits = [Never, Answer, Answer, Any, Any, Fill, Fill, Fill];
     (
         stage.dice.pick(&[1, 1, 2, 3, 8, 20]),
         stage.dice.pick(&waits),
@@ -39,17 +36,13 @@ impl Acting<'_> {
     pub(super) fn whim(&mut self, pass: u64) {
         use Whim::*;
         let whim = match self.stage.dice.one_in(2) {
-            true => self
-                .stage
-                .dice
-                .pick(&[Commit, Checkpoint, Quota, NewHabits]),
+            true => self.stage.dice.pick(&[Commit, Checkpoint, NewHabits]),
             false => (self.stage.dice).pick(&[
                 Restore,
                 Skip,
                 Break,
                 Validate,
                 HandBackAndValidate,
-                Quota,
                 Close,
                 Drop,
                 Hang,
@@ -87,12 +80,6 @@ impl Acting<'_> {
                 }
                 let time = self.stage.outage();
                 self.rest(time);
-            }
-            Quota => {
-                self.stage.count(Count::Quotas);
-                let records = self.stage.dice.within(0..=12);
-                self.set_quota(pass, Some(records));
-                self.rest(0);
             }
             Close | Drop => {
                 if whim == Close {
