@@ -1,263 +1,147 @@
-//! Hands records to the caller, or says why there are none.
+//! What lies between the leases and the caller: the batch being filled, and the last one given.
 
-use croupier_proto::Error;
-use croupier_proto::v1::Verdict;
+use uuid::Uuid;
 
-use super::mixing::Lack;
-use super::{AHEAD, Machine, Millis};
+use super::Millis;
+use super::lease::Held;
+use super::leases::Leases;
+use super::link::Link;
 use crate::Batch;
 use crate::read_ahead::Records;
 
 /// The most room that a batch is given before its records arrive.
 const RESERVED_RECORDS: usize = 1 << 16;
+/// A caller that loops on `next_record` counts as blocked for this long after each call.
+const STILL_BLOCKED_MS: Millis = 1500;
 
-/// What a take waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
-    /// As `Fill`, but where that would wait or fail, this gives an empty batch.
-    Never,
-    /// One record, or the master's answer, even if that is to wait.
-    Answer,
-    /// One record, or the end of the pass.
-    Any,
-    /// A full batch. It is short if the master has no more to deal for now.
-    Fill,
-}
-
-/// One take, over all its attempts.
-#[derive(Clone, Debug)]
-pub struct Call {
-    pass: u64,
-    size: usize,
-    wait: Wait,
-    /// Only answers to later heartbeats can end it: a restore may have outdated the others.
-    after: Option<u64>,
-    starved: bool,
-}
-
-impl Call {
-    /// A call for up to `size` records of `pass`.
-    pub fn new(pass: u64, size: usize, wait: Wait) -> Self {
-        Self {
-            pass,
-            size: size.max(1),
-            wait,
-            after: None,
-            starved: false,
-        }
-    }
-}
-
-/// How an attempt to take ended.
 #[derive(Debug)]
-pub enum Step {
-    /// Never empty.
-    Batch(Batch),
-    /// The pass holds nothing more for this caller.
-    Over,
-    /// Try again with the same call, after an answer or a read, and at least once a second.
-    Pending,
+pub(super) struct Delivery {
+    trainer: Uuid,
+    auto_commit: bool,
+    /// The batch being filled, and the leases that it draws on.
+    gathered: Batch,
+    gathered_from: Vec<u64>,
+    /// The leases of the last delivery, if the caller's return will acknowledge it.
+    in_hand: Vec<u64>,
+    /// How many records the caller last asked for.
+    pub batch_size: usize,
+    /// When the caller last found nothing at all to take.
+    pub starved_at: Option<Millis>,
+    /// The last call ended by telling the caller to wait.
+    pub told_to_wait: bool,
 }
 
-impl Machine {
-    /// Shows the next record to `show`, if one is ready and there is nothing else to tell.
+impl Delivery {
+    pub fn new(trainer: Uuid, auto_commit: bool) -> Self {
+        Self {
+            trainer,
+            auto_commit,
+            gathered: Batch::default(),
+            gathered_from: Vec::new(),
+            in_hand: Vec::new(),
+            batch_size: 1,
+            starved_at: None,
+            told_to_wait: false,
+        }
+    }
+
+    /// How many records the batch being filled holds.
     #[inline]
-    pub fn take_ready<R>(&mut self, pass: u64, show: impl FnOnce(u64, &[u8]) -> R) -> Option<R> {
-        if self.pass != Some(pass)
-            || self.halted
-            || !self.gathered.is_empty()
-            || self.has_failures_to_tell()
-        {
-            return None;
-        }
-        self.come_back();
-        let at = self.choose().ok()?;
-        let (mut show, mut shown) = (Some(show), None);
-        let show_once = |id, records: &Records, index| {
-            shown = show.take().map(|show| show(id, records.get(index)));
-        };
-        if self.leases[at].take(1, show_once) {
-            self.finish_chunk(at);
-        }
-        let lease = &mut self.leases[at];
-        lease.deliver();
-        if self.settings.auto_commit {
-            self.in_hand.push(lease.id);
-        }
-        self.batch_size = 1;
-        self.count_delivery();
-        shown
+    pub fn gathered(&self) -> usize {
+        self.gathered.len()
     }
 
-    /// Makes one attempt at `call`.
-    pub fn take(&mut self, now: Millis, call: &mut Call) -> Result<Step, Error> {
-        self.check_open()?;
-        self.come_back();
-        if call.wait != Wait::Never
-            && let Some(error) = self.broken.take()
-        {
-            return Err(error);
-        }
-        if self.broken.is_some() || !self.unreadable.rechecks.is_empty() {
-            return Ok(Step::Pending);
-        }
-        self.ask_for(call.pass);
-        self.batch_size = call.size as u64;
-        let Err(lack) = self.gather(call.size) else {
-            return Ok(Step::Batch(self.deliver(call.pass)));
-        };
-        let is_enough = lack == Lack::Boundary || matches!(call.wait, Wait::Any | Wait::Answer);
-        if is_enough && !self.gathered.is_empty() {
-            return Ok(Step::Batch(self.deliver(call.pass)));
-        }
-        if call.wait == Wait::Never {
-            return Ok(Step::Pending);
-        }
-        let step = match lack {
-            Lack::Commits if !self.mix.waits_for_commits(now) => self.take(now, call),
-            Lack::Starved => self.without_leases(now, call),
-            // A refusal must end the wait for a confirmation too.
-            _ => self
-                .confirms(*call.after.get_or_insert(self.sequence) + 1)
-                .map(|_| Step::Pending),
-        };
-        if !matches!(step, Ok(Step::Pending)) && !self.told_to_wait {
-            self.starved_at = None;
-        }
-        step
+    /// How many more it needs.
+    #[inline]
+    pub fn missing(&self) -> usize {
+        self.batch_size.saturating_sub(self.gathered())
     }
 
-    fn ask_for(&mut self, pass: u64) {
-        if !self.active {
-            self.flush();
-        }
-        if self.pass != Some(pass) {
-            self.turn_to(Some(pass));
-        }
-        if std::mem::take(&mut self.halted) {
-            self.wakes.readers = true;
-            self.hurry();
-        }
+    /// Whether the caller is waiting for the master to deal it something.
+    pub fn is_blocked(&self, now: Millis, leases: &Leases) -> bool {
+        let is_recent = |at| now <= at + STILL_BLOCKED_MS;
+        self.starved_at.is_some_and(is_recent) && leases.untaken() == 0
     }
 
-    fn starve(&mut self, now: Millis) {
-        if !self.is_blocked(now) && self.untaken() == 0 {
-            self.hurry();
-        }
-        self.starved_at = Some(now);
+    #[inline]
+    pub fn end_wait(&mut self) {
+        (self.starved_at, self.told_to_wait) = (None, false);
     }
 
-    /// Fills the batch to `size`, or as far as it can.
-    fn gather(&mut self, size: usize) -> Result<(), Lack> {
-        if self.gathered.len() > size {
-            self.drop_gathered();
+    /// Adds up to `most` records of the lease's next chunk to the batch. Returns whether they
+    /// were the last of the chunk.
+    #[inline]
+    pub fn gather(&mut self, lease: &mut Held, most: usize) -> bool {
+        if !lease.is_gathered() {
+            self.gathered_from.push(lease.id);
         }
-        while self.gathered.len() < size {
-            let at = self.choose()?;
-            if !self.leases[at].is_gathered() {
-                self.gathered_from.push(self.leases[at].id);
-            }
-            let missing = size - self.gathered.len();
-            let most = if self.mix.members.len() == 1 {
-                missing as u64
-            } else {
-                1
-            };
-            let batch = &mut self.gathered;
-            if batch.is_empty() {
-                batch.reserve(missing.min(RESERVED_RECORDS));
-            }
-            let push = |id, records: &Records, index| batch.push(id, records.bytes(index));
-            if self.leases[at].take(most, push) {
-                self.finish_chunk(at);
-            }
+        if self.gathered.is_empty() {
+            self.gathered.reserve(self.batch_size.min(RESERVED_RECORDS));
         }
-        Ok(())
+        let push = |id, records: &Records, index| self.gathered.push(id, records.bytes(index));
+        lease.take(most as u64, push)
     }
 
-    /// The lease at `at` has given the last record of a chunk.
-    #[cold]
-    fn finish_chunk(&mut self, at: usize) {
-        self.wakes.readers = true;
-        if self.leases[at].untaken == 0 {
-            self.mix.members.clear();
-            // With explicit commits, nothing else would ask for the next lease in time.
-            if !self.settings.auto_commit {
-                self.hurry();
-            }
-        }
-    }
-
-    fn deliver(&mut self, pass: u64) -> Batch {
+    /// Gives out the batch, however full it is.
+    pub fn deliver(&mut self, pass: u64, leases: &mut Leases) -> Batch {
         let mut batch = Batch {
             pass,
-            trainer: self.settings.trainer,
+            trainer: self.trainer,
             ..std::mem::take(&mut self.gathered)
         };
         while let Some(id) = self.gathered_from.pop() {
-            let Some(at) = self.find(id) else { continue };
-            let offsets = self.leases[at].deliver();
-            self.leases[at].intact(offsets, |offsets| batch.spans.push((id, offsets)));
-            if self.settings.auto_commit {
+            let Some(lease) = leases.find(id) else {
+                continue;
+            };
+            let offsets = lease.deliver();
+            lease.intact(offsets, |offsets| batch.spans.push((id, offsets)));
+            if self.auto_commit {
                 self.in_hand.push(id);
             }
         }
-        self.count_delivery();
+        self.end_wait();
         batch
     }
 
+    /// Shows the lease's next record to `show`, without a batch. Also returns whether that was the
+    /// last of its chunk.
     #[inline]
-    fn count_delivery(&mut self) {
-        self.starved_at = None;
-        self.told_to_wait = false;
+    pub fn deliver_one<R>(
+        &mut self,
+        lease: &mut Held,
+        show: impl FnOnce(u64, &[u8]) -> R,
+    ) -> (Option<R>, bool) {
+        let (mut show, mut shown) = (Some(show), None);
+        let ends_chunk = lease.take(1, |id, records: &Records, index| {
+            shown = show.take().map(|show| show(id, records.get(index)));
+        });
+        lease.deliver();
+        if self.auto_commit {
+            self.in_hand.push(lease.id);
+        }
+        self.batch_size = 1;
+        self.end_wait();
+        (shown, ends_chunk)
     }
 
-    /// The step for a caller that has taken all that its leases held.
-    fn without_leases(&mut self, now: Millis, call: &mut Call) -> Result<Step, Error> {
-        let standing = self
-            .answer
-            .as_ref()
-            .and_then(|answer| Some(answer.outcome.as_ref().ok()?.0));
-        let verdict = standing.map_or(Verdict::Dealing, |standing| standing.verdict());
-        if call.wait == Wait::Fill && verdict != Verdict::Dealing && !self.gathered.is_empty() {
-            return Ok(Step::Batch(self.deliver(call.pass)));
+    /// Acknowledges the last delivery, unless commits are explicit.
+    #[inline]
+    pub fn ack_in_hand(&mut self, leases: &mut Leases, link: &mut Link) {
+        while let Some(id) = self.in_hand.pop() {
+            leases.acknowledge(id, link, Held::ack_delivered);
         }
-        self.starve(now);
-        if !std::mem::replace(&mut call.starved, true) {
-            // A caller that was told to wait, and asks again, waits for the reply that is held.
-            let is_repeat = std::mem::take(&mut self.told_to_wait) && !self.urgent;
-            call.after = Some(if is_repeat {
-                self.confirmed
-            } else {
-                self.flush() - 1
-            });
-            if standing.is_some() && verdict == Verdict::Dealing {
-                self.ahead = (self.ahead * 2).min(*AHEAD.end());
-            }
+    }
+
+    /// Gives up the batch being filled, and hands back the undelivered rest of each lease that it
+    /// drew on. Returns whether there was one.
+    pub fn hand_back_gathered(&mut self, leases: &mut Leases) -> bool {
+        if self.gathered_from.is_empty() {
+            return false;
         }
-        let Some(answer) = self
-            .answer
-            .as_ref()
-            .filter(|answer| Some(answer.sequence) > call.after)
-        else {
-            return Ok(Step::Pending);
-        };
-        let (standing, explanation) = answer.outcome.clone()?;
-        let verdict = standing.verdict();
-        let waits_in_vain = standing.awaits_commits && self.has_open_records();
-        let is_over = verdict == Verdict::PassFinished || waits_in_vain;
-        if is_over && !self.gathered.is_empty() {
-            return Ok(Step::Batch(self.deliver(call.pass)));
-        }
-        let is_wait = matches!(verdict, Verdict::NoMoreTasks | Verdict::PassNotStarted);
-        match verdict.to_error(call.pass, standing.pass, &explanation) {
-            Some(error) if call.wait == Wait::Answer => {
-                self.told_to_wait = is_wait;
-                Err(error)
-            }
-            _ if is_over => Ok(Step::Over),
-            Some(error) if !is_wait => Err(error),
-            _ => Ok(Step::Pending),
-        }
+        let gathered = leases.iter_mut().filter(|lease| lease.is_gathered());
+        gathered.for_each(Held::hand_back_undelivered);
+        self.gathered = Batch::default();
+        self.gathered_from.clear();
+        true
     }
 }

@@ -1,75 +1,60 @@
-//! What the trainer tells the master, and what it makes of the answers.
+//! The master's side of the machine: what the trainer tells it, and what comes of the answers.
 //!
 //! Each heartbeat carries the trainer's whole state, and only the answer to the latest counts. So
 //! any may be lost, repeated or overtaken.
 
-use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, Lease, Verdict};
-use croupier_proto::{Error, limits};
+use croupier_proto::Error;
+use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, Verdict};
 
-use super::lease::Held;
-use super::{Answer, Machine, Millis};
-
-/// A caller that loops on `next_record` counts as blocked for this long after each call.
-const STILL_BLOCKED: Millis = 1500;
+use super::link::Outcome;
+use super::{Machine, Millis};
 
 impl Machine {
     /// Whether it is a trainer yet. A client that only manages jobs sends no heartbeats.
     pub fn is_active(&self) -> bool {
-        self.active
+        self.link.is_active()
     }
 
     /// Whether the next heartbeat should not wait for a held reply.
     pub fn is_urgent(&self) -> bool {
-        self.urgent
+        self.link.is_urgent()
     }
 
     /// Whether a later heartbeat than `sequence` has been made.
     pub fn is_overtaken(&self, sequence: u64) -> bool {
-        sequence != self.sequence
+        sequence != self.link.sequence()
     }
 
     /// Asks for a heartbeat at once, and returns its number for [`confirms`](Self::confirms).
     pub fn flush(&mut self) -> u64 {
-        self.wakes.link |= !self.active;
-        self.active = true;
-        self.hurry();
-        self.sequence + 1
+        self.link.flush()
     }
 
     /// Whether the master has stored that heartbeat or a later one. Fails if it refused.
     pub fn confirms(&self, sequence: u64) -> Result<bool, Error> {
-        match &self.answer {
-            _ if self.confirmed >= sequence => Ok(true),
-            Some(Answer {
-                sequence: refused,
-                outcome: Err(error),
-            }) if *refused >= sequence => Err(error.clone()),
-            _ => Ok(false),
-        }
+        self.link.confirms(sequence)
     }
 
     /// The next heartbeat. Send it once the last has an answer or has failed, or at once if the
     /// last may be held and this one is urgent.
     pub fn heartbeat(&mut self, now: Millis) -> HeartbeatRequest {
-        self.sequence += 1;
-        // Until one is answered, what was urgent in a lost heartbeat is urgent in the next.
-        let hold = !std::mem::take(&mut self.urgent) && self.confirmed + 1 == self.sequence;
-        for lease in self.leases.iter_mut().filter(|lease| lease.is_finished()) {
-            lease.finished_in.get_or_insert(self.sequence);
-        }
+        let (sequence, hold) = self.link.begin_heartbeat();
+        let want = self
+            .pass
+            .map_or(0, |_| self.leases.wanted(self.mix.width()));
         HeartbeatRequest {
             job: self.settings.job.clone(),
             trainer: self.settings.trainer.to_string(),
             name: self.settings.name.clone(),
-            sequence: self.sequence,
+            sequence,
             pass: self.pass,
-            newest_lease: self.newest_lease,
-            leases: self.leases.iter_mut().map(Held::report).collect(),
-            want: self.want() as u32,
-            blocked: self.is_blocked(now),
-            spare: self.untaken() - self.kept_when_sharing(1),
+            newest_lease: self.leases.newest(),
+            leases: self.leases.reports(sequence),
+            want: want as u32,
+            blocked: self.delivery.is_blocked(now, &self.leases),
+            spare: self.spare(1),
             hold,
-            seen: self.seen,
+            seen: self.link.seen(),
             fingerprint: self
                 .dataset
                 .as_ref()
@@ -77,110 +62,53 @@ impl Machine {
                 .unwrap_or_default(),
             closing: self.closing,
             crash: self.crash.clone(),
-            reading_alone: Some(self.mix.alone.unwrap_or(0)),
+            reading_alone: Some(self.mix.alone().unwrap_or(0)),
         }
     }
 
     /// Takes the master's answer to heartbeat `sequence`. `Unavailable` is no answer.
     pub fn answered(&mut self, sequence: u64, answer: Result<HeartbeatResponse, Error>) {
-        if self.is_overtaken(sequence) || sequence == self.confirmed {
+        if !self.link.awaits_answer_to(sequence) || matches!(answer, Err(Error::Unavailable(_))) {
             return;
         }
-        let is_current = sequence > self.asked_after;
-        match answer.and_then(|response| self.accept(sequence, response)) {
-            Err(Error::Unavailable(_)) => {}
-            Ok(explanation) => {
-                let outcome = Ok((self.seen.unwrap_or_default(), explanation));
-                self.answer = is_current.then_some(Answer { sequence, outcome });
-            }
-            Err(error) if is_current => {
-                if matches!(error, Error::UnknownJob(_) | Error::DatasetMismatch(_)) {
-                    self.drop_leases(|_| true);
-                }
-                self.answer = Some(Answer {
-                    sequence,
-                    outcome: Err(error),
-                });
-            }
-            Err(_) => {}
+        let outcome = answer.and_then(|response| self.accept(response));
+        let is_job_gone = matches!(
+            outcome,
+            Err(Error::UnknownJob(_) | Error::DatasetMismatch(_))
+        );
+        if self.link.keep_answer(outcome) && is_job_gone {
+            self.drop_leases(|_| true);
         }
     }
 
-    pub(super) fn is_blocked(&self, now: Millis) -> bool {
-        self.starved_at.is_some_and(|at| now <= at + STILL_BLOCKED) && self.untaken() == 0
-    }
-
-    fn accept(&mut self, sequence: u64, response: HeartbeatResponse) -> Result<String, Error> {
-        self.confirmed = sequence;
-        self.seen = response.standing;
-        if self.dataset.is_none() {
-            self.dataset = response.dataset;
+    fn accept(&mut self, response: HeartbeatResponse) -> Outcome {
+        self.link.confirm(response.standing);
+        if let (None, Some(dataset)) = (&self.dataset, response.dataset) {
+            self.set_dataset(dataset);
         }
         for ledger in response.failed_passes {
-            if !self.failed_passes.contains(&ledger) {
-                for ledgers in [&mut self.failed_passes, &mut self.untold_failures] {
-                    if ledgers.len() == limits::LEDGERS {
-                        ledgers.pop_front();
-                    }
-                    ledgers.push_back(ledger.clone());
-                }
-            }
+            self.failed_passes.insert(ledger);
         }
-        let is_lost =
-            |lease: &Held| lease.finished_in.is_none() && response.lost.contains(&lease.id);
-        self.halted |= self.leases.iter().any(is_lost);
-        if (self.leases.iter()).any(|lease| is_lost(lease) && lease.is_open()) {
-            self.lost_open_records = true;
+        if self.leases.reports_stored(&response.lost) {
             self.mix.stop_any_wait_for_commits();
         }
-        self.leases.iter_mut().for_each(Held::report_stored);
-        self.wakes.readers |= self.unreadable.recheck(&response.read_by_others);
+        self.reading.recheck(&response.read_by_others);
         // A restore has reopened a pass that was over, and the caller may never come back to it.
-        self.halted |= self.was_told_pass_finished() && self.master_pass() <= self.pass;
-        self.drop_leases(|lease| lease.finished_in.is_some() || is_lost(lease));
+        let was_over = self.link.verdict() == Some(Verdict::PassFinished);
+        self.leases.is_halted |= was_over && self.master_pass() <= self.pass;
+        self.drop_leases(|lease| lease.finished_in.is_some() || response.lost.contains(&lease.id));
         for lease in response.leases {
-            self.add(lease)?;
+            (self.leases).add(lease, self.pass, &mut self.reading.chunks, &mut self.link)?;
         }
-        if response.share_with > 0 {
-            let kept = self.kept_when_sharing(response.share_with.into());
-            self.has_shared |= kept < self.untaken();
-            self.keep_only(kept);
+        if let spare @ 1.. = self.spare(response.share_with.into()) {
+            self.leases.share(spare);
+            self.leases_changed();
+            self.link.make_urgent();
         }
-        Ok(response.explanation)
+        Ok((response.standing.unwrap_or_default(), response.explanation))
     }
 
-    fn was_told_pass_finished(&self) -> bool {
-        let outcome = self.answer.as_ref().map(|answer| &answer.outcome);
-        matches!(outcome, Some(Ok((standing, _))) if standing.verdict() == Verdict::PassFinished)
-    }
-
-    fn add(&mut self, lease: Lease) -> Result<(), Error> {
-        if lease.id <= self.newest_lease {
-            return Ok(());
-        }
-        self.newest_lease = lease.id;
-        let is_wanted = self.pass == Some(lease.pass) && !self.halted;
-        let mut held = Held::new(lease, &mut self.chunks)?;
-        if !is_wanted {
-            held.hand_back_undelivered();
-            self.hurry();
-        }
-        self.leases.push(held);
-        Ok(())
-    }
-
-    fn want(&self) -> usize {
-        let unread = self.leases.iter().filter(|lease| lease.untaken > 0).count();
-        if self.pass.is_none() || self.halted || (self.has_shared && unread > 0) {
-            return 0;
-        }
-        (self.width() + self.ahead).saturating_sub(unread)
-    }
-
-    /// An equal share, and at least the caller's next batch, so that no range bounces for ever.
-    fn kept_when_sharing(&self, others: u64) -> u64 {
-        let untaken = self.untaken();
-        let next_batch = self.batch_size.saturating_sub(self.gathered.len() as u64);
-        untaken.div_ceil(others + 1).max(next_batch).min(untaken)
+    fn spare(&self, others: u64) -> u64 {
+        self.leases.spare(others, self.delivery.missing() as u64)
     }
 }

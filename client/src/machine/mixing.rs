@@ -1,9 +1,12 @@
 //! Chooses the lease that the next record comes from.
 
 use croupier_proto::mix;
-use croupier_proto::v1::Verdict;
+use croupier_proto::v1::{DatasetInfo, Verdict};
 
-use super::{Machine, Millis};
+use super::Millis;
+use super::leases::Leases;
+use super::link::Link;
+use super::reading::Reading;
 
 /// How many leases of shuffled files are read at once. Each holds a run of its files, so this
 /// many runs meet in a batch.
@@ -11,15 +14,30 @@ const WIDTH: usize = 16;
 /// How long a suspect record waits for the caller's open batches, and others for its commit.
 const COMMIT_WAIT_MS: Millis = 10_000;
 
+/// Why there is no record to take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum NoRecord {
+    /// No lease has any left.
+    Starved,
+    /// A read or a confirmation is under way.
+    Coming,
+    /// The next one may not share a batch with those gathered.
+    Boundary,
+    /// The caller's open batches come first, so that a death is blamed on the right record.
+    Commits,
+}
+
 #[derive(Debug)]
 pub(super) struct Mix {
-    /// Places in the machine's leases. Empty when it must be worked out again.
-    pub members: Vec<usize>,
+    /// How many leases are read at once.
+    width: usize,
+    /// Their places among the leases. Empty when they must be chosen again.
+    members: Vec<usize>,
     /// No more leases will join, so draw by size: then all end together, and the last batches
     /// are mixed as well as the first.
     is_last: bool,
     /// The suspect lease that is read by itself.
-    pub alone: Option<u64>,
+    alone: Option<u64>,
     /// That lease holds one record, so nothing else should be in hand with it.
     is_lone_record: bool,
     commits_awaited_since: Option<Millis>,
@@ -34,6 +52,7 @@ pub(super) struct Mix {
 impl Mix {
     pub fn new(seed: u64) -> Self {
         Self {
+            width: 1,
             members: Vec::new(),
             is_last: false,
             alone: None,
@@ -46,7 +65,32 @@ impl Mix {
         }
     }
 
-    /// Counts the time that [`Lack::Commits`] has lasted. Returns whether to wait on.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    pub fn set_width_for(&mut self, dataset: &DatasetInfo) {
+        // A shuffled length is permuted as a whole, so each lease is already a fair sample.
+        let has_runs = dataset.shuffle && dataset.files > 0;
+        self.width = if has_runs { WIDTH } else { 1 };
+    }
+
+    /// The id of the suspect lease that is read by itself.
+    pub fn alone(&self) -> Option<u64> {
+        self.alone
+    }
+
+    #[inline]
+    pub fn has_one_member(&self) -> bool {
+        self.members.len() == 1
+    }
+
+    /// Has its members chosen again before the next draw.
+    pub fn reset(&mut self) {
+        self.members.clear();
+    }
+
+    /// Counts the time that [`NoRecord::Commits`] has lasted. Returns whether to wait on.
     pub fn waits_for_commits(&mut self, now: Millis) -> bool {
         if now >= *self.commits_awaited_since.get_or_insert(now) + COMMIT_WAIT_MS {
             self.commits_lag = true;
@@ -58,64 +102,47 @@ impl Mix {
     pub fn stop_any_wait_for_commits(&mut self) {
         self.commits_lag |= self.commits_awaited_since.is_some();
     }
-}
 
-/// Why there is no record to take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lack {
-    /// No lease has any left.
-    Starved,
-    /// A read or a confirmation is under way.
-    Coming,
-    /// The next one may not share a batch with those gathered.
-    Boundary,
-    /// The caller's open batches come first, so that a death is blamed on the right record.
-    Commits,
-}
-
-impl Machine {
-    pub(super) fn width(&self) -> usize {
-        // A shuffled length is permuted as a whole, so each lease is already a fair sample.
-        let runs = self
-            .dataset
-            .as_ref()
-            .is_some_and(|dataset| dataset.shuffle && dataset.files > 0);
-        if runs { WIDTH } else { 1 }
-    }
-
-    /// The place of a lease whose next record is read.
+    /// The place of a lease whose next record is read. `is_mid_batch` says that the record would
+    /// join others.
     #[inline]
-    pub(super) fn choose(&mut self) -> Result<usize, Lack> {
-        if self.mix.members.is_empty() {
-            self.remix()?;
+    pub fn choose(
+        &mut self,
+        leases: &mut Leases,
+        reading: &mut Reading,
+        link: &mut Link,
+        is_mid_batch: bool,
+    ) -> Result<usize, NoRecord> {
+        if self.members.is_empty() {
+            self.choose_members(leases, link, is_mid_batch)?;
         }
-        if self.confirmed < self.mix.barrier {
-            return Err(Lack::Coming);
+        if link.confirmed() < self.barrier {
+            return Err(NoRecord::Coming);
         }
-        let drawn = self.draw();
-        let chosen = if self.leases[drawn].is_ready() {
+        let drawn = self.draw(leases);
+        let chosen = if leases[drawn].is_ready() {
             drawn
         } else {
-            self.instead_of(drawn)?
+            self.instead_of(drawn, leases, reading)?
         };
         // A draw that must wait stands, so that the mix does not favour what is read first.
-        self.mix.draws += 1;
+        self.draws += 1;
         Ok(chosen)
     }
 
     #[inline]
-    fn draw(&self) -> usize {
-        let members = &self.mix.members;
+    fn draw(&self, leases: &Leases) -> usize {
+        let members = &self.members;
         if let [only] = members[..] {
             return only;
         }
         let below = |count: u64| {
-            ((u128::from(mix(self.mix.seed, self.mix.draws)) * u128::from(count)) >> 64) as u64
+            ((u128::from(mix(self.seed, self.draws)) * u128::from(count)) >> 64) as u64
         };
-        if !self.mix.is_last {
+        if !self.is_last {
             return members[below(members.len() as u64) as usize];
         }
-        let sizes = || members.iter().map(|&at| self.leases[at].untaken);
+        let sizes = || members.iter().map(|&at| leases[at].untaken);
         let (drawn, mut passed) = (below(sizes().sum()), 0);
         let before = sizes().filter(|size| {
             passed += size;
@@ -126,69 +153,67 @@ impl Machine {
 
     /// Waits for the lease that was drawn, unless its chunk must first be made room for.
     #[cold]
-    fn instead_of(&mut self, drawn: usize) -> Result<usize, Lack> {
-        let Some(slot) = self.leases[drawn]
-            .next_chunk()
-            .filter(|slot| !slot.is_begun())
-            .cloned()
-        else {
-            return Err(Lack::Coming);
+    fn instead_of(
+        &self,
+        drawn: usize,
+        leases: &Leases,
+        reading: &mut Reading,
+    ) -> Result<usize, NoRecord> {
+        let Some(slot) = leases[drawn].next_chunk().filter(|slot| !slot.is_begun()) else {
+            return Err(NoRecord::Coming);
         };
-        if !self.chunks.has_room_for(&slot) {
-            let mut members = self.mix.members.iter().copied();
-            if let Some(ready) = members.clone().find(|&at| self.leases[at].is_ready()) {
+        if !reading.chunks.has_room_for(slot) {
+            let mut members = self.members.iter().copied();
+            if let Some(ready) = members.clone().find(|&at| leases[at].is_ready()) {
                 return Ok(ready);
             }
-            if members.any(|at| {
-                self.leases[at]
-                    .next_chunk()
-                    .is_some_and(|slot| slot.is_begun())
-            }) {
-                return Err(Lack::Coming);
+            if members.any(|at| leases[at].next_chunk().is_some_and(|slot| slot.is_begun())) {
+                return Err(NoRecord::Coming);
             }
         }
-        self.needed = Some(slot);
-        self.wakes.readers = true;
-        Err(Lack::Coming)
+        reading.set_needed(Some(slot.clone()));
+        Err(NoRecord::Coming)
     }
 
     #[cold]
-    fn remix(&mut self) -> Result<(), Lack> {
-        let unread: Vec<_> = (0..self.leases.len())
-            .filter(|&at| self.leases[at].untaken > 0)
+    fn choose_members(
+        &mut self,
+        leases: &mut Leases,
+        link: &mut Link,
+        is_mid_batch: bool,
+    ) -> Result<(), NoRecord> {
+        let unread: Vec<_> = (0..leases.len())
+            .filter(|&at| leases[at].untaken > 0)
             .collect();
-        let window = &unread[..unread.len().min(self.width())];
-        let suspect = window.iter().copied().find(|&at| self.leases[at].suspect);
-        let alone = suspect.map(|at| self.leases[at].id);
-        if alone != self.mix.alone {
-            if !self.gathered.is_empty() {
-                return Err(Lack::Boundary);
+        let window = &unread[..unread.len().min(self.width)];
+        let suspect = window.iter().copied().find(|&at| leases[at].suspect);
+        let alone = suspect.map(|at| leases[at].id);
+        if alone != self.alone {
+            if is_mid_batch {
+                return Err(NoRecord::Boundary);
             }
-            let is_lone_record = suspect.is_some_and(|at| self.leases[at].is_lone_suspect());
-            let must_be_alone = is_lone_record || self.mix.is_lone_record;
-            if must_be_alone && !self.mix.commits_lag && self.has_open_records() {
-                return Err(Lack::Commits);
+            let is_lone_record = suspect.is_some_and(|at| leases[at].is_lone_suspect());
+            let must_be_alone = is_lone_record || self.is_lone_record;
+            if must_be_alone && !self.commits_lag && leases.has_open_records() {
+                return Err(NoRecord::Commits);
             }
-            self.mix.is_lone_record = is_lone_record;
-            self.mix.commits_awaited_since = None;
+            self.is_lone_record = is_lone_record;
+            self.commits_awaited_since = None;
             // The master blames a death on what it believes was being read.
-            self.mix.alone = alone;
-            self.mix.barrier = self.flush();
+            self.alone = alone;
+            self.barrier = link.flush();
         }
         let members = suspect.map_or_else(|| window.to_vec(), |at| vec![at]);
         for &at in &members {
-            if self.leases[at].retry && !self.leases[at].started {
-                self.leases[at].started = true;
-                self.mix.barrier = self.flush();
+            if leases[at].retry && !leases[at].started {
+                leases[at].started = true;
+                self.barrier = link.flush();
             }
         }
-        let dealing = self
-            .seen
-            .is_some_and(|seen| seen.verdict() == Verdict::Dealing);
-        self.mix.is_last = unread.len() == members.len() && !dealing;
-        self.mix.members = members;
+        self.is_last = unread.len() == members.len() && !link.last_saw(Verdict::Dealing);
+        self.members = members;
         if unread.is_empty() {
-            Err(Lack::Starved)
+            Err(NoRecord::Starved)
         } else {
             Ok(())
         }

@@ -3,38 +3,42 @@
 //! Three parties drive it, and none of its calls blocks. The caller uses [`Machine::take`] and
 //! [`Machine::ack`]. The link to the master sends [`Machine::heartbeat`] and brings back the
 //! answer. Readers ask for [`Machine::next_read`] and bring back the records.
+//!
+//! Its state is kept by parts that each have one job. The machine passes events between them.
 
 mod delivery;
+mod failed_passes;
 mod heartbeat;
 mod lease;
+mod leases;
+mod link;
 mod mixing;
 mod reading;
+mod take;
 #[cfg(test)]
 mod tests;
 mod unreadable;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use croupier_proto::text::shorten;
-use croupier_proto::v1::{DatasetInfo, Ledger, Standing, Verdict};
+use croupier_proto::v1::{DatasetInfo, Ledger, Verdict};
 use croupier_proto::{Error, limits};
-use rangemap::RangeSet;
 use uuid::Uuid;
 
 use crate::Batch;
-use crate::read_ahead::Chunks;
 pub use crate::read_ahead::{ReadFailure, Records, Slot};
-pub use delivery::{Call, Step, Wait};
+use delivery::Delivery;
+use failed_passes::FailedPasses;
 use lease::Held;
+use leases::Leases;
+use link::Link;
 use mixing::Mix;
-use unreadable::Unreadable;
+use reading::{Consequence, Reading};
+pub use take::{Call, Step, Wait};
 
 /// A time in milliseconds, from any start.
 pub type Millis = u64;
-
-/// How many leases are held beyond those being read: at first, and at most.
-const AHEAD: std::ops::RangeInclusive<usize> = 3..=48;
 
 /// Who a machine is, and how it behaves.
 #[derive(Clone, Debug)]
@@ -60,14 +64,6 @@ pub struct Wakes {
     pub readers: bool,
 }
 
-/// The master's answer to one heartbeat.
-#[derive(Debug)]
-struct Answer {
-    sequence: u64,
-    /// The standing and its explanation.
-    outcome: Result<(Standing, String), Error>,
-}
-
 /// One trainer's leases, and all that it knows of its job.
 #[derive(Debug)]
 pub struct Machine {
@@ -75,51 +71,18 @@ pub struct Machine {
     dataset: Option<DatasetInfo>,
     /// The pass that the caller last asked for.
     pass: Option<u64>,
-    /// By id.
-    leases: Vec<Held>,
-    newest_lease: u64,
-    ahead: usize,
-    chunks: Chunks,
-    /// The chunk that the caller waits for. It is read even if the budget is spent.
-    needed: Option<Arc<Slot>>,
-    unreadable: Unreadable,
-    mix: Mix,
-
-    /// The batch being filled, and the leases that it draws on.
-    gathered: Batch,
-    gathered_from: Vec<u64>,
-    /// The leases of the last delivery.
-    in_hand: Vec<u64>,
-    batch_size: u64,
-    /// When the caller last found nothing at all to take.
-    starved_at: Option<Millis>,
-    /// The last call ended by telling the caller to wait.
-    told_to_wait: bool,
     /// Why this trainer can read nothing, until the caller is told.
     broken: Option<Error>,
-    /// Leases were lost, so the caller may be stuck: fetch nothing until it returns.
-    halted: bool,
-    /// It has handed back part of this pass, and must not fetch that again to read ahead.
-    has_shared: bool,
-    /// A lease was lost while the caller had records of it in hand.
-    lost_open_records: bool,
-
-    active: bool,
     closing: bool,
     /// The error that made it close, if one did.
     crash: String,
-    urgent: bool,
-    wakes: Wakes,
-    /// The last heartbeat made.
-    sequence: u64,
-    /// The last heartbeat that the master has stored.
-    confirmed: u64,
-    /// Heartbeats up to this one asked about another pass.
-    asked_after: u64,
-    answer: Option<Answer>,
-    seen: Option<Standing>,
-    failed_passes: VecDeque<Ledger>,
-    untold_failures: VecDeque<Ledger>,
+
+    link: Link,
+    leases: Leases,
+    reading: Reading,
+    mix: Mix,
+    delivery: Delivery,
+    failed_passes: FailedPasses,
 }
 
 impl Machine {
@@ -128,35 +91,15 @@ impl Machine {
         Self {
             dataset: None,
             pass: None,
-            leases: Vec::new(),
-            newest_lease: 0,
-            ahead: *AHEAD.start(),
-            chunks: Chunks::new(settings.read_ahead_bytes),
-            needed: None,
-            unreadable: Unreadable::default(),
-            mix: Mix::new(settings.trainer.as_u64_pair().1),
-            gathered: Batch::default(),
-            gathered_from: Vec::new(),
-            in_hand: Vec::new(),
-            batch_size: 1,
-            starved_at: None,
-            told_to_wait: false,
             broken: None,
-            halted: false,
-            has_shared: false,
-            lost_open_records: false,
-            active: false,
             closing: false,
             crash: String::new(),
-            urgent: false,
-            wakes: Wakes::default(),
-            sequence: 0,
-            confirmed: 0,
-            asked_after: 0,
-            answer: None,
-            seen: None,
-            failed_passes: VecDeque::new(),
-            untold_failures: VecDeque::new(),
+            link: Link::default(),
+            leases: Leases::new(),
+            reading: Reading::new(settings.read_ahead_bytes),
+            mix: Mix::new(settings.trainer.as_u64_pair().1),
+            delivery: Delivery::new(settings.trainer, settings.auto_commit),
+            failed_passes: FailedPasses::default(),
             settings,
         }
     }
@@ -164,7 +107,10 @@ impl Machine {
     /// Says who must be woken, once.
     #[inline]
     pub fn wakes(&mut self) -> Wakes {
-        std::mem::take(&mut self.wakes)
+        Wakes {
+            link: self.link.take_wake(),
+            readers: self.reading.take_wake(),
+        }
     }
 
     /// The job's data set, once it is known.
@@ -175,12 +121,12 @@ impl Machine {
     /// Works on this data set from now on, and on no other of the same job name.
     pub fn set_dataset(&mut self, dataset: DatasetInfo) {
         if self
-            .dataset
-            .as_ref()
+            .dataset()
             .is_some_and(|known| known.fingerprint != dataset.fingerprint)
         {
             self.forget_job();
         }
+        self.mix.set_width_for(&dataset);
         self.dataset = Some(dataset);
     }
 
@@ -197,7 +143,7 @@ impl Machine {
 
     /// The master's pass, as last heard.
     pub fn master_pass(&self) -> Option<u64> {
-        self.seen.map(|seen| seen.pass)
+        self.link.seen().map(|seen| seen.pass)
     }
 
     /// Acknowledges one batch.
@@ -208,68 +154,46 @@ impl Machine {
             ));
         }
         for (id, offsets) in &batch.spans {
-            self.acknowledge(*id, |lease| lease.ack(offsets.clone()));
+            let ack = |lease: &mut Held| lease.ack(offsets.clone());
+            self.leases.acknowledge(*id, &mut self.link, ack);
         }
         Ok(())
     }
 
     /// Has records that are delivered, and not yet acknowledged, counted as failed.
     pub fn give_up(&mut self, ids: &[u64], cause: &str) -> Result<(), Error> {
-        let mut by_lease = BTreeMap::<_, RangeSet<u64>>::new();
-        for &id in ids {
-            let mut open = self.leases.iter().filter(|lease| lease.is_open());
-            match open.find_map(|lease| Some((lease.id, lease.open_offset(id)?))) {
-                Some((lease, at)) => by_lease.entry(lease).or_default().insert(at..at + 1),
-                // It may have gone with its lease. Then it is dealt again, as after a late commit.
-                None if self.lost_open_records => {}
-                None => {
-                    return Err(Error::InvalidArgument(format!(
-                        "cannot fail record {id}: this client has not delivered it, or it is \
-                         acknowledged already"
-                    )));
-                }
-            }
-        }
-        let cause = shorten(cause, limits::CAUSE_BYTES);
-        for (id, ranges) in by_lease {
-            for offsets in ranges {
-                self.acknowledge(id, |lease| lease.give_up(offsets, &cause));
-            }
-        }
-        Ok(())
+        self.leases.give_up(ids, cause, &mut self.link)
     }
 
     /// Acknowledges all that was delivered.
     pub fn ack_all(&mut self) {
-        for at in 0..self.leases.len() {
-            self.acknowledge(self.leases[at].id, Held::ack_delivered);
-        }
+        self.leases.ack_all(&mut self.link);
     }
 
     /// The caller is back, which acknowledges the last delivery unless commits are explicit.
     #[inline]
     pub fn come_back(&mut self) {
-        while let Some(id) = self.in_hand.pop() {
-            self.acknowledge(id, Held::ack_delivered);
-        }
-    }
-
-    /// Whether the caller has records that are not acknowledged.
-    fn has_open_records(&self) -> bool {
-        self.leases.iter().any(Held::is_open)
+        self.delivery.ack_in_hand(&mut self.leases, &mut self.link);
     }
 
     /// Whether all of the pass is dealt, and what is left here lacks only commits or their report.
     pub fn awaits_own_commits(&self) -> bool {
-        let is_dealt = self
-            .seen
-            .is_some_and(|seen| seen.verdict() == Verdict::NoMoreTasks);
-        is_dealt && self.untaken() == 0 && self.holds_leases()
+        self.link.last_saw(Verdict::NoMoreTasks)
+            && self.leases.untaken() == 0
+            && self.holds_leases()
     }
 
     /// Whether the master has yet to hear the end of any lease.
     pub fn holds_leases(&self) -> bool {
         !self.leases.is_empty()
+    }
+
+    /// Gives up the batch being filled. Its records go back to the master.
+    pub fn drop_gathered(&mut self) {
+        if self.delivery.hand_back_gathered(&mut self.leases) {
+            self.leases_changed();
+            self.link.make_urgent();
+        }
     }
 
     /// Hands back all that is not delivered, and fetches nothing until the next take.
@@ -294,100 +218,68 @@ impl Machine {
     /// Whether [`next_failed_pass`](Self::next_failed_pass) has one.
     #[inline]
     pub fn has_failures_to_tell(&self) -> bool {
-        !self.untold_failures.is_empty()
+        !self.failed_passes.to_tell.is_empty()
     }
 
     /// The next pass with failures that the caller has not been told of.
     #[inline]
     pub fn next_failed_pass(&mut self) -> Option<Ledger> {
-        self.untold_failures.pop_front()
+        self.failed_passes.to_tell.pop_front()
     }
 
     /// The recent passes with failures that this trainer has heard of.
     pub fn failed_passes(&self) -> Vec<Ledger> {
-        self.failed_passes.iter().cloned().collect()
+        self.failed_passes.recent.iter().cloned().collect()
     }
 
-    #[inline]
-    fn find(&self, id: u64) -> Option<usize> {
-        self.leases.binary_search_by_key(&id, |lease| lease.id).ok()
+    /// A chunk to read now. Each must come back through [`read_done`](Self::read_done).
+    pub fn next_read(&mut self) -> Option<Arc<Slot>> {
+        self.reading.begin(&self.leases, self.mix.width())
     }
 
-    #[inline]
-    fn acknowledge(&mut self, id: u64, ack: impl FnOnce(&mut Held)) {
-        let Some(at) = self.find(id) else { return };
-        let lease = &mut self.leases[at];
-        ack(lease);
-        if lease.is_finished() && lease.finished_in.is_none() {
-            self.hurry();
+    /// Whether a lease still needs this chunk.
+    pub fn needs(&self, slot: &Arc<Slot>) -> bool {
+        self.leases.need(slot)
+    }
+
+    /// Takes the result of a read. There may then be another to begin.
+    pub fn read_done(&mut self, slot: &Arc<Slot>, result: Result<Records, ReadFailure>) {
+        match self.reading.finish(slot, result, &self.leases) {
+            None => {}
+            Some(Consequence::Report(cause, kind)) => {
+                self.leases.damage(slot, &cause, kind);
+                self.leases_changed();
+                self.link.make_urgent();
+            }
+            Some(Consequence::Stop(error)) => {
+                self.pause();
+                self.broken = Some(error);
+            }
         }
-    }
-
-    fn hurry(&mut self) {
-        self.wakes.link |= !self.urgent;
-        self.urgent = true;
     }
 
     fn turn_to(&mut self, pass: Option<u64>) {
-        self.drop_gathered();
-        self.leases.iter_mut().for_each(Held::hand_back_undelivered);
-        self.leases_changed();
-        self.chunks.forget_recent();
         self.pass = pass;
-        self.asked_after = self.sequence;
-        self.answer = None;
-        self.starved_at = None;
-        self.told_to_wait = false;
-        self.has_shared = false;
-        self.lost_open_records = false;
-        self.hurry();
-    }
-
-    fn untaken(&self) -> u64 {
-        self.leases.iter().map(|lease| lease.untaken).sum()
-    }
-
-    /// Hands back the untaken records after the first `count`.
-    fn keep_only(&mut self, count: u64) {
-        let mut excess = self.untaken().saturating_sub(count);
-        if excess > 0 {
-            for lease in self.leases.iter_mut().rev() {
-                excess -= lease.hand_back(excess);
-            }
-            self.leases_changed();
-            self.hurry();
-        }
-    }
-
-    /// Gives up the batch being filled. Its records go back to the master.
-    pub fn drop_gathered(&mut self) {
-        if self.gathered_from.is_empty() {
-            return;
-        }
-        let gathered = self.leases.iter_mut().filter(|lease| lease.is_gathered());
-        gathered.for_each(Held::hand_back_undelivered);
-        self.gathered = Batch::default();
-        self.gathered_from.clear();
+        self.drop_gathered();
+        self.delivery.end_wait();
+        self.leases.leave_pass();
         self.leases_changed();
-        self.hurry();
+        self.reading.chunks.forget_recent();
+        self.link.forget_answers();
+        self.link.make_urgent();
     }
 
     fn drop_leases(&mut self, chosen: impl Fn(&Held) -> bool) {
-        if self
-            .leases
-            .iter()
-            .any(|lease| lease.is_gathered() && chosen(lease))
-        {
+        if (self.leases.iter()).any(|lease| lease.is_gathered() && chosen(lease)) {
             self.drop_gathered();
         }
-        self.leases.retain(|lease| !chosen(lease));
+        self.leases.remove(chosen);
         self.leases_changed();
     }
 
     fn leases_changed(&mut self) {
-        self.mix.members.clear();
-        self.needed = None;
-        self.wakes.readers = true;
+        self.mix.reset();
+        self.reading.set_needed(None);
     }
 }
 

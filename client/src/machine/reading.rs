@@ -1,27 +1,81 @@
-//! Decides which chunk is read next, and takes in the results.
+//! Decides which of the leases' chunks is read next, and what a failed read means.
 
 use std::sync::Arc;
 
-use croupier_proto::text::shorten;
+use croupier_proto::Error;
 use croupier_proto::v1::DamageKind;
-use croupier_proto::{Error, limits};
 
-use super::Machine;
-use crate::read_ahead::{CHUNKS_AHEAD, ReadFailure, Records, Slot};
+use super::leases::Leases;
+use super::unreadable::Unreadable;
+use crate::read_ahead::{CHUNKS_AHEAD, Chunks, ReadFailure, Records, Slot};
 
 /// How many leases beyond the mix have their first chunks read.
 const NEXT_IN_MIX: usize = 4;
 
-impl Machine {
-    /// A chunk to read now. Each must come back through [`read_done`](Self::read_done).
-    pub fn next_read(&mut self) -> Option<Arc<Slot>> {
+/// What must be done about a failed read.
+pub(super) enum Consequence {
+    /// Tell the master that the chunk's records were not read.
+    Report(String, DamageKind),
+    /// Hand everything back, and give the caller this error.
+    Stop(Error),
+}
+
+#[derive(Debug)]
+pub(super) struct Reading {
+    pub chunks: Chunks,
+    /// The chunk that the caller waits for. It is read even if the budget is spent.
+    needed: Option<Arc<Slot>>,
+    unreadable: Unreadable,
+    must_wake: bool,
+}
+
+impl Reading {
+    pub fn new(budget_bytes: usize) -> Self {
+        Self {
+            chunks: Chunks::new(budget_bytes),
+            needed: None,
+            unreadable: Unreadable::default(),
+            must_wake: false,
+        }
+    }
+
+    /// There may be a chunk to read, or room for one.
+    #[inline]
+    pub fn wake(&mut self) {
+        self.must_wake = true;
+    }
+
+    /// Whether [`wake`](Self::wake) was called since the last call.
+    #[inline]
+    pub fn take_wake(&mut self) -> bool {
+        std::mem::take(&mut self.must_wake)
+    }
+
+    /// Says which chunk the caller waits for, if any.
+    pub fn set_needed(&mut self, slot: Option<Arc<Slot>>) {
+        self.needed = slot;
+        self.wake();
+    }
+
+    /// Tries once more those of `files` that it could not open, now that others have read them.
+    pub fn recheck(&mut self, files: &[String]) {
+        self.must_wake |= self.unreadable.recheck(files);
+    }
+
+    #[inline]
+    pub fn is_rechecking(&self) -> bool {
+        !self.unreadable.rechecks.is_empty()
+    }
+
+    /// Begins the next read, for a caller that takes from `width` leases at once.
+    pub fn begin(&mut self, leases: &Leases, width: usize) -> Option<Arc<Slot>> {
         let is_free = |slot: &&Arc<Slot>| !slot.is_begun() && !self.chunks.must_queue(slot);
         let mut urgent = self.unreadable.rechecks.iter().chain(&self.needed);
         let slot = match urgent.find(is_free).cloned() {
             Some(needed) => needed,
-            None if self.halted => return None,
+            None if leases.is_halted => return None,
             None => {
-                let ahead = self.first_ahead(is_free)?.clone();
+                let ahead = first_ahead(leases, width, is_free)?.clone();
                 self.chunks.has_room_for(&ahead).then_some(ahead)?
             }
         };
@@ -30,71 +84,52 @@ impl Machine {
         Some(slot)
     }
 
-    /// Whether a lease still needs this chunk.
-    pub fn needs(&self, slot: &Arc<Slot>) -> bool {
-        self.leases
-            .iter()
-            .flat_map(|lease| &lease.parts)
-            .any(|part| Arc::ptr_eq(&part.slot, slot))
-    }
-
-    /// Takes the result of a read. There may then be another to begin.
-    pub fn read_done(&mut self, slot: &Arc<Slot>, result: Result<Records, ReadFailure>) {
+    /// Takes in the result of a read.
+    pub fn finish(
+        &mut self,
+        slot: &Arc<Slot>,
+        result: Result<Records, ReadFailure>,
+        leases: &Leases,
+    ) -> Option<Consequence> {
         let others_can_read = self.unreadable.read_done(slot);
         let failure = match result.and_then(|records| slot.check(records)) {
-            Ok(records) => return self.chunks.finish(slot, Some(records)),
+            Ok(records) => {
+                self.chunks.finish(slot, Some(records));
+                return None;
+            }
             Err(failure) => failure,
         };
         self.chunks.finish(slot, None);
-        match failure {
-            ReadFailure::Unreadable(cause) if others_can_read => self.stop(Error::BadData(
+        Some(match failure {
+            ReadFailure::Unreadable(cause) if others_can_read => Consequence::Stop(Error::BadData(
                 format!("this trainer cannot open a file that another has read: {cause}"),
             )),
-            _ if !self.needs(slot) => {}
-            ReadFailure::Damage(cause) => self.report_unread(slot, &cause, DamageKind::Unspecified),
+            _ if !leases.need(slot) => return None,
+            ReadFailure::Damage(cause) => Consequence::Report(cause, DamageKind::Unspecified),
             ReadFailure::Unreadable(cause) => {
                 self.unreadable.insert(slot);
-                self.report_unread(slot, &cause, DamageKind::Unreadable);
+                Consequence::Report(cause, DamageKind::Unreadable)
             }
-            ReadFailure::Trainer(error) => self.stop(error),
-        }
+            ReadFailure::Trainer(error) => Consequence::Stop(error),
+        })
     }
+}
 
-    fn report_unread(&mut self, slot: &Arc<Slot>, cause: &str, kind: DamageKind) {
-        let cause = shorten(cause, limits::CAUSE_BYTES);
-        for lease in &mut self.leases {
-            lease.damage(slot, &cause, kind);
-        }
-        self.leases_changed();
-        self.hurry();
+/// The first suitable chunk, in the order in which the caller will come to them.
+fn first_ahead(
+    leases: &Leases,
+    width: usize,
+    suits: impl Fn(&&Arc<Slot>) -> bool,
+) -> Option<&Arc<Slot>> {
+    if width == 1 {
+        let parts = leases.unread().flat_map(|lease| &lease.parts);
+        return parts.take(CHUNKS_AHEAD).map(|part| &part.slot).find(suits);
     }
-
-    /// Hands everything back, and keeps `error` for the caller.
-    fn stop(&mut self, error: Error) {
-        self.pause();
-        self.broken = Some(error);
-    }
-
-    /// The first suitable chunk, in the order in which the caller will come to them.
-    fn first_ahead(&self, suits: impl Fn(&&Arc<Slot>) -> bool) -> Option<&Arc<Slot>> {
-        let unread = self.leases.iter().filter(|lease| lease.untaken > 0);
-        if self.width() == 1 {
-            return unread
-                .flat_map(|lease| &lease.parts)
-                .take(CHUNKS_AHEAD)
-                .map(|part| &part.slot)
-                .find(suits);
-        }
-        let mixed = self.width() + NEXT_IN_MIX;
-        let row = |depth| {
-            unread
-                .clone()
-                .take(mixed)
-                .filter_map(move |lease| lease.parts.get(depth))
-        };
-        (0..CHUNKS_AHEAD / mixed)
-            .flat_map(row)
-            .map(|part| &part.slot)
-            .find(suits)
-    }
+    let mixed = width + NEXT_IN_MIX;
+    let row = |depth| {
+        let mixed = leases.unread().take(mixed);
+        mixed.filter_map(move |lease| lease.parts.get(depth))
+    };
+    let parts = (0..CHUNKS_AHEAD / mixed).flat_map(row);
+    parts.map(|part| &part.slot).find(suits)
 }

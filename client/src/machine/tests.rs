@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use croupier_proto::message;
-use croupier_proto::v1::{Chunk, HeartbeatRequest, HeartbeatResponse, Lease, Piece, Span};
+use croupier_proto::v1::{
+    Chunk, HeartbeatRequest, HeartbeatResponse, Lease, Piece, Span, Standing,
+};
 
 use super::*;
 

@@ -1,0 +1,27 @@
+//! The passes that ended with failed records. The caller is told of each once.
+
+use std::collections::VecDeque;
+
+use croupier_proto::limits;
+use croupier_proto::v1::Ledger;
+
+#[derive(Debug, Default)]
+pub(super) struct FailedPasses {
+    pub recent: VecDeque<Ledger>,
+    /// Those that the caller has yet to be told of.
+    pub to_tell: VecDeque<Ledger>,
+}
+
+impl FailedPasses {
+    pub fn insert(&mut self, ledger: Ledger) {
+        if self.recent.contains(&ledger) {
+            return;
+        }
+        for ledgers in [&mut self.recent, &mut self.to_tell] {
+            if ledgers.len() == limits::LEDGERS {
+                ledgers.pop_front();
+            }
+            ledgers.push_back(ledger.clone());
+        }
+    }
+}

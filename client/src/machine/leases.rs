@@ -1,0 +1,223 @@
+//! The leases that a trainer holds: how many it wants, and what it reports or hands back.
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::sync::Arc;
+
+use croupier_proto::text::shorten;
+use croupier_proto::v1::{DamageKind, Lease, LeaseReport};
+use croupier_proto::{Error, limits};
+use rangemap::RangeSet;
+
+use super::lease::Held;
+use super::link::Link;
+use crate::read_ahead::{Chunks, Slot};
+
+/// How many leases are held beyond those being read: at first, and at most.
+const AHEAD: RangeInclusive<usize> = 3..=48;
+
+#[derive(Debug)]
+pub(super) struct Leases {
+    /// By id.
+    held: Vec<Held>,
+    newest: u64,
+    ahead: usize,
+    /// Leases were lost, so the caller may be stuck: fetch nothing until it returns.
+    pub is_halted: bool,
+    /// It has handed back part of this pass, and must not fetch that again to read ahead.
+    has_shared: bool,
+    /// A lease was lost while the caller had records of it in hand.
+    lost_open_records: bool,
+}
+
+impl Leases {
+    pub fn new() -> Self {
+        Self {
+            held: Vec::new(),
+            newest: 0,
+            ahead: *AHEAD.start(),
+            is_halted: false,
+            has_shared: false,
+            lost_open_records: false,
+        }
+    }
+
+    /// The id of the newest lease that was ever received.
+    pub fn newest(&self) -> u64 {
+        self.newest
+    }
+
+    #[inline]
+    pub fn find(&mut self, id: u64) -> Option<&mut Held> {
+        let at = self.held.binary_search_by_key(&id, |lease| lease.id).ok()?;
+        Some(&mut self.held[at])
+    }
+
+    /// The leases that have records left to take.
+    pub fn unread(&self) -> impl Iterator<Item = &Held> {
+        self.held.iter().filter(|lease| lease.untaken > 0)
+    }
+
+    /// How many records are left to take.
+    pub fn untaken(&self) -> u64 {
+        self.held.iter().map(|lease| lease.untaken).sum()
+    }
+
+    /// Whether the caller has records that are not acknowledged.
+    pub fn has_open_records(&self) -> bool {
+        self.held.iter().any(Held::is_open)
+    }
+
+    /// Whether any has records left to take from this chunk.
+    pub fn need(&self, slot: &Arc<Slot>) -> bool {
+        let mut parts = self.held.iter().flat_map(|lease| &lease.parts);
+        parts.any(|part| Arc::ptr_eq(&part.slot, slot))
+    }
+
+    /// How many more leases to ask for, if `width` are read at once.
+    pub fn wanted(&self, width: usize) -> usize {
+        let unread = self.unread().count();
+        if self.is_halted || (self.has_shared && unread > 0) {
+            return 0;
+        }
+        (width + self.ahead).saturating_sub(unread)
+    }
+
+    /// The caller ran out while the master had more, so ask further ahead from now on.
+    pub fn hold_more_ahead(&mut self) {
+        self.ahead = (self.ahead * 2).min(*AHEAD.end());
+    }
+
+    /// Takes in a lease. One that is not of the caller's `pass` is handed back at once.
+    pub fn add(
+        &mut self,
+        lease: Lease,
+        pass: Option<u64>,
+        chunks: &mut Chunks,
+        link: &mut Link,
+    ) -> Result<(), Error> {
+        if lease.id <= self.newest {
+            return Ok(());
+        }
+        self.newest = lease.id;
+        let is_wanted = pass == Some(lease.pass) && !self.is_halted;
+        let mut held = Held::new(lease, chunks)?;
+        if !is_wanted {
+            held.hand_back_undelivered();
+            link.make_urgent();
+        }
+        self.held.push(held);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, chosen: impl Fn(&Held) -> bool) {
+        self.held.retain(|lease| !chosen(lease));
+    }
+
+    /// Applies `ack` to lease `id`, if that is still held. A lease's end is reported at once.
+    #[inline]
+    pub fn acknowledge(&mut self, id: u64, link: &mut Link, ack: impl FnOnce(&mut Held)) {
+        let Some(lease) = self.find(id) else { return };
+        ack(lease);
+        if lease.is_finished() && lease.finished_in.is_none() {
+            link.make_urgent();
+        }
+    }
+
+    /// Acknowledges all that was delivered.
+    pub fn ack_all(&mut self, link: &mut Link) {
+        for at in 0..self.held.len() {
+            self.acknowledge(self.held[at].id, link, Held::ack_delivered);
+        }
+    }
+
+    /// Has records that are delivered, and not yet acknowledged, counted as failed.
+    pub fn give_up(&mut self, ids: &[u64], cause: &str, link: &mut Link) -> Result<(), Error> {
+        let mut by_lease = BTreeMap::<_, RangeSet<u64>>::new();
+        for &id in ids {
+            let mut open = self.held.iter().filter(|lease| lease.is_open());
+            match open.find_map(|lease| Some((lease.id, lease.open_offset(id)?))) {
+                Some((lease, at)) => by_lease.entry(lease).or_default().insert(at..at + 1),
+                // It may have gone with its lease. Then it is dealt again, as after a late commit.
+                None if self.lost_open_records => {}
+                None => {
+                    return Err(Error::InvalidArgument(format!(
+                        "cannot fail record {id}: this client has not delivered it, or it is \
+                         acknowledged already"
+                    )));
+                }
+            }
+        }
+        let cause = shorten(cause, limits::CAUSE_BYTES);
+        for (id, ranges) in by_lease {
+            for offsets in ranges {
+                self.acknowledge(id, link, |lease| lease.give_up(offsets, &cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports the records that are left to take from `slot` as damaged or unreadable.
+    pub fn damage(&mut self, slot: &Arc<Slot>, cause: &str, kind: DamageKind) {
+        let cause = shorten(cause, limits::CAUSE_BYTES);
+        for lease in &mut self.held {
+            lease.damage(slot, &cause, kind);
+        }
+    }
+
+    /// Hands back all that is not delivered.
+    pub fn leave_pass(&mut self) {
+        self.held.iter_mut().for_each(Held::hand_back_undelivered);
+        (self.has_shared, self.lost_open_records) = (false, false);
+    }
+
+    /// How many untaken records `others` could have. This trainer keeps an equal share, and at
+    /// least the caller's next batch, so that no range bounces between trainers for ever.
+    pub fn spare(&self, others: u64, next_batch: u64) -> u64 {
+        let untaken = self.untaken();
+        untaken.saturating_sub(untaken.div_ceil(others + 1).max(next_batch))
+    }
+
+    /// Hands back the last `records` untaken records, for other trainers.
+    pub fn share(&mut self, mut records: u64) {
+        self.has_shared = true;
+        for lease in self.held.iter_mut().rev() {
+            records -= lease.hand_back(records);
+        }
+    }
+
+    /// What heartbeat `sequence` says of each lease.
+    pub fn reports(&mut self, sequence: u64) -> Vec<LeaseReport> {
+        for lease in self.held.iter_mut().filter(|lease| lease.is_finished()) {
+            lease.finished_in.get_or_insert(sequence);
+        }
+        self.held.iter_mut().map(Held::report).collect()
+    }
+
+    /// The master has stored the last reports, and names the leases that it has taken away.
+    /// Returns whether the caller has records of those in hand.
+    pub fn reports_stored(&mut self, lost: &[u64]) -> bool {
+        let is_lost = |lease: &&Held| lease.finished_in.is_none() && lost.contains(&lease.id);
+        self.is_halted |= self.held.iter().any(|lease| is_lost(&lease));
+        let were_open = self.held.iter().filter(is_lost).any(Held::is_open);
+        self.lost_open_records |= were_open;
+        self.held.iter_mut().for_each(Held::report_stored);
+        were_open
+    }
+}
+
+impl Deref for Leases {
+    type Target = [Held];
+
+    #[inline]
+    fn deref(&self) -> &[Held] {
+        &self.held
+    }
+}
+
+impl DerefMut for Leases {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [Held] {
+        &mut self.held
+    }
+}

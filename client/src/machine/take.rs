@@ -1,0 +1,221 @@
+//! The caller's side of the machine: gives it records, or says why there are none.
+
+use croupier_proto::Error;
+use croupier_proto::v1::Verdict;
+
+use super::mixing::NoRecord;
+use super::{Machine, Millis};
+use crate::Batch;
+
+/// What a take waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// As `Fill`, but where that would wait or fail, this gives an empty batch.
+    Never,
+    /// One record, or the master's answer, even if that is to wait.
+    Answer,
+    /// One record, or the end of the pass.
+    Any,
+    /// A full batch. It is short if the master has no more to deal for now.
+    Fill,
+}
+
+/// One take, over all its attempts.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pass: u64,
+    size: usize,
+    wait: Wait,
+    /// Only answers to later heartbeats can end it: a restore may have outdated the others.
+    after: Option<u64>,
+    starved: bool,
+}
+
+impl Call {
+    /// A call for up to `size` records of `pass`.
+    pub fn new(pass: u64, size: usize, wait: Wait) -> Self {
+        Self {
+            pass,
+            size: size.max(1),
+            wait,
+            after: None,
+            starved: false,
+        }
+    }
+}
+
+/// How an attempt to take ended.
+#[derive(Debug)]
+pub enum Step {
+    /// Never empty.
+    Batch(Batch),
+    /// The pass holds nothing more for this caller.
+    Over,
+    /// Try again with the same call, after an answer or a read, and at least once a second.
+    Pending,
+}
+
+impl Machine {
+    /// Shows the next record to `show`, if one is ready and there is nothing else to tell.
+    #[inline]
+    pub fn take_ready<R>(&mut self, pass: u64, show: impl FnOnce(u64, &[u8]) -> R) -> Option<R> {
+        if self.pass != Some(pass)
+            || self.leases.is_halted
+            || self.delivery.gathered() > 0
+            || self.has_failures_to_tell()
+        {
+            return None;
+        }
+        self.come_back();
+        let at = self.choose().ok()?;
+        let (shown, ends_chunk) = self.delivery.deliver_one(&mut self.leases[at], show);
+        if ends_chunk {
+            self.finish_chunk(at);
+        }
+        shown
+    }
+
+    /// Makes one attempt at `call`.
+    pub fn take(&mut self, now: Millis, call: &mut Call) -> Result<Step, Error> {
+        self.check_open()?;
+        self.come_back();
+        if call.wait != Wait::Never
+            && let Some(error) = self.broken.take()
+        {
+            return Err(error);
+        }
+        if self.broken.is_some() || self.reading.is_rechecking() {
+            return Ok(Step::Pending);
+        }
+        self.ask_for(call.pass);
+        let Err(why) = self.fill_batch(call.size) else {
+            return Ok(self.deliver(call));
+        };
+        let is_enough = why == NoRecord::Boundary || matches!(call.wait, Wait::Any | Wait::Answer);
+        if is_enough && self.delivery.gathered() > 0 {
+            return Ok(self.deliver(call));
+        }
+        if call.wait == Wait::Never {
+            return Ok(Step::Pending);
+        }
+        let step = match why {
+            NoRecord::Commits if !self.mix.waits_for_commits(now) => self.take(now, call),
+            NoRecord::Starved => self.without_leases(now, call),
+            // A refusal must end the wait for a confirmation too.
+            _ => self
+                .confirms(*call.after.get_or_insert(self.link.sequence()) + 1)
+                .map(|_| Step::Pending),
+        };
+        if !matches!(step, Ok(Step::Pending)) && !self.delivery.told_to_wait {
+            self.delivery.end_wait();
+        }
+        step
+    }
+
+    fn ask_for(&mut self, pass: u64) {
+        if !self.link.is_active() {
+            self.link.flush();
+        }
+        if self.pass != Some(pass) {
+            self.turn_to(Some(pass));
+        }
+        if std::mem::take(&mut self.leases.is_halted) {
+            self.reading.wake();
+            self.link.make_urgent();
+        }
+    }
+
+    #[inline]
+    fn choose(&mut self) -> Result<usize, NoRecord> {
+        let is_mid_batch = self.delivery.gathered() > 0;
+        (self.mix).choose(
+            &mut self.leases,
+            &mut self.reading,
+            &mut self.link,
+            is_mid_batch,
+        )
+    }
+
+    /// Fills the batch to `size`, or as far as it can.
+    fn fill_batch(&mut self, size: usize) -> Result<(), NoRecord> {
+        self.delivery.batch_size = size;
+        if self.delivery.gathered() > size {
+            self.drop_gathered();
+        }
+        while let missing @ 1.. = self.delivery.missing() {
+            let at = self.choose()?;
+            let most = if self.mix.has_one_member() {
+                missing
+            } else {
+                1
+            };
+            if self.delivery.gather(&mut self.leases[at], most) {
+                self.finish_chunk(at);
+            }
+        }
+        Ok(())
+    }
+
+    /// The lease at `at` has given the last record of a chunk.
+    #[cold]
+    fn finish_chunk(&mut self, at: usize) {
+        self.reading.wake();
+        if self.leases[at].untaken == 0 {
+            self.mix.reset();
+            // With explicit commits, nothing else would ask for the next lease in time.
+            if !self.settings.auto_commit {
+                self.link.make_urgent();
+            }
+        }
+    }
+
+    fn deliver(&mut self, call: &Call) -> Step {
+        Step::Batch(self.delivery.deliver(call.pass, &mut self.leases))
+    }
+
+    /// The step for a caller that has taken all that its leases held.
+    fn without_leases(&mut self, now: Millis, call: &mut Call) -> Result<Step, Error> {
+        let (verdict, has_gathered) = (self.link.verdict(), self.delivery.gathered() > 0);
+        let is_all_dealt = verdict.is_some_and(|verdict| verdict != Verdict::Dealing);
+        if call.wait == Wait::Fill && is_all_dealt && has_gathered {
+            return Ok(self.deliver(call));
+        }
+        if !self.delivery.is_blocked(now, &self.leases) && self.leases.untaken() == 0 {
+            self.link.make_urgent();
+        }
+        self.delivery.starved_at = Some(now);
+        if !std::mem::replace(&mut call.starved, true) {
+            // A caller that was told to wait, and asks again, waits for the reply that is held.
+            let is_repeat =
+                std::mem::take(&mut self.delivery.told_to_wait) && !self.link.is_urgent();
+            call.after = Some(if is_repeat {
+                self.link.confirmed()
+            } else {
+                self.link.flush() - 1
+            });
+            if verdict == Some(Verdict::Dealing) {
+                self.leases.hold_more_ahead();
+            }
+        }
+        let Some(outcome) = self.link.answer_after(call.after.unwrap_or(0)) else {
+            return Ok(Step::Pending);
+        };
+        let (standing, explanation) = outcome.clone()?;
+        let verdict = standing.verdict();
+        let waits_in_vain = standing.awaits_commits && self.leases.has_open_records();
+        let is_over = verdict == Verdict::PassFinished || waits_in_vain;
+        if is_over && has_gathered {
+            return Ok(self.deliver(call));
+        }
+        let is_wait = matches!(verdict, Verdict::NoMoreTasks | Verdict::PassNotStarted);
+        match verdict.to_error(call.pass, standing.pass, &explanation) {
+            Some(error) if call.wait == Wait::Answer => {
+                self.delivery.told_to_wait = is_wait;
+                Err(error)
+            }
+            _ if is_over => Ok(Step::Over),
+            Some(error) if !is_wait => Err(error),
+            _ => Ok(Step::Pending),
+        }
+    }
+}
