@@ -4,6 +4,14 @@
 
 mod dataset;
 mod lanes;
+mod progress;
+mod schedule;
+mod seeds;
 
 pub use dataset::{PassOrder, Plan, Recipe, TaskSize, made_up_files};
 pub use lanes::{LaneRun, Lanes};
+pub use progress::{Progress, Share};
+pub use schedule::{
+    Action, Gathered, Loss, LossKind, Numbers, Raised, Rounds, Schedule, Shape, Step,
+};
+pub use seeds::{pass_seed, record_seed};

@@ -1,6 +1,7 @@
 //! A job's plan: its data set, cut into tasks. It never changes once it is made.
 
 mod compare;
+mod lane_count;
 mod made_up;
 mod order;
 mod tasks;

@@ -80,6 +80,18 @@ impl PassOrder {
         piece.first_id + piece.order().at(piece.first_slot)
     }
 
+    /// Appends the ids of the records at `offsets`, which must lie in the data set.
+    pub fn push_ids(&mut self, mut offsets: Range<u64>, ids: &mut Vec<u64>) {
+        while !offsets.is_empty() {
+            for piece in self.pieces(offsets.clone()) {
+                let (order, slots) = (piece.order(), piece.first_slot..);
+                let slots = slots.take(piece.records as usize);
+                ids.extend(slots.map(|slot| piece.first_id + order.at(slot)));
+                offsets.start += piece.records;
+            }
+        }
+    }
+
     fn key_for(&self, purpose: u64, number: u64) -> Option<u64> {
         self.key.map(|key| mix(mix(key, purpose), number))
     }

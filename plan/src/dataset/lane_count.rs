@@ -1,0 +1,38 @@
+//! How many lanes suit a data set.
+
+use super::Plan;
+
+/// Enough for a batch to mix well, and few enough for one rank to hold them all open.
+const USUAL_LANES: u64 = 64;
+const LANES_PER_RANK: u64 = 4;
+/// Half the default read-ahead, which leaves room for each lane's next chunk.
+const OPEN_CHUNK_BYTES: u64 = 128 << 20;
+
+impl Plan {
+    /// The number of lanes for a run that starts on `ranks`, unless the user chooses.
+    ///
+    /// For shuffled files it is the same on up to 16 ranks, so that they get the same rows.
+    pub fn default_lanes(&self, ranks: usize) -> usize {
+        let info = self.info();
+        if info.files == 0 {
+            return 1;
+        }
+        if !info.shuffle {
+            return ranks;
+        }
+        let indexes = || self.recipe.files.iter().map(|file| &file.index);
+        let chunks = indexes().flat_map(|index| &index.chunks);
+        let bytes = chunks.fold(0, |bytes, chunk| chunk.size.saturating_add(bytes));
+        let mut lanes = match ranks as u64 * LANES_PER_RANK {
+            many if many > USUAL_LANES => many,
+            _ if bytes <= OPEN_CHUNK_BYTES => USUAL_LANES,
+            _ => (OPEN_CHUNK_BYTES / bytes.div_ceil(info.chunks)).clamp(1, USUAL_LANES),
+        };
+        // A lane that starts inside such a file must first decompress all that comes before it.
+        let long_streams = || indexes().filter(|index| index.streamed && index.chunks.len() > 1);
+        if 2 * long_streams().map(|index| index.records()).sum::<u64>() > info.records {
+            lanes = lanes.min(long_streams().count() as u64);
+        }
+        lanes as usize
+    }
+}

@@ -1,0 +1,260 @@
+//! Where a Loader stands: what its state holds, and where its next iteration starts.
+
+use std::sync::Arc;
+
+use croupier_proto::{Error, Position, limits};
+use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+
+use crate::lanes::Lanes;
+use crate::schedule::{Rounds, Schedule, Shape};
+use crate::Plan;
+
+const MAGIC: &[u8] = b"CRPL";
+const MOST_LANES: usize = 1 << 16;
+
+/// The part of a named job's pass that its master has given to the ranks.
+#[derive(Clone, Debug)]
+pub struct Share {
+    /// What all the job's trainers have consumed.
+    pub position: Position,
+    /// What the ranks may read.
+    pub offsets: RangeSet<u64>,
+}
+
+/// What a state holds beside its position. A stored format: change no field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Counts {
+    /// Zero until the first iteration chooses.
+    lanes: u64,
+    /// The turns below it are consumed.
+    cursor: u64,
+    /// The size of a round, and a turn at which one starts. With these a resumed run gives each
+    /// rank the rows that an unbroken one gives it, also after drops.
+    round_size: u64,
+    round_origin: u64,
+    /// The steps of all passes.
+    steps: u64,
+}
+
+/// The same on all ranks.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    plan: Arc<Plan>,
+    /// What was consumed when the lanes were laid over the rest.
+    start: Position,
+    counts: Counts,
+    /// The steps of this pass.
+    step: u64,
+    /// An iteration has begun here, and no state was loaded since.
+    is_begun: bool,
+    /// The lanes, if other trainers of a named job have some of the rest.
+    partial: Option<Arc<Lanes>>,
+}
+
+impl Progress {
+    /// The start of pass 0.
+    pub fn new(plan: Arc<Plan>) -> Self {
+        Self {
+            start: Position::new(plan.info(), 0),
+            plan,
+            counts: Counts::default(),
+            step: 0,
+            is_begun: false,
+            partial: None,
+        }
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote, or the bare position of a version 1 state.
+    pub fn from_bytes(plan: Arc<Plan>, bytes: &[u8], step: u64, shape: Shape) -> Result<Self, Error> {
+        let damaged = || {
+            Error::InvalidArgument("the state is cut or damaged; use another checkpoint".to_owned())
+        };
+        let (counts, position) = match bytes.strip_prefix(MAGIC) {
+            None => (None, bytes),
+            Some(sealed) => {
+                let (body, checksum) = sealed.split_last_chunk().ok_or_else(damaged)?;
+                if crc32fast::hash(body) != u32::from_le_bytes(*checksum) {
+                    return Err(damaged());
+                }
+                let (counts, position) = postcard::take_from_bytes(body).map_err(|_| damaged())?;
+                (Some(counts), position)
+            }
+        };
+        let start = Position::from_bytes(position)?;
+        start.check_dataset(plan.info()).map_err(|error| {
+            Error::DatasetMismatch(format!(
+                "{error}. To go on with the new data, do not load the Loader's state, and call \
+                 set_epoch({}) to start a pass over it",
+                start.pass() + u64::from(step > 0)
+            ))
+        })?;
+        let full_passes = start.pass().saturating_mul(shape.steps(plan.info().records));
+        let counts = counts.unwrap_or(Counts {
+            steps: full_passes.saturating_add(step),
+            ..Counts::default()
+        });
+        let left = plan.info().records - start.consumed();
+        let has_lanes = counts.lanes > 0 || counts.cursor == 0;
+        if counts.cursor > left || counts.lanes > MOST_LANES as u64 || !has_lanes {
+            return Err(damaged());
+        }
+        let mut progress = Self {
+            start,
+            counts,
+            step,
+            ..Self::new(plan)
+        };
+        if counts.cursor == left {
+            progress.end_pass();
+        }
+        Ok(progress)
+    }
+
+    /// A blob whose size depends on neither the batch size, the lanes nor the drops.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        if self.partial.is_some() {
+            let mut relaid = self.clone();
+            relaid.lay_anew(self.position());
+            return relaid.to_bytes();
+        }
+        let mut body = postcard::to_stdvec(&self.counts).expect("numbers always encode");
+        body.extend(self.start.to_bytes());
+        [MAGIC, &body, &crc32fast::hash(&body).to_le_bytes()].concat()
+    }
+
+    /// The data set.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// The pass that is under way, or about to begin.
+    pub fn pass(&self) -> u64 {
+        self.start.pass()
+    }
+
+    /// The steps of that pass so far.
+    pub fn step(&self) -> u64 {
+        self.step
+    }
+
+    /// The steps of all passes so far.
+    pub fn steps(&self) -> u64 {
+        self.counts.steps
+    }
+
+    /// Whether an iteration has begun this pass, and has not come to its end.
+    pub fn is_begun(&self) -> bool {
+        self.is_begun
+    }
+
+    /// What was consumed when the lanes were laid.
+    pub fn start(&self) -> &Position {
+        &self.start
+    }
+
+    /// The turns below this are consumed.
+    pub fn cursor(&self) -> u64 {
+        self.counts.cursor
+    }
+
+    /// All that is consumed.
+    pub fn position(&self) -> Position {
+        let mut position = self.start.clone();
+        for offsets in self.lanes().offsets_in(0..self.counts.cursor) {
+            position.insert(offsets);
+        }
+        position
+    }
+
+    /// Moves to the start of the next pass.
+    pub fn end_pass(&mut self) {
+        self.start_pass(self.pass() + 1);
+    }
+
+    /// Has the next iteration read `pass`: from its start, unless a loaded state stands in it.
+    pub fn set_epoch(&mut self, pass: u64) -> Result<(), Error> {
+        limits::check("the pass", pass, limits::COUNTER)?;
+        if pass != self.pass() || self.is_begun {
+            self.start_pass(pass);
+        }
+        Ok(())
+    }
+
+    /// The start of this pass over another data set, with the same count of steps.
+    pub fn on(&self, plan: Arc<Plan>) -> Self {
+        let mut moved = Self::new(plan);
+        moved.start_pass(self.pass());
+        moved.counts.steps = self.counts.steps;
+        moved
+    }
+
+    /// Takes in where a named job stands, unless that is where the ranks have left it.
+    pub fn follow(&mut self, position: Position) {
+        if position != self.position() {
+            self.step *= u64::from(position.pass() == self.pass());
+            self.lay_anew(position);
+        }
+    }
+
+    /// Begins to read from here: all the rest, or a `share` of it. `lanes` is the user's choice.
+    pub fn begin(&mut self, shape: Shape, lanes: Option<usize>, share: Option<Share>) -> Result<Schedule, Error> {
+        let kept = Some(self.counts.lanes as usize).filter(|lanes| *lanes > 0);
+        let usual = || self.plan.default_lanes(shape.ranks).min(MOST_LANES);
+        let count = lanes.or(kept).unwrap_or_else(usual);
+        limits::check("lanes", count, MOST_LANES)?;
+        if Some(count) != kept || self.partial.is_some() {
+            self.lay_anew(self.position());
+            self.counts.lanes = count as u64;
+        }
+        if let Some(Share { position, offsets }) = share {
+            self.follow(position);
+            if offsets != self.unconsumed(&self.position()) {
+                self.lay_anew(self.position());
+                self.partial = Some(Arc::new(Lanes::new(&offsets, count)));
+            }
+        }
+        let (lanes, counts) = (self.lanes(), &mut self.counts);
+        if counts.round_size != shape.step_rows() {
+            (counts.round_size, counts.round_origin) = (shape.step_rows(), counts.cursor);
+        }
+        // A state from another global batch must leave room for the steps to come.
+        let to_come = shape.steps(lanes.records() - counts.cursor);
+        self.step = self.step.min(shape.steps(self.plan.info().records) - to_come);
+        self.is_begun = true;
+        let rounds = Rounds::new(lanes, shape.ranks, counts.round_size, counts.round_origin, counts.cursor);
+        Ok(Schedule::new(rounds, shape))
+    }
+
+    /// The turns below `cursor` are consumed, with `steps` more steps.
+    pub fn advance(&mut self, cursor: u64, steps: u64) {
+        self.counts.cursor = cursor;
+        self.counts.steps = self.counts.steps.saturating_add(steps);
+        self.step += steps;
+    }
+
+    fn lanes(&self) -> Arc<Lanes> {
+        self.partial.clone().unwrap_or_else(|| {
+            Lanes::new(&self.unconsumed(&self.start), self.counts.lanes as usize).into()
+        })
+    }
+
+    fn unconsumed(&self, position: &Position) -> RangeSet<u64> {
+        let consumed: RangeSet<u64> = position.offsets().collect();
+        consumed.gaps(&(0..self.plan.info().records)).collect()
+    }
+
+    fn start_pass(&mut self, pass: u64) {
+        self.lay_anew(Position::new(self.plan.info(), pass));
+        (self.step, self.is_begun) = (0, false);
+    }
+
+    fn lay_anew(&mut self, start: Position) {
+        (self.start, self.partial) = (start, None);
+        self.counts = Counts {
+            lanes: self.counts.lanes,
+            steps: self.counts.steps,
+            ..Counts::default()
+        };
+    }
+}

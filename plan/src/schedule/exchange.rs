@@ -1,0 +1,130 @@
+//! How the ranks learn of each other's drops and errors, ahead of need.
+//!
+//! Rounds are agreed on in blocks. For each block the ranks take the maximum of a few numbers.
+//! Only if those show a loss do they also gather each other's reports. All that decides when to
+//! send or receive is the same on every rank, so they make the same calls in the same order.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use croupier_proto::Error;
+use serde::{Deserialize, Serialize};
+
+/// A block grows up to this many rounds, so that short steps share the cost of an exchange...
+const BLOCK_ROUNDS: u64 = 32;
+/// ...as long as its batches take no more memory than this. About two blocks are held.
+const BLOCK_BYTES: u64 = 8 << 20;
+
+/// Why records gave no row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LossKind {
+    /// The transform dropped them.
+    Dropped,
+    /// Their chunk is damaged.
+    Damaged,
+    /// The rank cannot open the file at this location.
+    Unopened(String),
+    /// The user's code raised. A caller that goes on does so without them.
+    Raised,
+    /// The rank cannot go on.
+    Fatal,
+}
+
+/// Records of one rank that gave no row, for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loss {
+    /// The reason.
+    pub kind: LossKind,
+    /// The reason in words. Empty for a drop.
+    pub cause: String,
+    /// The records.
+    pub turns: Vec<u64>,
+}
+
+/// What the ranks take the maximum of, for each block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Numbers {
+    /// The size of a rank's report. Zero means that it lost nothing.
+    pub report_bytes: u64,
+    /// The memory that one of its batches takes.
+    pub batch_bytes: u64,
+    /// How many rounds at the end to leave to other trainers.
+    pub rounds_to_leave: u64,
+}
+
+/// One rank's side of the exchange.
+#[derive(Debug, Default)]
+pub(super) struct Exchange {
+    /// Each counts rounds, and none is ahead of the one before it.
+    pub decoded: u64,
+    sent: u64,
+    pub agreed: u64,
+    /// The end of each block that is under way, and this rank's report on it.
+    under_way: VecDeque<(u64, Vec<u8>)>,
+    /// The size of the next block, less one.
+    extra_rounds: u64,
+    losses: Vec<Loss>,
+    pub next: Numbers,
+}
+
+impl Exchange {
+    pub fn add_round(&mut self, losses: Vec<Loss>, batch_bytes: u64) {
+        self.decoded += 1;
+        self.losses.extend(losses);
+        self.next.batch_bytes = self.next.batch_bytes.max(batch_bytes);
+    }
+
+    /// Ends the block if it is full, or if it holds the last of `rounds`.
+    pub fn send(&mut self, rounds: u64) -> Option<Numbers> {
+        let waiting = self.decoded - self.sent;
+        if waiting == 0 || (waiting <= self.extra_rounds && self.decoded < rounds) {
+            return None;
+        }
+        let report = match std::mem::take(&mut self.losses) {
+            none if none.is_empty() => Vec::new(),
+            losses => postcard::to_stdvec(&losses).expect("numbers and text always encode"),
+        };
+        self.next.report_bytes = report.len() as u64;
+        self.sent = self.decoded;
+        self.under_way.push_back((self.sent, report));
+        Some(std::mem::take(&mut self.next))
+    }
+
+    /// This rank's report on the oldest block under way.
+    pub fn report(&self) -> Option<&[u8]> {
+        self.under_way.front().map(|(_, report)| &report[..])
+    }
+
+    /// Takes the maximum for the oldest block, and returns its rounds.
+    pub fn receive(&mut self, maximum: Numbers) -> Range<u64> {
+        let fitting = BLOCK_BYTES / maximum.batch_bytes.max(1);
+        let rounds = (2 * (self.extra_rounds + 1)).min(fitting);
+        self.extra_rounds = rounds.clamp(1, BLOCK_ROUNDS) - 1;
+        let end = self.under_way.pop_front().map_or(self.agreed, |(end, _)| end);
+        std::mem::replace(&mut self.agreed, end)..end
+    }
+
+    /// A rank that is alone agrees with itself at once.
+    pub fn agree_alone(&mut self) -> (Range<u64>, Numbers, Vec<Loss>) {
+        self.sent = self.decoded;
+        let rounds = std::mem::replace(&mut self.agreed, self.decoded)..self.decoded;
+        (rounds, std::mem::take(&mut self.next), std::mem::take(&mut self.losses))
+    }
+
+    /// How many rounds to hold decoded, so that each block is sent well before it is needed.
+    pub fn rounds_ahead(&self) -> u64 {
+        2 * (self.extra_rounds + 1) + 1
+    }
+}
+
+/// Reads a rank's report, which may be padded with zeros.
+pub(super) fn read_report(report: &[u8]) -> Result<Vec<Loss>, Error> {
+    if report.is_empty() {
+        return Ok(Vec::new());
+    }
+    postcard::from_bytes(report).map_err(|_| bad_report())
+}
+
+pub(super) fn bad_report() -> Error {
+    Error::Internal("a rank's report makes no sense; run one version on all ranks".to_owned())
+}

@@ -1,0 +1,328 @@
+//! One rank's way through a pass, step by step.
+//!
+//! A step holds the next `ranks × batch_size` records that gave a row, in the order of their turns.
+//! So its rows depend only on the data and the seed. The driver calls [`Schedule::poll`], does what
+//! it says, and tells it the result.
+
+mod exchange;
+mod gathering;
+mod outcomes;
+mod rounds;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use croupier_proto::v1::{Failure, Ledger};
+use croupier_proto::{Error, limits, message};
+use rangemap::RangeMap;
+
+use exchange::{Exchange, read_report};
+pub use exchange::{Loss, LossKind, Numbers};
+pub use gathering::Gathered;
+use outcomes::Outcomes;
+pub use outcomes::Raised;
+pub use rounds::Rounds;
+
+/// A transform that has dropped this many records and kept none may have forgotten to return.
+const SUSPICIOUS_DROPS: u64 = 10_000;
+
+/// The ranks that step together, as one of them sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// How many there are.
+    pub ranks: usize,
+    /// This one.
+    pub rank: usize,
+    /// The rows of each in a step.
+    pub batch_size: u64,
+    /// Whether rows that do not fill a step are left out.
+    pub drop_last: bool,
+}
+
+impl Shape {
+    /// The rows of a full step, on all ranks.
+    pub fn step_rows(&self) -> u64 {
+        self.batch_size.saturating_mul(self.ranks as u64).min(limits::RECORDS)
+    }
+
+    /// The steps that `rows` make.
+    pub fn steps(&self, rows: u64) -> u64 {
+        match self.drop_last {
+            true => rows / self.step_rows(),
+            false => rows.div_ceil(self.step_rows()),
+        }
+    }
+}
+
+/// What the driver must do next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Decode this rank's share of the next round, and call [`Schedule::decoded`].
+    Decode,
+    /// Start taking the maximum of these with the other ranks.
+    Send(Numbers),
+    /// Wait for the oldest maximum, and call [`Schedule::received`].
+    Receive,
+    /// Raise this error. Polling again goes on without its records, or raises it again.
+    Raise(Raised),
+    /// Give the caller a batch.
+    Step(Step),
+    /// Nothing is left. The step has no rows, and may pass records that gave none.
+    End(Step),
+}
+
+/// One step, as one rank takes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Step {
+    /// `None` if the batch is this rank's oldest decoded round, as it is.
+    pub gathered: Option<Gathered>,
+    /// The turn at which the next step starts.
+    pub cursor: u64,
+    /// No step follows.
+    pub is_last: bool,
+    /// The offsets that failed on the way, with their causes.
+    pub failed: Vec<(Range<u64>, String)>,
+}
+
+/// Says what one rank decodes, exchanges and trains on. It holds no rows.
+#[derive(Debug)]
+pub struct Schedule {
+    shape: Shape,
+    rounds: Rounds,
+    /// How many of the rounds are read. Others were left to other trainers.
+    end: u64,
+    exchange: Exchange,
+    outcomes: Outcomes,
+    /// How many decoded rounds have gone into steps, wholly or in part.
+    opened: u64,
+    /// How many rounds may still be decoded ahead before the next step.
+    may_decode_ahead: u64,
+    /// So far, each step is exactly a round.
+    is_aligned: bool,
+    drops: u64,
+    has_rows: bool,
+    /// How many records have failed for each cause.
+    failed: BTreeMap<String, u64>,
+}
+
+impl Schedule {
+    pub(crate) fn new(rounds: Rounds, shape: Shape) -> Self {
+        Self {
+            shape,
+            end: rounds.count(),
+            exchange: Exchange::default(),
+            outcomes: Outcomes::new(rounds.clone()),
+            opened: 0,
+            may_decode_ahead: 1,
+            is_aligned: rounds.start(0) == rounds.whole(0).start,
+            drops: 0,
+            has_rows: false,
+            failed: BTreeMap::new(),
+            rounds,
+        }
+    }
+
+    /// Who decodes what.
+    pub fn rounds(&self) -> &Rounds {
+        &self.rounds
+    }
+
+    /// The turn at which it ends, if that is short of the lanes' end.
+    pub fn early_end(&self) -> Option<u64> {
+        (self.end < self.rounds.count()).then(|| self.rounds.start(self.end))
+    }
+
+    /// Whether `round` is read at all.
+    pub fn reads(&self, round: u64) -> bool {
+        round < self.end
+    }
+
+    /// Whether `round` is expected to be a step as it is, so that a worker may collate it.
+    pub fn expects_whole(&self, round: u64) -> bool {
+        self.is_aligned && self.makes_a_step(&self.rounds.whole(round))
+    }
+
+    /// The next thing to do.
+    pub fn poll(&mut self) -> Action {
+        if let Some(numbers) = self.exchange.send(self.end) {
+            return Action::Send(numbers);
+        }
+        let size = self.shape.step_rows();
+        let least = if self.shape.drop_last { size } else { 1 };
+        let unknown = self.rounds.start(self.end) - self.rounds.start(self.exchange.agreed);
+        let (rows, errors) = (self.outcomes.rows, self.outcomes.errors_ahead());
+        let most = rows + errors + unknown;
+        if most < least {
+            return Action::End(self.pass_the_rest());
+        }
+        if let Some(raised) = self.outcomes.take_error(size, self.shape.rank) {
+            return Action::Raise(raised);
+        }
+        // A step says whether it is the last, so the start of the next must be known too.
+        let is_last = most < size + least;
+        let is_known = unknown == 0
+            || (rows >= size && (is_last || rows + errors >= size + least));
+        if !is_known {
+            return match self.exchange.report() {
+                Some(_) => Action::Receive,
+                None => Action::Decode,
+            };
+        }
+        let front = self.rounds.holding(self.outcomes.cursor);
+        let goal = self.end.min(front + self.exchange.rounds_ahead());
+        if self.shape.ranks > 1 && self.may_decode_ahead > 0 && self.exchange.decoded < goal {
+            self.may_decode_ahead -= 1;
+            return Action::Decode;
+        }
+        Action::Step(self.step(rows.min(size), is_last))
+    }
+
+    /// Takes this rank's losses in the round that it has just decoded.
+    pub fn decoded(&mut self, mut losses: Vec<Loss>, batch_bytes: u64) -> Result<(), Error> {
+        for loss in losses.iter_mut().filter(|loss| loss.kind == LossKind::Fatal) {
+            // The rank may have no record in this round, and must be heard all the same.
+            loss.turns = vec![self.rounds.start(self.exchange.decoded)];
+        }
+        self.exchange.add_round(losses, batch_bytes);
+        if self.shape.ranks > 1 {
+            return Ok(());
+        }
+        let (rounds, numbers, losses) = self.exchange.agree_alone();
+        self.agree(rounds, numbers, losses.into_iter().map(|loss| (0, loss)).collect())
+    }
+
+    /// This rank's report, for the ranks to gather if the maximum has `report_bytes`.
+    pub fn report(&self) -> &[u8] {
+        self.exchange.report().unwrap_or_default()
+    }
+
+    /// Takes the oldest maximum, and each rank's report if there are any. Returns the files that a
+    /// rank could not open, each with that rank and its cause.
+    pub fn received(
+        &mut self,
+        maximum: Numbers,
+        reports: &[impl AsRef<[u8]>],
+    ) -> Result<BTreeMap<String, (usize, String)>, Error> {
+        let (mut losses, mut unopened) = (Vec::new(), BTreeMap::new());
+        for (rank, report) in reports.iter().enumerate() {
+            for loss in read_report(report.as_ref())? {
+                if let LossKind::Unopened(file) = &loss.kind {
+                    unopened.insert(file.clone(), (rank, loss.cause.clone()));
+                }
+                losses.push((rank, loss));
+            }
+        }
+        let rounds = self.exchange.receive(maximum);
+        self.agree(rounds, maximum, losses)?;
+        Ok(unopened)
+    }
+
+    /// Proposes to leave equal shares of the rest to `others` trainers, or all of it if that is 0.
+    pub fn share_with(&mut self, others: u32) {
+        let rest = self.end - self.exchange.decoded;
+        let kept = if others == 0 { 0 } else { rest.div_ceil(u64::from(others) + 1) };
+        self.exchange.next.rounds_to_leave = self.rounds.count() - self.end + rest - kept;
+    }
+
+    /// Whether the transform has kept nothing, of so much that it looks like a mistake.
+    pub fn drops_everything(&self) -> bool {
+        let is_read = self.exchange.agreed == self.end && self.rounds.start(0) == 0;
+        !self.has_rows && self.drops > 0 && (is_read || self.drops >= SUSPICIOUS_DROPS)
+    }
+
+    /// The account of the records that have failed so far, if any have.
+    pub fn failures(&self, pass: u64) -> Option<Ledger> {
+        let failures = self.failed.iter().map(|(cause, records)| {
+            message!(Failure {
+                cause: cause.clone(),
+                records: *records,
+            })
+        });
+        let failed = self.failed.values().sum();
+        (failed > 0).then(|| message!(Ledger { pass, failed, failures: failures.collect() }))
+    }
+
+    fn agree(&mut self, rounds: Range<u64>, maximum: Numbers, losses: Vec<(usize, Loss)>) -> Result<(), Error> {
+        self.is_aligned &= losses.is_empty();
+        let drops = losses.iter().filter(|(_, loss)| loss.kind == LossKind::Dropped);
+        self.drops += drops.map(|(_, loss)| loss.turns.len() as u64).sum::<u64>();
+        self.outcomes.add(rounds, losses)?;
+        self.has_rows |= self.outcomes.rows > 0;
+        let kept = self.rounds.count().saturating_sub(maximum.rounds_to_leave);
+        self.end = self.end.min(kept.max(self.exchange.decoded));
+        Ok(())
+    }
+
+    /// Whether rows for all of these turns give each rank a batch with no filler.
+    fn makes_a_step(&self, turns: &Range<u64>) -> bool {
+        let rows = turns.end - turns.start;
+        rows == self.shape.step_rows()
+            || (!self.shape.drop_last && rows.is_multiple_of(self.shape.ranks as u64))
+    }
+
+    fn step(&mut self, rows: u64, is_last: bool) -> Step {
+        let front = self.rounds.holding(self.outcomes.cursor);
+        let whole = self.outcomes.whole_round().filter(|turns| {
+            front == self.opened && turns.end - turns.start == rows && self.makes_a_step(turns)
+        });
+        let (mut cursor, mut gathered) = match whole {
+            Some(turns) => (turns.end, None),
+            None => {
+                let rows = self.outcomes.next_rows(rows);
+                let mut gathered = gathering::gather(&rows, self.shape);
+                let real = gathered.rows.len() - gathered.padding;
+                let lanes = self.rounds.lanes();
+                gathered.rows[..real].sort_unstable_by_key(|&turn| lanes.locate(turn));
+                (rows[rows.len() - 1].0 + 1, Some(gathered))
+            }
+        };
+        let opened = self.rounds.holding(cursor - 1) + 1;
+        let newly_opened = opened - std::mem::replace(&mut self.opened, opened);
+        if let Some(gathered) = &mut gathered {
+            gathered.rounds = newly_opened;
+        }
+        self.may_decode_ahead = newly_opened + 1;
+        if is_last && !self.shape.drop_last {
+            cursor = self.rounds.start(self.end);
+        }
+        Step {
+            gathered,
+            cursor,
+            is_last,
+            failed: self.advance(cursor, rows),
+        }
+    }
+
+    /// Passes the records before the next row, or all that are known if there is none.
+    fn pass_the_rest(&mut self) -> Step {
+        let cursor = match self.outcomes.next_rows(self.outcomes.rows.min(1)).first() {
+            Some((turn, _)) => *turn,
+            None if self.outcomes.errors_ahead() > 0 => self.outcomes.cursor,
+            None => self.rounds.start(self.exchange.agreed),
+        };
+        Step {
+            gathered: None,
+            cursor,
+            is_last: true,
+            failed: self.advance(cursor, 0),
+        }
+    }
+
+    fn advance(&mut self, cursor: u64, rows: u64) -> Vec<(Range<u64>, String)> {
+        let mut ranges = RangeMap::new();
+        for (turn, cause) in self.outcomes.advance(cursor, rows) {
+            let offset = self.rounds.lanes().offset_of(turn);
+            ranges.insert(offset..offset + 1, cause);
+        }
+        let failed = ranges.into_iter().map(|(range, cause)| (range, cause.to_string()));
+        let failed: Vec<_> = failed.collect();
+        for (range, cause) in &failed {
+            let is_kept = self.failed.len() < limits::CAUSES || self.failed.contains_key(cause);
+            let cause = if is_kept { cause } else { "other causes" };
+            *self.failed.entry(cause.to_owned()).or_default() += range.end - range.start;
+        }
+        failed
+    }
+}

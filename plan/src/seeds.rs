@@ -1,0 +1,16 @@
+//! Seeds for the user's random transforms. They depend on no rank, worker or batch.
+
+use croupier_proto::mix;
+
+/// Keeps these seeds apart from the keys of the shuffle.
+const TRANSFORMS: u64 = 1;
+
+/// What the seeds of a pass's records are derived from.
+pub fn pass_seed(seed: u64, pass: u64) -> u64 {
+    mix(mix(seed, TRANSFORMS), pass)
+}
+
+/// The seed of record `id`.
+pub fn record_seed(pass_seed: u64, id: u64) -> u64 {
+    mix(pass_seed, id)
+}
