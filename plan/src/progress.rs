@@ -6,9 +6,9 @@ use croupier_proto::{Error, Position, limits};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
+use crate::Plan;
 use crate::lanes::Lanes;
 use crate::schedule::{Rounds, Schedule, Shape};
-use crate::Plan;
 
 const MAGIC: &[u8] = b"CRPL";
 const MOST_LANES: usize = 1 << 16;
@@ -66,7 +66,12 @@ impl Progress {
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote, or the bare position of a version 1 state.
-    pub fn from_bytes(plan: Arc<Plan>, bytes: &[u8], step: u64, shape: Shape) -> Result<Self, Error> {
+    pub fn from_bytes(
+        plan: Arc<Plan>,
+        bytes: &[u8],
+        step: u64,
+        shape: Shape,
+    ) -> Result<Self, Error> {
         let damaged = || {
             Error::InvalidArgument("the state is cut or damaged; use another checkpoint".to_owned())
         };
@@ -89,7 +94,9 @@ impl Progress {
                 start.pass() + u64::from(step > 0)
             ))
         })?;
-        let full_passes = start.pass().saturating_mul(shape.steps(plan.info().records));
+        let full_passes = start
+            .pass()
+            .saturating_mul(shape.steps(plan.info().records));
         let counts = counts.unwrap_or(Counts {
             steps: full_passes.saturating_add(step),
             ..Counts::default()
@@ -198,7 +205,12 @@ impl Progress {
     }
 
     /// Begins to read from here: all the rest, or a `share` of it. `lanes` is the user's choice.
-    pub fn begin(&mut self, shape: Shape, lanes: Option<usize>, share: Option<Share>) -> Result<Schedule, Error> {
+    pub fn begin(
+        &mut self,
+        shape: Shape,
+        lanes: Option<usize>,
+        share: Option<Share>,
+    ) -> Result<Schedule, Error> {
         let kept = Some(self.counts.lanes as usize).filter(|lanes| *lanes > 0);
         let usual = || self.plan.default_lanes(shape.ranks).min(MOST_LANES);
         let count = lanes.or(kept).unwrap_or_else(usual);
@@ -220,9 +232,17 @@ impl Progress {
         }
         // A state from another global batch must leave room for the steps to come.
         let to_come = shape.steps(lanes.records() - counts.cursor);
-        self.step = self.step.min(shape.steps(self.plan.info().records) - to_come);
+        self.step = self
+            .step
+            .min(shape.steps(self.plan.info().records) - to_come);
         self.is_begun = true;
-        let rounds = Rounds::new(lanes, shape.ranks, counts.round_size, counts.round_origin, counts.cursor);
+        let rounds = Rounds::new(
+            lanes,
+            shape.ranks,
+            counts.round_size,
+            counts.round_origin,
+            counts.cursor,
+        );
         Ok(Schedule::new(rounds, shape))
     }
 
@@ -233,7 +253,8 @@ impl Progress {
         self.step += steps;
     }
 
-    fn lanes(&self) -> Arc<Lanes> {
+    /// The lanes that the cursor counts turns in.
+    pub fn lanes(&self) -> Arc<Lanes> {
         self.partial.clone().unwrap_or_else(|| {
             Lanes::new(&self.unconsumed(&self.start), self.counts.lanes as usize).into()
         })

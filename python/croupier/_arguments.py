@@ -55,7 +55,6 @@ def client_options(
         "via_master": bool(via_master),
         "token": token,
         "token_file": token_file,
-        "tls": True,
         "tls_ca": tls_ca,
         "tls_cert": tls_cert,
         "tls_key": tls_key,

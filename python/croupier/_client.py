@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from traceback import format_exception_only
 from types import TracebackType
 from typing import Any, NamedTuple
 
 from . import _arguments, _native
 from ._arguments import OnFailure, Path, Patterns, whole
-from ._errors import CroupierWarning, Error, InvalidArgument
+from ._errors import CroupierWarning, Error, InvalidArgument, describe
 
 
 class Batch(list[Any]):
@@ -179,7 +178,7 @@ class Client:
         They count as failed at once. The rest of their batch is acknowledged as usual.
         """
         ids = batch_or_ids.ids if isinstance(batch_or_ids, Batch) else batch_or_ids
-        self._native.fail([whole("an id", number) for number in ids], _describe(cause))
+        self._native.fail([whole("an id", number) for number in ids], describe(cause))
 
     def failed(self, pass_number: int, /) -> list[FailedRecord]:
         """The records that have failed in that pass, by id."""
@@ -217,17 +216,10 @@ class Client:
         if error is None:
             self.close()
         else:
-            self._native.abort(_describe(error) if _may_be_a_records_fault(error) else None)
+            self._native.abort(describe(error) if _may_be_a_records_fault(error) else None)
 
 
 def _may_be_a_records_fault(error: BaseException) -> bool:
     if isinstance(error, SystemExit):
         return error.code not in (None, 0)
     return isinstance(error, Exception) and not isinstance(error, Error | CroupierWarning)
-
-
-def _describe(cause: str | BaseException) -> str:
-    if isinstance(cause, BaseException):
-        cause = "".join(format_exception_only(cause)).strip()
-    # An error may quote a file's name or a record's bytes that are not UTF-8.
-    return str(cause).encode(errors="backslashreplace").decode()

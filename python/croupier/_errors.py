@@ -89,6 +89,20 @@ def from_reason(reason: str, message: str) -> Error:
     return _BY_NAME.get(reason.replace("_", ""), Error)(message)
 
 
+def describe(cause: str | BaseException) -> str:
+    """An exception's class and message, as text that the binding accepts."""
+    if isinstance(cause, BaseException):
+        cause = f"{type(cause).__name__}: {cause}"
+    # An error may quote a file's name or a record's bytes that are not UTF-8.
+    return str(cause).encode(errors="backslashreplace").decode()
+
+
+def of_rank(rank: int, description: str) -> Error:
+    """Another rank's error. Only Croupier's own classes are sure to exist here."""
+    kind = _BY_NAME.get(description.partition(":")[0].upper(), Error)
+    return kind(f"rank {rank} failed: {description}")
+
+
 def warn(message: str) -> None:
     """Warns in the name of the first caller outside this package."""
     frame, level = inspect.currentframe(), 1

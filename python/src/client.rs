@@ -1,113 +1,14 @@
 //! The client's calls. `croupier.Client` adds their defaults and documents them.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
-
-use croupier_client::{Batch, Client, Dataset, Error, OnFailure, Options, Position, Wait};
+use croupier_client::{Batch, Client, Error, Position, Wait};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyType};
 
 use crate::fork::Unshared;
+use crate::items::{DatasetItems, OptionItems, duration};
 use crate::iterators::{Batches, Records};
-use crate::position::{PyPosition, PyTaken};
-use crate::waiting::{self, exception, wait, wait_for_records};
-
-/// `None` leaves an option at its default.
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct OptionItems {
-    addr: Option<String>,
-    job: Option<String>,
-    name: Option<String>,
-    timeout: Option<f64>,
-    auto_commit: bool,
-    raise_on_failure: bool,
-    read_ahead_bytes: Option<usize>,
-    via_master: bool,
-    token: Option<String>,
-    token_file: Option<PathBuf>,
-    /// False for a private master, whatever the variables say of another.
-    tls: bool,
-    tls_ca: Option<PathBuf>,
-    tls_cert: Option<PathBuf>,
-    tls_key: Option<PathBuf>,
-}
-
-impl OptionItems {
-    fn into_options(self) -> PyResult<Options> {
-        let mut options = Options::default();
-        options.addr = self.addr.unwrap_or(options.addr);
-        options.job = self.job.unwrap_or(options.job);
-        options.name = self.name.unwrap_or(options.name);
-        options.timeout = self
-            .timeout
-            .map_or(Ok(options.timeout), |seconds| duration("timeout", seconds))?;
-        options.auto_commit = self.auto_commit;
-        options.on_failure = if self.raise_on_failure {
-            OnFailure::Raise
-        } else {
-            OnFailure::Warn
-        };
-        options.read_ahead_bytes = self.read_ahead_bytes.unwrap_or(options.read_ahead_bytes);
-        options.via_master = self.via_master;
-        // Either argument replaces both variables.
-        if self.token.is_some() || self.token_file.is_some() {
-            (options.token, options.token_file) = (self.token, self.token_file);
-        }
-        options.tls_ca = self.tls_ca.or(options.tls_ca).filter(|_| self.tls);
-        options.tls_cert = self.tls_cert.or(options.tls_cert).filter(|_| self.tls);
-        options.tls_key = self.tls_key.or(options.tls_key).filter(|_| self.tls);
-        options.on_warning = Some(Arc::new(waiting::warn));
-        options.interrupted = Some(Arc::new(waiting::interrupted));
-        Ok(options)
-    }
-}
-
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct DatasetItems {
-    patterns: Vec<String>,
-    length: Option<u64>,
-    format: Option<String>,
-    chunks_per_task: Option<u64>,
-    records_per_task: Option<u64>,
-    shuffle: bool,
-    seed: u64,
-    task_timeout: Option<f64>,
-    max_failures: Option<u32>,
-    temporary: bool,
-}
-
-impl DatasetItems {
-    fn into_dataset(self) -> PyResult<Dataset> {
-        let mut dataset = Dataset::files(self.patterns);
-        dataset.length = self.length;
-        dataset.format = self.format;
-        dataset.chunks_per_task = self.chunks_per_task;
-        dataset.records_per_task = self.records_per_task;
-        dataset.shuffle = self.shuffle;
-        dataset.seed = self.seed;
-        dataset.task_timeout = self
-            .task_timeout
-            .map(|seconds| duration("task_timeout", seconds))
-            .transpose()?;
-        dataset.max_failures = self.max_failures;
-        dataset.temporary = self.temporary;
-        Ok(dataset)
-    }
-}
-
-fn duration(name: &str, seconds: f64) -> PyResult<Duration> {
-    const CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
-    // Infinity is a fair way to say "never", and a deadline must not overflow.
-    let bounded = if seconds > CENTURY { CENTURY } else { seconds };
-    Duration::try_from_secs_f64(bounded).map_err(|_| {
-        exception(Error::InvalidArgument(format!(
-            "{name} must be 0 or more seconds, not {seconds}"
-        )))
-    })
-}
+use crate::taken::PyTaken;
+use crate::waiting::{exception, wait, wait_for_records};
 
 #[inline]
 pub fn record<'py>(py: Python<'py>, numbers: bool, id: u64, data: &[u8]) -> Bound<'py, PyAny> {
@@ -170,22 +71,6 @@ impl PyClient {
         self.call(py, |client| client.set_dataset(&dataset))
     }
 
-    /// Starts the heartbeats, which keep a temporary job from being removed.
-    fn join(&self, py: Python<'_>) -> PyResult<()> {
-        self.call(py, |client| client.next_pass(None, 0).map(drop))
-    }
-
-    fn record_count(&self, py: Python<'_>) -> PyResult<u64> {
-        Ok(self.call(py, Client::dataset)?.records)
-    }
-
-    fn start_of(&self, py: Python<'_>, pass: u64) -> PyResult<PyPosition> {
-        Ok(PyPosition(Position::new(
-            &self.call(py, Client::dataset)?,
-            pass,
-        )))
-    }
-
     fn next_pass(
         &self,
         py: Python<'_>,
@@ -222,35 +107,6 @@ impl PyClient {
             size,
             class,
         })
-    }
-
-    fn set_quota(&self, pass: u64, records: u64) -> PyResult<()> {
-        self.client()?.set_quota(pass, Some(records));
-        Ok(())
-    }
-
-    /// `None` once the quota is met or nobody has records to spare. If `patient`, only once the
-    /// pass is over.
-    fn take(
-        &self,
-        py: Python<'_>,
-        pass: u64,
-        size: usize,
-        numbers: bool,
-        patient: bool,
-    ) -> PyResult<Option<PyTaken>> {
-        let batch = self.take_or_wait(
-            py,
-            pass,
-            size,
-            if patient { Wait::Any } else { Wait::Quota },
-        )?;
-        Ok(batch.map(|batch| PyTaken { batch, numbers }))
-    }
-
-    fn ack(&self, taken: &PyTaken) -> PyResult<()> {
-        self.client()?.ack(&taken.batch);
-        Ok(())
     }
 
     fn commit(&self, py: Python<'_>, taken: Option<&PyTaken>) -> PyResult<()> {

@@ -46,18 +46,29 @@ impl<T> Unshared<T> {
         self.value
             .as_ref()
             .filter(|_| !self.inherited())
-            .ok_or_else(|| {
-                Error::Closed(
-                    "this object was made before a fork; make a new one in this process".to_owned(),
-                )
-            })
+            .ok_or_else(forked)
     }
+
+    pub fn get_mut(&mut self) -> Result<&mut T, Error> {
+        let is_own = !self.inherited();
+        self.value.as_mut().filter(|_| is_own).ok_or_else(forked)
+    }
+
+    /// Lets go of the value now.
+    pub fn close(&mut self) {
+        let value = self.value.take();
+        if self.inherited() {
+            std::mem::forget(value);
+        }
+    }
+}
+
+fn forked() -> Error {
+    Error::Closed("this object was made before a fork; make a new one in this process".to_owned())
 }
 
 impl<T> Drop for Unshared<T> {
     fn drop(&mut self) {
-        if self.inherited() {
-            std::mem::forget(self.value.take());
-        }
+        self.close();
     }
 }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use crate::client::{PyClient, record};
-use crate::position::PyTaken;
+use crate::taken::PyTaken;
 use crate::waiting::{exception, wait_for_records};
 
 #[pyclass(frozen, module = "croupier._native")]

@@ -4,9 +4,10 @@
 
 mod client;
 mod fork;
+mod items;
 mod iterators;
-mod master;
-mod position;
+mod loader;
+mod taken;
 mod waiting;
 mod writer;
 
@@ -24,10 +25,9 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<client::PyClient>()?;
-    module.add_class::<master::PyMaster>()?;
-    module.add_class::<position::PyPosition>()?;
-    module.add_class::<position::PyTaken>()?;
+    module.add_class::<taken::PyTaken>()?;
     module.add_class::<writer::PyWriter>()?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    loader::add_to(module)?;
     fork::watch(module)
 }

@@ -14,7 +14,6 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset, get_wor
 
 import croupier
 from croupier.torch import Loader
-from croupier.torch._stepping import level
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:'pin_memory' argument",
@@ -211,18 +210,5 @@ def test_bad_arguments_and_states_are_named():
         with pytest.raises(croupier.InvalidArgument):
             loader.load_state_dict(wrong)
     with pytest.raises(croupier.InvalidArgument, match="upgrade"):
-        loader.load_state_dict(state | {"version": 2})
+        loader.load_state_dict(state | {"version": 3})
     assert ids(read(loader)) == [0, 1, 2]
-
-
-@pytest.mark.parametrize(
-    ("records", "backlogs", "quotas"),
-    [
-        (10, [0, 0, 0], [4, 3, 3]),
-        (0, [5, 1], [0, 0]),
-        (3, [9, 0, 1], [0, 2, 1]),
-        (20, [9, 0, 1], [1, 10, 9]),
-    ],
-)
-def test_quotas_even_out_backlogs(records, backlogs, quotas):
-    assert level(records, backlogs) == quotas

@@ -12,7 +12,7 @@ from harness import Master, damage, until, write_numbers
 from ranks import check_pass, drop_30_percent, ids, kept, on_ranks, read, seen
 
 import croupier
-from croupier.torch import Loader, _private, _ranks, _session, _stepping
+from croupier.torch import Loader, _ranks
 
 
 def read_passes(data, options, passes=2):
@@ -48,10 +48,8 @@ def test_one_file_is_shared_evenly_by_four_ranks(tmp_path, records, batch_size, 
 
 def count_exchanges():
     exchanges = []
-    exchange = _ranks.Ranks._exchange
-    _ranks.Ranks._exchange = lambda *arguments: exchanges.append(1) or exchange(*arguments)
-    # However slow this machine is.
-    _stepping._AGREEMENT_SECONDS = 1e6
+    exchange = _ranks.Ranks.maximum
+    _ranks.Ranks.maximum = lambda *arguments: exchanges.append(1) or exchange(*arguments)
     loader = Loader(range(2000), 2, shuffle=True)
     steps = [(seen(loader, batch), loader.state_dict()) for batch in loader]
     return len(exchanges), *zip(*steps, strict=True)
@@ -200,7 +198,7 @@ def read_in_groups(gloo_is_absent):
     loaders = [{"process_group": mine}, {"distributed": False}, {}]
     with torch.inference_mode():
         results = [read(Loader(range(21), 2, **options)) for options in loaders]
-    assert len(_ranks._gloo_twins) == 2 * gloo_is_absent
+    assert len(_ranks._channels) == 2
     return results
 
 
@@ -223,24 +221,6 @@ def test_groups_that_name_one_job_share_its_passes(master, job):
     for wanted in range(3):
         steps = [steps for result in results for epoch, steps in result if epoch == wanted]
         assert ids(*steps) == list(range(300))
-
-
-def read_on_two_machines(addresses):
-    _session.machine = dist.get_rank
-    _private._own_addresses = lambda: addresses
-    # The test keeps to loopback, but notes what was asked for.
-    asked, master = [], _private.Master
-    _private.Master = lambda host, token: asked.append(host) or master("127.0.0.1", token)
-    loader = Loader(range(20), 4)
-    with pytest.raises(croupier.Unauthenticated):
-        croupier.Client(loader._session._options["addr"], loader.job).status()
-    return asked, read(loader)
-
-
-def test_a_private_master_for_several_machines_listens_widely_behind_a_token():
-    asked, ranks = zip(*on_ranks(2, read_on_two_machines, ["127.0.0.1"]), strict=True)
-    assert asked == (["0.0.0.0"], [])
-    check_pass(ranks, range(20))
 
 
 def make_mistakes(folder):

@@ -1,7 +1,6 @@
 //! Checks requests, so that the queue sees only what is within the limits.
 
 use croupier_proto::text::shorten;
-use croupier_proto::v1::set_dataset_request::TaskSize as AskedSize;
 use croupier_proto::v1::{HeartbeatRequest, SetDatasetRequest};
 use croupier_proto::{Error, limits};
 use uuid::Uuid;
@@ -101,11 +100,7 @@ pub(super) fn dataset(request: &SetDatasetRequest) -> Result<(TaskSize, JobSetti
     if request.max_failures == Some(0) {
         return invalid("max failures must be at least 1");
     }
-    let task_size = match request.task_size {
-        None => TaskSize::Default,
-        Some(AskedSize::ChunksPerTask(size)) => TaskSize::Chunks(size),
-        Some(AskedSize::RecordsPerTask(size)) => TaskSize::Records(size),
-    };
+    let task_size = TaskSize::from(request.task_size);
     // Now, rather than after the files are indexed.
     task_size.check()?;
     let (task_timeout, max_failures) = (request.task_timeout_ms, request.max_failures);

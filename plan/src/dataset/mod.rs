@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use croupier_proto::message;
+use croupier_proto::v1::set_dataset_request::TaskSize as AskedSize;
 use croupier_proto::v1::{self, DatasetInfo};
 use croupier_proto::{Error, limits};
 use croupier_records::{Chunk, FileIndex, Listed};
@@ -30,6 +31,16 @@ pub enum TaskSize {
     Chunks(u64),
     /// This many records in each task.
     Records(u64),
+}
+
+impl From<Option<AskedSize>> for TaskSize {
+    fn from(asked: Option<AskedSize>) -> Self {
+        match asked {
+            None => Self::Default,
+            Some(AskedSize::ChunksPerTask(size)) => Self::Chunks(size),
+            Some(AskedSize::RecordsPerTask(size)) => Self::Records(size),
+        }
+    }
 }
 
 impl TaskSize {

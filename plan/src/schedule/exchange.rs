@@ -100,7 +100,10 @@ impl Exchange {
         let fitting = BLOCK_BYTES / maximum.batch_bytes.max(1);
         let rounds = (2 * (self.extra_rounds + 1)).min(fitting);
         self.extra_rounds = rounds.clamp(1, BLOCK_ROUNDS) - 1;
-        let end = self.under_way.pop_front().map_or(self.agreed, |(end, _)| end);
+        let end = self
+            .under_way
+            .pop_front()
+            .map_or(self.agreed, |(end, _)| end);
         std::mem::replace(&mut self.agreed, end)..end
     }
 
@@ -108,7 +111,11 @@ impl Exchange {
     pub fn agree_alone(&mut self) -> (Range<u64>, Numbers, Vec<Loss>) {
         self.sent = self.decoded;
         let rounds = std::mem::replace(&mut self.agreed, self.decoded)..self.decoded;
-        (rounds, std::mem::take(&mut self.next), std::mem::take(&mut self.losses))
+        (
+            rounds,
+            std::mem::take(&mut self.next),
+            std::mem::take(&mut self.losses),
+        )
     }
 
     /// How many rounds to hold decoded, so that each block is sent well before it is needed.

@@ -37,7 +37,9 @@ pub(super) fn gather(rows: &[(u64, u32)], shape: Shape) -> Gathered {
     }
     // Sorted, each rank's spare rows go to few others.
     spare.sort_unstable();
-    let short = (0..).zip(room).flat_map(|(rank, room)| std::iter::repeat_n(rank, room));
+    let short = (0..)
+        .zip(room)
+        .flat_map(|(rank, room)| std::iter::repeat_n(rank, room));
     for ((holder, turn), rank) in spare.into_iter().zip(short) {
         gathered.assign(turn, holder as usize, rank, shape.rank);
     }

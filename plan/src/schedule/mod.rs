@@ -44,7 +44,9 @@ pub struct Shape {
 impl Shape {
     /// The rows of a full step, on all ranks.
     pub fn step_rows(&self) -> u64 {
-        self.batch_size.saturating_mul(self.ranks as u64).min(limits::RECORDS)
+        self.batch_size
+            .saturating_mul(self.ranks as u64)
+            .min(limits::RECORDS)
     }
 
     /// The steps that `rows` make.
@@ -162,8 +164,7 @@ impl Schedule {
         }
         // A step says whether it is the last, so the start of the next must be known too.
         let is_last = most < size + least;
-        let is_known = unknown == 0
-            || (rows >= size && (is_last || rows + errors >= size + least));
+        let is_known = unknown == 0 || (rows >= size && (is_last || rows + errors >= size + least));
         if !is_known {
             return match self.exchange.report() {
                 Some(_) => Action::Receive,
@@ -181,7 +182,10 @@ impl Schedule {
 
     /// Takes this rank's losses in the round that it has just decoded.
     pub fn decoded(&mut self, mut losses: Vec<Loss>, batch_bytes: u64) -> Result<(), Error> {
-        for loss in losses.iter_mut().filter(|loss| loss.kind == LossKind::Fatal) {
+        for loss in losses
+            .iter_mut()
+            .filter(|loss| loss.kind == LossKind::Fatal)
+        {
             // The rank may have no record in this round, and must be heard all the same.
             loss.turns = vec![self.rounds.start(self.exchange.decoded)];
         }
@@ -190,7 +194,11 @@ impl Schedule {
             return Ok(());
         }
         let (rounds, numbers, losses) = self.exchange.agree_alone();
-        self.agree(rounds, numbers, losses.into_iter().map(|loss| (0, loss)).collect())
+        self.agree(
+            rounds,
+            numbers,
+            losses.into_iter().map(|loss| (0, loss)).collect(),
+        )
     }
 
     /// This rank's report, for the ranks to gather if the maximum has `report_bytes`.
@@ -222,7 +230,11 @@ impl Schedule {
     /// Proposes to leave equal shares of the rest to `others` trainers, or all of it if that is 0.
     pub fn share_with(&mut self, others: u32) {
         let rest = self.end - self.exchange.decoded;
-        let kept = if others == 0 { 0 } else { rest.div_ceil(u64::from(others) + 1) };
+        let kept = if others == 0 {
+            0
+        } else {
+            rest.div_ceil(u64::from(others) + 1)
+        };
         self.exchange.next.rounds_to_leave = self.rounds.count() - self.end + rest - kept;
     }
 
@@ -241,12 +253,25 @@ impl Schedule {
             })
         });
         let failed = self.failed.values().sum();
-        (failed > 0).then(|| message!(Ledger { pass, failed, failures: failures.collect() }))
+        (failed > 0).then(|| {
+            message!(Ledger {
+                pass,
+                failed,
+                failures: failures.collect()
+            })
+        })
     }
 
-    fn agree(&mut self, rounds: Range<u64>, maximum: Numbers, losses: Vec<(usize, Loss)>) -> Result<(), Error> {
+    fn agree(
+        &mut self,
+        rounds: Range<u64>,
+        maximum: Numbers,
+        losses: Vec<(usize, Loss)>,
+    ) -> Result<(), Error> {
         self.is_aligned &= losses.is_empty();
-        let drops = losses.iter().filter(|(_, loss)| loss.kind == LossKind::Dropped);
+        let drops = losses
+            .iter()
+            .filter(|(_, loss)| loss.kind == LossKind::Dropped);
         self.drops += drops.map(|(_, loss)| loss.turns.len() as u64).sum::<u64>();
         self.outcomes.add(rounds, losses)?;
         self.has_rows |= self.outcomes.rows > 0;
@@ -316,7 +341,9 @@ impl Schedule {
             let offset = self.rounds.lanes().offset_of(turn);
             ranges.insert(offset..offset + 1, cause);
         }
-        let failed = ranges.into_iter().map(|(range, cause)| (range, cause.to_string()));
+        let failed = ranges
+            .into_iter()
+            .map(|(range, cause)| (range, cause.to_string()));
         let failed: Vec<_> = failed.collect();
         for (range, cause) in &failed {
             let is_kept = self.failed.len() < limits::CAUSES || self.failed.contains_key(cause);

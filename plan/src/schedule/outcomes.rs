@@ -162,7 +162,8 @@ impl Outcomes {
 impl Round {
     /// Those of its `turns` that gave a row, from `cursor` on.
     fn rows(&self, turns: Range<u64>, cursor: u64) -> impl Iterator<Item = u64> {
-        let gave_row = move |turn: &u64| self.lost.get((turn - turns.start) as usize) != Some(&true);
+        let gave_row =
+            move |turn: &u64| self.lost.get((turn - turns.start) as usize) != Some(&true);
         (turns.start.max(cursor)..turns.end).filter(gave_row)
     }
 }

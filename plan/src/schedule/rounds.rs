@@ -67,7 +67,9 @@ impl Rounds {
         let wanted = equal_run(records, self.ranks, rank as u64);
         // If all lanes have as many, those of lower ranks need not be counted one by one.
         let (first_lane, mut before) = match records / lanes {
-            each if each > 0 && records % lanes == 0 => (wanted.start / each, wanted.start / each * each),
+            each if each > 0 && records % lanes == 0 => {
+                (wanted.start / each, wanted.start / each * each)
+            }
             _ => (0, 0),
         };
         let mut share = Vec::new();
@@ -95,7 +97,9 @@ impl Rounds {
         let turns = self.whole(round);
         let records = turns.end - turns.start;
         let sizes = (0..self.ranks).map(|rank| equal_run(records, self.ranks, rank));
-        let mut ranks = (0..).zip(sizes).flat_map(|(rank, run)| run.map(move |_| rank));
+        let mut ranks = (0..)
+            .zip(sizes)
+            .flat_map(|(rank, run)| run.map(move |_| rank));
         let mut decoders = vec![0; records as usize];
         for lane in 0..self.lanes.count() {
             for (place, rank) in self.lanes.run(lane, &turns).places.zip(&mut ranks) {

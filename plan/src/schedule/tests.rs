@@ -36,7 +36,12 @@ struct Group {
 }
 
 fn shape(ranks: usize, batch_size: u64, drop_last: bool) -> Shape {
-    Shape { ranks, rank: 0, batch_size, drop_last }
+    Shape {
+        ranks,
+        rank: 0,
+        batch_size,
+        drop_last,
+    }
 }
 
 fn files(chunks: usize, seed: u64) -> Arc<Plan> {
@@ -44,7 +49,9 @@ fn files(chunks: usize, seed: u64) -> Arc<Plan> {
     let sizes: Vec<_> = sizes.collect();
     let shapes: Vec<_> = sizes.chunks(7).map(<[u32]>::to_vec).collect();
     let files = made_up_files("/data/", &shapes, false);
-    Plan::of_files(files, TaskSize::Default, Some(seed)).unwrap().into()
+    Plan::of_files(files, TaskSize::Default, Some(seed))
+        .unwrap()
+        .into()
 }
 
 impl Group {
@@ -78,7 +85,11 @@ impl Group {
 
     fn step(&mut self, fate: Fate) -> Option<Batches> {
         while !self.is_over {
-            let actions: Vec<_> = self.ranks.iter_mut().map(|rank| rank.schedule.poll()).collect();
+            let actions: Vec<_> = self
+                .ranks
+                .iter_mut()
+                .map(|rank| rank.schedule.poll())
+                .collect();
             let kinds: HashSet<_> = actions.iter().map(std::mem::discriminant).collect();
             assert_eq!(kinds.len(), 1, "the ranks are out of step");
             match &actions[0] {
@@ -105,7 +116,11 @@ impl Group {
                 for turn in run.places.map(|place| rounds.lanes().turn(run.lane, place)) {
                     match fate(self.ids[turn as usize]) {
                         None => rows.push(turn),
-                        Some(kind) => losses.push(Loss { kind, cause: "bad".to_owned(), turns: vec![turn] }),
+                        Some(kind) => losses.push(Loss {
+                            kind,
+                            cause: "bad".to_owned(),
+                            turns: vec![turn],
+                        }),
                     }
                 }
             }
@@ -118,7 +133,9 @@ impl Group {
     fn send(&mut self, actions: &[Action]) {
         let mut maximum = Numbers::default();
         for action in actions {
-            let Action::Send(numbers) = action else { unreachable!() };
+            let Action::Send(numbers) = action else {
+                unreachable!()
+            };
             maximum.report_bytes = maximum.report_bytes.max(numbers.report_bytes);
             maximum.batch_bytes = maximum.batch_bytes.max(numbers.batch_bytes);
             maximum.rounds_to_leave = maximum.rounds_to_leave.max(numbers.rounds_to_leave);
@@ -145,8 +162,11 @@ impl Group {
         let (mut sent, mut expected) = (BTreeSet::new(), BTreeSet::new());
         let mut passed = Vec::new();
         for (number, (rank, step)) in self.ranks.iter_mut().zip(steps.clone()).enumerate() {
-            let Some(gathered) = &step.gathered else { continue };
-            rank.held.extend(rank.decoded.drain(..gathered.rounds as usize).flatten());
+            let Some(gathered) = &step.gathered else {
+                continue;
+            };
+            rank.held
+                .extend(rank.decoded.drain(..gathered.rounds as usize).flatten());
             for (to, turns) in &gathered.sends {
                 assert!(turns.iter().all(|turn| rank.held.contains(turn)));
                 passed.push((*to, turns));
@@ -216,7 +236,11 @@ fn check_resizes(start: Progress, lanes: usize, legs: &[(usize, u64, usize)], fa
     for (leg, &(ranks, batch_size, steps)) in legs.iter().enumerate() {
         let shape = shape(ranks, batch_size, false);
         let mut group = Group::new(progress, shape, (leg == 0).then_some(lanes));
-        let most = if leg + 1 == legs.len() { usize::MAX } else { steps };
+        let most = if leg + 1 == legs.len() {
+            usize::MAX
+        } else {
+            steps
+        };
         for step in group.read(most, fate) {
             let rows = rest.split_off(..rest.len().min(shape.step_rows() as usize));
             assert_eq!(sorted(&[step]), sorted(rows.unwrap()));
@@ -285,7 +309,12 @@ proptest! {
 #[test]
 fn thousands_of_ranks_get_the_same_rows_too() {
     let start = old_state(&files(300, 1), &[(100, 50), (7000, 1)]);
-    check_resizes(start.clone(), 8192, &[(4096, 1, 2), (3, 500, 1)], &lossy(1, 0, 0));
+    check_resizes(
+        start.clone(),
+        8192,
+        &[(4096, 1, 2), (3, 500, 1)],
+        &lossy(1, 0, 0),
+    );
     let few_drops = |id| (id % 1000 == 7).then_some(LossKind::Dropped);
     check_resizes(start, 64, &[(5, 2000, 1), (4096, 1, 1)], &few_drops);
 }
@@ -293,7 +322,11 @@ fn thousands_of_ranks_get_the_same_rows_too() {
 #[test]
 fn the_ranks_batches_in_a_row_are_the_batch_of_one_rank() {
     let read = |ranks| {
-        let mut group = Group::new(Progress::new(files(20, 3)), shape(ranks, 12 / ranks as u64, true), None);
+        let mut group = Group::new(
+            Progress::new(files(20, 3)),
+            shape(ranks, 12 / ranks as u64, true),
+            None,
+        );
         let steps = group.read(usize::MAX, &|_| None);
         steps.iter().map(|step| step.concat()).collect::<Vec<_>>()
     };
@@ -304,7 +337,11 @@ fn the_ranks_batches_in_a_row_are_the_batch_of_one_rank() {
 fn short_steps_share_an_exchange() {
     let mut group = Group::new(Progress::new(files(100, 5)), shape(2, 2, false), None);
     let steps = group.read(usize::MAX, &|_| None).len() as u64;
-    assert!(group.exchanges < steps / 20, "{} in {steps}", group.exchanges);
+    assert!(
+        group.exchanges < steps / 20,
+        "{} in {steps}",
+        group.exchanges
+    );
 }
 
 #[test]
@@ -312,7 +349,11 @@ fn an_error_comes_at_its_step_and_costs_only_its_record() {
     let plan = Arc::new(Plan::of_length(40, TaskSize::Default, None).unwrap());
     for ranks in [1, 2] {
         let fate = |id| matches!(id, 17 | 39).then_some(LossKind::Raised);
-        let mut group = Group::new(Progress::new(plan.clone()), shape(ranks, 4 / ranks as u64, false), None);
+        let mut group = Group::new(
+            Progress::new(plan.clone()),
+            shape(ranks, 4 / ranks as u64, false),
+            None,
+        );
         let mut steps = group.read(4, &fate);
         assert_eq!(group.errors, 0);
         steps.extend(group.read(usize::MAX, &fate));

@@ -1,141 +1,125 @@
-"""Turns records into rows and batches, in this process or in workers that hold no leases."""
+"""Runs the user's functions: it turns records into rows, and rows into a batch."""
 
-import copy
-import io
-import pickle
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
-from torch.utils.data import DataLoader, Dataset, get_worker_info
-from torch.utils.data._utils.pin_memory import pin_memory
+from torch.utils.data import Subset, TensorDataset, default_collate
 
+from .._native import record_seeds
+from ._seeding import Seeder, Seeding, run_seeded
 
-class _RowPickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        # A row is often a view of the whole data set, all of which would be pickled.
-        if type(value) is torch.Tensor and value.layout == torch.strided:
-            return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-        return NotImplemented
-
-
-@dataclass
-class Rows:
-    """Rows that cross processes as bytes. PyTorch would spend a file descriptor on each tensor."""
-
-    items: list[Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        packed = io.BytesIO()
-        _RowPickler(packed, pickle.HIGHEST_PROTOCOL).dump(self.items)
-        return _unpack_rows, (packed.getvalue(),)
-
-
-def _unpack_rows(packed: bytes) -> Rows:
-    return Rows(pickle.loads(packed))
+# Looking an item up in these draws no random numbers.
+_PLAIN_DATASETS = (type(None), range, list, tuple, TensorDataset)
 
 
 class Order(NamedTuple):
-    records: list[Any]
-    # Collate the rows, unless some are dropped.
+    """One rank's records of one round."""
+
+    pass_seed: int
+    ids: list[int]
+    # None for a map-style data set.
+    records: list[Any] | None
+    # Collate the rows, unless some are lost.
     collate: bool
-    # Rows cannot be had back from a batch, so return this many apart, to serve as filler.
-    samples: int
 
 
 class Decoded(NamedTuple):
-    # The batch, if there are no rows.
+    # One for each record, or None if they were collated into `batch`.
+    rows: list[Any] | None
     batch: Any
-    rows: Rows | None
+    # The places of the records that gave no row.
     dropped: list[int]
-    samples: Rows
+    raised: list[tuple[list[int], Exception]]
 
 
-@dataclass
-class Decoder(Dataset[Decoded | None]):
-    """The user's functions. This is all that a worker gets."""
+class Decoder:
+    def __init__(
+        self,
+        dataset: Any,
+        transform: Callable[[Any], Any] | None,
+        collate_fn: Callable[[list[Any]], Any],
+    ) -> None:
+        self.dataset = dataset
+        self._transform = transform
+        self._collate_fn = collate_fn
+        self._seeding = Seeding()
 
-    dataset: Any
-    transform: Callable[[Any], Any] | None
-    collate_fn: Callable[[list[Any]], Any]
-    worker_init_fn: Callable[[int], None] | None
+    def decode(self, order: Order) -> Decoded:
+        dataset, items = self.dataset, order.ids if order.records is None else order.records
+        # A Subset looks its items up as a batch, which would tie their seeds to the batch.
+        while type(dataset) is Subset:
+            dataset, items = dataset.dataset, [dataset.indices[index] for index in items]
+        if self._transform is None and type(dataset) in _PLAIN_DATASETS:
+            rows, raised = self._make_rows(dataset, items, order, None)
+        else:
+            rows, raised = self._seeding.run(
+                lambda seed: self._make_rows(dataset, items, order, seed)
+            )
+        dropped = []
+        if self._transform is not None:
+            failed = {place for places, _ in raised for place in places}
+            dropped = [at for at, row in enumerate(rows) if row is None and at not in failed]
+        if not order.collate or dropped or raised:
+            return Decoded(rows, None, dropped, raised)
+        try:
+            return Decoded(None, self.collate(rows, order.pass_seed, order.ids[0]), [], [])
+        except Exception as error:
+            return Decoded([None] * len(rows), None, [], [(list(range(len(rows))), error)])
 
-    def __getitem__(self, order: Order | None) -> Decoded | None:
-        if order is None:
-            return None
-        rows, dropped = self._look_up(order.records), []
-        if self.transform is not None:
-            rows = [self.transform(row) for row in rows]
-            dropped = [at for at, row in enumerate(rows) if row is None]
-            rows = [row for row in rows if row is not None]
-        # Copies, because some collate functions change their rows.
-        samples = Rows([copy.copy(row) for row in rows[: order.samples]])
-        if order.collate and not dropped:
-            return Decoded(self.collate_fn(rows), None, [], samples)
-        return Decoded(None, Rows(rows), dropped, samples)
-
-    def _look_up(self, records: list[Any]) -> list[Any]:
-        if self.dataset is None:
-            return records
-        if not getattr(self.dataset, "__getitems__", None):
-            return [self.dataset[index] for index in records]
-        rows = self.dataset.__getitems__(records)
-        if isinstance(rows, list) and len(rows) == len(records):
-            return rows
-        raise TypeError("the data set's __getitems__ must return a list with a row for each index")
-
-    def start_worker(self, worker: int) -> None:
-        # The user's code expects to find its own data set there.
-        object.__setattr__(get_worker_info(), "dataset", self.dataset)
-        if self.worker_init_fn is not None:
-            self.worker_init_fn(worker)
-
-
-class _Orders:
-    """A sampler without an end, since a `DataLoader` never asks again after one."""
-
-    def __init__(self) -> None:
-        self.source: Callable[[], Order | None] = _no_order
-
-    def __iter__(self) -> Iterator[Order | None]:
-        while True:
-            yield self.source()
-
-
-def _no_order() -> None:
-    return None
-
-
-def _unchanged(decoded: Any) -> Any:
-    return decoded
-
-
-class Decoding:
-    """A `DataLoader` serves as the pool, so workers start, seed and fail in the familiar way."""
-
-    def __init__(self, decoder: Decoder, pool_options: dict[str, Any]) -> None:
-        self._collate_fn = decoder.collate_fn
-        self._orders = _Orders()
-        self._pin = pool_options["pin_memory"] and torch.cuda.is_available()
-        self._pool = DataLoader(
-            decoder,
-            batch_size=None,
-            sampler=self._orders,
-            collate_fn=_unchanged,
-            worker_init_fn=decoder.start_worker,
-            **pool_options,
+    def collate(self, rows: list[Any], pass_seed: int, first_id: int) -> Any:
+        if self._collate_fn is default_collate:
+            return default_collate(rows)
+        # Some collate functions change their rows, so `Seeding` must not run one twice.
+        return run_seeded(
+            lambda: self._collate_fn(rows), _batch_seed(pass_seed, first_id, purpose=1)
         )
 
-    def start(self, source: Callable[[], Order | None]) -> Iterator[Decoded | None]:
-        """A result for each of the source's answers, in order. Workers ask it ahead of need."""
-        self._orders.source = source
-        return iter(self._pool)
+    def _make_rows(
+        self, dataset: Any, items: list[Any], order: Order, seed: Seeder | None
+    ) -> tuple[list[Any], list[tuple[list[int], Exception]]]:
+        steps = [] if self._transform is None else [self._transform]
+        if getattr(dataset, "__getitems__", None) and items:
+            try:
+                if seed is not None:
+                    seed(_batch_seed(order.pass_seed, order.ids[0], purpose=0))
+                items = _get_items(dataset, items)
+            except Exception as error:
+                return [None] * len(items), [(list(range(len(items))), error)]
+        elif dataset is not None:
+            steps.insert(0, dataset.__getitem__)
+        if not steps:
+            return list(items), []
 
-    def stop(self, source: Callable[[], Order | None]) -> None:
-        if self._orders.source == source:
-            self._orders.source = _no_order
+        made = iter(items) if seed is None else _seeded(items, order, seed)
+        for step in steps:
+            made = map(step, made)
+        rows: list[Any] = []
+        raised = []
+        while len(rows) < len(items):
+            try:
+                # An error leaves the rows before it in the list, and the rest in the iterator.
+                rows.extend(made)
+                if len(rows) < len(items):
+                    raise RuntimeError("the data set or the transform raised StopIteration")
+            except Exception as error:
+                raised.append(([len(rows)], error))
+                rows.append(None)
+        return rows, raised
 
-    def collate(self, rows: list[Any]) -> Any:
-        batch = self._collate_fn(rows)
-        return pin_memory(batch) if self._pin else batch
+
+def _seeded(items: list[Any], order: Order, seed: Seeder) -> Iterator[Any]:
+    for item, number in zip(items, record_seeds(order.pass_seed, order.ids), strict=True):
+        seed(number)
+        yield item
+
+
+def _batch_seed(pass_seed: int, first_id: int, purpose: int) -> int:
+    (of_record,) = record_seeds(pass_seed, [first_id])
+    return record_seeds(of_record, [purpose])[0]
+
+
+def _get_items(dataset: Any, indices: list[int]) -> list[Any]:
+    rows = dataset.__getitems__(indices)
+    if isinstance(rows, list) and len(rows) == len(indices):
+        return rows
+    raise TypeError("the data set's __getitems__ must return a list with a row for each index")

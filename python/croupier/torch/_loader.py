@@ -1,51 +1,68 @@
 """The Loader's surface: its arguments, its state, and which ranks it belongs to."""
 
 import os
+import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, default_collate
 
 from .. import _arguments
 from .._arguments import OnFailure, whole
-from .._errors import Closed, InvalidArgument, PassStalled, warn
-from ._decoding import Decoder, Decoding
-from ._feed import Shape
+from .._errors import Closed, Error, InvalidArgument, PassStalled, warn
+from ._decoding import Decoder
+from ._iteration import Iteration
 from ._ranks import Ranks, default_group
-from ._session import Progress, Session
+from ._session import Batching, Session, State
+from ._workers import WorkerOptions, Workers
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
+
+
+class Location(NamedTuple):
+    """Record `number` of `file`, counting from 0. A map-style data set has no file."""
+
+    file: str | None
+    number: int
 
 
 class Loader:
-    """Deals batches to ranks that step together, and resumes on any number of them.
+    """Gives ranks that step together the same rows in each step, however many they are.
 
     Each iteration is a new pass, except that the one after `load_state_dict` finishes the saved
     pass. Under `torch.distributed`, all ranks must make the Loader and use it alike; only
-    `state_dict` and `close` are local.
+    `state_dict`, `locate`, `len` and `close` are local.
 
     Args:
         data: File patterns, or a map-style data set.
         batch_size: Rows for each rank and step.
         transform: Makes a row of a record, or of a data set's item. `None` drops the record.
-        seed: With the pass, it decides the shuffle. Rank 0's counts.
-        addr: The masters. Default: CROUPIER_ADDR, or else a private master in rank 0.
+        seed: With the pass, it decides the shuffle and the random numbers that `transform` and
+            the data set draw. Rank 0's counts. Global seeds have no effect on either.
+        lanes: How many places of a pass's order are read side by side. Default: 64 for shuffled
+            files. A state keeps it.
+        name: Labels the job that the Loader makes on a master.
+        addr: The masters, if any. Default: CROUPIER_ADDR.
         job: A job to join, and to leave in place. Default: a fresh one, removed at the end.
-        process_group: The ranks that share the data. Default: all.
+        process_group: The ranks that share the data, or a one-dimensional `DeviceMesh`.
+            Default: all.
         distributed: `False` gives all the data to this rank alone.
-        on_failure: Whether a pass with failed tasks gives a warning or `TasksFailed`.
+        on_failure: Whether a pass with failed records gives a warning or `TasksFailed`.
         format, chunks_per_task, records_per_task: As for `Client.set_dataset`.
         client_options: More arguments of `Client`, such as `token` or `via_master`.
 
-    The other arguments are those of `DataLoader`.
+    The other arguments are those of `DataLoader`. They are also attributes, as are `dataset` and
+    `transform`, and a change to one takes effect with the next iteration.
 
     Attributes:
+        ids: The record behind each row of the batch in hand.
         padding: How many rows at the end of the batch in hand are filler.
         step: How many batches this pass has given, counting the one in hand.
         is_last: Whether the batch in hand ends the iteration.
+        wait_seconds: How long this rank has waited for batches so far.
     """
 
     def __init__(
@@ -64,9 +81,11 @@ class Loader:
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
         seed: int = 0,
+        lanes: int | None = None,
+        name: str | None = None,
         addr: str | None = None,
         job: str | None = None,
-        process_group: "dist.ProcessGroup | None" = None,
+        process_group: "dist.ProcessGroup | dist.DeviceMesh | None" = None,
         distributed: bool = True,
         on_failure: OnFailure = "warn",
         format: str | None = None,
@@ -81,10 +100,22 @@ class Loader:
             raise InvalidArgument("job is empty; give a name, or None for a fresh job")
         self.dataset = None if files else data
         self.batch_size = whole("batch_size", batch_size, least=1)
+        self.drop_last = drop_last
+        self.transform = transform
+        self.collate_fn = collate_fn or default_collate
+        self.num_workers = num_workers
+        self.pin_memory = pin_memory
+        self.worker_init_fn = worker_init_fn
+        self.multiprocessing_context = multiprocessing_context
+        self.prefetch_factor = prefetch_factor
+        self.persistent_workers = persistent_workers
+        self.ids: list[int] = []
         self.padding = 0
         self.step = 0
         self.is_last = False
-        self._shape = Shape(self.batch_size, bool(drop_last), not files, bool(shuffle))
+        self.wait_seconds = 0.0
+        self._lanes = None if lanes is None else whole("lanes", lanes, least=1, bits=16)
+        self._name = name
         self._options = _arguments.client_options(
             addr, job, auto_commit=False, on_failure=on_failure, **(client_options or {})
         )
@@ -98,24 +129,16 @@ class Loader:
             seed=seed,
             temporary=job is None,
         )
-        self._decoder = Decoder(
-            self.dataset, transform, collate_fn or default_collate, worker_init_fn
-        )
-        self._pool_options = {
-            "num_workers": num_workers,
-            "pin_memory": pin_memory,
-            "multiprocessing_context": multiprocessing_context,
-            "prefetch_factor": prefetch_factor,
-            "persistent_workers": persistent_workers,
-        }
-        self._decoding: Decoding | None = Decoding(self._decoder, self._pool_options)
-        self._process_group = process_group
+        self._process_group = _group_of(process_group)
         self._distributed = distributed
         self._session: Session | None = None
+        # The workers, and the attributes that they were made from.
+        self._workers: tuple[Workers, tuple[Any, ...]] | None = None
         # Where the next session starts.
-        self._carried = Progress()
+        self._carried = State()
         self._iterations = 0
         self._closed = False
+        self._current_workers()
         # Now, while all ranks are here, so that one of them alone can ask for len() later.
         # Without a group it waits: Lightning, for one, makes the group after the loaders.
         if self._group() is not None:
@@ -126,56 +149,113 @@ class Loader:
         """The job's name, as `croupier status` shows it."""
         return self._open().job
 
+    @property
+    def sampler(self) -> "_Epochs":
+        """It has `set_epoch`, for loops that were written for a `DistributedSampler`."""
+        return _Epochs(self)
+
     def __len__(self) -> int:
         """The steps of a full pass, on each rank. Drops and failures can make a pass shorter."""
-        # Closing, or the end of the process group, leaves the answer as it was.
-        if self._session is not None and (self._closed or self._group() is None):
-            return len(self._session)
-        return len(self._open())
+        records = None if self.dataset is None else len(self.dataset)
+        return self._last_or_new_session().length(self._batching(), records)
 
     def __iter__(self) -> Iterator[Any]:
-        session = self._open()
-        self._iterations += 1
-        self._decoding = self._decoding or Decoding(self._decoder, self._pool_options)
-        self.padding, self.is_last = 0, False
-        for step in session.steps(self._decoding):
-            self.padding, self.step, self.is_last = step.padding, step.number, step.is_last
-            yield step.batch
+        return _Batches(self, goes_on=False)
 
     def passes(self, until: int) -> Iterator[int]:
         """Yields the pass that the next iteration reads, until that is `until`."""
         until = whole("until", until)
         previous = None
         while True:
-            session = self._open()
-            unread = previous == (session.pass_number, self._iterations)
-            session.settle(skip=unread and not session.shared)
+            session = self._prepare()
+            unread = previous == (session.progress.pass_number, self._iterations)
+            if previous is None and session.progress.is_begun and not session.is_named:
+                warn(
+                    f"the rest of pass {session.progress.pass_number} is skipped, since an "
+                    "iteration left it unfinished. To look at a batch, use peek()"
+                )
+            if unread or session.progress.is_begun:
+                session.skip_pass()
             session.catch_up()
-            if unread and previous == (session.pass_number, self._iterations):
-                raise PassStalled(f"pass {session.pass_number} is unread; iterate over the Loader")
-            if session.pass_number >= until:
+            number = session.progress.pass_number
+            if unread and previous == (number, self._iterations):
+                raise PassStalled(f"pass {number} is unread; iterate over the Loader")
+            if number >= until:
                 break
-            previous = (session.pass_number, self._iterations)
-            yield session.pass_number
+            previous = (number, self._iterations)
+            yield number
         if previous is None and until > 0:
-            warn(f"passes({until}) has nothing to do: the job is at pass {session.pass_number}")
+            warn(f"passes({until}) has nothing to do: the job is at pass {number}")
+
+    def steps(self, until: int) -> Iterator[tuple[int, Any]]:
+        """Yields (step, batch), across passes and from where the Loader stands, up to `until`.
+
+        Steps count from 0 over all passes. A state that is loaded meanwhile takes effect.
+        """
+        until = whole("until", until)
+        empty_passes = 0
+        while self._open().progress.steps < until:
+            batches = _Batches(self, goes_on=True)
+            empty_passes += 1
+            for batch in batches:
+                empty_passes = 0
+                yield self._open().progress.steps - 1, batch
+                if self._open().progress.steps >= until or batches.is_overtaken:
+                    break
+            batches.close()
+            # The first may only have been what a state had left of its pass.
+            if empty_passes > 1 and not self._open().is_shared:
+                raise Error("a whole pass gave no batch, so the steps would never end")
+
+    def peek(self) -> Any:
+        """The next batch. It consumes nothing."""
+        session = self._open()
+        if not session.is_driving:
+            session = self._follow_dataset()
+        progress = session.progress.copy() if session.is_driving else session.upcoming()
+        options = self._worker_options()._replace(persistent_workers=False)
+        driver = session.preview(progress, self._batching(), Workers(self._decoder(), options))
+        try:
+            step = driver.next()
+        finally:
+            driver.stop()
+        if step is None:
+            raise Error(f"pass {progress.pass_number} has no batch to come")
+        return step.batch
+
+    def locate(self, id: int) -> Location:
+        """The file that holds a record, and its number there."""
+        plan, id = self._last_or_new_session().plan, whole("the id", id)
+        if id >= plan.records:
+            raise InvalidArgument(f"there is no record {id}: the data set has {plan.records}")
+        return Location(*(plan.locate(id) or (None, id)))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Has the next iteration read that pass, or go on in it after `load_state_dict`."""
+        epoch, session = whole("epoch", epoch), self._prepare()
+        if session.is_named:
+            session.catch_up()
+            if epoch != (number := session.progress.pass_number):
+                warn(f"set_epoch({epoch}) does not move job {session.job!r} from pass {number}")
+            return
+        if session.progress.is_begun:
+            session.skip_pass()
+        if epoch != session.progress.pass_number:
+            session.progress.set_epoch(epoch)
+            session.move_to(session.progress)
 
     def state_dict(self) -> dict[str, Any]:
         """Small, plain data, the same on every rank. It counts the batches in hand as trained."""
-        progress = self._carried if self._session is None else self._session.progress()
-        return {
-            "version": _STATE_VERSION,
-            "position": progress.position.hex(),
-            "step": progress.step,
-        }
+        state = self._carried if self._session is None else self._session.state()
+        return {"version": _STATE_VERSION, "position": state.position.hex(), "step": state.step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes back, or on, to a state of any Loader with the same data, shuffle and seed."""
-        progress = _read_state(state)
-        session = self._open()
+        saved = _read_state(state)
+        session = self._follow_dataset()
         self._iterations += 1
-        session.restore(progress)
-        self.padding, self.step, self.is_last = 0, session.step, False
+        session.load(saved, self._batching())
+        self.ids, self.padding, self.step, self.is_last = [], 0, session.progress.step, False
 
     def close(self) -> None:
         """Counts the batch in hand as consumed, ends the workers and removes a fresh job."""
@@ -194,11 +274,59 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own connection, and begins where a new iteration would."""
-        return self.__dict__ | {"_session": None, "_decoding": None, "_carried": self._to_carry()}
+        return self.__dict__ | {"_session": None, "_workers": None, "_carried": self._to_carry()}
+
+    def _begin(self, goes_on: bool) -> Iteration:
+        session = self._prepare()
+        if session.progress.is_begun and not goes_on:
+            session.skip_pass()
+        if session.ranks.group is None and self._distributed and _world_size() > 1:
+            warn(
+                f"WORLD_SIZE is {_world_size()} and there is no process group, so every process "
+                "gets all the data. Call init_process_group first, or pass distributed=False"
+            )
+        self._iterations += 1
+        self.ids, self.padding, self.is_last = [], 0, False
+        return Iteration(session, self._batching(), self._current_workers())
+
+    def _prepare(self) -> Session:
+        """Ends the iteration under way, if there is one."""
+        self._open().finish_iteration()
+        return self._follow_dataset()
+
+    def _follow_dataset(self) -> Session:
+        """A data set of another length needs another order, and starts its pass afresh."""
+        old = self._open()
+        if self.dataset is None or len(self.dataset) == old.dataset["length"]:
+            return old
+        self._data = self._data | {"patterns": [], "format": None, "length": len(self.dataset)}
+        session = self._new_session(old.ranks)
+        if not session.is_shared:
+            session.move_to(old.upcoming().on(session.plan))
+        old.close(acknowledge=True)
+        self._session = session
+        return session
+
+    def _batching(self) -> Batching:
+        size = whole("batch_size", self.batch_size, least=1)
+        return Batching(size, bool(self.drop_last), self._lanes)
+
+    def _decoder(self) -> Decoder:
+        return Decoder(self.dataset, self.transform, self.collate_fn)
+
+    def _worker_options(self) -> WorkerOptions:
+        return WorkerOptions(*(getattr(self, name) for name in WorkerOptions._fields))
+
+    def _current_workers(self) -> Workers:
+        options = self._worker_options()
+        parts = (self.dataset, self.transform, self.collate_fn, *options)
+        if self._workers is None or list(map(id, parts)) != list(map(id, self._workers[1])):
+            self._workers = Workers(self._decoder(), options), parts
+        return self._workers[0]
 
     def _close(self, acknowledge: bool) -> None:
         self._closed = True
-        self._decoding = None
+        self._workers = None
         if self._session is not None:
             self._session.close(acknowledge)
 
@@ -207,12 +335,25 @@ class Loader:
             return self._process_group
         return default_group()
 
-    def _to_carry(self) -> Progress:
-        session = self._session
-        if session is None:
+    def _to_carry(self) -> State:
+        if self._session is None:
             return self._carried
         # The master remembers a shared job, which others may have moved on.
-        return Progress() if session.shared and not session.private else session.progress(True)
+        if self._session.is_shared:
+            return State()
+        progress = self._session.upcoming()
+        return State(bytes(progress), progress.step)
+
+    def _last_or_new_session(self) -> Session:
+        """Closing, or the end of the process group, leaves what a session knows as it was."""
+        if self._session is not None and (self._closed or self._group() is None):
+            return self._session
+        return self._open()
+
+    def _new_session(self, ranks: Ranks) -> Session:
+        session = Session(ranks, self._options, self._data, self._batching(), self._name)
+        weakref.finalize(self, session.close, False)
+        return session
 
     def _open(self) -> Session:
         """The session, which is made anew after a fork or a change of process group."""
@@ -222,14 +363,85 @@ class Loader:
         if old is not None:
             if old.pid == os.getpid() and old.ranks.group is group:
                 return old
-            self._carried, self._session, self._decoding = self._to_carry(), None, None
+            self._carried, self._session, self._workers = self._to_carry(), None, None
             old.close(acknowledge=True)
-        session = Session(Ranks(group), self._options, self._data, self._shape)
-        weakref.finalize(self, session.close, False)
+        session = self._new_session(Ranks(group))
+        if session.is_shared and group is not None and session.ranks.size < dist.get_world_size():
+            warn(
+                f"groups that name job {session.job!r} share its records, so peers in different "
+                "groups get different batches. For the same batches, leave job= out"
+            )
         if session.ranks.ask("starting", lambda: bool(self._carried.position)):
-            session.restore(self._carried)
+            session.load(self._carried, self._batching())
         self._session = session
         return session
+
+
+class _Batches:
+    """What `iter(loader)` gives. It does nothing until its first batch is asked for."""
+
+    def __init__(self, loader: Loader, goes_on: bool) -> None:
+        self._loader = loader
+        self._goes_on = goes_on
+        self._iteration: Iteration | None = None
+        self._is_closed = False
+
+    @property
+    def is_overtaken(self) -> bool:
+        return self._iteration is not None and self._iteration.is_overtaken
+
+    def __iter__(self) -> "_Batches":
+        return self
+
+    def __next__(self) -> Any:
+        if self._is_closed:
+            raise StopIteration
+        loader, began = self._loader, time.perf_counter()
+        try:
+            if self._iteration is None:
+                self._iteration = loader._begin(self._goes_on)
+            step = self._iteration.next()
+        finally:
+            loader.wait_seconds += time.perf_counter() - began
+        if step is None:
+            self._is_closed = True
+            raise StopIteration
+        batch, loader.ids, loader.padding, loader.is_last = step
+        loader.step = self._iteration.step
+        return batch
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._iteration is not None:
+            self._iteration.stop()
+
+    __del__ = close
+
+
+class _Epochs:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        # Frameworks call this unasked, and a named job counts its own passes.
+        if self._loader._options["job"] is None:
+            self._loader.set_epoch(epoch)
+
+
+def _group_of(ranks: Any) -> "dist.ProcessGroup | None":
+    names = getattr(ranks, "mesh_dim_names", ())
+    if getattr(ranks, "ndim", 1) != 1:
+        raise InvalidArgument(
+            f"process_group is a mesh of {ranks.ndim} dimensions, named {names}; "
+            'give the one that divides the data, such as mesh["dp"]'
+        )
+    group: dist.ProcessGroup | None = ranks.get_group() if hasattr(ranks, "ndim") else ranks
+    return group
+
+
+def _world_size() -> int:
+    text = os.environ.get("WORLD_SIZE", "")
+    return int(text) if text.isdecimal() else 1
 
 
 def _names_files(data: Any) -> bool:
@@ -246,13 +458,14 @@ def _names_files(data: Any) -> bool:
     return False
 
 
-def _read_state(state: Mapping[str, Any]) -> Progress:
+def _read_state(state: Mapping[str, Any]) -> State:
     try:
         version = state["version"]
-        if version == _STATE_VERSION:
-            return Progress(bytes.fromhex(state["position"]), whole("step", state["step"]))
+        if version in range(1, _STATE_VERSION + 1):
+            return State(bytes.fromhex(state["position"]), whole("step", state["step"]))
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InvalidArgument(f"this is not a state that a Loader saved: {error!r}") from None
     raise InvalidArgument(
-        f"the state's version is {version!r}, and this Croupier reads {_STATE_VERSION}; upgrade"
+        f"the state's version is {version!r}, and this Croupier reads up to {_STATE_VERSION}; "
+        "upgrade"
     )

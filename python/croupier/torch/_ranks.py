@@ -1,43 +1,126 @@
 """The ranks that step together, and how they tell each other things."""
 
+import atexit
+import os
 import pickle
-from collections.abc import Callable
+import threading
+import time
+import zlib
+from array import array
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
 
-from .._errors import Error, InvalidArgument
+from .._errors import Error, InvalidArgument, describe, of_rank, warn
 
 T = TypeVar("T")
 
-# A usual report fits in one frame, so an exchange costs one collective.
-_FRAME_BYTES = 2048
-_LENGTH_BYTES = 8
+_WARN_SECONDS = 30.0
+# A wait is cut into slices, so that Ctrl-C ends it.
+_SLICE_SECONDS = 0.25
+# Every exchange starts with a maximum of this many numbers, so a mismatch is always noticed.
+_NUMBERS = 3
 
-_gloo_twins: "WeakKeyDictionary[dist.ProcessGroup, dist.ProcessGroup]" = WeakKeyDictionary()
+_channels: "WeakKeyDictionary[dist.ProcessGroup, Any]" = WeakKeyDictionary()
+_channels_made: Counter[tuple[int, ...]] = Counter()
+# The latest operations. gloo's threads must not be left to free tensors while Python exits.
+_recent: deque[Any] = deque(maxlen=16)
+os.register_at_fork(after_in_child=lambda: atexit.unregister(_finish_recent))
+
+
+@atexit.register
+def _finish_recent() -> None:
+    deadline = time.monotonic() + 2
+    for work in _recent:
+        with suppress(RuntimeError):
+            work.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
 
 
 def default_group() -> "dist.ProcessGroup | None":
     return dist.group.WORLD if dist.is_available() and dist.is_initialized() else None
 
 
-def _on_cpu(group: "dist.ProcessGroup") -> "dist.ProcessGroup":
-    """The same ranks over gloo, so that a step never waits for a GPU."""
-    if "gloo" in dist.get_backend(group):
-        return group
-    if group not in _gloo_twins:
-        _gloo_twins[group] = dist.new_group(
-            dist.get_process_group_ranks(group),
-            backend="gloo",
-            use_local_synchronization=group is not dist.group.WORLD,
-        )
-    return _gloo_twins[group]
+def _warn_of_wait(doing: str) -> None:
+    warn(
+        f"this rank's Loader has waited {_WARN_SECONDS:g} s for the other ranks while {doing}. "
+        "All ranks must use a Loader alike; if only this one does, pass distributed=False"
+    )
+
+
+def _open_channel(group: "dist.ProcessGroup") -> Any:
+    """The same ranks over gloo, so that the Loader waits for no GPU and disturbs no collective.
+
+    `new_group` would not do: it names a group by how many this process has joined, which can
+    differ between the ranks.
+    """
+    members = tuple(dist.get_process_group_ranks(group))
+    _channels_made[members] += 1
+    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    name = f"croupier/{zlib.crc32(repr(members).encode())}/{restarts}/{_channels_made[members]}"
+    store = dist.PrefixStore(name, dist.distributed_c10d._get_process_group_store(group))
+    backend: Any = group._get_backend(group._device_types[0])
+    timeout = getattr(getattr(backend, "options", None), "_timeout", dist.default_pg_timeout)
+    timer = threading.Timer(_WARN_SECONDS, _warn_of_wait, ["starting"])
+    timer.daemon = True
+    timer.start()
+    try:
+        return dist.ProcessGroupGloo(store, dist.get_rank(group), len(members), timeout)
+    finally:
+        timer.cancel()
+
+
+def _tensor(buffer: Any, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
+    # gloo writes from its own thread, which may not touch an inference tensor.
+    with torch.inference_mode(False):
+        return torch.frombuffer(buffer, dtype=dtype)
+
+
+def _finish(work: Any, doing: str) -> None:
+    began, warned = time.monotonic(), False
+    while not work.is_completed():
+        # A failure of the operation itself is raised below.
+        with suppress(RuntimeError):
+            work.wait(timedelta(seconds=_SLICE_SECONDS))
+        if not warned and time.monotonic() - began > _WARN_SECONDS:
+            warned = True
+            _warn_of_wait(doing)
+    work.wait()
+
+
+class Maximum:
+    """The largest of each number over all ranks. It is taken in the background."""
+
+    def __init__(self, channel: Any, doing: str, numbers: Sequence[int]) -> None:
+        tag = zlib.crc32(doing.encode())
+        self._doing, self._count = doing, len(numbers)
+        self._numbers = array("q", [tag, -tag, *numbers, *[0] * (_NUMBERS - len(numbers))])
+        options = dist.AllreduceOptions()
+        options.reduceOp = cast(Any, dist.ReduceOp.MAX)
+        self._work = channel.allreduce([_tensor(self._numbers, torch.int64)], options)
+        _recent.append(self._work)
+
+    def result(self) -> tuple[int, ...]:
+        _finish(self._work, self._doing)
+        if self._numbers[0] != -self._numbers[1]:
+            raise Error(
+                f"the ranks are out of step: this one is {self._doing}, and another is not. "
+                "Make the same calls on all ranks, or pass distributed=False"
+            )
+        return tuple(self._numbers[2 : 2 + self._count])
 
 
 class Ranks:
-    """A process group, or this process alone. Rank 0 leads."""
+    """A process group, or this process alone. Rank 0 leads.
+
+    If the work of a collective call raises on one rank, the call raises on all.
+    """
 
     def __init__(self, group: "dist.ProcessGroup | None") -> None:
         self.group = group
@@ -46,49 +129,100 @@ class Ranks:
             raise InvalidArgument("this rank is not a member of process_group")
         self.size = 1 if group is None else dist.get_world_size(group)
         self.leads = self.rank == 0
-        self._channel = _on_cpu(group) if group is not None and self.size > 1 else None
+        self._channel: Any = None
+        if group is not None and self.size > 1:
+            if group not in _channels:
+                _channels[group] = _open_channel(group)
+            self._channel = _channels[group]
+
+    def maximum(self, doing: str, numbers: Sequence[int]) -> Maximum:
+        """Only for several ranks."""
+        return Maximum(self._channel, doing, numbers)
+
+    def meet(self, doing: str) -> None:
+        """Raises unless all ranks are doing the same."""
+        if self.size > 1:
+            self.maximum(doing, []).result()
 
     def gather(self, doing: str, work: Callable[[], T]) -> list[T]:
-        """Every rank's result. If one rank raises, all do, so that none is left waiting."""
-        if self._channel is None:
+        """Every rank's result."""
+        if self.size == 1:
             return [work()]
+        message, size = self._attempt(doing, work)
+        return [pickle.loads(each) for each in self.gather_bytes(doing, message, size)]
+
+    def ask(self, doing: str, work: Callable[[], T]) -> T:
+        """Rank 0's result, on all ranks."""
+        if self.size == 1:
+            return work()
+        message, size = self._attempt(doing, lambda: work() if self.leads else None)
+        return cast(T, pickle.loads(self._broadcast(doing, message, size, 0)))
+
+    def ask_slowly(self, doing: str, work: Callable[[], T]) -> T:
+        """As `ask`, for work that may outlast the group's timeout."""
+        outcome = self.keep_alive(doing, lambda: work() if self.leads else None)
+        return cast(T, self.ask(doing, outcome.result))
+
+    def keep_alive(
+        self, doing: str, work: Callable[[], T], show: Callable[[], None] = lambda: None
+    ) -> "Future[T]":
+        """Runs `work` in a thread until all ranks are done, and calls `show` now and then."""
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, name="croupier-wait", daemon=True).start()
+        while True:
+            is_busy = len(wait([outcome], _SLICE_SECONDS).not_done)
+            if self.size > 1:
+                (is_busy,) = self.maximum(doing, [is_busy]).result()
+            if not is_busy:
+                return outcome
+            show()
+
+    def gather_bytes(self, doing: str, message: bytes, size: int) -> list[bytes]:
+        """Every rank's message, padded with zeros to `size`."""
+        everyones = bytearray(size * self.size)
+        outputs, mine = _tensor(everyones).split(size), bytearray(message.ljust(size, b"\0"))
+        _finish(self._channel.allgather([list(outputs)], [_tensor(mine)]), doing)
+        return [bytes(everyones[at : at + size]) for at in range(0, len(everyones), size)]
+
+    def swap(self, messages: dict[int, bytes], senders: Sequence[int]) -> list[bytearray]:
+        """Sends each message to its rank, and returns one from each of `senders`."""
+        sending = []
+        for rank, message in messages.items():
+            size = _tensor(array("q", [len(message)]), torch.int64)
+            sending.append(self._channel.send([size], rank, 0))
+            sending.append(self._channel.send([_tensor(bytearray(message))], rank, 1))
+        received = []
+        for rank in senders:
+            sizes = array("q", [0])
+            self._channel.recv([_tensor(sizes, torch.int64)], rank, 0).wait()
+            received.append(bytearray(sizes[0]))
+            self._channel.recv([_tensor(received[-1])], rank, 1).wait()
+        for work in sending:
+            work.wait()
+        return received
+
+    def _attempt(self, doing: str, work: Callable[[], object]) -> tuple[bytes, int]:
+        """This rank's pickled result, and the size of the longest."""
         try:
-            message = pickle.dumps((doing, work(), None))
-        except Exception as error:
-            # Another library's exception may not survive pickling.
-            told = error if isinstance(error, Error) else Error(f"{type(error).__name__}: {error}")
-            self._exchange(pickle.dumps((doing, None, told)))
-            raise
-        results = []
-        for rank, answer in enumerate(self._exchange(message)):
-            theirs, result, failure = pickle.loads(answer)
-            if failure is not None:
-                raise type(failure)(f"rank {rank} failed: {failure}")
-            if theirs != doing:
-                raise Error(
-                    f"the ranks are out of step: this one is {doing}, and rank {rank} is {theirs}. "
-                    "Make the same calls on all ranks, or pass distributed=False"
-                )
-            results.append(result)
-        return results
+            message, error = pickle.dumps(work()), None
+        except Exception as raised:
+            message, error = pickle.dumps(describe(raised)), raised
+        failed = 0 if error is None else self.size - self.rank
+        size, failed = self.maximum(doing, [len(message), failed]).result()
+        if not failed:
+            return message, size
+        description = pickle.loads(self._broadcast(doing, message, size, self.size - failed))
+        raise error or of_rank(self.size - failed, description)
 
-    def ask(self, doing: str, work: Callable[[], T], rank: int = 0) -> T:
-        """One rank's result, on all ranks."""
-        return cast(T, self.gather(doing, lambda: work() if self.rank == rank else None)[rank])
-
-    def _exchange(self, message: bytes) -> list[Any]:
-        framed = len(message).to_bytes(_LENGTH_BYTES, "little") + message
-        frames = self._all_gather(framed, _FRAME_BYTES)
-        longest = _LENGTH_BYTES + max(int.from_bytes(f[:_LENGTH_BYTES], "little") for f in frames)
-        if longest > _FRAME_BYTES:
-            frames = self._all_gather(framed, longest)
-        return [frame[_LENGTH_BYTES:] for frame in frames]
-
-    def _all_gather(self, message: bytes, size: int) -> list[memoryview]:
-        mine, everyones = bytearray(message[:size].ljust(size, b"\0")), bytearray(size * self.size)
-        # gloo writes from its own thread, which may not touch an inference tensor.
-        with torch.inference_mode(False):
-            outputs = torch.frombuffer(everyones, dtype=torch.uint8).split(size)
-            sent = torch.frombuffer(mine, dtype=torch.uint8)
-            dist.all_gather(list(outputs), sent, group=self._channel)
-        return [memoryview(everyones)[at : at + size] for at in range(0, len(everyones), size)]
+    def _broadcast(self, doing: str, message: bytes, size: int, root: int) -> bytearray:
+        buffer, options = bytearray(message.ljust(size, b"\0")), dist.BroadcastOptions()
+        options.rootRank = root
+        _finish(self._channel.broadcast([_tensor(buffer)], options), doing)
+        return buffer

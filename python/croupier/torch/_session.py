@@ -1,247 +1,264 @@
-"""A Loader's job, as one set of ranks sees it: opening it, moving between passes, closing it."""
+"""A Loader's data, as one set of ranks sees it: opening it, moving between passes, closing it."""
 
 import hashlib
 import os
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from .._errors import Error, InvalidArgument, TasksFailed, warn
-from .._native import Client, Position
-from ._decoding import Decoding
-from ._feed import Shape
-from ._private import PrivateMaster, machine
+from .._native import Link, Plan, Progress, Readers, Run
+from ._driver import Driver
+from ._indexing import ProgressLine, index_together
 from ._ranks import Ranks
-from ._stepping import Stepping
+from ._workers import Workers
 
-# An abandoned job is removed anyway, so a master that is gone must not delay the exit.
-_DELETE_TIMEOUT_SECONDS = 2.0
+T = TypeVar("T")
 
 
-class Progress(NamedTuple):
+class State(NamedTuple):
     # Empty at the very start.
     position: bytes = b""
     step: int = 0
 
 
-class Step(NamedTuple):
-    batch: Any
-    padding: int
-    number: int
-    is_last: bool
+class Batching(NamedTuple):
+    batch_size: int
+    drop_last: bool
+    lanes: int | None
+
+
+class Share(NamedTuple):
+    """The part of a named job's pass that the ranks hold."""
+
+    position: bytes
+    offsets: list[tuple[int, int]]
+    is_all: bool
 
 
 class Session:
-    """All methods but `progress` and `close` are collective."""
+    """All methods but `state`, `length` and `close` are collective."""
 
     def __init__(
-        self, ranks: Ranks, options: dict[str, Any], dataset: dict[str, Any], shape: Shape
+        self,
+        ranks: Ranks,
+        options: dict[str, Any],
+        dataset: dict[str, Any],
+        batching: Batching,
+        name: str | None,
     ) -> None:
         self.ranks = ranks
         self.pid = os.getpid()
-        self.shared = options["job"] is not None
-        self.private = options["addr"] is None and not os.environ.get("CROUPIER_ADDR")
-        self._options = options
-        self._dataset = dataset
-        self._shape = shape
-        self._master: PrivateMaster | None = None
-        self._stepping: Stepping | None = None
-        self._untold: TasksFailed | None = None
-        self._closed = False
-        self.step = 0
+        self.dataset = dataset
+        self.is_named = options["job"] is not None
+        has_master = options["addr"] is not None or bool(os.environ.get("CROUPIER_ADDR"))
+        # Other trainers may then move the job too.
+        self.is_shared = self.is_named and has_master
+        self._raises_on_failure = options["raise_on_failure"]
+        self._link: Link | None = None
+        # Of the latest iteration, until what it delivered is acknowledged.
+        self._driver: Driver | None = None
+        self.is_driving = False
+        # That iteration has ended its pass, perhaps with rows left out, and no master knows yet.
+        self._ended: Batching | None = None
+        self._failure: TasksFailed | None = None
+        self._is_closed = False
 
-        machines = self._compare_settings()
-        self._options = options | ranks.ask("making its job", lambda: self._make_job(machines))
-        self.job: str = self._options["job"]
-        self._records = ranks.gather("joining its job", self._connect)[0]
-        self._position = Position(ranks.ask("joining its job", self._client.position))
+        self._compare(batching, options["job"], has_master)
+        job = options["job"] or f"{name or 'loader'}-{uuid.uuid4().hex[: 8 if name else 32]}"
+        self.job, dataset = ranks.ask("starting", lambda: (job, dataset))
+        self._seed = dataset["seed"]
+        options = options | {"job": self.job}
+        if not has_master:
+            options["via_master"] = False
+        self.plan = self._join(options, dataset) if has_master else index_together(ranks, dataset)
+        self._readers = Readers(options)
+        self.progress = Progress(self.plan)
+        self.catch_up()
 
-    @property
-    def pass_number(self) -> int:
-        return self._position.pass_number
+    def shape(self, batching: Batching) -> tuple[int, int, int, bool]:
+        return self.ranks.size, self.ranks.rank, batching.batch_size, batching.drop_last
 
-    def __len__(self) -> int:
-        return self._steps_for(self._records)
+    def length(self, batching: Batching, records: int | None = None) -> int:
+        records = self.plan.records if records is None else records
+        return Progress.steps_for(records, self.shape(batching))
 
-    def progress(self, abandon: bool = False) -> Progress:
-        """With `abandon`, as a new iteration would find it."""
-        if self._stepping is not None and (abandon or self._stepping.finished):
-            return Progress(bytes(self._next_start))
-        return Progress(bytes(self._position), self.step)
+    def state(self) -> State:
+        return State(bytes(self.progress), self.progress.step)
 
-    def restore(self, progress: Progress) -> None:
-        """Rank 0's `progress` counts."""
-        self._stop_stepping()
-        self._untold = None
+    def upcoming(self) -> Progress:
+        """Where a new iteration would start."""
+        progress = self.progress.copy()
+        if progress.is_begun and not self.is_named:
+            progress.end_pass()
+        return progress
 
-        def move() -> Progress:
-            self._client.restore(progress.position or bytes(self._client.start_of(0)))
-            return Progress(self._client.position(), progress.step)
+    def load(self, state: State, batching: Batching) -> None:
+        """Rank 0's `state` counts."""
+        position, step = self.ranks.ask("loading a state", lambda: state)
+        progress = Progress(self.plan)
+        if position:
+            progress = Progress.load(self.plan, position, step, self.shape(batching))
+        self._failure = None
+        self.finish_iteration()
+        self.move_to(progress)
 
-        # A new client cannot deliver what the old one read ahead before the restore.
-        self.ranks.gather("loading a state", self._reconnect)
-        position, self.step = self.ranks.ask("loading a state", move)
-        self._position = Position(position)
+    def move_to(self, progress: Progress) -> None:
+        self.progress = progress
+        if self.is_shared:
+            progress.follow(self._ask_master("loading a state", lambda link: link.restore(progress)))
+        elif self._link is not None:
+            self._link.follow(progress)
 
-    def steps(self, decoding: Decoding) -> Iterator[Step]:
-        """One iteration."""
-        self.settle()
-        # A state from other ranks or another batch size must leave room for the steps to come.
-        left = self._steps_for(self._records - self._position.consumed)
-        self.step = min(self.step, len(self) - left)
-        self._next_start = self._client.start_of(self.pass_number + 1)
-        self._stepping = stepping = Stepping(
-            self.ranks, self._client, self._position, decoding, self._shape, self.shared
-        )
-        try:
-            while (step := stepping.advance()) is not None:
-                self.step += 1
-                if stepping.finished or self.step >= len(self):
-                    break
-                yield Step(*step, self.step, False)
-                if self._stepping is not stepping:
-                    raise Error(
-                        "this iteration is over: the Loader has begun another, loaded a state "
-                        "or been closed"
-                    )
-        finally:
-            stepping.stop()
-        if step is not None:
-            last = Step(*step, self.step, True)
-            self._tell_of_losses(stepping)
-            yield last
-        if self._stepping is stepping or self._untold is not None:
-            self.settle()
+    def start(self, batching: Batching, workers: Workers, share: Share | None) -> Driver:
+        self._acknowledge()
+        self._driver = self._drive(self.progress, batching, workers, share, self._link)
+        self.is_driving = True
+        return self._driver
 
-    def settle(self, skip: bool = False) -> None:
-        """Ends the last iteration, and finds where the next begins. `skip` ends the pass anyway."""
-        if self._untold is not None:
-            untold, self._untold = self._untold, None
-            raise untold
-        stepping = self._stop_stepping()
-        if stepping is None and not skip:
+    def preview(self, progress: Progress, batching: Batching, workers: Workers) -> Driver:
+        """A driver that moves neither the Loader nor its job."""
+        return self._drive(progress, batching, workers, None, None)
+
+    def drives(self, driver: Driver) -> bool:
+        return self._driver is driver
+
+    def stop_driving(self) -> None:
+        """Ends the workers and the reading. The batch in hand stays unacknowledged."""
+        if self._driver is not None and self.is_driving and self.pid == os.getpid():
+            self.is_driving = False
+            self._driver.stop()
+
+    def end_pass(self, batching: Batching, failures: str | None) -> None:
+        """The caller is about to get the pass's last batch, and may never ask for another."""
+        self.progress.end_pass()
+        self._ended = batching
+        self.tell_of(failures)
+
+    def tell_of(self, failures: str | None) -> None:
+        if failures is not None:
+            warn(text := f"job {self.job!r}: {failures}")
+            if self._raises_on_failure:
+                self._failure = TasksFailed(text)
+
+    def finish_iteration(self) -> None:
+        """Acknowledges the batch in hand, and tells the master if that ended a pass."""
+        self._acknowledge()
+        ended, self._ended = self._ended, None
+        if ended is not None and self.is_shared:
+            # Other trainers' records must never be skipped, so the master ends the pass itself.
+            if ended.drop_last:
+                self._ask_master("ending a pass", Link.end_pass)
+            self.catch_up()
+        elif ended is not None and self._link is not None:
+            self._link.end_pass()
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def skip_pass(self) -> None:
+        """Gives up the rest of a pass, unless the job is named."""
+        if self.is_named:
             return
-        ended = self.pass_number
-        finished = stepping is not None and stepping.finished
-        complete = self._position.consumed == self._records
-
-        def hand_in() -> None:
-            if stepping is not None:
-                stepping.acknowledge()
-            if complete:
-                self._client.commit(None)
-            else:
-                self._reconnect()
-
-        def move_on() -> bytes:
-            if not self.shared or (finished and self._shape.drop_last):
-                self._client.skip_pass(ended)
-            return self._client.position()
-
-        self.ranks.gather("ending a pass", hand_in)
-        self._move_to(self.ranks.ask("ending a pass", move_on))
-        if not complete and self.pass_number > ended:
-            # Asking for a pass that is over makes the client tell of its failures.
-            self.ranks.gather("ending a pass", lambda: self._client.take(ended, 1, True, True))
+        if self._link is not None:
+            if not self.progress.is_begun:
+                self._link.follow(self.progress)
+            self._link.end_pass()
+        self.progress.end_pass()
 
     def catch_up(self) -> None:
         """Learns what the other trainers of a shared job have done."""
-        if self.shared:
-            self._move_to(self.ranks.ask("finding its pass", self._client.position))
+        if self.is_shared:
+            self.progress.follow(self._ask_master("finding its pass", Link.position))
+
+    def acquire(self, least: int) -> Share | None:
+        """Waits for records of a shared job's pass. None means that the pass is over."""
+        self._acknowledge()
+        number = self.progress.pass_number
+        granted = self._ask_master("waiting for records", lambda link: link.acquire(number, least))
+        if granted is not None:
+            return Share(*granted)
+        self.catch_up()
+        self.tell_of(self._ask_master("ending a pass", lambda link: link.failures(number)))
+        return None
 
     def close(self, acknowledge: bool) -> None:
-        if self._closed or self.pid != os.getpid():
+        if self._is_closed or self.pid != os.getpid():
             return
-        self._closed = True
-        progress = self.progress()
-        stepping = self._stop_stepping()
-        self._position, self.step = Position(progress.position), progress.step
-        if acknowledge and self.shared and not self.private:
-            if stepping is not None:
-                stepping.acknowledge()
-            self._client.close()
-            return
-        self._client.abort()
-        if self._master is not None:
-            self._master.stop()
-        elif self.ranks.leads and not self.shared:
-            with suppress(Error):
-                Client(self._options | {"timeout": _DELETE_TIMEOUT_SECONDS}).delete_job()
+        self._is_closed = True
+        self.stop_driving()
+        if acknowledge:
+            self._acknowledge()
+        self._driver, link, self._link = None, self._link, None
+        if link is not None and acknowledge:
+            if self._ended is not None and self._ended.drop_last:
+                link.end_pass()
+            link.close()
 
-    def _steps_for(self, records: int) -> int:
-        steps, rest = divmod(records, self.ranks.size * self._shape.batch_size)
-        return steps + (rest > 0 and not self._shape.drop_last)
+    def _acknowledge(self) -> None:
+        self.stop_driving()
+        driver, self._driver = self._driver, None
+        if driver is not None:
+            driver.run.acknowledge()
 
-    def _compare_settings(self) -> list[str]:
-        """Refuses ranks that would not step alike, and returns each one's machine."""
-        patterns = repr(sorted(self._dataset["patterns"])).encode()
-        mine = {
-            "data": (hashlib.sha256(patterns).digest(), self._dataset["length"]),
-            "batch_size": self._shape.batch_size,
-            "drop_last": self._shape.drop_last,
-            "shuffle": self._shape.shuffled,
-            "job": self._options["job"],
-            "addr": self.private,
+    def _drive(
+        self,
+        progress: Progress,
+        batching: Batching,
+        workers: Workers,
+        share: Share | None,
+        link: Link | None,
+    ) -> Driver:
+        self.ranks.meet(
+            f"starting pass {progress.pass_number} at step {progress.step} "
+            f"with batches of {batching.batch_size} and drop_last={batching.drop_last}"
+        )
+        held = None if share is None else (share.position, share.offsets)
+        shape = self.shape(batching)
+        run = Run(progress, shape, self._seed, batching.lanes, held, self._readers, link)
+        return Driver(run, self.plan, self.ranks, self._readers, workers)
+
+    def _ask_master(self, doing: str, call: Callable[[Link], T]) -> T:
+        def work() -> T:
+            assert self._link is not None
+            return call(self._link)
+
+        return self.ranks.ask_slowly(doing, work)
+
+    def _compare(self, batching: Batching, job: str | None, has_master: bool) -> None:
+        """Refuses ranks that would not step alike."""
+        patterns = repr(sorted(self.dataset["patterns"])).encode()
+        mine = batching._asdict() | {
+            "data": (hashlib.sha256(patterns).digest(), self.dataset["length"]),
+            "shuffle": self.dataset["shuffle"],
+            "job": job,
+            "addr": has_master,
         }
-        everyones = self.ranks.gather("starting", lambda: (machine(), mine))
-        for rank, (_, theirs) in enumerate(everyones):
-            for name, value in everyones[0][1].items():
+        everyones = self.ranks.gather("starting", lambda: mine)
+        for rank, theirs in enumerate(everyones):
+            for name, value in everyones[0].items():
                 if theirs[name] != value:
                     raise InvalidArgument(
                         f"ranks 0 and {rank} gave the Loader different values of {name}; "
                         "give all ranks the same, and the Loader divides the data"
                     )
-        return [theirs for theirs, _ in everyones]
 
-    def _make_job(self, machines: list[str]) -> dict[str, Any]:
-        """Returns the options that lead to it."""
-        found = {"job": self._options["job"] or f"loader-{uuid.uuid4().hex}"}
-        if self.private:
-            self._master = PrivateMaster(machines)
-            token = self._master.token
-            found |= {"addr": self._master.addr, "token": token, "token_file": None, "tls": False}
-        if not self.shared:
-            client = Client(self._options | found)
-            client.set_dataset(self._dataset)
-            client.close()
-        return found
+    def _join(self, options: dict[str, Any], dataset: dict[str, Any]) -> Plan:
+        def connect() -> bytes | None:
+            if not self.ranks.leads:
+                return None
+            self._link = Link(options, dataset)
+            return self._link.plan()
 
-    def _connect(self) -> int:
-        self._client = Client(self._options)
-        if self.shared:
-            self._client.set_dataset(self._dataset)
-        self._client.join()
-        return self._client.record_count()
-
-    def _reconnect(self) -> None:
-        """Closing is the one way to hand back records that were read ahead for the workers."""
-        self._client.close()
-        self._connect()
-
-    def _stop_stepping(self) -> Stepping | None:
-        stepping, self._stepping = self._stepping, None
-        if stepping is not None:
-            stepping.stop()
-        return stepping
-
-    def _move_to(self, position: bytes) -> None:
-        before, self._position = self.pass_number, Position(position)
-        if self.pass_number != before:
-            self.step = 0
-
-    def _tell_of_losses(self, stepping: Stepping) -> None:
-        """Speaks before the last batch, since the caller may never ask for another."""
-        if self.shared:
-            return
-        if not stepping.finished:
-            warn(
-                f"pass {self.pass_number} skips records: a rank lost touch with the master, "
-                "and the records that came twice used up the pass's steps"
-            )
-        elif stepping.saw_failures:
-            try:
-                self.settle()
-            except TasksFailed as failure:
-                warn(str(failure))
-                self._untold = failure
+        began = time.monotonic()
+        line = ProgressLine(
+            self.ranks, lambda: f"waiting for the master's index, {time.monotonic() - began:.0f} s"
+        )
+        outcome = self.ranks.keep_alive("joining its job", connect, line.show)
+        line.close()
+        if (plan := self.ranks.ask("joining its job", outcome.result)) is not None:
+            return Plan(plan)
+        if options["via_master"]:
+            raise Error("this master is too old to read for a Loader; upgrade it")
+        return index_together(self.ranks, dataset)

@@ -1,0 +1,59 @@
+"""Gives all ranks the plan of a data set: a master's, or one that they index together."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .._native import Indexing, Plan
+from ._ranks import Ranks
+
+_QUIET_SECONDS = 2.0
+# Between two lines, when they go to a file and cannot replace each other.
+_LOG_SECONDS = 30.0
+
+
+class ProgressLine:
+    """A line on rank 0's standard error, once the work has taken a while."""
+
+    def __init__(self, ranks: Ranks, text: Callable[[], str]) -> None:
+        self._text = text
+        self._due = time.monotonic() + _QUIET_SECONDS if ranks.leads else float("inf")
+        self._is_open = False
+
+    def show(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._is_open = sys.stderr.isatty()
+        if self._is_open:
+            print(f"\rcroupier: {self._text()}\x1b[K", end="", file=sys.stderr, flush=True)
+        else:
+            print(f"croupier: {self._text()}", file=sys.stderr, flush=True)
+            self._due = time.monotonic() + _LOG_SECONDS
+
+    def close(self) -> None:
+        if self._is_open:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
+    indexing = Indexing(dataset)
+    if dataset["length"] is not None:
+        return indexing.plan(b"", [])
+    listing = ranks.ask_slowly("listing its files", indexing.listing)
+
+    def text() -> str:
+        done, total = indexing.progress()
+        share = f"{total / 1e6:,.0f} MB" + (" on this rank" if ranks.size > 1 else "")
+        filled = 20 * done // max(total, 1)
+        return f"indexing [{'#' * filled:<20}] {done / max(total, 1):.0%} of {share}"
+
+    line = ProgressLine(ranks, text)
+    try:
+        outcome = ranks.keep_alive(
+            "indexing its files", lambda: indexing.index(listing, ranks.rank, ranks.size), line.show
+        )
+    finally:
+        indexing.stop()
+        line.close()
+    return indexing.plan(listing, ranks.gather("indexing its files", outcome.result))

@@ -1,0 +1,83 @@
+"""One iteration over a Loader: a pass, or what the ranks get of a shared job's pass."""
+
+from .._errors import AllTasksFailed, Error
+from ._driver import Driver, Step
+from ._session import Batching, Session
+from ._workers import Workers
+
+
+class Iteration:
+    def __init__(self, session: Session, batching: Batching, workers: Workers) -> None:
+        self._session = session
+        self._batching = batching
+        self._workers = workers
+        self._driver: Driver | None = None
+        # Whether the driver's schedule covers all that is left of the pass.
+        self._has_all = True
+        self._least_records = 1
+        self._needs_more = True
+        self._is_over = False
+        # The pass's steps, counting the one in hand.
+        self.step = session.progress.step
+
+    @property
+    def is_overtaken(self) -> bool:
+        return self._driver is not None and not self._session.drives(self._driver)
+
+    def next(self) -> Step | None:
+        session = self._session
+        while not self._is_over:
+            if self.is_overtaken:
+                raise Error(
+                    "this iteration is over: the Loader has begun another, loaded a state "
+                    "or been closed"
+                )
+            if self._needs_more and not self._start():
+                break
+            assert self._driver is not None
+            run = self._driver.run
+            run.acknowledge()
+            step = self._driver.next()
+            run.deliver(session.progress, step is not None)
+            self.step = session.progress.step
+            if step is None or step.is_last:
+                self._end_schedule(self._driver)
+            if step is not None:
+                self._least_records = 1
+                return step._replace(is_last=self._is_over) if step.is_last else step
+        self._is_over = True
+        if not self.is_overtaken:
+            session.finish_iteration()
+        return None
+
+    def stop(self) -> None:
+        if self._driver is not None and not self.is_overtaken:
+            self._session.stop_driving()
+
+    def _start(self) -> bool:
+        session, share = self._session, None
+        if session.is_shared:
+            if self._driver is not None and self.step >= session.length(self._batching):
+                return False
+            self._driver = None
+            if (share := session.acquire(self._least_records)) is None:
+                return False
+            self._has_all = share.is_all
+            # If these make no step, more must come before the next try.
+            held = sum(end - start for start, end in share.offsets)
+            self._least_records = held + 1 if self._batching.drop_last else 1
+        self._driver = session.start(self._batching, self._workers, share)
+        self._needs_more = False
+        return True
+
+    def _end_schedule(self, driver: Driver) -> None:
+        session = self._session
+        session.stop_driving()
+        if not self._has_all or driver.run.ends_early:
+            self._needs_more = True
+            return
+        self._is_over = True
+        failed, summary = driver.run.failures() or (0, None)
+        if failed == session.plan.records:
+            raise AllTasksFailed(f"nothing could be read: {summary}")
+        session.end_pass(self._batching, summary)

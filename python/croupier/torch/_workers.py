@@ -1,0 +1,178 @@
+"""Where orders are decoded: in this process, or ahead of need in worker processes."""
+
+import pickle
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from .._errors import describe
+from ._decoding import Decoded, Decoder, Order
+from ._rows import pack
+
+Orders = Callable[[], Order | None]
+
+
+class WorkerOptions(NamedTuple):
+    """As for `DataLoader`."""
+
+    num_workers: int
+    pin_memory: bool
+    worker_init_fn: Callable[[int], None] | None
+    multiprocessing_context: Any
+    prefetch_factor: int | None
+    persistent_workers: bool
+
+
+class _WorkerTraceback(Exception):
+    """Shows where in a worker an error was raised."""
+
+
+class _InWorker(Dataset[Any]):
+    """All that a worker gets."""
+
+    def __init__(self, decoder: Decoder, worker_init_fn: Callable[[int], None] | None) -> None:
+        self._decoder = decoder
+        self._worker_init_fn = worker_init_fn
+
+    def start(self, worker: int) -> None:
+        # The user's code expects to find its own data set there.
+        object.__setattr__(get_worker_info(), "dataset", self._decoder.dataset)
+        if self._worker_init_fn is not None:
+            self._worker_init_fn(worker)
+
+    def __getitem__(self, order: Order | None) -> tuple[Any, bytes] | None:
+        """The batch, which PyTorch moves through shared memory, and all else."""
+        if order is None:
+            return None
+        rows, batch, dropped, raised = self._decoder.decode(order)
+        errors = [(places, *_portable(error)) for places, error in raised]
+        return batch, pack((rows, dropped, errors))
+
+
+def _portable(error: Exception) -> tuple[Exception, str]:
+    trace = "".join(traceback.format_exception(error))
+    try:
+        return pickle.loads(pickle.dumps(error)), trace
+    except Exception:
+        return RuntimeError(describe(error)), trace
+
+
+def _unpack(result: tuple[Any, bytes]) -> Decoded:
+    rows, dropped, errors = pickle.loads(result[1])
+    for _, error, trace in errors:
+        error.__cause__ = _WorkerTraceback(trace)
+    return Decoded(rows, result[0], dropped, [(places, error) for places, error, _ in errors])
+
+
+def _no_order() -> None:
+    return None
+
+
+def _unchanged(result: Any) -> Any:
+    return result
+
+
+class _Sampler:
+    """It has no end, since a `DataLoader` never asks again after one."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.orders: Orders = _no_order
+        # These go first. While any is under way, no new order is taken.
+        self.again: deque[Order] = deque()
+        self.is_paused = False
+        # For each order under way, whether it is one of those.
+        self.is_repeat: deque[bool] = deque()
+
+    def __iter__(self) -> Iterator[Order | None]:
+        while True:
+            self.is_repeat.append(bool(self.again))
+            if self.again:
+                yield self.again.popleft()
+            else:
+                yield None if self.is_paused else self.orders()
+
+
+class Workers:
+    """A `DataLoader` serves as the pool, so workers start and fail in the familiar way."""
+
+    def __init__(self, decoder: Decoder, options: WorkerOptions) -> None:
+        self.decoder = decoder
+        self._options = options
+        self._pins = options.pin_memory and torch.cuda.is_available()
+        self._sampler = _Sampler()
+        # Its own generator, or starting the workers would draw from the caller's.
+        self._generator = torch.Generator()
+        self._pool = self._make_pool()
+        self._results: Iterator[Any] | None = None
+        self._ready: deque[Decoded] = deque()
+
+    @property
+    def collates(self) -> bool:
+        """Whether orders should ask for batches. In this process, collating can wait."""
+        return self._options.num_workers > 0
+
+    def start(self, orders: Orders, seed: int) -> None:
+        self.stop()
+        self._sampler.orders = orders
+        self._generator.manual_seed(seed)
+
+    def next(self) -> Decoded:
+        """The result of the next order, which must exist."""
+        if not self.collates:
+            order = self._sampler.orders()
+            assert order is not None
+            return self.decoder.decode(order)
+        while not self._ready:
+            self._receive(self._ready)
+        return self._ready.popleft()
+
+    def decode_again(self, orders: list[Order]) -> list[Decoded]:
+        results: deque[Decoded] = deque()
+        self._sampler.again.extend(orders)
+        self._sampler.is_paused = True
+        while len(results) < len(orders):
+            self._receive(results)
+        self._sampler.is_paused = False
+        return list(results)
+
+    def collate(self, rows: list[Any], pass_seed: int, first_id: int) -> Any:
+        batch = self.decoder.collate(rows, pass_seed, first_id)
+        return pin_memory(batch) if self._pins else batch
+
+    def stop(self) -> None:
+        """Ends the workers, unless they are persistent."""
+        self._results = None
+        self._ready.clear()
+        self._sampler.reset()
+
+    def _receive(self, repeats: deque[Decoded]) -> None:
+        try:
+            if self._results is None:
+                self._results = iter(self._pool)
+            result = next(self._results)
+        except BaseException:
+            # Persistent workers would stay broken.
+            self._pool = self._make_pool()
+            raise
+        results = repeats if self._sampler.is_repeat.popleft() else self._ready
+        if result is not None:
+            results.append(_unpack(result))
+
+    def _make_pool(self) -> DataLoader[Any]:
+        in_worker = _InWorker(self.decoder, self._options.worker_init_fn)
+        return DataLoader(
+            in_worker,
+            batch_size=None,
+            sampler=self._sampler,
+            collate_fn=_unchanged,
+            generator=self._generator,
+            **self._options._asdict() | {"worker_init_fn": in_worker.start},
+        )

@@ -1,0 +1,25 @@
+//! What `croupier.torch.Loader` drives: a plan, its progress, one schedule at a time, and a link.
+
+mod link;
+mod progress;
+mod run;
+mod source;
+
+use pyo3::prelude::*;
+
+/// The seed of each of these records.
+#[pyfunction]
+fn record_seeds(pass_seed: u64, ids: Vec<u64>) -> Vec<u64> {
+    let seed = |id| croupier_plan::record_seed(pass_seed, id);
+    ids.into_iter().map(seed).collect()
+}
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<source::PyIndexing>()?;
+    module.add_class::<source::PyPlan>()?;
+    module.add_class::<source::PyReaders>()?;
+    module.add_class::<progress::PyProgress>()?;
+    module.add_class::<link::PyLink>()?;
+    module.add_class::<run::PyRun>()?;
+    module.add_function(wrap_pyfunction!(record_seeds, module)?)
+}

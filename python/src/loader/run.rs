@@ -1,0 +1,282 @@
+//! One schedule at work: it fetches the records that the schedule names, and passes on its steps.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use croupier_client::{Fetched, Position, RecordStream, Wanted};
+use croupier_plan::{Action, Loss, LossKind, Numbers, PassOrder, Rounds, Schedule, Share, pass_seed};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use super::link::PyLink;
+use super::progress::{PyProgress, ShapeItems};
+use super::source::PyReaders;
+use crate::fork::Unshared;
+use crate::waiting::{exception, wait};
+
+/// The turns, the ids, the records unless they are the ids, and whether to collate them.
+type Order<'py> = (Vec<u64>, Vec<u64>, Option<Vec<Bound<'py, PyBytes>>>, bool);
+/// A named job's position, and the offsets that the ranks may read.
+type ShareItems = (Vec<u8>, Vec<(u64, u64)>);
+
+enum Records {
+    Files(Unshared<RecordStream>),
+    Numbers(PassOrder),
+}
+
+/// Progress that is not yet passed on: a cursor, and the failures before it.
+#[derive(Default)]
+struct Unreported {
+    cursor: u64,
+    failed: Vec<(Range<u64>, String)>,
+}
+
+#[pyclass(name = "Run", module = "croupier._native")]
+pub struct PyRun {
+    schedule: Schedule,
+    rank: usize,
+    pass: u64,
+    #[pyo3(get)]
+    pass_seed: u64,
+    records: std::sync::Mutex<Records>,
+    link: Option<Py<PyLink>>,
+    rounds_ordered: u64,
+    /// For each round that is ordered and not decoded, the records that could not be read.
+    unread: VecDeque<Vec<Loss>>,
+    planned: Unreported,
+    delivered: Unreported,
+    /// Where the master was last told that the ranks stop.
+    early_end: Option<u64>,
+    is_sharing: bool,
+}
+
+#[pymethods]
+impl PyRun {
+    #[new]
+    fn new(
+        progress: &mut PyProgress,
+        shape: ShapeItems,
+        seed: u64,
+        lanes: Option<usize>,
+        share: Option<ShareItems>,
+        readers: &PyReaders,
+        link: Option<Py<PyLink>>,
+    ) -> PyResult<Self> {
+        let (progress, shape) = (&mut progress.0, shape.into());
+        let share = share.map(|(position, offsets)| {
+            let offsets = offsets.into_iter().map(|(start, end)| start..end).collect();
+            Position::from_bytes(&position).map(|position| Share { position, offsets })
+        });
+        let share = share.transpose().map_err(exception)?;
+        let schedule = progress.begin(shape, lanes, share).map_err(exception)?;
+        let (plan, pass, rounds) = (progress.plan().clone(), progress.pass(), schedule.rounds());
+        if let Some(link) = &link {
+            let (start, lanes) = (progress.start().clone(), rounds.lanes().clone());
+            link.get().group()?.follow(start, lanes, progress.cursor());
+        }
+        let records = if plan.info().files == 0 {
+            Records::Numbers(PassOrder::new(plan, pass))
+        } else {
+            let wanted = wanted(rounds.clone(), shape.rank, pass);
+            let lanes = rounds.lanes().count().div_ceil(shape.ranks) + 1;
+            let (budget, readers) = (readers.budget_bytes, readers.readers.get().map_err(exception)?);
+            Records::Files(Unshared::new(readers.open(plan, wanted, lanes, budget)))
+        };
+        let start = || Unreported {
+            cursor: progress.cursor(),
+            failed: Vec::new(),
+        };
+        Ok(Self {
+            schedule,
+            rank: shape.rank,
+            pass,
+            pass_seed: pass_seed(seed, pass),
+            records: records.into(),
+            link,
+            rounds_ordered: 0,
+            unread: VecDeque::new(),
+            planned: start(),
+            delivered: start(),
+            early_end: None,
+            is_sharing: false,
+        })
+    }
+
+    /// This rank's records of the next round, without those that could not be read.
+    fn order<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Order<'py>>> {
+        let round = self.rounds_ordered;
+        if !self.schedule.reads(round) {
+            return Ok(None);
+        }
+        let lanes = self.schedule.rounds().lanes();
+        let share = self.schedule.rounds().share(round, self.rank);
+        let mut turns = Vec::new();
+        for run in &share {
+            turns.extend(run.places.clone().map(|place| lanes.turn(run.lane, place)));
+        }
+        let (mut ids, mut records, mut losses) = (Vec::new(), None, Vec::new());
+        match self.records.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()) {
+            Records::Numbers(order) => {
+                for offsets in share.iter().flat_map(|run| lanes.offsets(run)) {
+                    order.push_ids(offsets, &mut ids);
+                }
+            }
+            Records::Files(stream) => {
+                let mut fetched = wait(py, || stream.get_mut()?.take(turns.len()))?;
+                losses = without_unread(&mut fetched, &mut turns);
+                let bytes = fetched.records.iter().map(|record| PyBytes::new(py, record));
+                records = Some(bytes.collect());
+                ids = fetched.ids;
+            }
+        }
+        let collate = losses.is_empty() && self.schedule.expects_whole(round);
+        self.unread.push_back(losses);
+        self.rounds_ordered += 1;
+        Ok(Some((turns, ids, records, collate)))
+    }
+
+    /// The oldest order is decoded, apart from these turns.
+    fn decoded(&mut self, dropped: Vec<u64>, raised: Vec<(Vec<u64>, String)>, batch_bytes: u64) -> PyResult<()> {
+        let mut losses = self.unread.pop_front().unwrap_or_default();
+        let loss = |kind, turns, cause| Loss { kind, cause, turns };
+        if !dropped.is_empty() {
+            losses.push(loss(LossKind::Dropped, dropped, String::new()));
+        }
+        let raised = raised.into_iter();
+        losses.extend(raised.map(|(turns, cause)| loss(LossKind::Raised, turns, cause)));
+        self.schedule.decoded(losses, batch_bytes).map_err(exception)
+    }
+
+    /// In place of [`decoded`](Self::decoded): this rank cannot go on.
+    fn broke(&mut self, cause: String) -> PyResult<()> {
+        let (kind, turns) = (LossKind::Fatal, Vec::new());
+        let losses = vec![Loss { kind, cause, turns }];
+        self.schedule.decoded(losses, 0).map_err(exception)
+    }
+
+    /// The next action's name, and what goes with it.
+    fn poll<'py>(&mut self, py: Python<'py>) -> PyResult<(&'static str, Bound<'py, PyAny>)> {
+        self.share_if_asked()?;
+        let nothing = || py.None().into_bound(py);
+        let (name, step) = match self.schedule.poll() {
+            Action::Decode => return Ok(("decode", nothing())),
+            Action::Receive => return Ok(("receive", nothing())),
+            Action::Send(sent) => {
+                let numbers = (sent.report_bytes, sent.batch_bytes, sent.rounds_to_leave);
+                return Ok(("send", numbers.into_bound_py_any(py)?));
+            }
+            Action::Raise(raised) => {
+                let details = (raised.rank, raised.turn, raised.cause);
+                return Ok(("raise", details.into_bound_py_any(py)?));
+            }
+            Action::Step(step) => ("step", step),
+            Action::End(step) => ("end", step),
+        };
+        self.planned.cursor = step.cursor;
+        self.planned.failed.extend(step.failed);
+        let gathered = step.gathered.map(|part| (part.rounds, part.sends, part.senders, part.rows, part.padding));
+        Ok((name, (step.is_last, gathered).into_bound_py_any(py)?))
+    }
+
+    fn report(&self) -> &[u8] {
+        self.schedule.report()
+    }
+
+    /// Returns the files that a rank could not open, each with that rank and its cause.
+    fn received(&mut self, maximum: (u64, u64, u64), reports: Vec<Vec<u8>>) -> PyResult<Vec<(String, (usize, String))>> {
+        let (report_bytes, batch_bytes, rounds_to_leave) = maximum;
+        let maximum = Numbers { report_bytes, batch_bytes, rounds_to_leave };
+        let unopened = self.schedule.received(maximum, &reports).map_err(exception)?;
+        Ok(unopened.into_iter().collect())
+    }
+
+    /// The caller has what the last poll gave: `steps` is 1 for a batch, and 0 for the end.
+    fn deliver(&mut self, progress: &mut PyProgress, steps: u64) {
+        progress.0.advance(self.planned.cursor, steps);
+        self.delivered.cursor = self.planned.cursor;
+        self.delivered.failed.append(&mut self.planned.failed);
+    }
+
+    /// What was delivered is consumed.
+    fn acknowledge(&mut self) -> PyResult<()> {
+        let failed = std::mem::take(&mut self.delivered.failed);
+        if let Some(link) = &self.link {
+            link.get().group()?.advance(self.delivered.cursor, failed);
+        }
+        Ok(())
+    }
+
+    /// No more steps follow, so the records that were read ahead can go, and others may have them.
+    fn stop(&mut self) {
+        if let Ok(Records::Files(stream)) = self.records.get_mut() {
+            stream.close();
+        }
+        if let Some(Ok(group)) = self.link.as_ref().map(|link| link.get().group()) {
+            group.pause(self.delivered.cursor);
+        }
+    }
+
+    #[getter]
+    fn ends_early(&self) -> bool {
+        self.schedule.early_end().is_some()
+    }
+
+    #[getter]
+    fn drops_everything(&self) -> bool {
+        self.schedule.drops_everything()
+    }
+
+    /// How many records have failed, and that in words.
+    fn failures(&self) -> Option<(u64, String)> {
+        let ledger = self.schedule.failures(self.pass)?;
+        Some((ledger.failed, ledger.failure_summary()))
+    }
+}
+
+impl PyRun {
+    /// Passes the master's request for a share to the schedule, and the ranks' answer back.
+    fn share_if_asked(&mut self) -> PyResult<()> {
+        let Some(link) = &self.link else {
+            return Ok(());
+        };
+        let group = link.get().group()?;
+        if let Some(turn) = self.schedule.early_end().filter(|end| Some(*end) != self.early_end) {
+            group.keep_until(turn);
+            (self.early_end, self.is_sharing) = (Some(turn), false);
+        }
+        if let Some(others) = group.share_request().filter(|_| !self.is_sharing) {
+            self.schedule.share_with(others);
+            self.is_sharing = true;
+        }
+        Ok(())
+    }
+}
+
+/// All that `rank` will read, in order.
+fn wanted(rounds: Rounds, rank: usize, pass: u64) -> impl Iterator<Item = Wanted> {
+    (0..rounds.count()).flat_map(move |round| {
+        let mut wanted = Vec::new();
+        for run in rounds.share(round, rank) {
+            let (lane, offsets) = (run.lane, rounds.lanes().offsets(&run));
+            wanted.extend(offsets.map(|offsets| Wanted { lane, pass, offsets }));
+        }
+        wanted
+    })
+}
+
+/// Takes the records that could not be read out of `fetched` and `turns`.
+fn without_unread(fetched: &mut Fetched, turns: &mut Vec<u64>) -> Vec<Loss> {
+    let mut unread = std::mem::take(&mut fetched.unread);
+    unread.sort_by_key(|unread| std::cmp::Reverse(unread.rows.start));
+    let losses = unread.into_iter().map(|unread| {
+        fetched.ids.drain(unread.rows.clone());
+        fetched.records.drain(unread.rows.clone());
+        Loss {
+            kind: unread.unopened.map_or(LossKind::Damaged, LossKind::Unopened),
+            cause: unread.cause,
+            turns: turns.drain(unread.rows).collect(),
+        }
+    });
+    losses.collect()
+}

@@ -1,0 +1,84 @@
+//! A data set's plan, how it is made without a master, and the threads that read its files.
+
+use std::sync::Arc;
+
+use croupier_client::{Indexing, Readers};
+use croupier_plan::Plan;
+use pyo3::prelude::*;
+
+use crate::fork::Unshared;
+use crate::items::{DatasetItems, OptionItems};
+use crate::waiting::{exception, wait};
+
+#[pyclass(frozen, name = "Plan", module = "croupier._native")]
+pub struct PyPlan(pub Arc<Plan>);
+
+#[pymethods]
+impl PyPlan {
+    #[new]
+    fn new(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
+        Ok(Self(wait(py, || Plan::from_bytes(bytes, None))?.into()))
+    }
+
+    #[getter]
+    fn records(&self) -> u64 {
+        self.0.info().records
+    }
+
+    fn locate(&self, id: u64) -> Option<(String, u64)> {
+        self.0.locate(id)
+    }
+}
+
+#[pyclass(frozen, name = "Indexing", module = "croupier._native")]
+pub struct PyIndexing(Indexing);
+
+#[pymethods]
+impl PyIndexing {
+    #[new]
+    fn new(dataset: DatasetItems) -> PyResult<Self> {
+        Indexing::new(&dataset.into_dataset()?).map(Self).map_err(exception)
+    }
+
+    fn listing(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        wait(py, || self.0.list())
+    }
+
+    fn index(&self, py: Python<'_>, listing: &[u8], rank: usize, ranks: usize) -> PyResult<Vec<u8>> {
+        wait(py, || self.0.index(listing, rank, ranks))
+    }
+
+    fn progress(&self) -> (u64, u64) {
+        self.0.progress()
+    }
+
+    fn stop(&self) {
+        self.0.stop();
+    }
+
+    fn plan(&self, py: Python<'_>, listing: &[u8], shares: Vec<Vec<u8>>) -> PyResult<PyPlan> {
+        Ok(PyPlan(wait(py, || self.0.plan(listing, &shares))?.into()))
+    }
+}
+
+#[pyclass(frozen, name = "Readers", module = "croupier._native")]
+pub struct PyReaders {
+    pub readers: Unshared<Readers>,
+    pub budget_bytes: usize,
+}
+
+#[pymethods]
+impl PyReaders {
+    #[new]
+    fn new(py: Python<'_>, options: OptionItems) -> PyResult<Self> {
+        let options = options.into_options()?;
+        Ok(Self {
+            readers: Unshared::new(wait(py, || Readers::new(&options))?),
+            budget_bytes: options.read_ahead_bytes,
+        })
+    }
+
+    fn can_open(&self, py: Python<'_>, location: &str) -> PyResult<bool> {
+        wait(py, || Ok(self.readers.get()?.can_open(location)))
+    }
+}
