@@ -48,7 +48,8 @@ class Decoder:
         dataset, items = self.dataset, order.ids if order.records is None else order.records
         # A Subset looks its items up as a batch, which would tie their seeds to the batch.
         while type(dataset) is Subset:
-            dataset, items = dataset.dataset, [dataset.indices[index] for index in items]
+            items = [dataset.indices[index] for index in items]
+            dataset = dataset.dataset
         if self._transform is None and type(dataset) in _PLAIN_DATASETS:
             rows, raised = self._make_rows(dataset, items, order, None)
         else:

@@ -55,7 +55,9 @@ class Driver:
             action, details = self.run.poll()
             if action == "step":
                 is_last, gathered = details
-                return self._whole(is_last) if gathered is None else self._gather(is_last, *gathered)
+                return (
+                    self._whole(is_last) if gathered is None else self._gather(is_last, *gathered)
+                )
             if action == "decode":
                 self._decode()
             elif action == "send":

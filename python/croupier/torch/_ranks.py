@@ -32,15 +32,17 @@ _channels: "WeakKeyDictionary[dist.ProcessGroup, Any]" = WeakKeyDictionary()
 _channels_made: Counter[tuple[int, ...]] = Counter()
 # The latest operations. gloo's threads must not be left to free tensors while Python exits.
 _recent: deque[Any] = deque(maxlen=16)
-os.register_at_fork(after_in_child=lambda: atexit.unregister(_finish_recent))
 
 
-@atexit.register
 def _finish_recent() -> None:
     deadline = time.monotonic() + 2
     for work in _recent:
         with suppress(RuntimeError):
             work.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
+
+
+atexit.register(_finish_recent)
+os.register_at_fork(after_in_child=lambda: atexit.unregister(_finish_recent))
 
 
 def default_group() -> "dist.ProcessGroup | None":

@@ -107,7 +107,9 @@ class Session:
     def move_to(self, progress: Progress) -> None:
         self.progress = progress
         if self.is_shared:
-            progress.follow(self._ask_master("loading a state", lambda link: link.restore(progress)))
+            progress.follow(
+                self._ask_master("loading a state", lambda link: link.restore(progress))
+            )
         elif self._link is not None:
             self._link.follow(progress)
 

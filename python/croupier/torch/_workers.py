@@ -168,11 +168,12 @@ class Workers:
 
     def _make_pool(self) -> DataLoader[Any]:
         in_worker = _InWorker(self.decoder, self._options.worker_init_fn)
+        options: dict[str, Any] = self._options._asdict() | {"worker_init_fn": in_worker.start}
         return DataLoader(
             in_worker,
             batch_size=None,
             sampler=self._sampler,
             collate_fn=_unchanged,
             generator=self._generator,
-            **self._options._asdict() | {"worker_init_fn": in_worker.start},
+            **options,
         )
