@@ -71,23 +71,20 @@ impl Service {
                 ..LeaseReport::default()
             };
             let mut refusal = None;
-            match fault {
-                Some(Unread { error, records }) => {
-                    let plan = self.plan(&job).await?;
-                    let blame = move |blocking: &Blocking| {
-                        let kind = damage_kind(blocking.fault(&error, plan.info()), &error);
-                        (kind, error.to_string())
-                    };
-                    match self.reader()?.run(&job, blame).await? {
-                        (Ok(kind), cause) => report.damaged.push(Damage {
-                            span: Some((end..end + records).into()),
-                            cause,
-                            kind: kind.into(),
-                        }),
-                        (Err(error), _) => refusal = Some(error),
-                    }
+            if let Some(Unread { error, records }) = fault {
+                let plan = self.plan(&job).await?;
+                let blame = move |blocking: &Blocking| {
+                    let kind = damage_kind(blocking.fault(&error, plan.info()), &error);
+                    (kind, error.to_string())
+                };
+                match self.reader()?.run(&job, blame).await? {
+                    (Ok(kind), cause) => report.damaged.push(Damage {
+                        span: Some((end..end + records).into()),
+                        cause,
+                        kind: kind.into(),
+                    }),
+                    (Err(error), _) => refusal = Some(error),
                 }
-                None => {}
             }
             match (
                 self.ask(&job, Command::Report(trainer, report)).await,
