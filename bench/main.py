@@ -19,6 +19,7 @@ from report import Report
 PARTS: dict[str, Callable[[Report], None]] = {
     "reading": reading.run,
     "loader": loader.run,
+    "order": loader.costs,
     "dispatch": dispatch.run,
     "crowd": dispatch.crowd,
     "passes": passes.run,

@@ -1,11 +1,12 @@
-"""The Loader beside a DataLoader with a DistributedSampler."""
+"""The Loader beside a DataLoader with a DistributedSampler, and what its fixed order costs."""
 
 import os
 from contextlib import ExitStack
 from statistics import median
+from typing import Any
 
-from processes import WORKERS, free_port, result_of, running
-from report import Report, spread, table
+from processes import WORKERS, free_port, result_of, running, scratch, worker
+from report import Report, rounded, spread, table
 
 
 def run(report: Report) -> None:
@@ -22,3 +23,20 @@ def run(report: Report) -> None:
             if step == "nothing":
                 report.at_least(f"`Loader` ÷ `DataLoader`, ranks: {ranks}", ratio, 0.9)
     table(["Ranks", "A step trains", "`Loader`, rows a second", "`DataLoader`", "Ratio"], rows)
+
+
+def cost(what: str) -> Any:
+    with scratch() as folder:
+        return worker("loader_costs.py", what, folder, python=os.environ["BENCH_TORCH_PYTHON"])
+
+
+def costs(report: Report) -> None:
+    (chunks, state), gzip = cost("chunks"), cost("gzip")
+    rows = {"1,000 chunks": (chunks, 1.4), "64 gzip files": (gzip, 2)}
+    for name, (ratios, target) in rows.items():
+        report.at_most(f"Bytes that ranks read ÷ the data, {name}", max(ratios.values()), target)
+    figures = [(name, *map(rounded, ratios.values())) for name, (ratios, _) in rows.items()]
+    table(["Bytes read ÷ the data, by ranks", *chunks], figures)
+    report.at_most("A `Loader`'s state with 64 lanes, bytes", state, 4096)
+    for budget, growth in cost("memory").items():
+        report.at_most(f"A rank's growth with a budget of {budget} MiB, MiB", growth, int(budget))
