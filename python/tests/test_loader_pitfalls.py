@@ -72,7 +72,7 @@ def drop_last_for_many_passes(addr):
     with croupier.Client(addr, loader.job) as watcher:
         for _ in loader.passes(30):
             steps.append(len(list(loader)))
-            trainers |= {trainer["uuid"] for trainer in watcher.status()["trainers"]}
+            trainers |= {trainer["id"] for trainer in watcher.status()["trainers"]}
         dist.barrier()
     return steps, len(trainers)
 
