@@ -53,7 +53,9 @@ def drop_odd(number):
 @pytest.mark.parametrize("has_master", [False, True])
 def test_huge_batches_with_drops_resume_from_a_small_state(master, has_master):
     addr = master.addr if has_master else None
-    first, second = (Loader(range(120_000), 8192, True, transform=drop_odd, addr=addr) for _ in "12")
+    first, second = (
+        Loader(range(120_000), 8192, True, transform=drop_odd, addr=addr) for _ in "12"
+    )
     head = list(islice(first, 5))
     state = json.dumps(first.state_dict())
     assert len(state) < 4096

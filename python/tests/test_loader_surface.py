@@ -165,7 +165,9 @@ def test_the_callers_generators_are_left_alone(pattern, workers):
         seed_all(1)
         expected = [draws() for _ in range(11)]
         seed_all(1)
-        loader = Loader(data, 10, True, transform=transform, collate_fn=collate, num_workers=workers)
+        loader = Loader(
+            data, 10, True, transform=transform, collate_fn=collate, num_workers=workers
+        )
         assert [draws()] + [draws() for _ in loader] == expected
 
 
