@@ -1,4 +1,4 @@
-"""WHAT FOLDER: what the Loader's fixed order costs, in bytes. It writes its data into the folder."""
+"""WHAT FOLDER: what the Loader's fixed order costs in bytes, on data that it writes there."""
 
 import gzip
 import json
