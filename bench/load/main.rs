@@ -1,9 +1,10 @@
-//! The load that `bench/run` puts on a master or on etcd. Each measurement is one line of JSON.
+//! The load that `bench/run` puts on a master, etcd or a schedule. Each result is a line of JSON.
 
 mod crowd;
 mod fenced;
 mod light_trainer;
 mod passes;
+mod schedule;
 mod tasks;
 
 use std::thread;
@@ -25,6 +26,8 @@ enum Load {
     Straggler(passes::Straggler),
     /// The pause between passes.
     Boundary(passes::Boundary),
+    /// One rank's schedule, among thousands.
+    Schedule(schedule::Args),
 }
 
 fn main() -> Result<()> {
@@ -34,6 +37,7 @@ fn main() -> Result<()> {
         Load::Crowd(args) => crowd::run(&args),
         Load::Straggler(args) => passes::straggler(&args),
         Load::Boundary(args) => passes::boundary(&args),
+        Load::Schedule(args) => schedule::run(&args),
     }
 }
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from statistics import median
 from typing import Any
 
-from processes import WORKERS, free_port, result_of, running, scratch, worker
+from processes import BUILD, WORKERS, free_port, result_of, running, scratch, worker
 from report import Report, rounded, spread, table
 
 
@@ -30,7 +30,14 @@ def cost(what: str) -> Any:
         return worker("loader_costs.py", what, folder, python=os.environ["BENCH_TORCH_PYTHON"])
 
 
+def schedule_ms(*drop_one_in: int) -> float:
+    with running(BUILD / "examples/load", "schedule", 4096, 32, *drop_one_in) as process:
+        return float(result_of(process)["step_ms"])
+
+
 def costs(report: Report) -> None:
+    report.at_most("A rank's schedule among 4,096, ms a step", schedule_ms(), 1)
+    report.at_most("The same with 1% of the records dropped", schedule_ms(100), 1)
     (chunks, state), gzip = cost("chunks"), cost("gzip")
     rows = {"1,000 chunks": (chunks, 1.4), "64 gzip files": (gzip, 2)}
     for name, (ratios, target) in rows.items():
