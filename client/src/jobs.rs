@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use croupier_plan::Plan;
 use croupier_proto::v1::{
-    DatasetInfo, DeleteJobRequest, FailedRecord, GetPositionRequest, GetStatusRequest,
-    GetStatusResponse, JobStatus, Ledger, ListFailedRequest, RequestSaveModelRequest,
-    RestoreRequest, RetryFailedRequest, SkipPassRequest,
+    DatasetInfo, DeleteJobRequest, FailedRecord, GetPlanRequest, GetPositionRequest,
+    GetStatusRequest, GetStatusResponse, JobStatus, Ledger, ListFailedRequest,
+    RequestSaveModelRequest, RestoreRequest, RetryFailedRequest, SkipPassRequest,
 };
 use croupier_proto::{Error, Position};
+use tonic::{Code, Response};
 use uuid::Uuid;
 
 use crate::connection::Stub;
@@ -27,6 +29,7 @@ macro_rules! call {
             .request($patience, $request, send, || $client.look_up())
     }};
 }
+pub(crate) use call;
 
 impl Client {
     /// Creates the job, or joins it if it has the same data set, and returns its current pass.
@@ -50,6 +53,47 @@ impl Client {
     pub fn dataset(&self) -> Result<DatasetInfo, Error> {
         let known = self.shared.lock().machine.dataset().cloned();
         known.map_or_else(|| self.status()?.dataset.ok_or_else(incomplete), Ok)
+    }
+
+    /// The job's plan, with its files under this client's root. `None` from a master that is too
+    /// old to send it.
+    #[doc(hidden)]
+    pub fn plan(&self) -> Result<Option<Plan>, Error> {
+        let send = |mut stub: Stub, request| async move {
+            match stub.get_plan(request).await {
+                Err(status) if status.code() == Code::Unimplemented => Ok(Response::new(None)),
+                reply => reply.map(|reply| reply.map(Some)),
+            }
+        };
+        let (shared, mut bytes) = (&self.shared, Vec::new());
+        loop {
+            let (job, offset) = (self.job(), bytes.len() as u64);
+            let request = GetPlanRequest { job, offset };
+            let reply = shared.request(shared.patience(), request, send, || self.look_up())?;
+            let Some(reply) = reply else { return Ok(None) };
+            bytes.extend_from_slice(&reply.page);
+            if reply.page.is_empty() || bytes.len() as u64 >= reply.size {
+                break;
+            }
+        }
+        let root = shared.lock().root.clone();
+        let plan = Plan::from_bytes(&bytes, root.as_deref())?;
+        if plan.info().fingerprint != self.dataset()?.fingerprint {
+            return Err(Error::DatasetMismatch(format!(
+                "job {:?} was created again, with another data set",
+                self.job()
+            )));
+        }
+        Ok(Some(plan))
+    }
+
+    /// Ends the heartbeats that keep a temporary job alive, for a group that sends its own.
+    pub(crate) fn stop_heartbeats(&self) {
+        let mut state = self.shared.lock();
+        if state.machine.is_active() {
+            state.machine.close();
+            state.machine.flush();
+        }
     }
 
     /// Says which records are consumed, the caller's own first, as if it had come back for more.
@@ -168,7 +212,7 @@ impl Client {
         self.shared.lock().machine.failed_passes()
     }
 
-    fn job(&self) -> String {
+    pub(crate) fn job(&self) -> String {
         self.shared.options.job.clone()
     }
 }

@@ -19,6 +19,7 @@ mod client;
 mod connection;
 mod credentials;
 mod dataset;
+mod group;
 mod iteration;
 mod jobs;
 mod link;
@@ -37,6 +38,8 @@ pub use croupier_proto::v1::{
 pub use croupier_proto::v1::{GetStatusResponse, IndexingStatus};
 pub use croupier_proto::{Error, Position};
 pub use dataset::Dataset;
+#[doc(hidden)]
+pub use group::{Grant, Group};
 #[doc(hidden)]
 pub use machine::Wait;
 pub use options::{OnFailure, Options};

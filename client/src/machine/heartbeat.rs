@@ -78,6 +78,7 @@ impl Machine {
             closing: self.closing,
             crash: self.crash.clone(),
             reading_alone: Some(self.mix.alone.unwrap_or(0)),
+            group: false,
         }
     }
 

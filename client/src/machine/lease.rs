@@ -317,6 +317,7 @@ impl Held {
             consumed,
             damaged: self.damaged.clone(),
             keep_until: (self.end < self.dealt.end).then_some(self.end),
+            handed_back: Vec::new(),
         }
     }
 }

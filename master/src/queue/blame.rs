@@ -101,11 +101,14 @@ impl Job {
         let held = size(leases.iter().flat_map(|(_, lease)| lease.remaining.iter()));
         let had_one_record = death == Death::Reported && held == 1;
         let blamed = self.most_suspect(trainer, &leases);
+        let is_group = self.trainers[&trainer].group;
         for (id, lease) in leases {
             let History {
                 failures, crashes, ..
             } = lease.history;
             let crashes = match crashes {
+                // A group has too much in hand for its death to say anything of a record.
+                _ if is_group => crashes,
                 _ if had_one_record => crashes.max(NARROWED_CRASHES).saturating_add(1),
                 // A first attempt is delivered before the master hears of its start.
                 0 => 1,

@@ -74,7 +74,11 @@ impl JobState {
                     let todo = self.fresh.get(&range.start).or_else(retry);
                     !range.is_empty() && todo.is_some_and(|todo| range.end <= todo.end)
                 }
-                (None, _) | (Some(_), LeaseChange::Dealt { .. }) => false,
+                (None, LeaseChange::DealtToGroup { until }) => {
+                    self.todo().any(|todo| todo.start < *until)
+                }
+                (None, _)
+                | (Some(_), LeaseChange::Dealt { .. } | LeaseChange::DealtToGroup { .. }) => false,
                 (Some(_), LeaseChange::Started) => true,
                 (
                     Some(_),

@@ -28,7 +28,7 @@ impl Job {
             let trainer = self
                 .trainers
                 .get(&id)
-                .filter(|trainer| trainer.wants(pass))?;
+                .filter(|trainer| trainer.wants(pass) && !trainer.group)?;
             let place = (trainer.blocked_since.unwrap_or(u64::MAX), id);
             self.lost_leases(id).next().is_none().then_some(place)
         });
@@ -69,19 +69,9 @@ impl Job {
         trainer: Uuid,
         range: Range<u64>,
     ) -> Option<u64> {
-        let held = self.state().holders.get(&trainer).map_or(0, BTreeMap::len);
-        let last_held = self
-            .state()
-            .leases_of(trainer)
-            .next_back()
-            .map_or(0, |(id, _)| id);
+        let id = self.next_lease_id(trainer)?;
         let known = &self.trainers[&trainer];
-        let (Some(request), true) = (&known.request, held < limits::LEASES) else {
-            return None;
-        };
-        // The trainer's own count matters when this master started from an older or empty state.
-        let id = self.state().leases_dealt.max(request.newest).max(last_held) + 1;
-        let polled = known.polled;
+        let (request, polled) = (known.request.as_ref()?, known.polled);
         let history = self
             .state()
             .retries
@@ -93,18 +83,37 @@ impl Job {
         let lease = self.lease_message(id, range, history);
         let range = lease.span.unwrap_or_default().into();
         self.record_lease(step, trainer, id, LeaseChange::Dealt { range, polled });
+        self.send_lease(step, trainer, lease);
+        Some(id)
+    }
 
+    /// `None` if the trainer has no request, or holds all that it may.
+    pub(super) fn next_lease_id(&self, trainer: Uuid) -> Option<u64> {
+        let newest = self.trainers[&trainer].request.as_ref()?.newest;
+        let last_held = self.state().leases_of(trainer).next_back();
+        // The trainer's own count matters when this master started from an older or empty state.
+        let last = newest.max(last_held.map_or(0, |(id, _)| id));
+        (self.leases_held(trainer) < limits::LEASES)
+            .then(|| self.state().leases_dealt.max(last) + 1)
+    }
+
+    fn leases_held(&self, trainer: Uuid) -> usize {
+        self.state().holders.get(&trainer).map_or(0, BTreeMap::len)
+    }
+
+    /// Puts a lease that has just been dealt in its trainer's reply.
+    pub(super) fn send_lease(&mut self, step: &Step, trainer: Uuid, lease: Lease) {
+        let is_first = self.leases_held(trainer) == 1;
         let known = self.trainer(trainer, step.now);
-        if held == 0 {
+        if is_first {
             known.progress_at = step.now;
         }
         known.blocked_since = None;
-        known.spare = known.spare.max(u64::from(!polled));
+        known.spare = known.spare.max(u64::from(!known.polled));
         if let Some(request) = &mut known.request {
             request.want -= 1;
             request.leases.push(lease);
         }
-        Some(id)
     }
 
     /// The leases after `newest`, which an earlier reply failed to bring.
@@ -113,6 +122,12 @@ impl Job {
             .state()
             .leases_of(trainer)
             .filter(|(id, _)| *id > newest);
+        if self.trainers[&trainer].group {
+            let later = later.take(limits::LEASES_PER_REPLY);
+            return later
+                .filter_map(|(id, _)| self.group_lease(trainer, id))
+                .collect();
+        }
         let later = later
             .filter_map(|(id, lease)| Some((id, lease.remaining.first()?.clone(), lease.history)));
         let later: Vec<_> = later.take(limits::LEASES_PER_REPLY).collect();
@@ -134,6 +149,7 @@ impl Job {
             root: self.plan.info().root.clone(),
             retry: history.lost_by.is_some(),
             suspect: history.is_suspect(),
+            ..Lease::default()
         }
     }
 

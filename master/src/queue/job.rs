@@ -177,6 +177,7 @@ impl Job {
         // A new pass starts every wait afresh.
         self.expire(step);
         self.deal(step);
+        self.deal_to_groups(step);
         self.ask_to_share(step);
         self.answer(step);
         self.next_deadline(step)

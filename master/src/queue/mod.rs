@@ -10,6 +10,7 @@ mod command;
 mod consistency;
 mod dealing;
 mod failed;
+mod groups;
 mod job;
 mod ledger;
 mod ranges;

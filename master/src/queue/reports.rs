@@ -8,6 +8,7 @@ use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
 use super::blame::Death;
+use super::groups::GROUP_RANGES;
 use super::job::{Job, Step};
 use super::state::{EVERYTHING, LeaseChange};
 use super::trainer::{Request, Trainer};
@@ -44,19 +45,18 @@ impl Job {
         let added: usize = heartbeat
             .leases
             .iter()
-            .map(|report| report.damaged.len() + report.consumed.len())
+            .map(|report| report.damaged.len() + report.consumed.len() + report.handed_back.len())
             .sum();
-        let held: usize = self
-            .state()
-            .leases_of(id)
-            .map(|(_, lease)| lease.remaining.len())
-            .sum();
+        // A group is dealt a whole position's gaps, and its lanes then split them further.
+        let allowed = if heartbeat.group { GROUP_RANGES } else { 0 };
+        let held = self.ranges_held(id).saturating_sub(allowed);
         limits::check(
             "separate ranges pending with one trainer",
             added.max(held),
             limits::RANGES,
         )?;
         self.greet(step, id, heartbeat.name, false)?;
+        self.trainer(id, step.now).group = heartbeat.group;
 
         let mut listed = BTreeSet::new();
         for report in &heartbeat.leases {
@@ -118,6 +118,7 @@ impl Job {
         poll: Poll,
     ) -> Result<Option<Reply>, Error> {
         self.greet(step, id, poll.name, true)?;
+        self.trainer(id, step.now).group = false;
         self.consume(step, id, poll.finished, EVERYTHING);
         // A poll for an earlier pass may be a late copy, while the caller works on its lease.
         let pass = self.state().pass();
@@ -247,8 +248,11 @@ impl Job {
             self.take_damage(step, trainer, report.id, damage);
         }
         let unwanted = report.keep_until.unwrap_or(u64::MAX)..u64::MAX;
-        if self.holds(trainer, report.id, &unwanted) {
-            self.record_lease(step, trainer, report.id, LeaseChange::HandedBack(unwanted));
+        let spans = report.handed_back.iter().map(|span| Range::from(*span));
+        for range in spans.chain([unwanted]) {
+            if self.holds(trainer, report.id, &range) {
+                self.record_lease(step, trainer, report.id, LeaseChange::HandedBack(range));
+            }
         }
         if report.started
             && self

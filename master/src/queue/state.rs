@@ -126,7 +126,7 @@ pub(crate) enum JobChange {
     },
 }
 
-/// Except in `Dealt`, a range means whatever part of it the lease still holds.
+/// Except in a deal, a range means whatever part of it the lease still holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum LeaseChange {
     Dealt {
@@ -149,6 +149,10 @@ pub(crate) enum LeaseChange {
     Parked {
         range: Range<u64>,
         file: usize,
+    },
+    /// A group gets all of todo below `until`, parked ranges included.
+    DealtToGroup {
+        until: u64,
     },
 }
 
@@ -354,6 +358,7 @@ impl JobState {
                 self.holders.entry(trainer).or_default().insert(id, lease);
                 self.leases_dealt += 1;
             }
+            LeaseChange::DealtToGroup { until } => self.deal_to_group(trainer, id, &(0..*until)),
             LeaseChange::Started => {
                 if let Some(lease) = self.lease_mut(trainer, id) {
                     lease.started = true;
@@ -402,6 +407,36 @@ impl JobState {
                 }
             }
         }
+    }
+
+    /// The lease has one history for all its ranges, which says only whether the group lost any.
+    fn deal_to_group(&mut self, trainer: Uuid, id: u64, range: &Range<u64>) {
+        let retries = self.retries.overlapping(range);
+        let mut again: Vec<_> = retries
+            .map(|(part, history)| (clip(part, range), *history))
+            .collect();
+        for file in self.parked.keys().copied().collect::<Vec<_>>() {
+            again.extend(self.unpark(file, range));
+        }
+        let mut losers = again.iter().filter_map(|(_, history)| history.lost_by);
+        let history = History {
+            lost_by: losers.find(|loser| *loser == trainer),
+            ..History::default()
+        };
+        self.ledger.redealt += size(again.iter().map(|(part, _)| part));
+        let fresh = self.fresh.overlapping(range).map(|part| clip(part, range));
+        let lease = Lease {
+            remaining: fresh
+                .chain(again.into_iter().map(|(part, _)| part))
+                .collect(),
+            history,
+            started: false,
+            polled: false,
+        };
+        self.fresh.remove(range.clone());
+        self.retries.remove(range.clone());
+        self.holders.entry(trainer).or_default().insert(id, lease);
+        self.leases_dealt += 1;
     }
 
     fn lease_mut(&mut self, trainer: Uuid, id: u64) -> Option<&mut Lease> {

@@ -10,6 +10,8 @@ pub(super) struct Trainer {
     pub name: String,
     /// It sends no heartbeats, so silence costs it no lease.
     pub polled: bool,
+    /// It is a group of ranks, which takes all of todo at once.
+    pub group: bool,
     /// It has left. The entry stays for a while, so that its late requests are known as late.
     pub closed: bool,
     pub sequence: u64,

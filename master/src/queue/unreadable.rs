@@ -127,7 +127,10 @@ impl Job {
             return;
         }
         let pass = self.state().pass();
-        let wanting = self.trainers.iter().filter(|(_, known)| known.wants(pass));
+        let wanting = self
+            .trainers
+            .iter()
+            .filter(|(_, known)| known.wants(pass) && !known.group);
         let mut wanting: Vec<_> = wanting
             .map(|(id, _)| *id)
             .filter(|&id| self.lost_leases(id).next().is_none())

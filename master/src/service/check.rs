@@ -65,7 +65,7 @@ pub(super) fn heartbeat(request: &HeartbeatRequest) -> Result<(), Error> {
     let ranges = request
         .leases
         .iter()
-        .map(|report| report.consumed.len() + report.damaged.len())
+        .map(|report| report.consumed.len() + report.damaged.len() + report.handed_back.len())
         .sum();
     limits::check("separate ranges in one heartbeat", ranges, limits::RANGES)
 }

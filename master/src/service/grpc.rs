@@ -105,6 +105,12 @@ impl Master for Service {
         self.answer(self.chunk_part(request.into_inner())).await
     }
 
+    async fn get_plan(&self, request: Request<GetPlanRequest>) -> Answer<GetPlanResponse> {
+        let GetPlanRequest { job, offset } = request.into_inner();
+        self.answer(async { self.plans.page(self.plan(&job).await?, offset).await })
+            .await
+    }
+
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
         self.answer(self.status_or_stall(&request.into_inner().job))
             .await

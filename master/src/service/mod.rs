@@ -2,6 +2,7 @@
 
 mod check;
 mod grpc;
+mod plans;
 mod reader;
 mod records;
 mod turns;
@@ -16,6 +17,7 @@ use croupier_records::Storage;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use self::plans::Plans;
 use self::reader::Reader;
 use self::turns::Turns;
 use crate::driver::{Handle, Role};
@@ -49,6 +51,7 @@ pub(crate) struct Service {
     indexer: Arc<Indexer>,
     /// Only a master with data roots serves records.
     reader: Option<Reader>,
+    plans: Plans,
     costly: Turns,
 }
 
@@ -65,6 +68,7 @@ impl Service {
             stalls,
             indexer,
             reader: served.map(Reader::new),
+            plans: Plans::new(),
             costly: Turns::new(COSTLY_AT_ONCE),
         }
     }
