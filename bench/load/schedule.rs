@@ -50,7 +50,10 @@ pub fn run(args: &Args) -> Result<()> {
             (action, _) => bail!("the schedule stopped with {action:?}"),
         }
     }
-    println!("{{\"step_ms\": {}}}", (spent / STEPS).as_secs_f64() * 1000.0);
+    println!(
+        "{{\"step_ms\": {}}}",
+        (spent / STEPS).as_secs_f64() * 1000.0
+    );
     Ok(())
 }
 

@@ -12,8 +12,8 @@ use uuid::Uuid;
 
 use crate::connection::Connection;
 use crate::machine::{Machine, Settings, closed};
-use crate::shared::{QUIET_WAIT, SLICE, Shared, State, waiting_for_master};
 use crate::read_ahead::{FileReader, ReaderThreads};
+use crate::shared::{QUIET_WAIT, SLICE, Shared, State, waiting_for_master};
 use crate::{OnFailure, Options, link};
 
 /// How long a client that has nothing to lose waits to say goodbye.

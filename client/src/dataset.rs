@@ -71,7 +71,9 @@ impl Dataset {
             .map(|pattern| croupier_records::absolute(pattern));
         Ok(SetDatasetRequest {
             job: job.to_owned(),
-            patterns: patterns.collect::<Result<_, _>>().map_err(croupier_plan::storage_error)?,
+            patterns: patterns
+                .collect::<Result<_, _>>()
+                .map_err(croupier_plan::storage_error)?,
             length: self.length,
             format: self.format.clone().unwrap_or_default(),
             task_size: self

@@ -28,7 +28,11 @@ impl Indexing {
         let request = dataset.to_request("")?;
         match (request.length, request.format.as_str()) {
             (_, "") => {}
-            (Some(_), _) => return Err(Error::InvalidArgument("only files have a format".to_owned())),
+            (Some(_), _) => {
+                return Err(Error::InvalidArgument(
+                    "only files have a format".to_owned(),
+                ));
+            }
             (None, format) => croupier_records::check_format(format).map_err(storage_error)?,
         }
         let indexing = Self {
@@ -53,14 +57,22 @@ impl Indexing {
         let files: Vec<Listed> = decode(listing)?;
         let files: Vec<_> = files.into_iter().skip(rank).step_by(ranks).collect();
         let sizes = files.iter().map(|file| file.size);
-        self.bytes.store(sizes.fold(0, u64::saturating_add), Relaxed);
+        self.bytes
+            .store(sizes.fold(0, u64::saturating_add), Relaxed);
         let advance = |bytes| _ = self.bytes_done.fetch_add(bytes, Relaxed);
         let chunks = AtomicUsize::new(0);
-        let count = || chunks.fetch_add(1, Relaxed) < limits::CHUNKS && !self.is_stopped.load(Relaxed);
+        let count =
+            || chunks.fetch_add(1, Relaxed) < limits::CHUNKS && !self.is_stopped.load(Relaxed);
         let format = Some(self.request.format.as_str()).filter(|format| !format.is_empty());
-        let indexes = in_parallel(&files, |file| self.storage.index_while(file, format, &advance, &count));
+        let indexes = in_parallel(&files, |file| {
+            self.storage.index_while(file, format, &advance, &count)
+        });
         let indexes: Option<Vec<_>> = indexes.map_err(storage_error)?.into_iter().collect();
-        limits::check("chunks in the data set", chunks.into_inner(), limits::CHUNKS)?;
+        limits::check(
+            "chunks in the data set",
+            chunks.into_inner(),
+            limits::CHUNKS,
+        )?;
         let stopped = || Error::Interrupted("indexing was stopped".to_owned());
         Ok(encode(&indexes.ok_or_else(stopped)?))
     }
@@ -81,11 +93,19 @@ impl Indexing {
         if let Some(length) = self.request.length {
             return Plan::of_length(length, self.task_size(), seed);
         }
-        let shares = shares.iter().map(|share| decode::<Vec<Arc<FileIndex>>>(share).map(Vec::into_iter));
+        let shares = shares
+            .iter()
+            .map(|share| decode::<Vec<Arc<FileIndex>>>(share).map(Vec::into_iter));
         let mut shares = shares.collect::<Result<Vec<_>, _>>()?;
-        let files = decode::<Vec<Listed>>(listing)?.into_iter().zip((0..shares.len()).cycle());
+        let files = decode::<Vec<Listed>>(listing)?
+            .into_iter()
+            .zip((0..shares.len()).cycle());
         let indexed = files.map(|(file, rank)| Some((file, shares[rank].next()?)));
-        Plan::of_files(indexed.collect::<Option<_>>().ok_or_else(garbled)?, self.task_size(), seed)
+        Plan::of_files(
+            indexed.collect::<Option<_>>().ok_or_else(garbled)?,
+            self.task_size(),
+            seed,
+        )
     }
 
     fn task_size(&self) -> TaskSize {

@@ -20,6 +20,7 @@ mod connection;
 mod credentials;
 mod dataset;
 mod group;
+mod indexing;
 mod iteration;
 mod jobs;
 mod link;
@@ -42,6 +43,8 @@ pub use croupier_proto::{Error, Position};
 pub use dataset::Dataset;
 #[doc(hidden)]
 pub use group::{Grant, Group};
+#[doc(hidden)]
+pub use indexing::Indexing;
 #[doc(hidden)]
 pub use machine::Wait;
 pub use options::{OnFailure, Options};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, io, process};
 
-use croupier_proto::{Error, limits};
 use croupier_proto::text::shorten;
+use croupier_proto::{Error, limits};
 
 /// What a client does about a pass that ended with failed tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,7 +65,9 @@ impl Options {
     /// Fails if the caller's wait should end.
     pub(crate) fn check_interrupt(&self) -> Result<(), Error> {
         match &self.interrupted {
-            Some(interrupted) if interrupted() => Err(Error::Interrupted("the wait was interrupted".to_owned())),
+            Some(interrupted) if interrupted() => {
+                Err(Error::Interrupted("the wait was interrupted".to_owned()))
+            }
             _ => Ok(()),
         }
     }

@@ -20,13 +20,21 @@ impl ReadQueue for Shared {
     }
 
     fn root(&self, slot: &Slot) -> Option<String> {
-        let root = || self.lock().root.clone().unwrap_or_else(|| slot.root.clone());
+        let root = || {
+            self.lock()
+                .root
+                .clone()
+                .unwrap_or_else(|| slot.root.clone())
+        };
         (!self.options.via_master).then(root)
     }
 
     fn samples(&self, root: &str) -> Vec<String> {
         let state = self.lock();
-        let samples = state.machine.dataset().map(|dataset| dataset.samples_under(root));
+        let samples = state
+            .machine
+            .dataset()
+            .map(|dataset| dataset.samples_under(root));
         samples.unwrap_or_default()
     }
 
@@ -56,7 +64,11 @@ impl ReadQueue for Shared {
 }
 
 /// Has the master read the chunk.
-pub(crate) fn fetch(shared: &Arc<Shared>, slot: &Slot, chunk: &Chunk) -> Result<Records, ReadFailure> {
+pub(crate) fn fetch(
+    shared: &Arc<Shared>,
+    slot: &Slot,
+    chunk: &Chunk,
+) -> Result<Records, ReadFailure> {
     let mut records = Vec::new();
     while (records.len() as u64) < slot.piece.chunk_records {
         let request = ReadChunkRequest {

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use croupier_plan::{storage_error, Plan, TaskSize};
+use croupier_plan::{Plan, TaskSize, storage_error};
 
 const CACHE_BYTES: u64 = 512 << 20;
 /// What a cached file costs beyond its name and its chunks.
@@ -162,7 +162,8 @@ impl Indexer {
             chunks.fetch_add(found, Relaxed) + found <= limits::CHUNKS
                 && !self.shutdown.is_cancelled()
         };
-        let indexes = in_parallel(&files, |file| self.index(file, &order.format, run, &count)).map_err(storage_error)?;
+        let indexes = in_parallel(&files, |file| self.index(file, &order.format, run, &count))
+            .map_err(storage_error)?;
         limits::check(
             "chunks in the data set",
             chunks.into_inner(),

@@ -3,10 +3,10 @@
 use croupier_proto::Error;
 use croupier_proto::v1::Verdict;
 
-use crate::read_ahead::Records;
 use super::mixing::Lack;
 use super::{AHEAD, Machine, Millis};
 use crate::Batch;
+use crate::read_ahead::Records;
 
 /// The most room that a batch is given before its records arrive.
 const RESERVED_RECORDS: usize = 1 << 16;

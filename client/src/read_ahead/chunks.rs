@@ -47,7 +47,9 @@ pub struct Slot {
 impl Slot {
     /// Whether it is read, being read or given up.
     pub(crate) fn is_begun(&self) -> bool {
-        self.charge.load(Relaxed) > 0 || self.records.get().is_some() || self.failure.get().is_some()
+        self.charge.load(Relaxed) > 0
+            || self.records.get().is_some()
+            || self.failure.get().is_some()
     }
 
     /// Passes `records` if they are as many as the index says.
@@ -65,7 +67,11 @@ impl Slot {
     /// What it keeps of the whole chunk's `records`.
     pub(crate) fn keep(&self, records: Records) -> Result<Records, ReadFailure> {
         let records = self.check(records)?;
-        Ok(if self.is_slice { records.slice(&self.piece) } else { records })
+        Ok(if self.is_slice {
+            records.slice(&self.piece)
+        } else {
+            records
+        })
     }
 
     fn streamed_file(&self) -> Option<&str> {
@@ -175,12 +181,7 @@ impl Chunks {
         if self.inflation.is_none() && !self.reading.is_empty() {
             return false;
         }
-        while self
-            .memory
-            .load(Relaxed)
-            .saturating_add(bytes)
-            > self.budget
-        {
+        while self.memory.load(Relaxed).saturating_add(bytes) > self.budget {
             if self.recent.pop_front().is_none() {
                 return false;
             }

@@ -73,7 +73,9 @@ impl Records {
     #[inline]
     pub(crate) fn get(&self, index: usize) -> &[u8] {
         match self {
-            Self::Block(block) | Self::Shuffled(block, _) | Self::Slice { block, .. } => block.get(index),
+            Self::Block(block) | Self::Shuffled(block, _) | Self::Slice { block, .. } => {
+                block.get(index)
+            }
             Self::List(list) => &list[index],
             Self::Numbers => &[],
         }
@@ -82,7 +84,9 @@ impl Records {
     #[inline]
     pub(crate) fn bytes(&self, index: usize) -> Bytes {
         match self {
-            Self::Block(block) | Self::Shuffled(block, _) | Self::Slice { block, .. } => block.bytes(index),
+            Self::Block(block) | Self::Shuffled(block, _) | Self::Slice { block, .. } => {
+                block.bytes(index)
+            }
             Self::List(list) => list[index].clone(),
             Self::Numbers => Bytes::new(),
         }
@@ -115,4 +119,3 @@ pub(super) fn is_reordered(piece: &Piece, bytes: usize) -> bool {
         && bytes <= REORDERED_CHUNK_BYTES
         && bytes as u64 <= piece.chunk_records.saturating_mul(REORDERED_RECORD_BYTES)
 }
-

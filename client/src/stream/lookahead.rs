@@ -121,7 +121,9 @@ impl Lookahead {
     /// Passes `count` of the records that [`front`](Self::front) gave.
     #[inline]
     pub fn advance(&mut self, count: u64) {
-        let Some(run) = self.runs.front_mut() else { return };
+        let Some(run) = self.runs.front_mut() else {
+            return;
+        };
         run.places.start += count;
         if run.places.is_empty() {
             let window = run.window;
@@ -158,14 +160,20 @@ impl Lookahead {
     #[inline]
     fn may_look_further(&self) -> bool {
         let windows = self.windows.len() - self.free_windows.len();
-        self.has_measured && self.runs.len() < RUNS_AHEAD && windows < self.open_lanes + CHUNKS_AHEAD
+        self.has_measured
+            && self.runs.len() < RUNS_AHEAD
+            && windows < self.open_lanes + CHUNKS_AHEAD
     }
 
     /// Moves the front of `wanted`, as far as it lies in one window, to the runs.
     #[inline]
     fn add_run(&mut self, wanted: &mut Wanted) -> Option<()> {
         let (lane, start) = (wanted.lane, wanted.offsets.start);
-        if self.pass.as_ref().is_none_or(|(pass, _)| *pass != wanted.pass) {
+        if self
+            .pass
+            .as_ref()
+            .is_none_or(|(pass, _)| *pass != wanted.pass)
+        {
             self.begin_pass(wanted.pass);
         }
         if !(self.cursors.get(lane)).is_some_and(|cursor| cursor.offsets.contains(&start)) {
@@ -209,7 +217,11 @@ impl Lookahead {
         let lanes = self.expected_lanes.max(self.open_lanes);
         self.queue.source.files.storage.expect_streams(lanes);
         let (slot, records) = self.queue.request(piece, lanes);
-        let window = Window { slot: Some(slot), order, users: 1 };
+        let window = Window {
+            slot: Some(slot),
+            order,
+            users: 1,
+        };
         let number = self.free_windows.pop().unwrap_or(self.windows.len());
         match self.windows.get_mut(number) {
             Some(free) => *free = window,

@@ -148,7 +148,9 @@ fn slice_records(chunks: &Chunks, piece: &Piece, lanes: usize) -> Option<u64> {
 impl Source {
     fn still_waits_for(&self, location: &str) -> bool {
         let mut files = self.unreadable_since.lock();
-        let since = files.entry(location.to_owned()).or_insert_with(Instant::now);
+        let since = files
+            .entry(location.to_owned())
+            .or_insert_with(Instant::now);
         since.elapsed() < self.options.timeout.min(UNREADABLE_WAIT)
     }
 }

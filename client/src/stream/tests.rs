@@ -45,7 +45,11 @@ impl Data {
             (file, Arc::new(index))
         });
         let plan = Arc::new(Plan::of_files(indexed.collect(), TaskSize::Default, seed).unwrap());
-        Self { folder, plan, width }
+        Self {
+            folder,
+            plan,
+            width,
+        }
     }
 
     fn path(&self, file: usize) -> PathBuf {
@@ -76,7 +80,12 @@ impl Data {
 
     fn open(&self, options: &Options, lanes: usize, budget_bytes: usize) -> RecordStream {
         let readers = Readers::new(options).unwrap();
-        readers.open(self.plan.clone(), self.turns(lanes, 0..1), lanes, budget_bytes)
+        readers.open(
+            self.plan.clone(),
+            self.turns(lanes, 0..1),
+            lanes,
+            budget_bytes,
+        )
     }
 
     /// Takes all of `wanted` from `stream`, and checks each id and record.
@@ -116,7 +125,12 @@ fn interrupted_by_warnings(timeout: Duration) -> Options {
 
 #[test]
 fn each_chunk_is_read_once_however_many_lanes_and_tasks_share_it() {
-    for (files, lanes, seed) in [(1, 64, Some(1)), (3, 7, None), (40, 1, Some(2)), (90, 7, Some(3))] {
+    for (files, lanes, seed) in [
+        (1, 64, Some(1)),
+        (3, 7, None),
+        (40, 1, Some(2)),
+        (90, 7, Some(3)),
+    ] {
         let data = Data::new(files, 100, 50, "txt", seed);
         let mut stream = data.open(&Options::default(), lanes, usize::MAX);
         data.check(&mut stream, data.turns(lanes, 0..1));
@@ -130,7 +144,13 @@ fn an_endless_schedule_may_skip_records_and_span_chunks() {
     let data = Data::new(20, 50, 20, "txt", Some(1));
     let readers = Readers::new(&Options::default()).unwrap();
     let sparse = || data.turns(5, 0..u64::MAX).step_by(3);
-    let whole = || (0..).map(|pass| Wanted { lane: 0, pass, offsets: 7..1000 });
+    let whole = || {
+        (0..).map(|pass| Wanted {
+            lane: 0,
+            pass,
+            offsets: 7..1000,
+        })
+    };
     let mut first = readers.open(data.plan.clone(), sparse(), 5, 1 << 20);
     let mut second = readers.open(data.plan.clone(), whole(), 1, 0);
     data.check(&mut first, sparse().take(1500));
@@ -160,7 +180,10 @@ fn lanes_over_64_gzip_files_decompress_at_most_twice_the_data() {
         for rank in 0..ranks {
             let is_own = move |wanted: &Wanted| wanted.lane * ranks / lanes == rank;
             let wanted = || data.turns(lanes, 0..1).filter(is_own);
-            let (readers, plan) = (Readers::new(&Options::default()).unwrap(), data.plan.clone());
+            let (readers, plan) = (
+                Readers::new(&Options::default()).unwrap(),
+                data.plan.clone(),
+            );
             let mut stream = readers.open(plan, wanted(), lanes.div_ceil(ranks), budget_bytes);
             data.check(&mut stream, wanted());
             decompressed += readers.source.files.storage.bytes_decompressed();
@@ -176,7 +199,10 @@ fn damage_is_read_three_times_before_it_counts() {
     fs::write(data.path(0), [b'?'; 210]).unwrap();
     let mut stream = data.open(&Options::default(), 5, usize::MAX);
     let unread = stream.take(10).unwrap().unread;
-    assert_eq!(unread.iter().flat_map(|unread| unread.rows.clone()).count(), 10);
+    assert_eq!(
+        unread.iter().flat_map(|unread| unread.rows.clone()).count(),
+        10
+    );
     assert_eq!(stream.bytes_read(), 3 * data.bytes());
 }
 
@@ -186,13 +212,24 @@ fn a_missing_file_is_given_up_after_the_timeout_or_30_seconds() {
     let missing = data.plan.locate(0).unwrap().0;
     fs::remove_file(data.path(0)).unwrap();
     // The file has been away for so many seconds. Any further wait is told of, and interrupted.
-    for (timeout, away, waits) in [(600, 0, true), (600, 30, false), (20, 0, true), (20, 20, false)] {
+    for (timeout, away, waits) in [
+        (600, 0, true),
+        (600, 30, false),
+        (20, 0, true),
+        (20, 20, false),
+    ] {
         let readers = Readers::new(&interrupted_by_warnings(Duration::from_secs(timeout))).unwrap();
         let since = Instant::now() - Duration::from_secs(away);
-        readers.source.unreadable_since.lock().insert(missing.clone(), since);
+        readers
+            .source
+            .unreadable_since
+            .lock()
+            .insert(missing.clone(), since);
         let mut stream = readers.open(data.plan.clone(), data.turns(1, 0..1), 1, 0);
         match stream.take(10) {
-            Ok(fetched) if !waits => assert_eq!(fetched.unread[0].unopened.as_ref(), Some(&missing)),
+            Ok(fetched) if !waits => {
+                assert_eq!(fetched.unread[0].unopened.as_ref(), Some(&missing))
+            }
             Err(Error::Interrupted(_)) if waits => {}
             other => panic!("timeout {timeout}, away {away}: {other:?}"),
         }
@@ -210,7 +247,10 @@ fn damaged_and_missing_files_leave_their_rows_empty() {
     let missing = data.plan.locate(30).unwrap().0;
     let mut rows = Vec::new();
     for unread in &fetched.unread {
-        assert_eq!(unread.unopened.as_ref(), (unread.rows.start >= 30).then_some(&missing));
+        assert_eq!(
+            unread.unopened.as_ref(),
+            (unread.rows.start >= 30).then_some(&missing)
+        );
         rows.extend(unread.rows.clone());
     }
     assert_eq!(rows, Vec::from_iter((10..20).chain(30..40)));
@@ -240,6 +280,9 @@ fn a_bad_mount_and_a_long_outage_are_errors_that_can_pass() {
         fs::rename(here, &away).unwrap();
         assert_eq!(stream.take(1).unwrap_err().reason(), reason);
         fs::rename(&away, here).unwrap();
-        data.check(&mut stream, data.turns(1, 0..1).take(turns.end).skip(turns.start));
+        data.check(
+            &mut stream,
+            data.turns(1, 0..1).take(turns.end).skip(turns.start),
+        );
     }
 }

@@ -87,7 +87,9 @@ pub(super) fn dataset(request: &SetDatasetRequest) -> Result<(TaskSize, JobSetti
         }
         (_, _, "") => {}
         (Some(_), _, _) => return invalid("a length has no format"),
-        (None, _, format) => croupier_records::check_format(format).map_err(croupier_plan::storage_error)?,
+        (None, _, format) => {
+            croupier_records::check_format(format).map_err(croupier_plan::storage_error)?
+        }
     }
     if request.patterns.iter().any(String::is_empty) {
         return invalid("a file pattern is empty");

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use croupier_plan::indexed_chunk;
 use croupier_proto::Error;
 use croupier_proto::v1::{Chunk, DatasetInfo};
-use croupier_plan::indexed_chunk;
 use croupier_records::{Block, Fault, MAX_CHUNK_BYTES, Storage};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
@@ -80,7 +80,10 @@ impl Blocking {
     ) -> Result<Arc<Block>, croupier_records::Error> {
         let read = || {
             let (location, indexed) = (chunk.location(root), indexed_chunk(chunk, records));
-            let block = self.0.storage.read(&location, chunk.file_size, &chunk.format, &indexed);
+            let block = self
+                .0
+                .storage
+                .read(&location, chunk.file_size, &chunk.format, &indexed);
             block.map(Arc::new)
         };
         self.0

@@ -19,7 +19,11 @@ impl PyLink {
         self.0.get().map_err(exception)
     }
 
-    fn call<T: Send>(&self, py: Python<'_>, call: impl FnOnce(&Group) -> Result<T, Error> + Send) -> PyResult<T> {
+    fn call<T: Send>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&Group) -> Result<T, Error> + Send,
+    ) -> PyResult<T> {
         wait(py, || call(self.0.get()?))
     }
 }
@@ -40,13 +44,16 @@ impl PyLink {
 
     /// `None` from a master that is too old to send it.
     fn plan(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
-        self.call(py, |group| Ok(group.client().plan()?.map(|plan| plan.to_bytes())))
+        self.call(py, |group| {
+            Ok(group.client().plan()?.map(|plan| plan.to_bytes()))
+        })
     }
 
     fn follow(&self, progress: &PyProgress) -> PyResult<()> {
         let progress = &progress.0;
         let start = progress.start().clone();
-        self.group()?.follow(start, progress.lanes(), progress.cursor());
+        self.group()?
+            .follow(start, progress.lanes(), progress.cursor());
         Ok(())
     }
 
@@ -78,7 +85,9 @@ impl PyLink {
     /// What `pass` went without, if it has ended with failures.
     fn failures(&self, py: Python<'_>, pass: u64) -> PyResult<Option<String>> {
         let ledgers = self.call(py, |group| group.client().status())?.ledgers;
-        let ledger = ledgers.iter().find(|ledger| ledger.pass == pass && ledger.failed > 0);
+        let ledger = ledgers
+            .iter()
+            .find(|ledger| ledger.pass == pass && ledger.failed > 0);
         Ok(ledger.map(|ledger| ledger.failure_summary()))
     }
 

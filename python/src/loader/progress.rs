@@ -84,7 +84,8 @@ impl PyProgress {
     }
 
     fn follow(&mut self, position: &[u8]) -> PyResult<()> {
-        self.0.follow(Position::from_bytes(position).map_err(exception)?);
+        self.0
+            .follow(Position::from_bytes(position).map_err(exception)?);
         Ok(())
     }
 }

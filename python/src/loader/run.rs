@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use croupier_client::{Fetched, Position, RecordStream, Wanted};
-use croupier_plan::{Action, Loss, LossKind, Numbers, PassOrder, Rounds, Schedule, Share, pass_seed};
+use croupier_plan::{
+    Action, Loss, LossKind, Numbers, PassOrder, Rounds, Schedule, Share, pass_seed,
+};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -80,7 +82,10 @@ impl PyRun {
         } else {
             let wanted = wanted(rounds.clone(), shape.rank, pass);
             let lanes = rounds.lanes().count().div_ceil(shape.ranks) + 1;
-            let (budget, readers) = (readers.budget_bytes, readers.readers.get().map_err(exception)?);
+            let (budget, readers) = (
+                readers.budget_bytes,
+                readers.readers.get().map_err(exception)?,
+            );
             Records::Files(Unshared::new(readers.open(plan, wanted, lanes, budget)))
         };
         let start = || Unreported {
@@ -116,7 +121,11 @@ impl PyRun {
             turns.extend(run.places.clone().map(|place| lanes.turn(run.lane, place)));
         }
         let (mut ids, mut records, mut losses) = (Vec::new(), None, Vec::new());
-        match self.records.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()) {
+        match self
+            .records
+            .get_mut()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+        {
             Records::Numbers(order) => {
                 for offsets in share.iter().flat_map(|run| lanes.offsets(run)) {
                     order.push_ids(offsets, &mut ids);
@@ -125,7 +134,10 @@ impl PyRun {
             Records::Files(stream) => {
                 let mut fetched = wait(py, || stream.get_mut()?.take(turns.len()))?;
                 losses = without_unread(&mut fetched, &mut turns);
-                let bytes = fetched.records.iter().map(|record| PyBytes::new(py, record));
+                let bytes = fetched
+                    .records
+                    .iter()
+                    .map(|record| PyBytes::new(py, record));
                 records = Some(bytes.collect());
                 ids = fetched.ids;
             }
@@ -137,7 +149,12 @@ impl PyRun {
     }
 
     /// The oldest order is decoded, apart from these turns.
-    fn decoded(&mut self, dropped: Vec<u64>, raised: Vec<(Vec<u64>, String)>, batch_bytes: u64) -> PyResult<()> {
+    fn decoded(
+        &mut self,
+        dropped: Vec<u64>,
+        raised: Vec<(Vec<u64>, String)>,
+        batch_bytes: u64,
+    ) -> PyResult<()> {
         let mut losses = self.unread.pop_front().unwrap_or_default();
         let loss = |kind, turns, cause| Loss { kind, cause, turns };
         if !dropped.is_empty() {
@@ -145,7 +162,9 @@ impl PyRun {
         }
         let raised = raised.into_iter();
         losses.extend(raised.map(|(turns, cause)| loss(LossKind::Raised, turns, cause)));
-        self.schedule.decoded(losses, batch_bytes).map_err(exception)
+        self.schedule
+            .decoded(losses, batch_bytes)
+            .map_err(exception)
     }
 
     /// In place of [`decoded`](Self::decoded): this rank cannot go on.
@@ -175,7 +194,15 @@ impl PyRun {
         };
         self.planned.cursor = step.cursor;
         self.planned.failed.extend(step.failed);
-        let gathered = step.gathered.map(|part| (part.rounds, part.sends, part.senders, part.rows, part.padding));
+        let gathered = step.gathered.map(|part| {
+            (
+                part.rounds,
+                part.sends,
+                part.senders,
+                part.rows,
+                part.padding,
+            )
+        });
         Ok((name, (step.is_last, gathered).into_bound_py_any(py)?))
     }
 
@@ -184,10 +211,21 @@ impl PyRun {
     }
 
     /// Returns the files that a rank could not open, each with that rank and its cause.
-    fn received(&mut self, maximum: (u64, u64, u64), reports: Vec<Vec<u8>>) -> PyResult<Vec<(String, (usize, String))>> {
+    fn received(
+        &mut self,
+        maximum: (u64, u64, u64),
+        reports: Vec<Vec<u8>>,
+    ) -> PyResult<Vec<(String, (usize, String))>> {
         let (report_bytes, batch_bytes, rounds_to_leave) = maximum;
-        let maximum = Numbers { report_bytes, batch_bytes, rounds_to_leave };
-        let unopened = self.schedule.received(maximum, &reports).map_err(exception)?;
+        let maximum = Numbers {
+            report_bytes,
+            batch_bytes,
+            rounds_to_leave,
+        };
+        let unopened = self
+            .schedule
+            .received(maximum, &reports)
+            .map_err(exception)?;
         Ok(unopened.into_iter().collect())
     }
 
@@ -241,7 +279,11 @@ impl PyRun {
             return Ok(());
         };
         let group = link.get().group()?;
-        if let Some(turn) = self.schedule.early_end().filter(|end| Some(*end) != self.early_end) {
+        if let Some(turn) = self
+            .schedule
+            .early_end()
+            .filter(|end| Some(*end) != self.early_end)
+        {
             group.keep_until(turn);
             (self.early_end, self.is_sharing) = (Some(turn), false);
         }
@@ -259,7 +301,11 @@ fn wanted(rounds: Rounds, rank: usize, pass: u64) -> impl Iterator<Item = Wanted
         let mut wanted = Vec::new();
         for run in rounds.share(round, rank) {
             let (lane, offsets) = (run.lane, rounds.lanes().offsets(&run));
-            wanted.extend(offsets.map(|offsets| Wanted { lane, pass, offsets }));
+            wanted.extend(offsets.map(|offsets| Wanted {
+                lane,
+                pass,
+                offsets,
+            }));
         }
         wanted
     })
@@ -273,7 +319,9 @@ fn without_unread(fetched: &mut Fetched, turns: &mut Vec<u64>) -> Vec<Loss> {
         fetched.ids.drain(unread.rows.clone());
         fetched.records.drain(unread.rows.clone());
         Loss {
-            kind: unread.unopened.map_or(LossKind::Damaged, LossKind::Unopened),
+            kind: unread
+                .unopened
+                .map_or(LossKind::Damaged, LossKind::Unopened),
             cause: unread.cause,
             turns: turns.drain(unread.rows).collect(),
         }

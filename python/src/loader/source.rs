@@ -37,14 +37,22 @@ pub struct PyIndexing(Indexing);
 impl PyIndexing {
     #[new]
     fn new(dataset: DatasetItems) -> PyResult<Self> {
-        Indexing::new(&dataset.into_dataset()?).map(Self).map_err(exception)
+        Indexing::new(&dataset.into_dataset()?)
+            .map(Self)
+            .map_err(exception)
     }
 
     fn listing(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
         wait(py, || self.0.list())
     }
 
-    fn index(&self, py: Python<'_>, listing: &[u8], rank: usize, ranks: usize) -> PyResult<Vec<u8>> {
+    fn index(
+        &self,
+        py: Python<'_>,
+        listing: &[u8],
+        rank: usize,
+        ranks: usize,
+    ) -> PyResult<Vec<u8>> {
         wait(py, || self.0.index(listing, rank, ranks))
     }
 
