@@ -19,6 +19,8 @@ mod client;
 mod connection;
 mod credentials;
 mod dataset;
+mod group;
+mod indexing;
 mod iteration;
 mod jobs;
 mod link;
@@ -39,6 +41,10 @@ pub use croupier_proto::v1::{
 pub use croupier_proto::v1::{GetStatusResponse, IndexingStatus};
 pub use croupier_proto::{Error, Position};
 pub use dataset::Dataset;
+#[doc(hidden)]
+pub use group::{Grant, Group};
+#[doc(hidden)]
+pub use indexing::Indexing;
 #[doc(hidden)]
 pub use machine::Wait;
 pub use options::{OnFailure, Options};
