@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use croupier_records::Storage;
+use croupier_records::{Storage, Writer};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -218,6 +218,71 @@ fn inspect_counts_records_and_verify_finds_damage() {
             .unwrap()
             .contains("checksum")
     );
+}
+
+#[test]
+fn inspect_finds_a_record_by_its_id_among_files_and_chunks() {
+    let line = |id: u64| format!("{id:<500}\n");
+    let folder = Folder::with("00.txt", (0..10_000).map(line).collect::<String>());
+    folder.put("01.txt", "");
+    for file in 2..70 {
+        folder.put(&format!("{file:02}.txt"), line(10_000 + file - 2));
+    }
+    let report: Value = serde_json::from_str(&folder.succeeds("inspect 00.txt --json")).unwrap();
+    assert!(report["chunks"].as_u64() > Some(1));
+    for (id, place) in [
+        (0, "0 of"),
+        (9_999, "9999 of"),
+        (10_000, "02.txt"),
+        (10_067, "69.txt"),
+    ] {
+        let shown = folder
+            .run(&format!("inspect . --record {id}"))
+            .exits(0, place);
+        assert_eq!(shown.stdout, line(id));
+    }
+    folder.fails("inspect . --record 10068", 1, "hold 10068 records");
+    folder.fails("inspect . --record 1 --verify", 2, "cannot be used with");
+
+    folder.put("01.unknown", [0xff; 40]);
+    assert_eq!(folder.succeeds("inspect . --record 7"), line(7));
+    folder.fails("inspect . --record 10000", 1, "01.unknown");
+}
+
+#[test]
+fn inspect_prints_text_as_text_and_nothing_that_steers_a_terminal() {
+    let folder = Folder::with("a.txt", "");
+    let path = folder.0.path().join("a.recordio");
+    let mut writer = Writer::create(&path, "none".parse().unwrap()).unwrap();
+    let records: [&[u8]; 4] = [
+        "é\tb\nc\r\u{202e}".as_bytes(),
+        b"",
+        b"\x1b[2J",
+        b"\xff0123456789abcdef",
+    ];
+    records
+        .iter()
+        .for_each(|record| writer.write(record).unwrap());
+    writer.finish().unwrap();
+    let shown = |id: u64| folder.succeeds(&format!("inspect a.recordio --record {id}"));
+    assert_eq!(shown(0), "é\tb\nc\\r\\u{202e}\n");
+    assert_eq!(shown(1), "\n");
+    assert_eq!(shown(2), format!("00000000  {:48} |.[2J|\n", "1b 5b 32 4a"));
+    assert!(shown(3).ends_with(&format!("|.0123456789abcde|\n00000010  {:48} |f|\n", "66")));
+    for (id, record) in records.iter().enumerate() {
+        let json = folder.succeeds(&format!("inspect a.recordio --record {id} --json"));
+        let json: Value = serde_json::from_str(&json).unwrap();
+        assert_eq!(json["hex"], hex::encode(record));
+        assert_eq!(
+            json["text"].as_str().map(str::as_bytes),
+            (id < 2).then_some(*record)
+        );
+    }
+
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[24] ^= 1;
+    folder.put("a.recordio", bytes);
+    folder.fails("inspect a.recordio --record 1", 1, "checksum");
 }
 
 #[test]

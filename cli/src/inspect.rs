@@ -1,5 +1,7 @@
 //! `croupier inspect`: what is in some files, without a master.
 
+mod record;
+
 use anyhow::ensure;
 use croupier_proto::text::printable;
 use croupier_records::{Error, FileIndex, Listed, Storage, check_format, in_parallel};
@@ -12,7 +14,7 @@ use crate::terminal::{self, print};
 /// A file's damage is listed up to here, and counted beyond.
 const MAX_ERRORS_SHOWN: usize = 10;
 
-/// Show the format and size of record files, and find damage in them
+/// Show the format and size of record files, find damage in them, or print one record
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Files, folders, globs, URLs or @LIST files
@@ -30,6 +32,9 @@ pub struct Args {
     /// Print only the files' locations. Save them to a file, and use @FILE as a data set
     #[arg(long, conflicts_with_all = ["verify", "json"])]
     list: bool,
+    /// Print the record with this id: its number in file order, from 0
+    #[arg(long, value_name = "ID", conflicts_with_all = ["verify", "list"])]
+    record: Option<u64>,
 }
 
 /// Parses a `--format`.
@@ -50,6 +55,10 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let files = storage.list(&args.patterns)?;
     if args.list {
         print(saved_list(&files)?)?;
+        return Ok(Exit::Done);
+    }
+    if let Some(id) = args.record {
+        record::find(&storage, &files, args.format.as_deref(), id)?.print(args.json)?;
         return Ok(Exit::Done);
     }
     let mut reports = index(&storage, &files, args.format.as_deref())?;

@@ -146,7 +146,7 @@ fn slice_records(chunks: &Chunks, piece: &Piece, lanes: usize) -> Option<u64> {
 }
 
 impl Source {
-    fn still_waits_for(&self, location: &str) -> bool {
+    pub fn still_waits_for(&self, location: &str) -> bool {
         let mut files = self.unreadable_since.lock();
         let since = files
             .entry(location.to_owned())

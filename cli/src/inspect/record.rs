@@ -1,0 +1,125 @@
+//! `croupier inspect --record`: finds one record by its id, and shows it.
+
+use anyhow::{Context, bail};
+use croupier_proto::text::printable;
+use croupier_records::{Listed, Storage};
+use serde_json::json;
+
+use super::{Report, index};
+use crate::terminal::{self, counted, print};
+
+/// Files are indexed this many at a time, so that those far behind the record are never opened.
+const FILES_AT_ONCE: usize = 64;
+const BYTES_PER_DUMP_LINE: usize = 16;
+
+pub struct Record<'a> {
+    id: u64,
+    location: &'a str,
+    /// Its number in its file.
+    number: u64,
+    bytes: Vec<u8>,
+}
+
+/// Reads record `id` of the data set that `files` make.
+pub fn find<'a>(
+    storage: &Storage,
+    files: &'a [Listed],
+    format: Option<&str>,
+    id: u64,
+) -> anyhow::Result<Record<'a>> {
+    let mut records_before = 0;
+    for files in files.chunks(FILES_AT_ONCE) {
+        for Report {
+            file,
+            index,
+            errors,
+        } in index(storage, files, format)?
+        {
+            // Without this file's count, the ids from here on are unknown.
+            let Some(index) = index else {
+                bail!("cannot find record {id}: {}", errors[0])
+            };
+            let number = id - records_before;
+            for chunk in &index.chunks {
+                let place = id - records_before;
+                if place < chunk.records.into() {
+                    let block = storage.read(&file.location, file.size, &index.format, chunk);
+                    let block = block.with_context(|| format!("cannot read record {id}"))?;
+                    return Ok(Record {
+                        id,
+                        location: &file.location,
+                        number,
+                        bytes: block.get(place as usize).to_vec(),
+                    });
+                }
+                records_before += u64::from(chunk.records);
+            }
+        }
+    }
+    let records = counted(records_before, "record");
+    bail!("there is no record {id}: the files hold {records}, and ids start at 0")
+}
+
+impl Record<'_> {
+    pub fn print(&self, as_json: bool) -> anyhow::Result<()> {
+        let Self {
+            id,
+            location,
+            number,
+            bytes,
+        } = self;
+        let text = as_text(bytes);
+        if as_json {
+            let record = json!({
+                "id": id, "file": location, "number": number, "text": text, "hex": hex::encode(bytes),
+            });
+            print(format!("{record:#}\n"))?;
+        } else {
+            let size = counted(bytes.len() as u64, "byte");
+            terminal::say(format_args!(
+                "Record {id} is number {number} of {location}, and has {size}."
+            ));
+            print(text.map_or_else(|| hex_dump(bytes), harmless_lines))?;
+        }
+        Ok(())
+    }
+}
+
+/// Binary formats are often valid UTF-8 too, but then have control characters.
+fn as_text(bytes: &[u8]) -> Option<&str> {
+    let is_binary = |c: char| c.is_ascii_control() && !c.is_whitespace();
+    str::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains(is_binary))
+}
+
+/// `text` with its line breaks and tabs, and with escapes for all else that steers a terminal.
+fn harmless_lines(text: &str) -> String {
+    let line = |line: &str| {
+        line.split('\t')
+            .map(printable)
+            .collect::<Vec<_>>()
+            .join("\t")
+            + "\n"
+    };
+    text.split('\n').map(line).collect()
+}
+
+fn hex_dump(bytes: &[u8]) -> String {
+    let line = |(number, bytes): (usize, &[u8])| {
+        let offset = number * BYTES_PER_DUMP_LINE;
+        let digits: String = bytes.iter().map(|byte| format!("{byte:02x} ")).collect();
+        let shown = |&byte: &u8| match byte {
+            b' '..=b'~' => char::from(byte),
+            _ => '.',
+        };
+        let letters: String = bytes.iter().map(shown).collect();
+        let width = 3 * BYTES_PER_DUMP_LINE;
+        format!("{offset:08x}  {digits:width$} |{letters}|\n")
+    };
+    bytes
+        .chunks(BYTES_PER_DUMP_LINE)
+        .enumerate()
+        .map(line)
+        .collect()
+}
