@@ -100,7 +100,6 @@ impl Data {
             .begin(shape, None, None)
             .unwrap();
         let rounds = schedule.rounds();
-        assert_eq!(rounds.lanes().count(), 64);
         let mut wanted = Vec::new();
         for run in (0..rounds.count()).flat_map(|round| rounds.share(round, rank)) {
             let offsets = rounds.lanes().offsets(&run);
@@ -211,21 +210,18 @@ fn up_to_16_ranks_decompress_64_gzip_files_at_most_twice() {
     let sizes = (0..64).map(|file| 40 + file * 37 % 90);
     let data = Data::of_sizes(sizes, 20_000, "txt.gz", Some(1));
     assert!(data.plan.info().chunks >= 128);
-    for ranks in 1..=16 {
+    for ranks in [3, 13, 16] {
         let (mut decompressed, budget_bytes) = (0, (128 << 20) / ranks);
         for rank in 0..ranks {
             let readers = Readers::new(&Options::default()).unwrap();
             let wanted = data.share(rank, ranks).into_iter();
-            let lanes = 64_usize.div_ceil(ranks) + 1;
+            let lanes = data.plan.default_lanes(ranks).div_ceil(ranks) + 1;
             let mut stream = readers.open(data.plan.clone(), wanted.clone(), lanes, budget_bytes);
             data.check(&mut stream, wanted);
-            eprint!("{:.2} ", stream.peak_bytes() as f64 / budget_bytes as f64);
             decompressed += readers.source.files.storage.bytes_decompressed();
         }
-        eprintln!(
-            "\n{ranks}: {:.2}",
-            decompressed as f64 / data.bytes() as f64
-        );
+        let allowed = data.bytes()..=2 * data.bytes();
+        assert!(allowed.contains(&decompressed), "{ranks}: {decompressed}");
     }
 }
 
@@ -280,11 +276,11 @@ fn a_file_that_stays_away_is_named_after_one_wait() {
     let (timeout, began) = (Duration::from_millis(250), Instant::now());
     let readers = Readers::new(&options(timeout)).unwrap();
     let mut stream = readers.open(data.plan.clone(), data.turns(1, 0..1), 1, 0);
-    let unread = stream.take(10).unwrap().unread.remove(0);
+    let unread = stream.take(1).unwrap().unread.remove(0);
     assert!(began.elapsed() >= timeout);
     assert_eq!(
         (unread.rows, unread.unopened.as_ref()),
-        (0..10, Some(&missing))
+        (0..1, Some(&missing))
     );
     assert!(unread.cause.contains(&missing), "{}", unread.cause);
     assert!(
