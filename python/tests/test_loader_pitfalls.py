@@ -1,12 +1,13 @@
 """Where a DataLoader's user could be surprised, the Loader does what they expect or says so."""
 
-import fcntl
+import io
 import json
 import os
 import random
 import signal
 import time
 import warnings
+from contextlib import redirect_stderr
 from datetime import timedelta
 from itertools import islice
 
@@ -19,7 +20,7 @@ from ranks import check_pass, ids, on_ranks, read
 
 import croupier
 from croupier import CroupierWarning
-from croupier.torch import Loader, _ranks
+from croupier.torch import Loader, _indexing, _ranks
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:This process .* is multi-threaded"
@@ -83,29 +84,32 @@ def test_ranks_stay_one_trainer_however_many_passes_drop_their_last(master):
     assert on_ranks(3, drop_last_for_many_passes, master.addr) == [([2] * 30, 1)] * 3
 
 
-def read_with_short_timeout(pattern):
-    dist.barrier()
-    return read(Loader(pattern, 4, process_group=dist.new_group(timeout=SHORT_TIMEOUT)))
+class SlowIndexing:
+    def __init__(self, dataset):
+        self.real = croupier._native.Indexing(dataset)
 
+    def __getattr__(self, name):
+        return getattr(self.real, name)
 
-@pytest.mark.skipif(not hasattr(fcntl, "F_SETLEASE"), reason="needs Linux's file leases")
-def test_ranks_wait_for_indexing_that_outlasts_their_timeout(tmp_path):
-    pattern, stalls = write_numbers(tmp_path, 40, files=4), []
-    # Whoever opens a leased file waits until its holder, who gets a signal, lets go.
-    with open(tmp_path / "000.recordio") as file:
-
-        def stall(*_):
-            signal.signal(signal.SIGIO, signal.SIG_IGN)
+    def index(self, *arguments):
+        if dist.get_rank() == 0:
             time.sleep(2 * SHORT_TIMEOUT.seconds)
-            stalls.append(fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK))
+        return self.real.index(*arguments)
 
-        previous = signal.signal(signal.SIGIO, stall)
-        try:
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-            check_pass(on_ranks(2, read_with_short_timeout, pattern), range(40))
-        finally:
-            signal.signal(signal.SIGIO, previous)
-    assert len(stalls) == 1
+
+def index_slowly(pattern):
+    _indexing.Indexing = SlowIndexing
+    dist.barrier()
+    with redirect_stderr(io.StringIO()) as shown:
+        steps = read(Loader(pattern, 4, process_group=dist.new_group(timeout=SHORT_TIMEOUT)))
+    return steps, "indexing [" in shown.getvalue()
+
+
+def test_ranks_wait_for_indexing_that_outlasts_their_timeout(tmp_path):
+    pattern = write_numbers(tmp_path, 40, files=4)
+    ranks, has_shown = zip(*on_ranks(2, index_slowly, pattern), strict=True)
+    check_pass(ranks, range(40))
+    assert has_shown == (True, False)
 
 
 def read_in_a_subgroup():
@@ -241,7 +245,8 @@ def test_loading_a_state_replaces_a_dead_persistent_worker():
     state = loader.state_dict()
     with pytest.raises(RuntimeError, match="worker"):
         os.kill(int(processes[0]), signal.SIGKILL)
-        list(batches)
+        # PyTorch raises from a signal handler, as it would in the middle of a training step.
+        until(lambda: False)
     loader.load_state_dict(state)
     assert torch.cat([numbers for numbers, _ in loader]).tolist() == list(range(2, 400))
 

@@ -250,7 +250,7 @@ def test_ranks_that_cannot_open_a_file_get_the_same_steps_via_the_master(
     pattern, mounted, monkeypatch
 ):
     monkeypatch.chdir(mounted)
-    with Master(mounted) as master:
+    with Master(mounted, "--data-root", str(mounted)) as master:
         options = {"addr": master.addr, "client_options": {"via_master": True}}
         ranks = on_ranks(2, read_without_the_mount, pattern, mounted, [0, 1], options)
     expected = [ids([step]) for step in read(Loader(pattern, 8, True))]

@@ -121,6 +121,10 @@ class Workers:
 
     def start(self, orders: Orders, seed: int) -> None:
         self.stop()
+        # PyTorch may have told of a persistent worker's death by a signal, unseen from here.
+        processes = getattr(self._pool._iterator, "_workers", [])
+        if not all(process.is_alive() for process in processes):
+            self._pool = self._make_pool()
         self._sampler.orders = orders
         self._generator.manual_seed(seed)
 
