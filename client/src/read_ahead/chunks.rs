@@ -101,7 +101,7 @@ pub(crate) struct Chunks {
     memory: Arc<AtomicUsize>,
     /// Chunks that several leases or lanes may share, by their first id.
     shared: BTreeMap<u64, Weak<Slot>>,
-    /// Shared chunks that were read. They make way for any that is needed.
+    /// Shared chunks that were read, or found damaged. They make way for any that is needed.
     recent: VecDeque<Arc<Slot>>,
     reading: Vec<Arc<Slot>>,
     /// Bytes in memory for each stored byte of the last chunk.
@@ -217,6 +217,19 @@ impl Chunks {
         self.inflation = Some(chunk_bytes as f64 / stored_size(&slot.piece) as f64);
         slot.charge(records.memory());
         slot.records.get_or_init(|| records);
+        self.keep_for_others(slot);
+    }
+
+    /// Ends a read that will not be tried again.
+    pub fn give_up(&mut self, slot: &Arc<Slot>, failure: ReadFailure) {
+        self.finish(slot, None);
+        // Each lane that shares a damaged chunk would otherwise find that out for itself.
+        if let ReadFailure::Damage(_) = slot.failure.get_or_init(|| failure) {
+            self.keep_for_others(slot);
+        }
+    }
+
+    fn keep_for_others(&mut self, slot: &Arc<Slot>) {
         if slot.piece.records < slot.piece.chunk_records && !slot.is_slice {
             if self.recent.len() == RECENT {
                 self.recent.pop_front();

@@ -225,10 +225,7 @@ impl ReadQueue for Queue {
                 state.waiting.push_front(slot.clone());
                 state.error.get_or_insert(error);
             }
-            Err(failure) => {
-                state.chunks.finish(slot, None);
-                slot.failure.get_or_init(|| failure);
-            }
+            Err(failure) => state.chunks.give_up(slot, failure),
         }
         state.peak_bytes = state.peak_bytes.max(state.chunks.memory());
         self.read_ended.notify_all();
