@@ -246,12 +246,14 @@ def test_a_file_that_no_rank_can_open_fails_alone(pattern, mounted):
     check_pass(ranks, [*range(40), *range(60, 100)])
 
 
-def test_ranks_that_cannot_open_a_file_get_the_same_steps_via_the_master(
-    pattern, mounted, monkeypatch
-):
-    monkeypatch.chdir(mounted)
-    with Master(mounted, "--data-root", str(mounted)) as master:
+def test_ranks_get_the_same_steps_via_the_master(pattern, tmp_path):
+    def read_via(master):
         options = {"addr": master.addr, "client_options": {"via_master": True}}
-        ranks = on_ranks(2, read_without_the_mount, pattern, mounted, [0, 1], options)
+        return on_ranks(2, read_without_the_mount, pattern, tmp_path, [], options)
+
+    with Master(tmp_path) as master:
+        assert all("serves no files" in error for error in read_via(master))
+    with Master(tmp_path, "--data-root", tmp_path) as master:
+        ranks = read_via(master)
     expected = [ids([step]) for step in read(Loader(pattern, 8, True))]
-    assert list(map(ids, zip(*ranks, strict=True))) == expected
+    assert [ids(step) for step in zip(*ranks, strict=True)] == expected

@@ -65,6 +65,9 @@ class Loader:
         wait_seconds: How long this rank has waited for batches so far.
     """
 
+    # Lightning reads it from whatever has a `sampler`.
+    batch_sampler = None
+
     def __init__(
         self,
         data: Any,
