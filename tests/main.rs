@@ -11,6 +11,7 @@ mod convert;
 mod crashes;
 mod failover;
 mod faults;
+mod groups;
 mod harness;
 mod ops;
 mod passes;

@@ -55,8 +55,8 @@ impl Client {
         known.map_or_else(|| self.status()?.dataset.ok_or_else(incomplete), Ok)
     }
 
-    /// The job's plan, with its files under this client's root. `None` from a master that is too
-    /// old to send it.
+    /// The job's plan, with its files under this client's root. `None`, with a warning, from a
+    /// master that is too old to send it.
     #[doc(hidden)]
     pub fn plan(&self) -> Result<Option<Plan>, Error> {
         let send = |mut stub: Stub, request| async move {
@@ -70,7 +70,13 @@ impl Client {
             let (job, offset) = (self.job(), bytes.len() as u64);
             let request = GetPlanRequest { job, offset };
             let reply = shared.request(shared.patience(), request, send, || self.look_up())?;
-            let Some(reply) = reply else { return Ok(None) };
+            let Some(reply) = reply else {
+                self.warn(&format!(
+                    "the master at {} is too old to send its index to a Loader; upgrade it",
+                    shared.options.addr
+                ));
+                return Ok(None);
+            };
             bytes.extend_from_slice(&reply.page);
             if reply.page.is_empty() || bytes.len() as u64 >= reply.size {
                 break;

@@ -10,11 +10,11 @@ use croupier_client::Client;
 
 use crate::harness::{Master, ids_by_pass};
 
-const REST: usize = usize::MAX;
+pub const REST: usize = usize::MAX;
 
 /// The ids of the next `count` records, or of the rest of the pass.
 #[track_caller]
-fn take(client: &Client, pass: u64, count: usize) -> Vec<u64> {
+pub fn take(client: &Client, pass: u64, count: usize) -> Vec<u64> {
     let records = client.records(pass).take(count);
     records.map(|record| record.unwrap().id).collect()
 }
@@ -24,14 +24,14 @@ fn ids(output: &str) -> Vec<u64> {
     ids_by_pass(output).remove(&0).unwrap_or_default()
 }
 
-fn failed_ids(client: &Client, pass: u64) -> Vec<u64> {
+pub fn failed_ids(client: &Client, pass: u64) -> Vec<u64> {
     let failed = client.failed(pass).unwrap();
     failed.iter().map(|record| record.id).collect()
 }
 
 /// The done, failed and skipped records of a pass that has ended.
 #[track_caller]
-fn ledger(master: &Master, pass: u64) -> (u64, u64, u64) {
+pub fn ledger(master: &Master, pass: u64) -> (u64, u64, u64) {
     let mut ledgers = master.status().ledgers;
     ledgers.retain(|ledger| ledger.pass == pass);
     assert_eq!(ledgers.len(), 1, "{ledgers:?}");

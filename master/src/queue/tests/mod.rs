@@ -2,6 +2,7 @@
 
 mod crashes;
 mod failures;
+mod groups;
 mod jobs;
 mod passes;
 mod polling;

@@ -435,8 +435,9 @@ impl Player {
                 id: lease.id,
                 ..Default::default()
             });
-            self.hand
-                .insert(lease.id, (lease.clone(), [span(lease)].into()));
+            let spans = lease.spans.iter().chain(&lease.span);
+            let offsets = spans.map(|span| Range::from(*span)).collect();
+            self.hand.insert(lease.id, (lease.clone(), offsets));
             (self.request.want, self.request.blocked) = (0, false);
         }
     }

@@ -1,0 +1,68 @@
+//! A group of ranks as one trainer, against a real master. The Python tests have real ranks.
+
+mod named;
+mod own;
+mod plans;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use croupier_client::{Client, Dataset, Group, Options, Position};
+use croupier_plan::{Lanes, PassOrder, Plan};
+
+const RECORDS: u64 = 1000;
+const LANES: usize = 7;
+
+fn dataset() -> Dataset {
+    let mut dataset = Dataset::length(RECORDS).shuffled(1);
+    dataset.records_per_task = Some(10);
+    dataset
+}
+
+/// Does with a group what a Loader's first rank does.
+struct Ranks {
+    group: Group,
+    plan: Arc<Plan>,
+    pass: u64,
+    lanes: Arc<Lanes>,
+    cursor: u64,
+}
+
+impl Ranks {
+    fn join(options: Options, is_shared: bool) -> Ranks {
+        let (client, mut dataset) = (Client::new(options).unwrap(), dataset());
+        dataset.temporary = !is_shared;
+        client.set_dataset(&dataset).unwrap();
+        Ranks {
+            plan: client.plan().unwrap().unwrap().into(),
+            group: Group::new(client, is_shared).unwrap(),
+            pass: 0,
+            lanes: Lanes::new(&Default::default(), 1).into(),
+            cursor: 0,
+        }
+    }
+
+    fn position(&self, pass: u64, consumed: Range<u64>) -> Position {
+        let mut position = Position::new(self.plan.info(), pass);
+        position.insert(consumed);
+        position
+    }
+
+    fn follow(&mut self, start: Position, lanes: Lanes, cursor: u64) {
+        (self.pass, self.lanes, self.cursor) = (start.pass(), lanes.into(), cursor);
+        self.group.follow(start, self.lanes.clone(), cursor);
+    }
+
+    fn ids(&self, turns: Range<u64>) -> Vec<u64> {
+        let mut order = PassOrder::new(self.plan.clone(), self.pass);
+        let offsets = turns.map(|turn| self.lanes.offset_of(turn));
+        offsets.map(|offset| order.id_at(offset)).collect()
+    }
+
+    /// Consumes the next `count` records, and returns their ids.
+    fn consume(&mut self, count: u64) -> Vec<u64> {
+        self.cursor += count;
+        self.group.advance(self.cursor, Vec::new());
+        self.ids(self.cursor - count..self.cursor)
+    }
+}
