@@ -20,14 +20,17 @@ mod connection;
 mod credentials;
 mod dataset;
 mod group;
+mod indexing;
 mod iteration;
 mod jobs;
 mod link;
 #[doc(hidden)]
 pub mod machine;
 mod options;
+mod read_ahead;
 mod reader;
 mod shared;
+mod stream;
 
 pub use batch::{Batch, Record};
 pub use client::Client;
@@ -41,5 +44,9 @@ pub use dataset::Dataset;
 #[doc(hidden)]
 pub use group::{Grant, Group};
 #[doc(hidden)]
+pub use indexing::Indexing;
+#[doc(hidden)]
 pub use machine::Wait;
 pub use options::{OnFailure, Options};
+#[doc(hidden)]
+pub use stream::{Fetched, Readers, RecordStream, Unread, Wanted};

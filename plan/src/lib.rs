@@ -7,6 +7,7 @@ mod lanes;
 mod progress;
 mod schedule;
 mod seeds;
+mod storage;
 
 pub use dataset::{PassOrder, Plan, Recipe, TaskSize, made_up_files};
 pub use lanes::{LaneRun, Lanes};
@@ -15,3 +16,4 @@ pub use schedule::{
     Action, Gathered, Loss, LossKind, Numbers, Raised, Rounds, Schedule, Shape, Step,
 };
 pub use seeds::{pass_seed, record_seed};
+pub use storage::{indexed_chunk, storage_error};
