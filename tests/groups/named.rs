@@ -32,6 +32,8 @@ impl Ranks {
             ids.extend(self.consume(STEP.min(end - self.cursor)));
         }
         self.group.pause(self.cursor);
+        // What it handed back is no longer its own.
+        self.cursor = self.lanes.records();
         ids
     }
 
