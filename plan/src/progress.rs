@@ -35,6 +35,8 @@ struct Counts {
     round_origin: u64,
     /// The steps of all passes.
     steps: u64,
+    /// The seed of the transforms. Unless the data is shuffled, its fingerprint does not cover it.
+    seed: Option<u64>,
 }
 
 /// The same on all ranks.
@@ -174,6 +176,11 @@ impl Progress {
         position
     }
 
+    /// Notes the transforms' seed, and returns the one so far if that was another.
+    pub fn replace_seed(&mut self, seed: u64) -> Option<u64> {
+        self.counts.seed.replace(seed).filter(|old| *old != seed)
+    }
+
     /// Moves to the start of the next pass.
     pub fn end_pass(&mut self) {
         self.start_pass(self.pass() + 1);
@@ -192,7 +199,7 @@ impl Progress {
     pub fn on(&self, plan: Arc<Plan>) -> Self {
         let mut moved = Self::new(plan);
         moved.start_pass(self.pass());
-        moved.counts.steps = self.counts.steps;
+        (moved.counts.steps, moved.counts.seed) = (self.counts.steps, self.counts.seed);
         moved
     }
 
@@ -275,6 +282,7 @@ impl Progress {
         self.counts = Counts {
             lanes: self.counts.lanes,
             steps: self.counts.steps,
+            seed: self.counts.seed,
             ..Counts::default()
         };
     }

@@ -258,3 +258,98 @@ def test_a_state_from_other_data_says_how_to_go_on():
         new.load_state_dict(old.state_dict())
     new.set_epoch(1)
     assert [(epoch, ids(read(new))) for epoch in new.passes(2)] == [(1, list(range(12)))]
+
+
+def refuse_batch_with_5(rows):
+    if 5 in rows:
+        raise ValueError("cannot collate")
+    return rows
+
+
+def read_until_an_error(data, options):
+    loader = Loader(data, 2, **options)
+    with pytest.raises((ValueError, TypeError, croupier.Error)) as raised:
+        list(loader)
+    return str(raised.value), loader.state_dict()
+
+
+def drop_2(number):
+    return None if number == 2 else number
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "cause"),
+    [
+        (range(16), {"collate_fn": refuse_batch_with_5}, "cannot collate"),
+        (range(16), {"collate_fn": refuse_batch_with_5, "transform": drop_2}, "cannot collate"),
+        ([b"row"] * 9, {"collate_fn": list, "transform": memoryview}, "picklable"),
+    ],
+)
+def test_a_batch_that_cannot_be_made_stops_all_ranks_at_one_step(data, options, cause):
+    (first, state), (second, same_state) = on_ranks(2, read_until_an_error, data, options)
+    assert cause in first
+    assert cause in second
+    assert state == same_state
+
+
+def test_set_epoch_repeats_nothing_after_a_state_from_the_last_batch():
+    old, new = Loader(range(8), 2), Loader(range(8), 2)
+    new.load_state_dict([old.state_dict() for _ in old][-1])
+    steps = []
+    for epoch in range(2):
+        new.sampler.set_epoch(epoch)
+        steps.append(len(list(new)))
+    assert (steps, next(new.passes(9))) == ([0, 4], 2)
+
+
+def test_an_interrupted_iteration_loses_no_record():
+    interrupts = [5]
+
+    def interrupt_once(number):
+        if number in interrupts:
+            interrupts.clear()
+            raise KeyboardInterrupt
+        return number
+
+    loader = Loader(range(12), 4, transform=interrupt_once)
+    batches, rows = iter(loader), []
+    with pytest.raises(KeyboardInterrupt):
+        rows.extend(batches)
+    with pytest.raises(croupier.Error, match="interrupted"):
+        next(batches)
+    loader.load_state_dict(loader.state_dict())
+    assert torch.cat([*rows, *loader]).tolist() == list(range(12))
+
+
+def test_code_that_only_reads_torchs_seed_gets_one_for_each_record():
+    loader = Loader(range(100), 10, transform=lambda _: torch.initial_seed())
+    assert len(set(torch.cat([*loader, *loader]).tolist())) == 200
+
+
+def test_what_cannot_be_assigned_says_so():
+    loader = Loader(range(4), 2)
+    loader.seed = 4
+    with pytest.warns(CroupierWarning, match="seed"):
+        list(loader)
+    loader.dataset = "other.txt"
+    with pytest.raises(croupier.InvalidArgument, match="new Loader"):
+        list(loader)
+
+
+def test_peek_shows_what_steps_gives_next():
+    loader = Loader(range(20), 2, shuffle=True)
+    list(loader.steps(3))
+    seen = loader.peek().tolist()
+    assert [(step, batch.tolist()) for step, batch in loader.steps(4)] == [(3, seen)]
+
+
+def test_a_transform_that_returns_nothing_gets_a_warning_with_drop_last():
+    with pytest.warns(CroupierWarning, match="transform"):
+        assert list(Loader(range(10), 4, transform=lambda _: None, drop_last=True)) == []
+
+
+def test_a_state_with_another_seed_gets_a_warning():
+    old = Loader(range(4), seed=1)
+    next(iter(old))
+    with pytest.warns(CroupierWarning, match="seed=1"):
+        Loader(range(4), seed=2).load_state_dict(old.state_dict())

@@ -29,9 +29,13 @@ impl Plan {
             _ => (OPEN_CHUNK_BYTES / bytes.div_ceil(info.chunks)).clamp(1, USUAL_LANES),
         };
         // A lane that starts inside such a file must first decompress all that comes before it.
-        let long_streams = || indexes().filter(|index| index.streamed && index.chunks.len() > 1);
-        if 2 * long_streams().map(|index| index.records()).sum::<u64>() > info.records {
-            lanes = lanes.min(long_streams().count() as u64);
+        let long_streams = indexes().filter(|index| index.streamed && index.chunks.len() > 1);
+        let streams: Vec<_> = long_streams.map(|index| index.records()).collect();
+        let records: u64 = streams.iter().sum();
+        if 2 * records > info.records {
+            // So there is a lane for each file, apart from those that are far smaller.
+            let least = records / streams.len() as u64 / 4;
+            lanes = lanes.min(indexes().filter(|index| index.records() >= least).count() as u64);
         }
         lanes as usize
     }

@@ -141,6 +141,11 @@ impl Schedule {
         round < self.end
     }
 
+    /// Whether all rounds so far were steps as they are. It is the same on all ranks.
+    pub fn is_aligned(&self) -> bool {
+        self.is_aligned
+    }
+
     /// Whether `round` is expected to be a step as it is, so that a worker may collate it.
     pub fn expects_whole(&self, round: u64) -> bool {
         self.is_aligned && self.makes_a_step(&self.rounds.whole(round))
@@ -240,7 +245,8 @@ impl Schedule {
 
     /// Whether the transform has kept nothing, of so much that it looks like a mistake.
     pub fn drops_everything(&self) -> bool {
-        let is_read = self.exchange.agreed == self.end && self.rounds.start(0) == 0;
+        let unread = self.rounds.start(self.end) - self.rounds.start(self.exchange.agreed);
+        let is_read = self.shape.steps(unread) == 0 && self.rounds.start(0) == 0;
         !self.has_rows && self.drops > 0 && (is_read || self.drops >= SUSPICIOUS_DROPS)
     }
 

@@ -74,8 +74,9 @@ impl Outcomes {
             }
             match (&loss.kind, loss.turns.iter().min()) {
                 (LossKind::Damaged | LossKind::Unopened(_), _) => self.count_as_failed(&loss),
-                (LossKind::Raised | LossKind::Fatal, Some(&first)) => {
-                    self.errors.insert(first, (rank, loss));
+                (LossKind::Fatal, Some(&first)) => _ = self.errors.insert(first, (rank, loss)),
+                (LossKind::Raised, Some(&first)) => {
+                    self.errors.entry(first).or_insert((rank, loss));
                 }
                 _ => {}
             }

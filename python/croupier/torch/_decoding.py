@@ -1,5 +1,6 @@
 """Runs the user's functions: it turns records into rows, and rows into a batch."""
 
+import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from ._seeding import Seeder, Seeding, run_seeded
 
 # Looking an item up in these draws no random numbers.
 _PLAIN_DATASETS = (type(None), range, list, tuple, TensorDataset)
+_PLAIN_TRANSFORMS = (None, json.loads, bytes.decode, int, float, len)
 
 
 class Order(NamedTuple):
@@ -24,9 +26,10 @@ class Order(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    # One for each record, or None if they were collated into `batch`.
+    # One for each record. None if collating may have changed them, or if a worker kept them.
     rows: list[Any] | None
     batch: Any
+    is_collated: bool
     # The places of the records that gave no row.
     dropped: list[int]
     raised: list[tuple[list[int], Exception]]
@@ -47,10 +50,10 @@ class Decoder:
     def decode(self, order: Order) -> Decoded:
         dataset, items = self.dataset, order.ids if order.records is None else order.records
         # A Subset looks its items up as a batch, which would tie their seeds to the batch.
-        while type(dataset) is Subset:
+        while _is_plain_subset(type(dataset)):
             items = [dataset.indices[index] for index in items]
             dataset = dataset.dataset
-        if self._transform is None and type(dataset) in _PLAIN_DATASETS:
+        if self._transform in _PLAIN_TRANSFORMS and type(dataset) in _PLAIN_DATASETS:
             rows, raised = self._make_rows(dataset, items, order, None)
         else:
             rows, raised = self._seeding.run(
@@ -61,11 +64,12 @@ class Decoder:
             failed = {place for places, _ in raised for place in places}
             dropped = [at for at, row in enumerate(rows) if row is None and at not in failed]
         if not order.collate or dropped or raised:
-            return Decoded(rows, None, dropped, raised)
+            return Decoded(rows, None, False, dropped, raised)
         try:
-            return Decoded(None, self.collate(rows, order.pass_seed, order.ids[0]), [], [])
+            batch = self.collate(rows, order.pass_seed, order.ids[0])
         except Exception as error:
-            return Decoded([None] * len(rows), None, [], [(list(range(len(rows))), error)])
+            return Decoded([None] * len(rows), None, False, [], [(list(range(len(rows))), error)])
+        return Decoded(rows if self._collate_fn is default_collate else None, batch, True, [], [])
 
     def collate(self, rows: list[Any], pass_seed: int, first_id: int) -> Any:
         if self._collate_fn is default_collate:
@@ -106,6 +110,11 @@ class Decoder:
                 raised.append(([len(rows)], error))
                 rows.append(None)
         return rows, raised
+
+
+def _is_plain_subset(kind: type[Any]) -> bool:
+    lookups = ("__getitem__", "__getitems__")
+    return all(getattr(kind, name, None) is getattr(Subset, name) for name in lookups)
 
 
 def _seeded(items: list[Any], order: Order, seed: Seeder) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._errors import BadData, describe, of_rank, warn
+from .._errors import BadData, Error, describe, of_rank, warn
 from .._native import Plan, Readers, Run
 from ._decoding import Decoded, Order
 from ._ranks import Maximum, Ranks
@@ -47,10 +47,32 @@ class Driver:
         self._rows: dict[int, tuple[int, Any]] = {}
         self._errors: dict[int, Exception] = {}
         self._fatal: Exception | None = None
+        self._broken: Exception | None = None
         self._has_warned = False
         workers.start(self._next_order, (self._pass_seed + ranks.rank) % 2**63)
 
     def next(self) -> Step | None:
+        if self._broken is not None:
+            raise self._broken
+        try:
+            outcome = self._drive()
+        except BaseException as error:
+            # It came in the middle of an action, so going on could lose records.
+            interrupted = Error("this iteration was interrupted; load a state or begin another")
+            self._broken = error if isinstance(error, Exception) else interrupted
+            raise
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def stop(self) -> None:
+        self._workers.stop()
+        self.run.stop()
+        self._decoded.clear()
+        self._rows.clear()
+
+    def _drive(self) -> Step | Exception | None:
+        """An error that it returns is one that the ranks have agreed to raise."""
         while True:
             action, details = self.run.poll()
             if action == "step":
@@ -66,23 +88,17 @@ class Driver:
                 self._receive()
             elif action == "raise":
                 rank, turn, cause = details
-                if rank != self._ranks.rank:
-                    raise of_rank(rank, cause)
-                raise self._errors.pop(turn, None) or self._fatal or of_rank(rank, cause)
+                own = self._errors.pop(turn, self._fatal) if rank == self._ranks.rank else None
+                return own or of_rank(rank, cause)
             else:
+                self._warn_if_nothing_is_kept()
                 return None
-
-    def stop(self) -> None:
-        self._workers.stop()
-        self.run.stop()
-        self._decoded.clear()
-        self._rows.clear()
 
     def _next_order(self) -> Order | None:
         if (ordered := self.run.order()) is None:
             return None
         turns, ids, records, collate = ordered
-        order = Order(self._pass_seed, ids, records, collate and self._workers.collates)
+        order = Order(self._pass_seed, ids, records, collate)
         self._ordered.append((turns, order))
         return order
 
@@ -105,7 +121,7 @@ class Driver:
             self._errors[min(lost)] = _with_place(raised_error, where)
             raised.append((lost, f"{cause} ({where})"))
         is_alone = self._ranks.size == 1
-        size = 0 if is_alone else size_of(decoded.batch if decoded.rows is None else decoded.rows)
+        size = 0 if is_alone else size_of(decoded.batch) + size_of(decoded.rows)
         self.run.decoded([turns[place] for place in decoded.dropped], raised, size)
         if is_alone and decoded.dropped:
             self._warn_if_nothing_is_kept()
@@ -133,9 +149,14 @@ class Driver:
 
     def _whole(self, is_last: bool) -> Step:
         oldest = self._decoded.popleft()
-        ids, (rows, batch, *_) = oldest.order.ids, oldest.decoded
-        if rows is not None:
-            batch = self._workers.collate(rows, self._pass_seed, ids[0])
+        ids, (rows, batch, is_collated, *_) = oldest.order.ids, oldest.decoded
+        if self.run.is_aligned:
+            return Step(batch, ids, 0, is_last)
+
+        def collate() -> Any:
+            return self._workers.collate(rows or [], self._pass_seed, ids[0])
+
+        batch = self._ranks.together(_DOING, (lambda: batch) if is_collated else collate)
         return Step(batch, ids, 0, is_last)
 
     def _gather(
@@ -150,21 +171,38 @@ class Driver:
         held = self._rows
         for _ in range(rounds):
             held.update(self._open_oldest())
-        messages = {rank: pack({turn: held[turn] for turn in sent}) for rank, sent in sends}
-        for message in self._ranks.swap(messages, senders):
-            held.update(pickle.loads(message))
-        ids, rows = map(list, zip(*(held[turn] for turn in turns), strict=True))
+        unsent = None
+        try:
+            messages = {rank: pack({turn: held[turn] for turn in sent}) for rank, sent in sends}
+        except Exception as error:
+            unsent = TypeError(f"rows must be picklable, to pass between ranks: {describe(error)}")
+            messages = {rank: pack({}) for rank, _ in sends}
+        received = self._ranks.swap(messages, senders)
+
+        def build() -> Step | None:
+            if unsent is not None:
+                raise unsent
+            for message in received:
+                held.update(pickle.loads(message))
+            if not all(turn in held for turn in turns):
+                # Their sender raises, on all ranks.
+                return None
+            ids, rows = map(list, zip(*(held[turn] for turn in turns), strict=True))
+            # Copies, because some collate functions change their rows.
+            rows[len(rows) - padding :] = map(copy.copy, rows[len(rows) - padding :])
+            return Step(self._workers.collate(rows, self._pass_seed, ids[0]), ids, padding, is_last)
+
+        step = self._ranks.together(_DOING, build)
+        assert step is not None
         for turn in [*turns, *(turn for _, sent in sends for turn in sent)]:
             held.pop(turn, None)
-        # Copies, because some collate functions change their rows.
-        rows[len(rows) - padding :] = map(copy.copy, rows[len(rows) - padding :])
-        return Step(self._workers.collate(rows, self._pass_seed, ids[0]), ids, padding, is_last)
+        return step
 
     def _open_oldest(self) -> dict[int, tuple[int, Any]]:
         if self._decoded[0].decoded.rows is None:
             self._undo_collating()
         oldest = self._decoded.popleft()
-        rows, _, dropped, raised = oldest.decoded
+        rows, _, _, dropped, raised = oldest.decoded
         held = dict(zip(oldest.turns, zip(oldest.order.ids, rows or [], strict=True), strict=True))
         for place in [*dropped, *(place for places, _ in raised for place in places)]:
             del held[oldest.turns[place]]
@@ -178,7 +216,7 @@ class Driver:
             rows = again.rows or []
             if again.dropped or again.raised:
                 rows = _with_stand_ins(rows, again.raised)
-            each.decoded = Decoded(rows, None, [], [])
+            each.decoded = Decoded(rows, None, False, [], [])
 
     def _name_records(self, ids: list[int]) -> str:
         place = self._plan.locate(ids[0])

@@ -117,7 +117,9 @@ class Loader:
         self.step = 0
         self.is_last = False
         self.wait_seconds = 0.0
-        self._lanes = None if lanes is None else whole("lanes", lanes, least=1, bits=16)
+        self.shuffle = bool(shuffle)
+        self.seed = seed
+        self.lanes = lanes
         self._name = name
         self._options = _arguments.client_options(
             addr, job, auto_commit=False, on_failure=on_failure, **(client_options or {})
@@ -140,7 +142,13 @@ class Loader:
         # Where the next session starts.
         self._carried = State()
         self._iterations = 0
+        # The latest iteration was one of `steps`, whose next goes on where that stopped.
+        self._is_stepping = False
+        # The pass that a loaded state has just ended, and whether `set_epoch` has asked for it.
+        self._ended_pass: int | None = None
+        self._is_spent = False
         self._closed = False
+        self._batching()
         self._current_workers()
         # Now, while all ranks are here, so that one of them alone can ask for len() later.
         # Without a group it waits: Lightning, for one, makes the group after the loaders.
@@ -168,7 +176,7 @@ class Loader:
     def passes(self, until: int) -> Iterator[int]:
         """Yields the pass that the next iteration reads, until that is `until`."""
         until = whole("until", until)
-        previous = None
+        previous, self._is_spent = None, False
         while True:
             session = self._prepare()
             unread = previous == (session.progress.pass_number, self._iterations)
@@ -196,7 +204,9 @@ class Loader:
         Steps count from 0 over all passes. A state that is loaded meanwhile takes effect.
         """
         until = whole("until", until)
-        empty_passes = 0
+        progress, empty_passes = self._open().progress, 0
+        if progress.is_begun and progress.step == 1 and not self._is_stepping:
+            warn("an iteration has taken the first step's batch. To look at a batch, use peek()")
         while self._open().progress.steps < until:
             batches = _Batches(self, goes_on=True)
             empty_passes += 1
@@ -215,7 +225,8 @@ class Loader:
         session = self._open()
         if not session.is_driving:
             session = self._follow_dataset()
-        progress = session.progress.copy() if session.is_driving else session.upcoming()
+        goes_on = session.is_driving or self._is_stepping
+        progress = session.progress.copy() if goes_on else session.upcoming()
         options = self._worker_options()._replace(persistent_workers=False)
         driver = session.preview(progress, self._batching(), Workers(self._decoder(), options))
         try:
@@ -241,6 +252,10 @@ class Loader:
             if epoch != (number := session.progress.pass_number):
                 warn(f"set_epoch({epoch}) does not move job {session.job!r} from pass {number}")
             return
+        self._is_spent, self._is_stepping = epoch == self._ended_pass, False
+        if self._is_spent:
+            return
+        self._ended_pass = None
         if session.progress.is_begun:
             session.skip_pass()
         if epoch != session.progress.pass_number:
@@ -259,6 +274,8 @@ class Loader:
         self._iterations += 1
         session.load(saved, self._batching())
         self.ids, self.padding, self.step, self.is_last = [], 0, session.progress.step, False
+        self._ended_pass = None if self.step else session.progress.pass_number - 1
+        self._is_spent = False
 
     def close(self) -> None:
         """Counts the batch in hand as consumed, ends the workers and removes a fresh job."""
@@ -288,7 +305,11 @@ class Loader:
                 f"WORLD_SIZE is {_world_size()} and there is no process group, so every process "
                 "gets all the data. Call init_process_group first, or pass distributed=False"
             )
+        for name in ("shuffle", "seed"):
+            if getattr(self, name) != self._data[name]:
+                warn(f"a change to loader.{name} has no effect; make a new Loader")
         self._iterations += 1
+        self._is_stepping, self._ended_pass = goes_on, None
         self.ids, self.padding, self.is_last = [], 0, False
         return Iteration(session, self._batching(), self._current_workers())
 
@@ -300,6 +321,8 @@ class Loader:
     def _follow_dataset(self) -> Session:
         """A data set of another length needs another order, and starts its pass afresh."""
         old = self._open()
+        if self.dataset is not None and _names_files(self.dataset):
+            raise InvalidArgument("loader.dataset cannot name files; make a new Loader for those")
         if self.dataset is None or len(self.dataset) == old.dataset["length"]:
             return old
         self._data = self._data | {"patterns": [], "format": None, "length": len(self.dataset)}
@@ -312,7 +335,8 @@ class Loader:
 
     def _batching(self) -> Batching:
         size = whole("batch_size", self.batch_size, least=1)
-        return Batching(size, bool(self.drop_last), self._lanes)
+        lanes = None if self.lanes is None else whole("lanes", self.lanes, least=1, bits=16)
+        return Batching(size, bool(self.drop_last), lanes)
 
     def _decoder(self) -> Decoder:
         return Decoder(self.dataset, self.transform, self.collate_fn)
@@ -397,6 +421,8 @@ class _Batches:
         return self
 
     def __next__(self) -> Any:
+        if self._iteration is None and self._loader._is_spent:
+            self._loader._is_spent, self._is_closed = False, not self._goes_on
         if self._is_closed:
             raise StopIteration
         loader, began = self._loader, time.perf_counter()

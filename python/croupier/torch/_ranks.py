@@ -146,6 +146,14 @@ class Ranks:
         if self.size > 1:
             self.maximum(doing, []).result()
 
+    def together(self, doing: str, work: Callable[[], T]) -> T:
+        """This rank's result."""
+        if self.size == 1:
+            return work()
+        results: list[T] = []
+        self._attempt(doing, lambda: results.append(work()))
+        return results[0]
+
     def gather(self, doing: str, work: Callable[[], T]) -> list[T]:
         """Every rank's result."""
         if self.size == 1:

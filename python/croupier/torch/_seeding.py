@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 T = TypeVar("T")
-Seeder = Callable[[int], None]
+Seeder = Callable[[int], object]
 
 # For this many seeds, all generators are seeded and watched, to learn which ones the code uses.
 _WATCHED_SEEDS = 32
 
 
 class _Generator(NamedTuple):
-    seed: Callable[[int], object]
+    seed: Seeder
     # A state must compare equal to another with ==.
     save: Callable[[], Any]
     restore: Callable[[Any], object]
@@ -30,12 +30,12 @@ def _save_torch() -> bytearray:
 
 # NumPy and torch keep 32 bits of a seed, and draw alike from the same ones, so each gets a half.
 _GENERATORS = [
-    _Generator(random.seed, random.getstate, random.setstate),
     _Generator(
         lambda seed: torch.default_generator.manual_seed(seed >> 32),
         _save_torch,
         lambda saved: torch.set_rng_state(torch.frombuffer(saved, dtype=torch.uint8)),
     ),
+    _Generator(random.seed, random.getstate, random.setstate),
 ]
 
 with suppress(ImportError):
@@ -73,11 +73,12 @@ class Seeding:
     """Seeding takes microseconds, so it leaves out the generators that the code does not use."""
 
     def __init__(self) -> None:
-        self._used: set[int] = set()
+        # torch's is always seeded: `initial_seed` and `fork_rng` use it and leave no trace.
+        self._used = {0}
         self._seeds_to_watch = _WATCHED_SEEDS
 
-    def run(self, work: Callable[[Seeder | None], T]) -> T:
-        """Gives `work` a function that seeds, or None if it needs none.
+    def run(self, work: Callable[[Seeder], T]) -> T:
+        """Gives `work` a function that seeds.
 
         If `work` draws from a generator that was not seeded, it is run again.
         """
@@ -94,16 +95,16 @@ class Seeding:
                 _GENERATORS[at].restore(before[at])
         return self.run(work) if missed else result
 
-    def _seeder(self) -> Seeder | None:
+    def _seeder(self) -> Seeder:
         seeders = [_GENERATORS[at].seed for at in self._used]
 
         def seed(number: int) -> None:
             for seeder in seeders:
                 seeder(number)
 
-        return seed if seeders else None
+        return seed if len(seeders) > 1 else seeders[0]
 
-    def _watch(self, work: Callable[[Seeder | None], T], states: list[Any]) -> T:
+    def _watch(self, work: Callable[[Seeder], T], states: list[Any]) -> T:
         def seed(number: int) -> None:
             nonlocal states
             self._used |= self._drawn_since(states)

@@ -75,6 +75,7 @@ class Session:
         self.plan = self._join(options, dataset) if has_master else index_together(ranks, dataset)
         self._readers = Readers(options)
         self.progress = Progress(self.plan)
+        self.progress.replace_seed(self._seed)
         self.catch_up()
 
     def shape(self, batching: Batching) -> tuple[int, int, int, bool]:
@@ -100,6 +101,11 @@ class Session:
         progress = Progress(self.plan)
         if position:
             progress = Progress.load(self.plan, position, step, self.shape(batching))
+        if (saved_seed := progress.replace_seed(self._seed)) is not None:
+            warn(
+                f"the state was saved with seed={saved_seed}, and this Loader has {self._seed}, "
+                "so transforms now draw other random numbers"
+            )
         self._failure = None
         self.finish_iteration()
         self.move_to(progress)

@@ -49,9 +49,9 @@ class _InWorker(Dataset[Any]):
         """The batch, which PyTorch moves through shared memory, and all else."""
         if order is None:
             return None
-        rows, batch, dropped, raised = self._decoder.decode(order)
+        rows, batch, is_collated, dropped, raised = self._decoder.decode(order)
         errors = [(places, *_portable(error)) for places, error in raised]
-        return batch, pack((rows, dropped, errors))
+        return batch, pack((None if is_collated else rows, dropped, errors))
 
 
 def _portable(error: Exception) -> tuple[Exception, str]:
@@ -66,7 +66,8 @@ def _unpack(result: tuple[Any, bytes]) -> Decoded:
     rows, dropped, errors = pickle.loads(result[1])
     for _, error, trace in errors:
         error.__cause__ = _WorkerTraceback(trace)
-    return Decoded(rows, result[0], dropped, [(places, error) for places, error, _ in errors])
+    raised = [(places, error) for places, error, _ in errors]
+    return Decoded(rows, result[0], rows is None, dropped, raised)
 
 
 def _no_order() -> None:
@@ -114,11 +115,6 @@ class Workers:
         self._results: Iterator[Any] | None = None
         self._ready: deque[Decoded] = deque()
 
-    @property
-    def collates(self) -> bool:
-        """Whether orders should ask for batches. In this process, collating can wait."""
-        return self._options.num_workers > 0
-
     def start(self, orders: Orders, seed: int) -> None:
         self.stop()
         # PyTorch may have told of a persistent worker's death by a signal, unseen from here.
@@ -130,15 +126,18 @@ class Workers:
 
     def next(self) -> Decoded:
         """The result of the next order, which must exist."""
-        if not self.collates:
+        if self._options.num_workers == 0:
             order = self._sampler.orders()
             assert order is not None
-            return self.decoder.decode(order)
+            decoded = self.decoder.decode(order)
+            return decoded._replace(batch=pin_memory(decoded.batch)) if self._pins else decoded
         while not self._ready:
             self._receive(self._ready)
         return self._ready.popleft()
 
     def decode_again(self, orders: list[Order]) -> list[Decoded]:
+        if self._options.num_workers == 0:
+            return list(map(self.decoder.decode, orders))
         results: deque[Decoded] = deque()
         self._sampler.again.extend(orders)
         self._sampler.is_paused = True

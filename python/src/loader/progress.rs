@@ -75,6 +75,10 @@ impl PyProgress {
         self.0.is_begun()
     }
 
+    fn replace_seed(&mut self, seed: u64) -> Option<u64> {
+        self.0.replace_seed(seed)
+    }
+
     fn end_pass(&mut self) {
         self.0.end_pass();
     }

@@ -256,6 +256,11 @@ impl PyRun {
     }
 
     #[getter]
+    fn is_aligned(&self) -> bool {
+        self.schedule.is_aligned()
+    }
+
+    #[getter]
     fn ends_early(&self) -> bool {
         self.schedule.early_end().is_some()
     }
