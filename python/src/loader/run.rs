@@ -23,7 +23,7 @@ type Order<'py> = (Vec<u64>, Vec<u64>, Option<Vec<Bound<'py, PyBytes>>>, bool);
 type ShareItems = (Vec<u8>, Vec<(u64, u64)>);
 
 enum Records {
-    Files(Unshared<RecordStream>),
+    Files(Box<Unshared<RecordStream>>),
     Numbers(PassOrder),
 }
 
@@ -86,7 +86,7 @@ impl PyRun {
                 readers.budget_bytes,
                 readers.readers.get().map_err(exception)?,
             );
-            Records::Files(Unshared::new(readers.open(plan, wanted, lanes, budget)))
+            Records::Files(Unshared::new(readers.open(plan, wanted, lanes, budget)).into())
         };
         let start = || Unreported {
             cursor: progress.cursor(),
