@@ -15,7 +15,7 @@ use encoding_rs_io::DecodeReaderBytes;
 
 use self::output::Output;
 use crate::exit::Exit;
-use crate::inspect::format_name;
+use crate::file_flags::FileFlags;
 use crate::progress;
 use crate::terminal::{self, counted};
 
@@ -37,9 +37,8 @@ pub struct Args {
     /// How to compress each chunk: snappy, gzip or none
     #[arg(long, default_value = "snappy")]
     compression: Compression,
-    /// The inputs' format, if their content and names do not tell
-    #[arg(long, env = "CROUPIER_FORMAT", value_parser = format_name)]
-    format: Option<String>,
+    #[command(flatten)]
+    reading: FileFlags,
     /// Replace all the files of an earlier run with this PREFIX
     #[arg(long)]
     overwrite: bool,
@@ -54,10 +53,11 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let files = if from_stdin {
         Vec::new()
     } else {
-        storage.list(&args.inputs)?
+        args.reading.list(&storage, &args.inputs)?
     };
     let output = Output::begin(&args.output, args.overwrite, &files)?;
-    let format = args.format.as_deref();
+    let format = args.reading.format()?;
+    let format = format.as_deref();
     let inputs = if from_stdin {
         let text = spool(&storage, io::stdin(), &output.scratch("stdin.txt"))?;
         index(&storage, vec![text], format, &output).context("cannot read standard input")?

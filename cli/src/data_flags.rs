@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use clap::value_parser;
+use clap::{ArgGroup, value_parser};
 use croupier_client::Dataset;
 
 use crate::client_flags::positive_duration;
-use crate::inspect::format_name;
+use crate::file_flags::{self, FileFlags};
 use crate::terminal;
 
 /// The group of `--length` and the command's own argument `patterns`.
@@ -15,14 +15,14 @@ pub const SOURCE: &str = "source";
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Data set")]
+#[command(group = ArgGroup::new("reading").args(file_flags::NAMES).multiple(true).requires(SOURCE))]
 pub struct DataFlags {
     /// In place of files: the records are the numbers below N
     #[arg(long, env = "CROUPIER_LENGTH", value_name = "N", group = SOURCE)]
-    #[arg(conflicts_with_all = ["patterns", "format", "chunks_per_task"])]
+    #[arg(conflicts_with_all = ["patterns", "chunks_per_task"], conflicts_with_all = file_flags::NAMES)]
     length: Option<u64>,
-    /// The files' format, if their content and names do not tell
-    #[arg(long, env = "CROUPIER_FORMAT", value_parser = format_name, requires = SOURCE)]
-    format: Option<String>,
+    #[command(flatten)]
+    files: FileFlags,
     /// Deal this many chunks at a time [default: a size that suits the data set]
     #[arg(long, env = "CROUPIER_CHUNKS_PER_TASK", value_name = "N", requires = SOURCE)]
     #[arg(value_parser = value_parser!(u64).range(1..), conflicts_with = "records_per_task")]
@@ -51,7 +51,7 @@ impl DataFlags {
         let mut dataset = Dataset::default();
         dataset.patterns = patterns;
         dataset.length = self.length;
-        dataset.format = self.format;
+        self.files.describe(&mut dataset);
         dataset.chunks_per_task = self.chunks_per_task;
         dataset.records_per_task = self.records_per_task;
         dataset.shuffle = self.shuffle;

@@ -4,10 +4,11 @@ mod record;
 
 use anyhow::ensure;
 use croupier_proto::text::printable;
-use croupier_records::{Error, FileIndex, Listed, Storage, check_format, in_parallel};
+use croupier_records::{Error, FileIndex, Listed, Storage, in_parallel};
 use serde_json::json;
 
 use crate::exit::Exit;
+use crate::file_flags::FileFlags;
 use crate::progress;
 use crate::terminal::{self, print};
 
@@ -20,9 +21,8 @@ pub struct Args {
     /// Files, folders, globs, URLs or @LIST files
     #[arg(required = true, value_name = "PATTERN")]
     patterns: Vec<String>,
-    /// The files' format, if their content and names do not tell
-    #[arg(long, env = "CROUPIER_FORMAT", value_parser = format_name)]
-    format: Option<String>,
+    #[command(flatten)]
+    files: FileFlags,
     /// Read every record and check every checksum
     #[arg(long)]
     verify: bool,
@@ -37,11 +37,6 @@ pub struct Args {
     record: Option<u64>,
 }
 
-/// Parses a `--format`.
-pub fn format_name(name: &str) -> Result<String, Error> {
-    check_format(name).map(|()| name.to_owned())
-}
-
 struct Report<'a> {
     file: &'a Listed,
     /// `None` if indexing failed.
@@ -52,16 +47,17 @@ struct Report<'a> {
 /// Reports on every file, and fails at the end if any was faulty.
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let storage = Storage::default();
-    let files = storage.list(&args.patterns)?;
+    let format = args.files.format()?;
+    let files = args.files.list(&storage, &args.patterns)?;
     if args.list {
         print(saved_list(&files)?)?;
         return Ok(Exit::Done);
     }
     if let Some(id) = args.record {
-        record::find(&storage, &files, args.format.as_deref(), id)?.print(args.json)?;
+        record::find(&storage, &files, format.as_deref(), id)?.print(args.json)?;
         return Ok(Exit::Done);
     }
-    let mut reports = index(&storage, &files, args.format.as_deref())?;
+    let mut reports = index(&storage, &files, format.as_deref())?;
     if args.verify {
         verify(&storage, &mut reports)?;
     }

@@ -7,6 +7,7 @@ mod client_flags;
 mod convert;
 mod data_flags;
 mod exit;
+mod file_flags;
 mod inspect;
 mod job;
 mod logging;

@@ -13,9 +13,8 @@ use clap::{Arg, ArgMatches, Command};
 /// The flags of which one must be in use for `arg` to mean anything.
 fn refines(arg: &Arg) -> &'static [&'static str] {
     match arg.get_id().as_str() {
-        "format" | "chunks_per_task" | "records_per_task" | "shuffle" | "seed" => {
-            &["patterns", "length", "inputs"]
-        }
+        "format" | "columns" | "dtype" | "window" | "file_order" | "chunks_per_task"
+        | "records_per_task" | "shuffle" | "seed" => &["patterns", "length", "inputs"],
         id if id == "lease_ttl" || id.starts_with("etcd_") => &["etcd"],
         _ => &[],
     }

@@ -16,6 +16,14 @@ pub struct Dataset {
     pub length: Option<u64>,
     /// The files' format, if it is not to be recognised.
     pub format: Option<String>,
+    /// The columns of Parquet or JSON Lines, or the fields of WebDataset, to keep. Empty for all.
+    pub columns: Vec<String>,
+    /// The type of a token file's tokens, by NumPy's name.
+    pub dtype: Option<String>,
+    /// How many tokens make a record.
+    pub window: Option<u64>,
+    /// The order of the files: `sorted`, which is the default, `numeric` or `given`.
+    pub file_order: Option<String>,
     /// The task size, in chunks. The default size suits any data set.
     pub chunks_per_task: Option<u64>,
     /// The task size, in records.
@@ -85,7 +93,19 @@ impl Dataset {
             task_timeout_ms: self.task_timeout.map(milliseconds),
             max_failures: self.max_failures,
             temporary: self.temporary,
+            columns: self.columns.clone(),
+            dtype: self.dtype.clone().unwrap_or_default(),
+            window: self.window,
+            file_order: self.file_order.clone().unwrap_or_default(),
         })
+    }
+
+    /// Whether it has settings that a master of the first release would pass over in silence.
+    pub(crate) fn needs_new_master(&self) -> bool {
+        !self.columns.is_empty()
+            || self.dtype.is_some()
+            || self.window.is_some()
+            || self.file_order.is_some()
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use croupier_plan::{Plan, TaskSize, storage_error};
+use croupier_plan::{Plan, TaskSize, asked_reading, storage_error};
 use croupier_proto::v1::SetDatasetRequest;
 use croupier_proto::{Error, limits};
-use croupier_records::{FileIndex, Listed, Storage, in_parallel};
+use croupier_records::{FileIndex, FileOrder, Listing, Storage, in_parallel};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -16,6 +16,8 @@ use crate::Dataset;
 #[derive(Debug)]
 pub struct Indexing {
     request: SetDatasetRequest,
+    format: Option<String>,
+    file_order: FileOrder,
     storage: Storage,
     bytes: AtomicU64,
     bytes_done: AtomicU64,
@@ -26,17 +28,11 @@ impl Indexing {
     /// Checks the description, and reads nothing yet.
     pub fn new(dataset: &Dataset) -> Result<Self, Error> {
         let request = dataset.to_request("")?;
-        match (request.length, request.format.as_str()) {
-            (_, "") => {}
-            (Some(_), _) => {
-                return Err(Error::InvalidArgument(
-                    "only files have a format".to_owned(),
-                ));
-            }
-            (None, format) => croupier_records::check_format(format).map_err(storage_error)?,
-        }
+        let (format, file_order) = asked_reading(&request)?;
         let indexing = Self {
             request,
+            format,
+            file_order,
             storage: Storage::default(),
             bytes: 0.into(),
             bytes_done: 0.into(),
@@ -48,13 +44,17 @@ impl Indexing {
 
     /// The data set's files.
     pub fn list(&self) -> Result<Vec<u8>, Error> {
-        let files = self.storage.list(&self.request.patterns);
+        let files = self.storage.list_as(
+            &self.request.patterns,
+            self.file_order,
+            self.format.as_deref(),
+        );
         Ok(encode(&files.map_err(storage_error)?))
     }
 
     /// The indexes of the files in `listing` that fall to `rank`.
     pub fn index(&self, listing: &[u8], rank: usize, ranks: usize) -> Result<Vec<u8>, Error> {
-        let files: Vec<Listed> = decode(listing)?;
+        let Listing { files, .. } = decode(listing)?;
         let files: Vec<_> = files.into_iter().skip(rank).step_by(ranks).collect();
         let sizes = files.iter().map(|file| file.size);
         self.bytes
@@ -63,7 +63,7 @@ impl Indexing {
         let chunks = AtomicUsize::new(0);
         let count =
             || chunks.fetch_add(1, Relaxed) < limits::CHUNKS && !self.is_stopped.load(Relaxed);
-        let format = Some(self.request.format.as_str()).filter(|format| !format.is_empty());
+        let format = self.format.as_deref();
         let indexes = in_parallel(&files, |file| {
             self.storage.index_while(file, format, &advance, &count)
         });
@@ -97,15 +97,11 @@ impl Indexing {
             .iter()
             .map(|share| decode::<Vec<Arc<FileIndex>>>(share).map(Vec::into_iter));
         let mut shares = shares.collect::<Result<Vec<_>, _>>()?;
-        let files = decode::<Vec<Listed>>(listing)?
-            .into_iter()
-            .zip((0..shares.len()).cycle());
+        let Listing { files, warnings } = decode(listing)?;
+        let files = files.into_iter().zip((0..shares.len()).cycle());
         let indexed = files.map(|(file, rank)| Some((file, shares[rank].next()?)));
-        Plan::of_files(
-            indexed.collect::<Option<_>>().ok_or_else(garbled)?,
-            self.task_size(),
-            seed,
-        )
+        let indexed = indexed.collect::<Option<_>>().ok_or_else(garbled)?;
+        Ok(Plan::of_files(indexed, self.task_size(), seed)?.with_warnings(warnings))
     }
 
     fn task_size(&self) -> TaskSize {

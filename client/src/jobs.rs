@@ -39,6 +39,12 @@ impl Client {
         // Indexing takes as long as it takes. Pings find a master that has died meanwhile.
         let reply = call!(self.set_dataset(request), Duration::MAX)?;
         let described = reply.dataset.ok_or_else(incomplete)?;
+        if dataset.needs_new_master() && described.record_kind.is_empty() {
+            let why = "this master is too old for columns, dtype, window or a file order; \
+                       upgrade it, and delete the job that it has made without them";
+            return Err(Error::InvalidArgument(why.to_owned()));
+        }
+        reply.warnings.iter().for_each(|warning| self.warn(warning));
         let mut state = self.shared.lock();
         state.root = Some(described.root.clone());
         state.machine.set_dataset(described);

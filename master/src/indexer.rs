@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use croupier_proto::message;
 use croupier_proto::v1::IndexingStatus;
 use croupier_proto::{Error, limits};
-use croupier_records::{Chunk, FileIndex, Listed, Storage, in_parallel};
+use croupier_records::{Chunk, FileIndex, FileOrder, Listed, Listing, Storage, in_parallel};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
@@ -29,6 +29,7 @@ pub(crate) struct Order {
     pub job: String,
     pub patterns: Vec<String>,
     pub format: Option<String>,
+    pub file_order: FileOrder,
     pub task_size: TaskSize,
     pub seed: Option<u64>,
 }
@@ -146,7 +147,10 @@ impl Indexer {
     }
 
     fn make_plan(&self, order: &Order, run: &Run) -> Result<Arc<Plan>, Error> {
-        let files = self.storage.list(&order.patterns).map_err(storage_error)?;
+        let Listing { files, warnings } = self
+            .storage
+            .list_as(&order.patterns, order.file_order, order.format.as_deref())
+            .map_err(storage_error)?;
         run.files.store(files.len() as u64, Relaxed);
         run.bytes.store(
             files
@@ -177,7 +181,9 @@ impl Indexer {
         let indexed =
             indexed.ok_or_else(|| Error::Unavailable("the master is shutting down".to_owned()))?;
         Ok(Arc::new(
-            Plan::of_files(indexed, order.task_size, order.seed)?.indexed_as(order.format.clone()),
+            Plan::of_files(indexed, order.task_size, order.seed)?
+                .indexed_as(order.format.clone())
+                .with_warnings(warnings),
         ))
     }
 
@@ -253,6 +259,7 @@ mod tests {
             job: "train".into(),
             patterns,
             format: None,
+            file_order: FileOrder::Sorted,
             task_size: TaskSize::Default,
             seed: None,
         };

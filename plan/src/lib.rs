@@ -16,4 +16,4 @@ pub use schedule::{
     Action, Gathered, Loss, LossKind, Numbers, Raised, Rounds, Schedule, Shape, Step,
 };
 pub use seeds::{pass_seed, record_seed};
-pub use storage::{indexed_chunk, storage_error};
+pub use storage::{asked_reading, indexed_chunk, storage_error};

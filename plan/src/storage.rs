@@ -1,7 +1,8 @@
 //! Translates between the wire's types and those of the files.
 
+use croupier_proto::v1::SetDatasetRequest;
 use croupier_proto::{Error, v1};
-use croupier_records::{Chunk, ErrorKind};
+use croupier_records::{Chunk, ErrorKind, FileOrder, ReadOptions, check_format};
 
 /// A failure to list, index or read files, as callers are told of it.
 pub fn storage_error(error: croupier_records::Error) -> Error {
@@ -22,4 +23,24 @@ pub fn indexed_chunk(chunk: &v1::Chunk, records: u64) -> Chunk {
         records: u32::try_from(records).unwrap_or(u32::MAX),
         digest: chunk.digest,
     }
+}
+
+/// The format, with its options, that `request` asks its files to be indexed as, and their order.
+pub fn asked_reading(request: &SetDatasetRequest) -> Result<(Option<String>, FileOrder), Error> {
+    let options = ReadOptions {
+        columns: request.columns.clone(),
+        dtype: Some(request.dtype.clone()).filter(|dtype| !dtype.is_empty()),
+        window: request.window,
+        remainder: None,
+    };
+    let format = Some(options.after(&request.format)).filter(|format| !format.is_empty());
+    let order = request.file_order.parse().map_err(storage_error)?;
+    if request.length.is_some() && (format.is_some() || order != FileOrder::Sorted) {
+        let why = "a length has no format, columns, dtype, window or file order";
+        return Err(Error::InvalidArgument(why.to_owned()));
+    }
+    if let Some(format) = &format {
+        check_format(format).map_err(storage_error)?;
+    }
+    Ok((format, order))
 }

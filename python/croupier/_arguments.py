@@ -9,6 +9,7 @@ from ._errors import InvalidArgument
 
 Path: TypeAlias = str | os.PathLike[str]
 Patterns: TypeAlias = Path | Iterable[Path]
+FileOrder: TypeAlias = Literal["sorted", "numeric", "given"]
 OnFailure: TypeAlias = Literal["warn", "raise"]
 
 
@@ -24,6 +25,20 @@ def whole(name: str, value: int, least: int = 0, bits: int = 64) -> int:
 
 def _optional(name: str, value: int | None, bits: int = 64) -> int | None:
     return None if value is None else whole(name, value, bits=bits)
+
+
+def _columns(columns: Iterable[str] | None) -> list[str]:
+    if columns is None:
+        return []
+    names = [columns] if isinstance(columns, str) else list(columns)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InvalidArgument(f"columns must be one or more names, or None for all, not {names!r}")
+    return names
+
+
+def _dtype_name(dtype: Any) -> str:
+    """It may also be one of NumPy's or PyTorch's types."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
 def client_options(
@@ -70,6 +85,10 @@ def dataset(
     records_per_task: int | None,
     shuffle: bool,
     seed: int,
+    columns: Iterable[str] | None = None,
+    dtype: Any = None,
+    window: int | None = None,
+    file_order: FileOrder | None = None,
     task_timeout: float | None = None,
     max_failures: int | None = None,
     temporary: bool = False,
@@ -80,6 +99,10 @@ def dataset(
         "patterns": [] if patterns is None else [os.fsdecode(pattern) for pattern in patterns],
         "length": _optional("length", length),
         "format": format,
+        "columns": _columns(columns),
+        "dtype": None if dtype is None else _dtype_name(dtype),
+        "window": _optional("window", window),
+        "file_order": file_order,
         "chunks_per_task": _optional("chunks_per_task", chunks_per_task),
         "records_per_task": _optional("records_per_task", records_per_task),
         "shuffle": bool(shuffle),

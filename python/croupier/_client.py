@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from . import _arguments, _native
-from ._arguments import OnFailure, Path, Patterns, whole
+from ._arguments import FileOrder, OnFailure, Path, Patterns, whole
 from ._errors import CroupierWarning, Error, InvalidArgument, describe
 
 
@@ -94,6 +94,10 @@ class Client:
         *,
         length: int | None = None,
         format: str | None = None,
+        columns: Iterable[str] | None = None,
+        dtype: Any = None,
+        window: int | None = None,
+        file_order: FileOrder | None = None,
         chunks_per_task: int | None = None,
         records_per_task: int | None = None,
         shuffle: bool = False,
@@ -105,11 +109,19 @@ class Client:
 
         Give `patterns` (files, globs, folders or URLs) or a `length`. `task_timeout`, in seconds,
         and `max_failures` replace the master's settings for this job.
+
+        Records are dicts from Parquet and WebDataset, and from JSON Lines with `columns`, which
+        names what to keep. They are arrays from token files: `window` tokens of type `dtype`.
+        `file_order` is "sorted", "numeric" or "given".
         """
         dataset = _arguments.dataset(
             patterns,
             length=length,
             format=format,
+            columns=columns,
+            dtype=dtype,
+            window=window,
+            file_order=file_order,
             chunks_per_task=chunks_per_task,
             records_per_task=records_per_task,
             shuffle=shuffle,

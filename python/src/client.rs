@@ -2,22 +2,14 @@
 
 use croupier_client::{Batch, Client, Error, Position, Wait};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyInt, PyType};
+use pyo3::types::PyType;
 
 use crate::fork::Unshared;
 use crate::items::{DatasetItems, OptionItems, duration};
 use crate::iterators::{Batches, Records};
 use crate::taken::PyTaken;
+use crate::values::Kind;
 use crate::waiting::{exception, wait, wait_for_records};
-
-#[inline]
-pub fn record<'py>(py: Python<'py>, numbers: bool, id: u64, data: &[u8]) -> Bound<'py, PyAny> {
-    if numbers {
-        PyInt::new(py, id).into_any()
-    } else {
-        PyBytes::new(py, data).into_any()
-    }
-}
 
 #[pyclass(frozen, name = "Client", module = "croupier._native")]
 pub struct PyClient(Unshared<Client>);
@@ -37,8 +29,8 @@ impl PyClient {
         wait(py, || call(client))
     }
 
-    fn has_numbers(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(self.call(py, Client::dataset)?.files == 0)
+    fn kind(&self, py: Python<'_>) -> PyResult<Kind> {
+        Ok(Kind::of(&self.call(py, Client::dataset)?))
     }
 
     pub fn take_or_wait(
@@ -81,14 +73,15 @@ impl PyClient {
     }
 
     fn next_record<'py>(&self, py: Python<'py>, pass: u64) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (client, numbers) = (self.client()?, self.has_numbers(py)?);
+        let (client, kind) = (self.client()?, self.kind(py)?);
         let next = wait_for_records(py, || client.next_record(pass).map(Some))?;
-        Ok(next.map(|next| record(py, numbers, next.id, &next.data)))
+        next.map(|next| kind.convert(py, next.id, &next.data))
+            .transpose()
     }
 
     fn records(this: Bound<'_, Self>, pass: u64) -> PyResult<Records> {
         Ok(Records {
-            numbers: this.get().has_numbers(this.py())?,
+            kind: this.get().kind(this.py())?,
             client: this.unbind(),
             pass,
         })
@@ -101,7 +94,7 @@ impl PyClient {
         class: Py<PyType>,
     ) -> PyResult<Batches> {
         Ok(Batches {
-            numbers: this.get().has_numbers(this.py())?,
+            kind: this.get().kind(this.py())?,
             client: this.unbind(),
             pass,
             size,

@@ -1,22 +1,24 @@
 //! `records()` and `batches()`. They keep the GIL while records are ready.
 //!
-//! They run no Python code between taking records and returning them: a signal handler could
+//! They run no Python code between taking bytes or ids and returning them: a signal handler could
 //! raise there, and the next call would acknowledge what the caller never saw.
 
 use croupier_client::{Error, Wait};
+use croupier_records::RecordKind;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use crate::client::{PyClient, record};
+use crate::client::PyClient;
 use crate::taken::PyTaken;
-use crate::waiting::{exception, wait_for_records};
+use crate::values::Kind;
+use crate::waiting::exception;
 
 #[pyclass(frozen, module = "croupier._native")]
 pub struct Records {
     pub client: Py<PyClient>,
     pub pass: u64,
-    pub numbers: bool,
+    pub kind: Kind,
 }
 
 #[pymethods]
@@ -27,22 +29,24 @@ impl Records {
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let client = self.client.get().client()?;
-        let convert = |id, data: &[u8]| record(py, self.numbers, id, data);
-        if let Some(ready) = client.take_ready(self.pass, convert) {
-            return Ok(Some(ready));
+        let convert = |id, data: &[u8]| self.kind.convert(py, id, data);
+        // The client is locked meanwhile, so nothing that could run Python code is made there.
+        if matches!(self.kind, Kind::Ids | Kind::Records(RecordKind::Bytes))
+            && let Some(ready) = client.take_ready(self.pass, convert)
+        {
+            return ready.map(Some);
         }
-        let batch = wait_for_records(py, || client.take(self.pass, 1, Wait::Any))?;
+        let Some(batch) = (self.client.get()).take_or_wait(py, self.pass, 1, Wait::Any)? else {
+            return Ok(None);
+        };
+        let first = batch.ids().first().zip(batch.records().first());
         let empty = || {
             exception(Error::Internal(
                 "the client delivered an empty batch".to_owned(),
             ))
         };
-        let first = |batch: croupier_client::Batch| {
-            Some(convert(*batch.ids().first()?, batch.records().first()?))
-        };
-        batch
-            .map(|batch| first(batch).ok_or_else(empty))
-            .transpose()
+        let (id, record) = first.ok_or_else(empty)?;
+        convert(*id, record).map(Some)
     }
 }
 
@@ -51,7 +55,7 @@ pub struct Batches {
     pub client: Py<PyClient>,
     pub pass: u64,
     pub size: usize,
-    pub numbers: bool,
+    pub kind: Kind,
     /// `croupier.Batch`. The stable ABI cannot derive from `list` before Python 3.12.
     pub class: Py<PyType>,
 }
@@ -70,12 +74,10 @@ impl Batches {
         else {
             return Ok(None);
         };
-        let taken = PyTaken {
-            batch,
-            numbers: self.numbers,
-        };
-        let list = self.class.bind(py).call1((taken.records(py)?,))?;
-        list.setattr(intern!(py, "_taken"), taken)?;
+        let records = batch.ids().iter().zip(batch.records());
+        let records = records.map(|(id, record)| self.kind.convert(py, *id, record));
+        let list = (self.class.bind(py)).call1((records.collect::<PyResult<Vec<_>>>()?,))?;
+        list.setattr(intern!(py, "_taken"), PyTaken { batch })?;
         Ok(Some(list))
     }
 }

@@ -8,6 +8,7 @@ mod items;
 mod iterators;
 mod loader;
 mod taken;
+mod values;
 mod waiting;
 mod writer;
 
@@ -28,6 +29,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<taken::PyTaken>()?;
     module.add_class::<writer::PyWriter>()?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(values::unpack_row, module)?)?;
     loader::add_to(module)?;
     fork::watch(module)
 }

@@ -30,10 +30,12 @@ mod index;
 mod input;
 mod limits;
 mod objects;
+mod options;
 mod packing;
 mod parallel;
 mod pattern;
 mod roots;
+mod row;
 mod source;
 mod spares;
 mod storage;
@@ -47,12 +49,14 @@ pub use {
     block::Block,
     error::{Error, ErrorKind},
     fault::Fault,
-    formats::check_format,
+    formats::{check_format, record_kind},
     index::{Chunk, FileIndex, Listed},
     limits::{MAX_CHUNK_BYTES, MAX_FILES},
+    options::ReadOptions,
     parallel::in_parallel,
     pattern::absolute,
+    row::{RecordKind, extension},
     spares::buffer_size,
-    storage::Storage,
+    storage::{FileOrder, Listing, Storage},
     writer::{Compression, Writer},
 };

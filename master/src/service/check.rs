@@ -76,20 +76,10 @@ pub(super) fn dataset(request: &SetDatasetRequest) -> Result<(TaskSize, JobSetti
         request.patterns.len(),
         croupier_records::MAX_FILES,
     )?;
-    match (
-        request.length,
-        request.patterns.is_empty(),
-        request.format.as_str(),
-    ) {
-        (None, true, _) => return invalid("a data set needs file patterns or a length"),
-        (Some(_), false, _) => {
-            return invalid("a data set has file patterns or a length, not both");
-        }
-        (_, _, "") => {}
-        (Some(_), _, _) => return invalid("a length has no format"),
-        (None, _, format) => {
-            croupier_records::check_format(format).map_err(croupier_plan::storage_error)?
-        }
+    match (request.length, request.patterns.is_empty()) {
+        (None, true) => return invalid("a data set needs file patterns or a length"),
+        (Some(_), false) => return invalid("a data set has file patterns or a length, not both"),
+        _ => {}
     }
     if request.patterns.iter().any(String::is_empty) {
         return invalid("a file pattern is empty");

@@ -139,11 +139,11 @@ impl Service {
         request: SetDatasetRequest,
     ) -> Result<SetDatasetResponse, Error> {
         let (task_size, settings) = check::dataset(&request)?;
+        let (format, file_order) = croupier_plan::asked_reading(&request)?;
         let SetDatasetRequest {
             job,
             patterns,
             length,
-            format,
             ..
         } = request;
         let seed = request.shuffle.then_some(request.seed);
@@ -154,19 +154,19 @@ impl Service {
                 if let Err(error @ Error::Unavailable(_)) = self.plan(&job).await {
                     return Err(error);
                 }
-                let format = Some(format).filter(|format| !format.is_empty());
                 self.indexer
                     .plan(Order {
                         job: job.clone(),
                         patterns,
                         format,
+                        file_order,
                         task_size,
                         seed,
                     })
                     .await?
             }
         };
-        let dataset = plan.info().clone();
+        let (dataset, warnings) = (plan.info().clone(), plan.warnings());
         let pass = content!(
             self.ask(&job, Command::SetDataset(plan, settings)).await?,
             Pass
@@ -174,6 +174,7 @@ impl Service {
         Ok(SetDatasetResponse {
             pass,
             dataset: Some(dataset),
+            warnings,
         })
     }
 

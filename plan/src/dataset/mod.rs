@@ -1,6 +1,7 @@
 //! A job's plan: its data set, cut into tasks. It never changes once it is made.
 
 mod compare;
+mod contents;
 mod lane_count;
 mod made_up;
 mod order;
@@ -87,6 +88,7 @@ pub struct Plan {
     first_ids: Vec<u64>,
     tasks: Tasks,
     info: DatasetInfo,
+    warnings: Vec<String>,
 }
 
 impl Plan {
@@ -174,6 +176,7 @@ impl Plan {
             seed: recipe.seed.unwrap_or(0),
             fingerprint: recipe.fingerprint(),
             root: recipe.root.clone(),
+            record_kind: recipe.record_kind()?.name().to_owned(),
             sample_files: samples.map(|file| file.name.clone()).collect(),
         });
         Ok(Self {
@@ -182,6 +185,7 @@ impl Plan {
             first_ids,
             tasks,
             info,
+            warnings: Vec::new(),
         })
     }
 

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch.utils.data import Subset, TensorDataset, default_collate
 
-from .._native import record_seeds
+from .._native import record_seeds, unpack_row
+from .._values import to_array
 from ._seeding import Seeder, Seeding, run_seeded
 
 # Looking an item up in these draws no random numbers.
@@ -21,6 +23,7 @@ class Order(NamedTuple):
     ids: list[int]
     # None for a map-style data set.
     records: list[Any] | None
+    record_kind: str
     # Collate the rows, unless some are lost.
     collate: bool
 
@@ -92,6 +95,10 @@ class Decoder:
                 return [None] * len(items), [(list(range(len(items))), error)]
         elif dataset is not None:
             steps.insert(0, dataset.__getitem__)
+        elif order.record_kind == "row":
+            steps.insert(0, unpack_row)
+        elif order.record_kind != "bytes":
+            steps.insert(0, partial(to_array, dtype=order.record_kind))
         if not steps:
             return list(items), []
 

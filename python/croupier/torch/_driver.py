@@ -98,7 +98,7 @@ class Driver:
         if (ordered := self.run.order()) is None:
             return None
         turns, ids, records, collate = ordered
-        order = Order(self._pass_seed, ids, records, collate)
+        order = Order(self._pass_seed, ids, records, self._plan.record_kind, collate)
         self._ordered.append((turns, order))
         return order
 

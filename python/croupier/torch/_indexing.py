@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .._errors import warn
 from .._native import Indexing, Plan
 from ._ranks import Ranks
 
@@ -56,4 +57,7 @@ def index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
     finally:
         indexing.stop()
         line.close()
-    return indexing.plan(listing, ranks.gather("indexing its files", outcome.result))
+    plan = indexing.plan(listing, ranks.gather("indexing its files", outcome.result))
+    for warning in plan.warnings() if ranks.leads else []:
+        warn(warning)
+    return plan

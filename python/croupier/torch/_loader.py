@@ -3,7 +3,7 @@
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch.utils.data import IterableDataset, default_collate
 
 from .. import _arguments
-from .._arguments import OnFailure, whole
+from .._arguments import FileOrder, OnFailure, whole
 from .._errors import Closed, Error, InvalidArgument, PassStalled, warn
 from ._decoding import Decoder
 from ._iteration import Iteration
@@ -51,7 +51,8 @@ class Loader:
             Default: all.
         distributed: `False` gives all the data to this rank alone.
         on_failure: Whether a pass with failed records gives a warning or `TasksFailed`.
-        format, chunks_per_task, records_per_task: As for `Client.set_dataset`.
+        format, columns, dtype, window, file_order, chunks_per_task, records_per_task: As for
+            `Client.set_dataset`.
         client_options: More arguments of `Client`, such as `token` or `via_master`.
 
     The other arguments are those of `DataLoader`. They are also attributes, as are `dataset` and
@@ -92,6 +93,10 @@ class Loader:
         distributed: bool = True,
         on_failure: OnFailure = "warn",
         format: str | None = None,
+        columns: Iterable[str] | None = None,
+        dtype: Any = None,
+        window: int | None = None,
+        file_order: FileOrder | None = None,
         chunks_per_task: int | None = None,
         records_per_task: int | None = None,
         client_options: Mapping[str, Any] | None = None,
@@ -128,6 +133,10 @@ class Loader:
             data if files else None,
             length=None if files else len(data),
             format=format,
+            columns=columns,
+            dtype=dtype,
+            window=window,
+            file_order=file_order,
             chunks_per_task=chunks_per_task,
             records_per_task=records_per_task,
             shuffle=shuffle,

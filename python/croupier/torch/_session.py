@@ -16,6 +16,8 @@ from ._workers import Workers
 
 T = TypeVar("T")
 
+_READ_ALIKE = ("shuffle", "columns", "dtype", "window", "file_order")
+
 
 class State(NamedTuple):
     # Empty at the very start.
@@ -239,7 +241,7 @@ class Session:
         patterns = repr(sorted(self.dataset["patterns"])).encode()
         mine = batching._asdict() | {
             "data": (hashlib.sha256(patterns).digest(), self.dataset["length"]),
-            "shuffle": self.dataset["shuffle"],
+            **{name: self.dataset[name] for name in _READ_ALIKE},
             "job": job,
             "addr": has_master,
         }

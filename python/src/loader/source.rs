@@ -25,6 +25,15 @@ impl PyPlan {
         self.0.info().records
     }
 
+    #[getter]
+    fn record_kind(&self) -> &str {
+        &self.0.info().record_kind
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
+    }
+
     fn locate(&self, id: u64) -> Option<(String, u64)> {
         self.0.locate(id)
     }

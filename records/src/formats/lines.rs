@@ -7,20 +7,25 @@ use memchr::{memchr, memchr_iter};
 use serde::de::IgnoredAny;
 
 use super::framing::{self, Frame, LongRecord};
-use super::{Format, Meter};
+use super::{Format, Meter, Reader};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
 use crate::input::Input;
 use crate::limits::TARGET_CHUNK_BYTES;
+use crate::row::RecordKind;
 
 pub(super) const TEXT: Format = Format {
     name: "lines",
     signature: |_| false,
     extensions: &["txt", "text"],
     refines: None,
-    scan: |input, meter| scan(input, meter, Kind::Text),
-    decode: |bytes, chunk| decode(bytes, chunk, Kind::Text),
+    takes: &[],
+    kind: |_| RecordKind::Bytes,
+    reader: Reader::Sequential {
+        scan: |input, meter, _| scan(input, meter, Kind::Text),
+        decode: |bytes, chunk, _| decode(bytes, chunk, Kind::Text),
+    },
 };
 
 pub(super) const JSON: Format = Format {
@@ -28,8 +33,12 @@ pub(super) const JSON: Format = Format {
     signature: |_| false,
     extensions: &["jsonl", "ndjson"],
     refines: Some(TEXT.name),
-    scan: |input, meter| scan(input, meter, Kind::Json),
-    decode: |bytes, chunk| decode(bytes, chunk, Kind::Json),
+    takes: &[],
+    kind: |_| RecordKind::Bytes,
+    reader: Reader::Sequential {
+        scan: |input, meter, _| scan(input, meter, Kind::Json),
+        decode: |bytes, chunk, _| decode(bytes, chunk, Kind::Json),
+    },
 };
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";

@@ -1,19 +1,25 @@
-//! The formats, and how a file's format is chosen. To add one, write its file and list it below.
+//! The formats. To add one, write its file and list it below.
 
 mod framing;
 mod lines;
 mod mxnet;
 pub(crate) mod paddle;
+
+mod recognition;
 mod snappy;
+
 mod tfrecord;
 
-use std::io::Read;
+use std::any::Any;
+use std::sync::Arc;
 
 use crate::block::Block;
 use crate::error::{Error, Result};
 use crate::index::{Chunk, FileIndex};
 use crate::input::Input;
+use crate::options::ReadOptions;
 use crate::packing::Packing;
+use crate::row::RecordKind;
 use crate::source::Source;
 
 /// In the order of trial. A TFRecord opens with a length, which can spell any other signature.
@@ -26,9 +32,6 @@ const FORMATS: &[Format] = &[
     lines::JSON,
 ];
 
-/// How much of a file's start [`choose`] wants. A gzip header can hold a long name.
-const HEAD_BYTES: usize = 4096;
-
 /// One way of laying records out in a file.
 pub(crate) struct Format {
     /// For `--format`. Indexes store it.
@@ -39,10 +42,59 @@ pub(crate) struct Format {
     pub extensions: &'static [&'static str],
     /// A format that, when asked for, gives way to this one in files with these extensions.
     pub refines: Option<&'static str>,
-    /// Splits a whole file into chunks.
-    pub scan: fn(&mut Input, &mut dyn Meter) -> Result<Vec<Chunk>>,
-    /// Verifies a chunk's bytes, digest included, and finds its records.
-    pub decode: fn(Vec<u8>, &Chunk) -> Result<Block>,
+    /// Which of `columns`, `dtype` and `window` it can be given.
+    pub takes: &'static [&'static str],
+    /// What its records hold, given the options that indexing left.
+    pub kind: fn(&ReadOptions) -> RecordKind,
+    pub reader: Reader,
+}
+
+/// Indexing may add to the options what it finds. Reading gets them back.
+pub(crate) enum Reader {
+    /// A chunk is a run of the file's bytes, so the file may be compressed as a whole.
+    Sequential {
+        /// Splits a whole file into chunks.
+        scan: fn(&mut Input, &mut dyn Meter, &mut ReadOptions) -> Result<Vec<Chunk>>,
+        /// Verifies a chunk's bytes, digest included, and finds its records.
+        decode: fn(Vec<u8>, &Chunk, &ReadOptions) -> Result<Block>,
+    },
+    /// The format finds its own way through the file, and gives a chunk's fields their meaning.
+    Seeking {
+        /// Gives the chunks, and whether they are cheap only when read in order.
+        index: fn(&dyn File, &mut dyn Meter, &mut ReadOptions) -> Result<(Vec<Chunk>, bool)>,
+        read: fn(&dyn File, &Chunk, &ReadOptions) -> Result<Block>,
+    },
+}
+
+/// A file, for a format that opens it itself.
+pub(crate) trait File {
+    fn location(&self) -> &str;
+
+    fn size(&self) -> u64;
+
+    fn open(&self) -> Result<Box<dyn Source>>;
+
+    /// Opens another file that belongs to it. `None` if there is no such file.
+    fn open_other(&self, location: &str) -> Result<Option<Box<dyn Source>>>;
+
+    /// What formats keep between reads, for all files of a `Storage`.
+    fn kept(&self) -> &Kept;
+}
+
+/// One value of each type, made at its first use.
+#[derive(Default)]
+pub(crate) struct Kept(crate::sync::Mutex<Vec<Arc<dyn Any + Send + Sync>>>);
+
+impl Kept {
+    pub fn get<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut values = self.0.lock();
+        let found = (values.iter()).find_map(|value| value.clone().downcast().ok());
+        found.unwrap_or_else(|| {
+            let value = Arc::new(T::default());
+            values.push(value.clone());
+            value
+        })
+    }
 }
 
 /// Accounts for the memory that a scan takes beyond its window.
@@ -54,35 +106,83 @@ pub(crate) trait Meter {
     fn count_chunk(&mut self) -> Result<()>;
 }
 
-/// A format, and the compression around it.
-#[derive(Clone, Copy)]
+/// A format, the compression around it, and its options.
 pub(crate) struct Layout {
     pub format: &'static Format,
     pub packing: Option<Packing>,
+    pub options: ReadOptions,
 }
 
 impl Layout {
-    /// Such as `tfrecord` or `tfrecord+gzip`.
+    /// Such as `tfrecord` or `tfrecord+gzip`, and then the options.
     pub fn name(&self) -> String {
-        match self.packing {
+        self.options.after(&match self.packing {
             None => self.format.name.to_owned(),
             Some(packing) => format!("{}+{}", self.format.name, packing.name()),
-        }
+        })
     }
 
     pub fn named(name: &str) -> Result<Layout> {
+        let (name, options) = ReadOptions::split(name)?;
         let packed = name
             .split_once('+')
             .and_then(|(format, packing)| Some((format, Some(Packing::named(packing)?))));
         let (format, packing) = packed.unwrap_or((name, None));
         let format = named(format)?;
-        Ok(Layout { format, packing })
+        Ok(Layout {
+            format,
+            packing,
+            options,
+        })
+    }
+
+    fn check_options(&self) -> Result<()> {
+        let ReadOptions {
+            columns,
+            dtype,
+            window,
+            ..
+        } = &self.options;
+        let given = [
+            ("columns", !columns.is_empty()),
+            ("dtype", dtype.is_some()),
+            ("window", window.is_some()),
+        ];
+        let Format { name, takes, .. } = self.format;
+        match given
+            .iter()
+            .find(|(option, is_given)| *is_given && !takes.contains(option))
+        {
+            Some((option, _)) => Err(Error::invalid(format!(
+                "its format is {name}, which takes no {option}; leave out the file or {option}"
+            ))),
+            None => Ok(()),
+        }
     }
 }
 
-/// Refuses a name that is no format's, and lists those that are.
-pub fn check_format(name: &str) -> Result<(), Error> {
+/// Refuses a format, with any options, that no file could have.
+pub fn check_format(format: &str) -> Result<(), Error> {
+    let (name, options) = ReadOptions::split(format)?;
+    let mut columns = options.columns.iter().enumerate();
+    if let Some((_, twice)) = columns.find(|(at, name)| options.columns[..*at].contains(name)) {
+        return Err(Error::invalid(format!("columns names {twice:?} twice")));
+    }
+    if options.window == Some(0) {
+        return Err(Error::invalid("window must be at least 1"));
+    }
+    if name.is_empty() && format.contains('?') {
+        return Ok(());
+    }
     named(name).map(drop)
+}
+
+/// What the records hold, in a file whose index names this format.
+pub fn record_kind(format: &str) -> Result<RecordKind, Error> {
+    let Layout {
+        format, options, ..
+    } = Layout::named(format)?;
+    Ok((format.kind)(&options))
 }
 
 fn named(name: &str) -> Result<&'static Format> {
@@ -96,84 +196,46 @@ fn names() -> String {
 }
 
 /// Finds a file's format, unless one is asked for, and splits the file into chunks.
+/// `source` is the file, opened.
 pub(crate) fn index(
     mut source: Box<dyn Source + '_>,
-    location: &str,
-    format: Option<&str>,
+    file: &dyn File,
+    asked: Option<&str>,
     meter: &mut dyn Meter,
 ) -> Result<FileIndex> {
+    let (asked, options) = ReadOptions::split(asked.unwrap_or_default())?;
+    let asked = Some(asked).filter(|name| !name.is_empty());
     let mut head = Vec::new();
-    source.append(0, source.size().min(HEAD_BYTES as u64) as usize, &mut head)?;
-    let layout = choose(location, &head, format)?;
-    let streamed = layout.packing.is_some();
-    let chunks = (layout.format.scan)(&mut Input::new(source, layout.packing), meter);
-    let mut chunks = chunks.map_err(|error| error.decompressed(streamed))?;
+    source.append(
+        0,
+        source.size().min(recognition::HEAD_BYTES as u64) as usize,
+        &mut head,
+    )?;
+    let mut layout = recognition::choose(file.location(), &head, asked, &options)?;
+    layout.check_options()?;
+    let (mut chunks, streamed) = match (&layout.format.reader, layout.packing) {
+        (Reader::Sequential { scan, .. }, packing) => {
+            let chunks = scan(&mut Input::new(source, packing), meter, &mut layout.options);
+            let streamed = packing.is_some();
+            (
+                chunks.map_err(|error| error.decompressed(streamed))?,
+                streamed,
+            )
+        }
+        (Reader::Seeking { index, .. }, None) => index(file, meter, &mut layout.options)?,
+        (Reader::Seeking { .. }, Some(packing)) => {
+            let (format, packing) = (layout.format.name, packing.name());
+            return Err(Error::invalid(format!(
+                "{format} cannot be read inside {packing}; unpack it"
+            )));
+        }
+    };
     chunks.shrink_to_fit();
     Ok(FileIndex {
         format: layout.name(),
         streamed,
         chunks,
     })
-}
-
-/// Chooses by what was asked for, then by content, then by the name's ending.
-fn choose(location: &str, head: &[u8], asked: Option<&str>) -> Result<Layout> {
-    let by_name = by_extension(location);
-    let asked = match (asked, by_name) {
-        (Some(asked), Some(finer)) if finer.refines == Some(asked) => Some(finer),
-        _ => asked.map(named).transpose()?,
-    };
-    let layout = |format, packing| Ok(Layout { format, packing });
-    if let Some(format) = by_content(head, asked)? {
-        return layout(format, None);
-    }
-
-    let packing = Packing::suggested_by(head);
-    let mut empty = head.is_empty();
-    if let Some(packing) = packing {
-        let mut inner = Vec::new();
-        let outcome = packing.decoder(head).take(16).read_to_end(&mut inner);
-        if let Some(format) = by_content(&inner, asked)? {
-            return layout(format, Some(packing));
-        }
-        empty = matches!(outcome, Ok(0));
-    }
-    // Only gzip's signature is proof enough by itself.
-    let packing = packing.filter(|packing| empty || *packing == Packing::Gzip);
-    match asked.or(by_name) {
-        Some(format) => layout(format, packing),
-        None if empty => layout(&paddle::FORMAT, packing),
-        None => Err(Error::invalid(format!(
-            "not the start of a record file that Croupier knows; leave the file out, \
-             or give its format with --format ({})",
-            names()
-        ))
-        .at(0)),
-    }
-}
-
-fn by_content(head: &[u8], asked: Option<&'static Format>) -> Result<Option<&'static Format>> {
-    let mut candidates = asked.into_iter().chain(FORMATS);
-    match (candidates.find(|format| (format.signature)(head)), asked) {
-        (Some(found), Some(asked)) if found.name != asked.name => Err(Error::invalid(format!(
-            "its content is {}, not {}; leave out the file or --format",
-            found.name, asked.name
-        ))
-        .at(0)),
-        (found, _) => Ok(found),
-    }
-}
-
-fn by_extension(location: &str) -> Option<&'static Format> {
-    let name = location.to_ascii_lowercase();
-    let (stem, extension) = name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.')?;
-    // These lie beside data, and must not join it unnoticed.
-    if matches!(stem.rsplit('/').next(), Some("readme" | "license")) {
-        return None;
-    }
-    FORMATS
-        .iter()
-        .find(|format| format.extensions.contains(&extension))
 }
 
 /// The little-endian word at `offset`, if the bytes reach that far.

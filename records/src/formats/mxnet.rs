@@ -2,26 +2,33 @@
 //! data padded to 4 bytes. Nothing is checksummed.
 
 use super::framing::{self, Frame, LongRecord};
-use super::{Format, Meter, word};
+use super::{Format, Meter, Reader, word};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
 use crate::input::Input;
+use crate::row::RecordKind;
 
 pub(super) const DMLC: Format = Format {
     name: "mxnet",
     signature: |head| head.starts_with(&MAGIC),
     extensions: &[],
     refines: None,
-    scan: |input, meter| scan(input, meter, Join::WithMagic),
-    decode: |bytes, chunk| decode(bytes, chunk, Join::WithMagic),
+    takes: &[],
+    kind: |_| RecordKind::Bytes,
+    reader: Reader::Sequential {
+        scan: |input, meter, _| scan(input, meter, Join::WithMagic),
+        decode: |bytes, chunk, _| decode(bytes, chunk, Join::WithMagic),
+    },
 };
 
 /// The bytes do not say how parts are joined, so this one, listed later, has to be asked for.
 pub(super) const MLIO: Format = Format {
     name: "mlio",
-    scan: |input, meter| scan(input, meter, Join::Directly),
-    decode: |bytes, chunk| decode(bytes, chunk, Join::Directly),
+    reader: Reader::Sequential {
+        scan: |input, meter, _| scan(input, meter, Join::Directly),
+        decode: |bytes, chunk, _| decode(bytes, chunk, Join::Directly),
+    },
     ..DMLC
 };
 

@@ -15,20 +15,25 @@ use std::io::{self, Read};
 use flate2::bufread::MultiGzDecoder;
 
 use super::framing::LongRecord;
-use super::{Format, Meter, snappy, word};
+use super::{Format, Meter, Reader, snappy, word};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
 use crate::input::Input;
 use crate::limits::{MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS, too_large};
+use crate::row::RecordKind;
 
 pub(super) const FORMAT: Format = Format {
     name: "recordio",
     signature: |head| word(head, 0) == Some(MAGIC),
     extensions: &[],
     refines: None,
-    scan,
-    decode,
+    takes: &[],
+    kind: |_| RecordKind::Bytes,
+    reader: Reader::Sequential {
+        scan: |input, meter, _| scan(input, meter),
+        decode: |bytes, chunk, _| decode(bytes, chunk),
+    },
 };
 
 pub(crate) const MAGIC: u32 = 0x0102_0304;

@@ -3,26 +3,31 @@
 use std::ops::Range;
 
 use super::framing::{self, Frame, LongRecord};
-use super::{Format, Meter, masked_crc32c, word};
+use super::{Format, Meter, Reader, masked_crc32c, word};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
+use crate::row::RecordKind;
 
 pub(super) const FORMAT: Format = Format {
     name: "tfrecord",
     signature: |head| head.len() >= HEADER_BYTES && measure(head, 0).is_ok(),
     extensions: &[],
     refines: None,
-    scan: |input, meter| {
-        framing::scan(
-            input,
-            meter,
-            |bytes, at, _| measure(bytes, at),
-            digest,
-            pass_long,
-        )
+    takes: &[],
+    kind: |_| RecordKind::Bytes,
+    reader: Reader::Sequential {
+        scan: |input, meter, _| {
+            framing::scan(
+                input,
+                meter,
+                |bytes, at, _| measure(bytes, at),
+                digest,
+                pass_long,
+            )
+        },
+        decode: |bytes, chunk, _| decode(bytes, chunk),
     },
-    decode,
 };
 
 const HEADER_BYTES: usize = 12;

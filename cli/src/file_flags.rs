@@ -1,0 +1,70 @@
+//! The flags that say how to list and read files.
+
+use clap::value_parser;
+use croupier_client::Dataset;
+use croupier_records::{Error, Listed, ReadOptions, Storage, check_format};
+
+use crate::terminal;
+
+#[derive(Debug, clap::Args)]
+pub struct FileFlags {
+    /// The files' format, if their content and names do not tell
+    #[arg(long, env = "CROUPIER_FORMAT", value_parser = format_name)]
+    format: Option<String>,
+    /// Keep only these columns of Parquet or JSON Lines, or these fields of WebDataset
+    #[arg(
+        long,
+        env = "CROUPIER_COLUMNS",
+        value_name = "NAME,...",
+        value_delimiter = ','
+    )]
+    columns: Vec<String>,
+    /// The type of the tokens in token files, such as uint16
+    #[arg(long, env = "CROUPIER_DTYPE", value_name = "TYPE")]
+    dtype: Option<String>,
+    /// Cut token files into records of N tokens
+    #[arg(long, env = "CROUPIER_WINDOW", value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    window: Option<u64>,
+    /// The order of the files, which decides the records' ids [default: sorted]
+    #[arg(long, env = "CROUPIER_FILE_ORDER", value_name = "ORDER", value_parser = ["sorted", "numeric", "given"])]
+    file_order: Option<String>,
+}
+
+/// The ids of these flags.
+pub const NAMES: [&str; 5] = ["format", "columns", "dtype", "window", "file_order"];
+
+fn format_name(name: &str) -> Result<String, Error> {
+    check_format(name).map(|()| name.to_owned())
+}
+
+impl FileFlags {
+    /// What to index the files as.
+    pub fn format(&self) -> Result<Option<String>, Error> {
+        let options = ReadOptions {
+            columns: self.columns.clone(),
+            dtype: self.dtype.clone(),
+            window: self.window,
+            remainder: None,
+        };
+        let format = options.after(self.format.as_deref().unwrap_or_default());
+        let format = Some(format).filter(|format| !format.is_empty());
+        format.as_deref().map_or(Ok(()), check_format)?;
+        Ok(format)
+    }
+
+    /// Lists the files, and shows the listing's warnings.
+    pub fn list(&self, storage: &Storage, patterns: &[String]) -> Result<Vec<Listed>, Error> {
+        let order = self.file_order.as_deref().unwrap_or_default().parse()?;
+        let listing = storage.list_as(patterns, order, self.format()?.as_deref())?;
+        listing.warnings.iter().for_each(terminal::warning);
+        Ok(listing.files)
+    }
+
+    pub fn describe(self, dataset: &mut Dataset) {
+        dataset.format = self.format;
+        dataset.columns = self.columns;
+        dataset.dtype = self.dtype;
+        dataset.window = self.window;
+        dataset.file_order = self.file_order;
+    }
+}

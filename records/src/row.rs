@@ -1,0 +1,52 @@
+//! The byte form of a row or a sample: a MessagePack map. `docs/formats.md` describes it.
+
+/// The codes of the extension types, for values that MessagePack lacks. Numbers are big-endian.
+pub mod extension {
+    /// An i32 of days since 1970.
+    pub const DATE: i8 = 1;
+    /// An i64 of nanoseconds since midnight.
+    pub const TIME: i8 = 2;
+    /// An i64 of seconds since 1970, a u32 of nanoseconds, and the time zone's name if any.
+    pub const TIMESTAMP: i8 = 3;
+    /// An i64 of seconds, and a u32 of nanoseconds.
+    pub const DURATION: i8 = 4;
+    /// A decimal number, as text.
+    pub const DECIMAL: i8 = 5;
+    /// An integer of over 64 bits, as text.
+    pub const BIG_INTEGER: i8 = 6;
+    /// An entry of a map column: a MessagePack array of its key and its value.
+    pub const ENTRY: i8 = 7;
+    /// The 16 bytes of a UUID.
+    pub const UUID: i8 = 8;
+}
+
+/// What a file's records hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RecordKind {
+    /// Bytes that Croupier does not look into.
+    Bytes,
+    /// A MessagePack map.
+    Row,
+    /// Little-endian numbers of the type that NumPy calls so.
+    Array(String),
+}
+
+impl RecordKind {
+    /// As `DatasetInfo.record_kind` has it.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Bytes => "bytes",
+            Self::Row => "row",
+            Self::Array(dtype) => dtype,
+        }
+    }
+
+    /// Undoes [`name`](Self::name). Masters of the first release send no name.
+    pub fn named(name: &str) -> Self {
+        match name {
+            "" | "bytes" => Self::Bytes,
+            "row" => Self::Row,
+            dtype => Self::Array(dtype.to_owned()),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Lists, indexes and reads files, wherever they are kept.
+
+mod indexing;
+mod listing;
+mod opening;
+
+use std::fmt;
+
+pub use self::listing::{FileOrder, Listing};
+use crate::block::Block;
+use crate::budget::Budget;
+use crate::error::{Error, Result};
+use crate::formats::{Kept, Layout, Reader};
+use crate::index::Chunk;
+use crate::input::Input;
+use crate::limits::{MAX_CHUNK_BYTES, too_large};
+use crate::objects::Objects;
+use crate::pattern::is_url;
+use crate::roots::Roots;
+use crate::spares::Spares;
+use crate::streams::Streams;
+
+/// Access to local files and object stores. The default one may read anything.
+///
+/// Every call blocks, and any number of threads may call at once.
+#[derive(Default)]
+pub struct Storage {
+    roots: Roots,
+    streams: Streams,
+    objects: Objects,
+    spares: Spares,
+    budget: Budget,
+    kept: Kept,
+}
+
+impl Storage {
+    /// Storage that reaches only what is under these folders and URLs, or anything if there are none.
+    pub fn with_roots(roots: &[String]) -> Result<Storage, Error> {
+        for url in roots.iter().filter(|root| is_url(root)) {
+            crate::objects::check_url(url).map_err(|error| error.in_file(url))?;
+        }
+        Ok(Storage {
+            roots: Roots::new(roots)?,
+            ..Storage::default()
+        })
+    }
+
+    /// Reads a chunk, under the `format` that its file's index names.
+    ///
+    /// It verifies the file's size, every checksum, the record count and the chunk's digest.
+    pub fn read(
+        &self,
+        location: &str,
+        file_size: u64,
+        format: &str,
+        chunk: &Chunk,
+    ) -> Result<Block, Error> {
+        let read = || {
+            let Layout {
+                format,
+                packing,
+                options,
+            } = Layout::named(format)?;
+            let decode = match format.reader {
+                Reader::Sequential { decode, .. } => decode,
+                Reader::Seeking { read, .. } => {
+                    return read(&self.file(location, file_size), chunk, &options);
+                }
+            };
+            let mut source = self.open(location, file_size)?;
+            let end = chunk.offset.checked_add(chunk.size);
+            if end.is_none_or(|end| packing.is_none() && end > file_size) {
+                return Err(Error::changed(chunk.offset, "a chunk lies past its end"));
+            }
+            if chunk.size > MAX_CHUNK_BYTES as u64 {
+                return Err(too_large(chunk.offset, "a chunk runs"));
+            }
+            let decode = |bytes| decode(bytes, chunk, &options);
+            if packing.is_some() {
+                let open = || Input::new(source, packing);
+                let block = self.streams.read(location, file_size, chunk, open, decode);
+                return block.map_err(|error| error.decompressed(true));
+            }
+            let mut bytes = self.spares.take(chunk.size as usize);
+            source.append(chunk.offset, chunk.size as usize, &mut bytes)?;
+            Ok(decode(bytes)?.owned_by(|buffer| self.spares.lend(buffer)))
+        };
+        read().map_err(|error| error.in_file(location))
+    }
+
+    /// A copy of `block` with its records in the order of `numbers`, which has each number once.
+    pub fn reorder(&self, block: &Block, numbers: &[u32]) -> Block {
+        let copy = block.gather(numbers, self.spares.take(block.size()));
+        copy.owned_by(|buffer| self.spares.lend(buffer))
+    }
+
+    /// Prepares to read at this many places in turns, in files that are compressed as a whole.
+    pub fn expect_streams(&self, places: usize) {
+        self.streams.expect(places);
+    }
+
+    /// How many bytes its reads have decompressed, of files that are compressed as a whole.
+    pub fn bytes_decompressed(&self) -> u64 {
+        self.streams.decompressed()
+    }
+}
+
+impl fmt::Debug for Storage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Storage")
+            .field("roots", &self.roots)
+            .finish_non_exhaustive()
+    }
+}
