@@ -21,6 +21,7 @@
 
 mod block;
 mod budget;
+mod cache_folder;
 mod disk;
 mod error;
 mod fault;
