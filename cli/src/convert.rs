@@ -1,6 +1,8 @@
 //! `croupier convert`: lines of text, or any record file, into RecordIO files.
 
 mod output;
+mod shards;
+mod shuffle;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,15 +11,21 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use croupier_records::{
-    Compression, ErrorKind, FileIndex, Listed, MAX_FILES, Storage, Writer, in_parallel,
+    Compression, ErrorKind, FileIndex, Listed, MAX_FILES, Storage, common_kind, in_parallel,
+    remainder_warning,
 };
 use encoding_rs_io::DecodeReaderBytes;
 
 use self::output::Output;
+use self::shards::Shards;
+use self::shuffle::Shuffler;
 use crate::exit::Exit;
 use crate::file_flags::FileFlags;
 use crate::progress;
 use crate::terminal::{self, counted};
+
+/// How many bytes of records `--shuffle` holds in memory.
+const SHUFFLE_BYTES: usize = 128 << 20;
 
 /// Turn lines of text, or any record files, into RecordIO files
 #[derive(Debug, clap::Args)]
@@ -37,6 +45,12 @@ pub struct Args {
     /// How to compress each chunk: snappy, gzip or none
     #[arg(long, default_value = "snappy")]
     compression: Compression,
+    /// Write the records in a random order. It takes room beside the output for all of them
+    #[arg(long)]
+    shuffle: bool,
+    /// Which random order [default: 0]
+    #[arg(long, requires = "shuffle")]
+    seed: Option<u64>,
     #[command(flatten)]
     reading: FileFlags,
     /// Replace all the files of an earlier run with this PREFIX
@@ -71,36 +85,24 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         "the input has no records, so no file was written"
     );
     let counts = records_in_each_file(total, &args)?;
-    let bar = progress::records("Converting", total);
-    let mut waiting = counts.iter().enumerate();
-    let mut open = None;
-    for (file, index) in &inputs {
-        for chunk in &index.chunks {
-            for record in storage
-                .read(&file.location, file.size, &index.format, chunk)?
-                .iter()
-            {
-                let (writer, room) = match &mut open {
-                    Some(open) => open,
-                    None => {
-                        let (number, count) =
-                            waiting.next().context("more records than indexed")?;
-                        open.insert((
-                            Writer::create(output.staged(number), args.compression)?,
-                            *count,
-                        ))
-                    }
-                };
-                writer.write(record)?;
-                *room -= 1;
-                if let Some((writer, _)) = open.take_if(|(_, room)| *room == 0) {
-                    writer.finish()?;
-                }
-            }
-            bar.inc(chunk.records.into());
-        }
+    let located = || (inputs.iter()).map(|(file, index)| (&file.location, index));
+    if let Some(warning) = remainder_warning(located()) {
+        terminal::warning(warning);
     }
-    drop(bar);
+    let mut shards = Shards::new(&output, common_kind(located())?, args.compression, &counts);
+    if args.shuffle {
+        let seed = args.seed.unwrap_or_default();
+        let mut shuffler = Shuffler::new(output.scratch("pile"), SHUFFLE_BYTES, seed);
+        read(&storage, &inputs, "Shuffling", |record| {
+            shuffler.add(record)
+        })?;
+        let bar = progress::records("Writing", total);
+        shuffler.finish(&mut |record| shards.write(record).inspect(|()| bar.inc(1)))?;
+    } else {
+        read(&storage, &inputs, "Converting", |record| {
+            shards.write(record)
+        })?;
+    }
 
     let names = output.publish(counts.len())?;
     let files = match &names[..] {
@@ -112,6 +114,25 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         counted(total, "record")
     ));
     Ok(Exit::Done)
+}
+
+/// Gives all records to `take`, in file order.
+fn read(
+    storage: &Storage,
+    inputs: &[Indexed],
+    activity: &'static str,
+    mut take: impl FnMut(&[u8]) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let total = inputs.iter().map(|(_, index)| index.records()).sum();
+    let bar = progress::records(activity, total);
+    for (file, index) in inputs {
+        for chunk in &index.chunks {
+            let block = storage.read(&file.location, file.size, &index.format, chunk)?;
+            block.iter().try_for_each(&mut take)?;
+            bar.inc(chunk.records.into());
+        }
+    }
+    Ok(())
 }
 
 /// None of the counts is zero.

@@ -44,7 +44,7 @@ impl FileFlags {
             columns: self.columns.clone(),
             dtype: self.dtype.clone(),
             window: self.window,
-            remainder: None,
+            ..ReadOptions::default()
         };
         let format = options.after(self.format.as_deref().unwrap_or_default());
         let format = Some(format).filter(|format| !format.is_empty());

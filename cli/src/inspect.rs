@@ -4,7 +4,9 @@ mod record;
 
 use anyhow::ensure;
 use croupier_proto::text::printable;
-use croupier_records::{Error, FileIndex, Listed, Storage, in_parallel};
+use croupier_records::{
+    Error, FileIndex, Listed, ReadOptions, Storage, in_parallel, remainder_warning,
+};
 use serde_json::json;
 
 use crate::exit::Exit;
@@ -67,6 +69,11 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         as_table(&reports)
     })?;
 
+    let indexed =
+        (reports.iter()).filter_map(|report| Some((&report.file.location, report.index.as_ref()?)));
+    if let Some(warning) = remainder_warning(indexed) {
+        terminal::warning(warning);
+    }
     for Report { errors, .. } in &reports {
         for error in errors.iter().take(MAX_ERRORS_SHOWN) {
             terminal::error(error);
@@ -147,6 +154,11 @@ impl Totals {
     }
 }
 
+/// Without its options.
+fn format_name(index: &FileIndex) -> &str {
+    ReadOptions::split(&index.format).map_or(&index.format, |(name, _)| name)
+}
+
 fn saved_list(files: &[Listed]) -> anyhow::Result<String> {
     let line = |Listed { location, .. }: &Listed| {
         ensure!(
@@ -168,7 +180,7 @@ fn as_json(reports: &[Report], verified: bool) -> String {
         json!({
             "location": file.location,
             "bytes": file.size,
-            "format": index.map(|index| &index.format),
+            "format": index.map(format_name),
             "chunks": index.map(|index| index.chunks.len()),
             "records": index.map(FileIndex::records),
             "errors": errors.iter().map(Error::to_string).collect::<Vec<_>>(),
@@ -202,7 +214,7 @@ fn as_table(reports: &[Report]) -> String {
     for report in reports {
         let format = match &report.index {
             Some(index) if index.chunks.is_empty() => "(empty)",
-            Some(index) if report.errors.is_empty() => &index.format,
+            Some(index) if report.errors.is_empty() => format_name(index),
             _ => "(error)",
         };
         table += &row(

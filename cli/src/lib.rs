@@ -3,6 +3,7 @@
 //! The library is internal, and any release may change it. Rust programs use `croupier-client`.
 
 mod access_flags;
+mod as_json;
 mod client_flags;
 mod convert;
 mod data_flags;

@@ -62,8 +62,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         if let Some(dataset) = args.data.dataset() {
             progress::set_dataset(reader.client(), &job, &dataset)?;
         }
-        let ids_only = reader.client().dataset()?.files == 0;
-        reader.read(args.passes, &mut Printer::new(args.output, ids_only)?)
+        let mut printer = Printer::new(args.output, &reader.client().dataset()?)?;
+        reader.read(args.passes, &mut printer)
     };
     reader.finish(read())
 }

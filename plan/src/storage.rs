@@ -31,7 +31,7 @@ pub fn asked_reading(request: &SetDatasetRequest) -> Result<(Option<String>, Fil
         columns: request.columns.clone(),
         dtype: Some(request.dtype.clone()).filter(|dtype| !dtype.is_empty()),
         window: request.window,
-        remainder: None,
+        ..ReadOptions::default()
     };
     let format = Some(options.after(&request.format)).filter(|format| !format.is_empty());
     let order = request.file_order.parse().map_err(storage_error)?;

@@ -22,6 +22,7 @@
 mod block;
 mod budget;
 mod cache_folder;
+mod contents;
 mod disk;
 mod error;
 mod fault;
@@ -48,6 +49,7 @@ mod writer;
 #[doc(hidden)]
 pub use {
     block::Block,
+    contents::{common_kind, remainder_warning},
     error::{Error, ErrorKind},
     fault::Fault,
     formats::{check_format, record_kind},

@@ -9,11 +9,16 @@ use std::str::FromStr;
 use tempfile::NamedTempFile;
 
 use crate::error::Error;
+use crate::formats::label;
 use crate::formats::paddle::{HEADER_BYTES, MAGIC};
 use crate::limits::{MAX_CHUNK_BYTES, TARGET_CHUNK_BYTES};
+use crate::row::RecordKind;
 
 /// Leaves room for what framing and compression add to data that does not shrink.
 const MAX_RECORD_BYTES: usize = MAX_CHUNK_BYTES - (1 << 20);
+
+/// The compressor's code in a chunk's header.
+const GZIP: u32 = 2;
 
 /// How each chunk is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +80,21 @@ impl Writer {
         })
     }
 
+    /// As [`create`](Self::create), for a file that tells its readers what its records hold.
+    pub fn create_for(
+        kind: &RecordKind,
+        path: impl AsRef<Path>,
+        compression: Compression,
+    ) -> Result<Writer, Error> {
+        let mut writer = Writer::create(path, compression)?;
+        if *kind != RecordKind::Bytes {
+            let written =
+                label::write(kind).and_then(|body| write_chunk(&mut writer.file, GZIP, &body, 0));
+            written.map_err(|error| Error::io(error).in_file(writer.path.display()))?;
+        }
+        Ok(writer)
+    }
+
     /// Adds a record, which may be empty.
     pub fn write(&mut self, record: &[u8]) -> Result<(), Error> {
         if record.len() > MAX_RECORD_BYTES {
@@ -105,7 +125,7 @@ impl Writer {
 
     fn end_chunk(&mut self) -> Result<(), Error> {
         if self.failure.is_none() && self.count > 0 {
-            match self.write_chunk() {
+            match self.write_body() {
                 Ok(()) => {
                     self.body.clear();
                     self.count = 0;
@@ -116,7 +136,7 @@ impl Writer {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn write_chunk(&mut self) -> io::Result<()> {
+    fn write_body(&mut self) -> io::Result<()> {
         let mut packed = Vec::new();
         let (code, stored) = match self.compression {
             Compression::None => (0, &self.body),
@@ -131,20 +151,18 @@ impl Writer {
                 let mut encoder = flate2::write::GzEncoder::new(&mut packed, Default::default());
                 encoder.write_all(&self.body)?;
                 encoder.finish()?;
-                (2, &packed)
+                (GZIP, &packed)
             }
         };
-        let words: [u32; HEADER_BYTES / 4] = [
-            MAGIC,
-            crc32fast::hash(stored),
-            code,
-            stored.len() as u32,
-            self.count,
-        ];
-        self.file
-            .write_all(words.map(u32::to_le_bytes).as_flattened())?;
-        self.file.write_all(stored)
+        write_chunk(&mut self.file, code, stored, self.count)
     }
+}
+
+fn write_chunk(file: &mut impl Write, code: u32, stored: &[u8], count: u32) -> io::Result<()> {
+    let checksum = crc32fast::hash(stored);
+    let words: [u32; HEADER_BYTES / 4] = [MAGIC, checksum, code, stored.len() as u32, count];
+    file.write_all(words.map(u32::to_le_bytes).as_flattened())?;
+    file.write_all(stored)
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, bail};
 use croupier_proto::text::printable;
-use croupier_records::{Listed, Storage};
+use croupier_records::{Listed, RecordKind, Storage, record_kind};
 use serde_json::json;
 
 use super::{Report, index};
+use crate::as_json::{as_json, as_text};
 use crate::terminal::{self, counted, print};
 
 /// Files are indexed this many at a time, so that those far behind the record are never opened.
@@ -18,6 +19,7 @@ pub struct Record<'a> {
     /// Its number in its file.
     number: u64,
     bytes: Vec<u8>,
+    kind: RecordKind,
 }
 
 /// Reads record `id` of the data set that `files` make.
@@ -50,6 +52,7 @@ pub fn find<'a>(
                         location: &file.location,
                         number,
                         bytes: block.get(place as usize).to_vec(),
+                        kind: record_kind(&index.format)?,
                     });
                 }
                 records_before += u64::from(chunk.records);
@@ -61,15 +64,17 @@ pub fn find<'a>(
 }
 
 impl Record<'_> {
-    pub fn print(&self, as_json: bool) -> anyhow::Result<()> {
+    pub fn print(&self, json: bool) -> anyhow::Result<()> {
         let Self {
             id,
             location,
             number,
             bytes,
+            kind,
         } = self;
-        let text = as_text(bytes);
-        if as_json {
+        let value = as_json(kind, bytes);
+        let text = value.as_deref().or_else(|| as_text(bytes));
+        if json {
             let record = json!({
                 "id": id, "file": location, "number": number, "text": text, "hex": hex::encode(bytes),
             });
@@ -83,14 +88,6 @@ impl Record<'_> {
         }
         Ok(())
     }
-}
-
-/// Binary formats are often valid UTF-8 too, but then have control characters.
-fn as_text(bytes: &[u8]) -> Option<&str> {
-    let is_binary = |c: char| c.is_ascii_control() && !c.is_whitespace();
-    str::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains(is_binary))
 }
 
 /// `text` with its line breaks and tabs, and with escapes for all else that steers a terminal.

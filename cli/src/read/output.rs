@@ -5,9 +5,11 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 use anyhow::Context;
-use croupier_client::Batch;
+use croupier_client::{Batch, DatasetInfo};
+use croupier_records::RecordKind;
 
 use super::reader::Sink;
+use crate::as_json::as_json;
 use crate::terminal::counted;
 
 /// A pipe takes a write of this size whole, so readers that share one do not split each other's
@@ -18,7 +20,7 @@ const ATOMIC_BYTES: usize = nix::libc::PIPE_BUF;
 pub enum Format {
     /// How many records this trainer read, after each pass
     Count,
-    /// Each record as it is, and a line break
+    /// Each record as it is, or a row or array as JSON, and a line break
     Lines,
     /// PASS<tab>HEX for each record
     Hex,
@@ -27,16 +29,18 @@ pub enum Format {
 pub struct Printer {
     format: Format,
     ids_only: bool,
+    kind: RecordKind,
     stdout: File,
     lines: Vec<u8>,
     count: u64,
 }
 
 impl Printer {
-    pub fn new(format: Format, ids_only: bool) -> io::Result<Printer> {
+    pub fn new(format: Format, dataset: &DatasetInfo) -> io::Result<Printer> {
         Ok(Printer {
             format,
-            ids_only,
+            ids_only: dataset.files == 0,
+            kind: RecordKind::named(&dataset.record_kind),
             stdout: io::stdout().as_fd().try_clone_to_owned()?.into(),
             lines: Vec::new(),
             count: 0,
@@ -50,6 +54,8 @@ impl Printer {
             let start = self.lines.len();
             self.lines.resize(start + 2 * record.len(), 0);
             hex::encode_to_slice(record, &mut self.lines[start..])?;
+        } else if let Some(json) = as_json(&self.kind, record) {
+            self.lines.extend(json.as_bytes());
         } else {
             self.lines.extend(record);
         }

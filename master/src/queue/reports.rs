@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use croupier_proto::v1::{HeartbeatRequest, LeaseReport};
+use croupier_proto::v1::{DamageKind, HeartbeatRequest, LeaseReport};
 use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
@@ -57,6 +57,12 @@ impl Job {
         )?;
         self.greet(step, id, heartbeat.name, false)?;
         self.trainer(id, step.now).group = heartbeat.group;
+        if let Some(cause) = unknown_format(&heartbeat.leases) {
+            self.take_back(step, id, |_| true);
+            return Err(Error::BadData(format!(
+                "this trainer is too old for the job's files; upgrade Croupier on it: {cause}"
+            )));
+        }
 
         let mut listed = BTreeSet::new();
         for report in &heartbeat.leases {
@@ -292,6 +298,15 @@ impl Job {
             self.record_lease(step, trainer, id, LeaseChange::HandedBack(EVERYTHING));
         }
     }
+}
+
+/// Trainers of the first release report a format that they do not know as damage.
+fn unknown_format(reports: &[LeaseReport]) -> Option<&str> {
+    let mut damage = reports.iter().flat_map(|report| &report.damaged);
+    let found = damage.find(|damage| {
+        damage.kind() == DamageKind::Unspecified && damage.cause.contains(": unknown format \"")
+    });
+    Some(&found?.cause)
 }
 
 fn longest_hold(step: &Step) -> Millis {

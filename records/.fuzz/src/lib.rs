@@ -1,62 +1,37 @@
-//! The parsers alone, fed from memory, so that fuzzing neither builds nor touches any storage.
-#![allow(dead_code, unused_imports)]
+//! Reads bytes as a file, the way that every user's file is read.
 
-#[path = "../../src/block.rs"]
-mod block;
-#[path = "../../src/error.rs"]
-mod error;
-#[path = "../../src/formats/mod.rs"]
-mod formats;
-#[path = "../../src/index.rs"]
-mod index;
-#[path = "../../src/input.rs"]
-mod input;
-#[path = "../../src/limits.rs"]
-mod limits;
-#[path = "../../src/packing.rs"]
-mod packing;
-#[path = "../../src/source.rs"]
-mod source;
+use std::fs;
+use std::sync::LazyLock;
 
-use error::Result;
-
-impl source::Source for &[u8] {
-    fn size(&self) -> u64 {
-        self.len() as u64
-    }
-
-    fn request_cost(&self) -> usize {
-        8
-    }
-
-    fn append(&mut self, offset: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
-        out.extend_from_slice(&self[offset as usize..][..length]);
-        Ok(())
-    }
-}
-
-impl formats::Meter for () {
-    fn hold(&mut self, _: usize) {}
-
-    fn count_chunk(&mut self) -> Result<()> {
-        Ok(())
-    }
-}
+use croupier_records::{Listed, Storage};
+use tempfile::TempDir;
 
 /// Indexes a file and reads each chunk, which must agree with the index or be called damaged.
-pub fn read(file: &[u8], format: Option<&str>) {
-    let Ok(index) = formats::index(Box::new(file), "file", format, &mut ()) else {
+pub fn read(content: &[u8], format: Option<&str>) {
+    read_files(&[("file", content)], format);
+}
+
+/// As [`read`], for the first of these named files.
+pub fn read_files(files: &[(&str, &[u8])], format: Option<&str>) {
+    static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
+    for (name, content) in files {
+        fs::write(FOLDER.path().join(name), content).unwrap();
+    }
+    let (name, content) = files[0];
+    // A file without a version is never served from a cache.
+    let file = Listed {
+        location: format!("{}/{name}", FOLDER.path().display()),
+        size: content.len() as u64,
+        version: String::new(),
+    };
+    let storage = Storage::default();
+    let Ok(index) = storage.index(&file, format, &|_| {}) else {
         return;
     };
-    let layout = formats::Layout::named(&index.format).unwrap();
-    let mut input = input::Input::new(Box::new(file), layout.packing);
-    for chunk in &index.chunks {
+    for chunk in index.chunks.iter().take(64) {
         assert!(chunk.records > 0);
-        assert!(input.skip(chunk.offset - input.position()).unwrap());
-        let bytes = input.take(chunk.size as usize).unwrap();
-        assert_eq!(bytes.len() as u64, chunk.size);
-        match (layout.format.decode)(bytes, chunk) {
-            Ok(block) => assert_eq!(block.iter().map(|_| 1).sum::<u32>(), chunk.records),
+        match storage.read(&file.location, file.size, &index.format, chunk) {
+            Ok(block) => assert_eq!(block.iter().count(), chunk.records as usize),
             Err(error) => assert!(!error.to_string().contains("changed after"), "{error}"),
         }
     }

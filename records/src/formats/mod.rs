@@ -1,6 +1,7 @@
 //! The formats. To add one, write its file and list it below.
 
 mod framing;
+pub(crate) mod label;
 mod lines;
 mod mxnet;
 pub(crate) mod paddle;

@@ -15,12 +15,13 @@ use std::io::{self, Read};
 use flate2::bufread::MultiGzDecoder;
 
 use super::framing::LongRecord;
-use super::{Format, Meter, Reader, snappy, word};
+use super::{Format, Meter, Reader, label, snappy, word};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
 use crate::input::Input;
 use crate::limits::{MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS, too_large};
+use crate::options::ReadOptions;
 use crate::row::RecordKind;
 
 pub(super) const FORMAT: Format = Format {
@@ -29,9 +30,9 @@ pub(super) const FORMAT: Format = Format {
     extensions: &[],
     refines: None,
     takes: &[],
-    kind: |_| RecordKind::Bytes,
+    kind: |options| RecordKind::named(options.label.as_deref().unwrap_or_default()),
     reader: Reader::Sequential {
-        scan: |input, meter, _| scan(input, meter),
+        scan,
         decode: |bytes, chunk, _| decode(bytes, chunk),
     },
 };
@@ -115,7 +116,7 @@ impl Header {
 }
 
 /// Reads headers only.
-fn scan(input: &mut Input, meter: &mut dyn Meter) -> Result<Vec<Chunk>> {
+fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> Result<Vec<Chunk>> {
     let mut chunks = Vec::new();
     while !input.peek(HEADER_BYTES)?.is_empty() {
         let offset = input.position();
@@ -156,6 +157,9 @@ fn scan(input: &mut Input, meter: &mut dyn Meter) -> Result<Vec<Chunk>> {
             let mut stored = Vec::with_capacity(chunk.size as usize);
             LongRecord { input, offset }
                 .pass(chunk.size, |piece| stored.extend_from_slice(piece))?;
+            if offset == 0 {
+                options.label = label::read(&stored[HEADER_BYTES..]);
+            }
             decode(stored, &chunk)?;
             meter.hold(0);
             continue;
