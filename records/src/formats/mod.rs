@@ -1,5 +1,6 @@
 //! The formats. To add one, write its file and list it below.
 
+mod chunk_size;
 mod framing;
 mod lines;
 mod mxnet;
@@ -9,6 +10,8 @@ mod recognition;
 mod snappy;
 
 mod tfrecord;
+mod tokens;
+mod webdataset;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -25,11 +28,13 @@ use crate::source::Source;
 /// In the order of trial. A TFRecord opens with a length, which can spell any other signature.
 const FORMATS: &[Format] = &[
     tfrecord::FORMAT,
+    webdataset::FORMAT,
     paddle::FORMAT,
     mxnet::DMLC,
     mxnet::MLIO,
     lines::TEXT,
     lines::JSON,
+    tokens::FORMAT,
 ];
 
 /// One way of laying records out in a file.

@@ -11,7 +11,7 @@ use crate::samples::*;
 
 const MIB: usize = 1 << 20;
 
-fn peak_memory() -> usize {
+pub fn peak_memory() -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let (_, peak) = status.split_once("VmHWM:").unwrap();
     peak.split_whitespace()
@@ -23,7 +23,7 @@ fn peak_memory() -> usize {
 }
 
 /// A file of `size` bytes, which are zero after `start`.
-fn sparse(folder: &tempfile::TempDir, name: &str, start: &[u8], size: usize) -> String {
+pub fn sparse(folder: &tempfile::TempDir, name: &str, start: &[u8], size: usize) -> String {
     let path = put(folder, name, start);
     let file = File::options().write(true).open(&path).unwrap();
     file.set_len(size as u64).unwrap();

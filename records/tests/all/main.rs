@@ -12,4 +12,6 @@ mod roots;
 mod samples;
 mod stores;
 mod streaming;
+mod tokens;
+mod webdataset;
 mod writing;

@@ -1,0 +1,22 @@
+//! How large to make the chunks of archives and token files. Positions depend on the cuts, so the
+//! rule can never change.
+
+use crate::limits::TARGET_CHUNK_BYTES;
+
+/// A million files of this many chunks stay within a data set's 20 million.
+const CHUNKS_PER_FILE: u64 = 16;
+/// So do 100 TB in chunks of this size. Larger ones would shuffle worse and take more memory.
+pub(super) const LARGEST_TARGET_BYTES: u64 = 6 << 20;
+
+/// A chunk ends with the record that brings it to this size.
+pub(super) fn target_bytes(file_bytes: u64) -> u64 {
+    (file_bytes.div_ceil(CHUNKS_PER_FILE)).clamp(TARGET_CHUNK_BYTES as u64, LARGEST_TARGET_BYTES)
+}
+
+#[test]
+fn a_hundred_terabytes_in_equal_files_fit_twenty_million_chunks() {
+    for files in [1, 1000, 33_333, 200_000, 900_000, 990_000, 1_000_000] {
+        let bytes = 100_000_000_000_000 / files;
+        assert!(files * bytes.div_ceil(target_bytes(bytes)) <= 20_000_000);
+    }
+}
