@@ -1,25 +1,35 @@
 //! The memory that all scans of a [`Storage`](crate::Storage) share.
 
+use std::sync::Arc;
+
 use crate::error::{Error, Result};
 use crate::formats::Meter;
+use crate::input::{HistoryWatch, READ_AHEAD_FACTOR};
 use crate::limits::TARGET_CHUNK_BYTES;
+use crate::packing::USUAL_HISTORY_BYTES;
 use crate::source::Source;
 use crate::sync::{Condvar, Mutex};
 
 const WINDOWS_BYTES: usize = 640 << 20;
 const RECORDS_BYTES: usize = 128 << 20;
+const HISTORY_BYTES: usize = 1 << 30;
 
-/// Long records have a pool of their own, so that they hold up no scan that meets none.
+/// The parts of [`Budget::growing`].
+const RECORDS: usize = 0;
+const HISTORY: usize = 1;
+
+/// Long records and long zstd windows have room of their own, so that they hold up no scan that
+/// meets neither.
 pub(crate) struct Budget {
-    windows: Pool,
-    records: Pool,
+    windows: Arc<Pool<1>>,
+    growing: Arc<Pool<2>>,
 }
 
 impl Default for Budget {
     fn default() -> Budget {
         Budget {
-            windows: Pool::new(WINDOWS_BYTES),
-            records: Pool::new(RECORDS_BYTES),
+            windows: Pool::new([WINDOWS_BYTES]),
+            growing: Pool::new([RECORDS_BYTES, HISTORY_BYTES]),
         }
     }
 }
@@ -32,13 +42,15 @@ impl Budget {
         count_chunk: &'a dyn Fn() -> bool,
     ) -> Allowance<'a> {
         // What is read ahead lies once in the window, and once in the answers on their way.
-        let ahead = crate::input::READ_AHEAD_FACTOR * source.request_cost();
+        let ahead = READ_AHEAD_FACTOR * source.request_cost();
         let ahead = source.size().min(ahead as u64) as usize;
+        let window_bytes = 2 * (TARGET_CHUNK_BYTES + ahead);
         let mut window = self.windows.claim();
-        window.resize(2 * (TARGET_CHUNK_BYTES + ahead));
+        window.resize(0, window_bytes);
         Allowance {
-            _window: window,
-            record: self.records.claim(),
+            window,
+            window_bytes,
+            growing: Arc::new(Mutex::new(self.growing.claim())),
             count_chunk,
             stopped: false,
         }
@@ -47,15 +59,16 @@ impl Budget {
 
 /// One scan's share.
 pub(crate) struct Allowance<'a> {
-    _window: Claim<'a>,
-    record: Claim<'a>,
+    window: Claim<1>,
+    window_bytes: usize,
+    growing: Arc<Mutex<Claim<2>>>,
     count_chunk: &'a dyn Fn() -> bool,
     pub stopped: bool,
 }
 
 impl Meter for Allowance<'_> {
     fn hold(&mut self, bytes: usize) {
-        self.record.resize(bytes);
+        self.growing.lock().resize(RECORDS, bytes);
     }
 
     fn count_chunk(&mut self) -> Result<()> {
@@ -65,80 +78,102 @@ impl Meter for Allowance<'_> {
             false => Ok(()),
         }
     }
+
+    fn admit_decoder(&mut self) -> HistoryWatch {
+        // The window is still empty, so others may have its room while this scan waits.
+        self.window.resize(0, 0);
+        self.window
+            .resize(0, self.window_bytes + USUAL_HISTORY_BYTES);
+        let (claim, mut claimed) = (self.growing.clone(), 0);
+        Box::new(move |history| {
+            let bytes = match history {
+                0..=USUAL_HISTORY_BYTES => 0,
+                _ => history.next_power_of_two(),
+            };
+            if std::mem::replace(&mut claimed, bytes) != bytes {
+                claim.lock().resize(HISTORY, bytes);
+            }
+        })
+    }
 }
 
 /// Claims grow while they are held, so all could wait for each other. To prevent that, one claim
 /// at a time may overdraw the pool, and that one never waits.
-struct Pool {
-    state: Mutex<State>,
+///
+/// It has `N` parts, each with its own room. They share the one overdraft, or two claims could
+/// each overdraw one part and wait in the other.
+struct Pool<const N: usize> {
+    state: Mutex<State<N>>,
     changed: Condvar,
 }
 
-#[derive(Default)]
-struct State {
-    free: usize,
+struct State<const N: usize> {
+    free: [usize; N],
     overdrawn: bool,
     /// Claims grow in the order of asking, so that a data set of many files starves no other.
-    next_ticket: u64,
-    serving: u64,
+    next_ticket: [u64; N],
+    serving: [u64; N],
 }
 
-impl Pool {
-    fn new(free: usize) -> Pool {
-        Pool {
+impl<const N: usize> Pool<N> {
+    fn new(free: [usize; N]) -> Arc<Self> {
+        Arc::new(Pool {
             state: Mutex::new(State {
                 free,
-                ..State::default()
+                overdrawn: false,
+                next_ticket: [0; N],
+                serving: [0; N],
             }),
             changed: Condvar::default(),
-        }
+        })
     }
 
-    fn claim(&self) -> Claim<'_> {
+    fn claim(self: &Arc<Self>) -> Claim<N> {
         Claim {
-            pool: self,
-            bytes: 0,
-            overdraws: false,
+            pool: self.clone(),
+            bytes: [0; N],
+            overdraws: [false; N],
         }
     }
 }
 
-struct Claim<'a> {
-    pool: &'a Pool,
-    bytes: usize,
-    overdraws: bool,
+struct Claim<const N: usize> {
+    pool: Arc<Pool<N>>,
+    bytes: [usize; N],
+    overdraws: [bool; N],
 }
 
-impl Claim<'_> {
-    fn resize(&mut self, bytes: usize) {
-        if self.overdraws && bytes > 0 {
+impl<const N: usize> Claim<N> {
+    fn resize(&mut self, part: usize, bytes: usize) {
+        if self.overdraws[part] && bytes > 0 {
             return;
         }
         let mut state = self.pool.state.lock();
-        if bytes > self.bytes {
-            let ticket = state.next_ticket;
-            state.next_ticket += 1;
-            while state.serving != ticket || state.overdrawn && bytes > state.free + self.bytes {
+        let (held, overdrew) = (self.bytes[part], self.overdraws.contains(&true));
+        if bytes > held && !overdrew {
+            let ticket = state.next_ticket[part];
+            state.next_ticket[part] += 1;
+            while state.serving[part] != ticket
+                || state.overdrawn && bytes > state.free[part] + held
+            {
                 self.pool.changed.wait(&mut state);
             }
-            state.serving += 1;
-        } else if std::mem::take(&mut self.overdraws) {
-            state.overdrawn = false;
+            state.serving[part] += 1;
         }
-        state.free += std::mem::take(&mut self.bytes);
-        if bytes <= state.free {
-            state.free -= bytes;
-            self.bytes = bytes;
-        } else {
-            (state.overdrawn, self.overdraws) = (true, true);
+        state.free[part] += held;
+        self.overdraws[part] = bytes > state.free[part];
+        self.bytes[part] = if self.overdraws[part] { 0 } else { bytes };
+        state.free[part] -= self.bytes[part];
+        if overdrew || self.overdraws[part] {
+            state.overdrawn = self.overdraws.contains(&true);
         }
         self.pool.changed.notify_all();
     }
 }
 
-impl Drop for Claim<'_> {
+impl<const N: usize> Drop for Claim<N> {
     fn drop(&mut self) {
-        self.resize(0);
+        (0..N).for_each(|part| self.resize(part, 0));
     }
 }
 
@@ -151,12 +186,12 @@ mod tests {
 
     #[test]
     fn claims_that_all_outgrow_the_pool_finish_and_only_one_overdraws() {
-        let (pool, held) = (Pool::new(10), AtomicUsize::new(0));
+        let (pool, held) = (Pool::new([10]), AtomicUsize::new(0));
         let grow = || {
             for _ in 0..20 {
                 let mut claim = pool.claim();
                 for bytes in 1..=25 {
-                    claim.resize(bytes);
+                    claim.resize(0, bytes);
                     assert!(held.fetch_add(1, SeqCst) < 10 + 25);
                 }
                 held.fetch_sub(25, SeqCst);
@@ -168,27 +203,64 @@ mod tests {
             }
         });
         let state = pool.state.lock();
-        assert_eq!((state.free, state.overdrawn), (10, false));
+        assert_eq!((state.free, state.overdrawn), ([10], false));
+    }
+
+    #[test]
+    fn the_claim_that_overdraws_one_part_does_not_wait_in_another() {
+        let pool = Pool::new([10, 10]);
+        let mut first = pool.claim();
+        first.resize(0, 100);
+        thread::scope(|scope| {
+            scope.spawn(|| pool.claim().resize(1, 100));
+            while pool.state.lock().next_ticket[1] == 0 {
+                thread::yield_now();
+            }
+            first.resize(1, 100);
+            first.resize(0, 0);
+            assert_eq!(pool.state.lock().serving[1], 0);
+            drop(first);
+        });
+        let state = pool.state.lock();
+        assert_eq!((state.free, state.overdrawn), ([10, 10], false));
+    }
+
+    #[test]
+    fn a_scan_claims_the_history_that_its_decoder_fills() {
+        let budget = Budget::default();
+        let mut allowance = Allowance {
+            window: budget.windows.claim(),
+            window_bytes: 0,
+            growing: Arc::new(Mutex::new(budget.growing.claim())),
+            count_chunk: &|| true,
+            stopped: false,
+        };
+        let mut watch = allowance.admit_decoder();
+        for (history, claimed) in [(USUAL_HISTORY_BYTES, 0), (100 << 20, 128 << 20), (0, 0)] {
+            watch(history);
+            let free = budget.growing.state.lock().free;
+            assert_eq!(free, [RECORDS_BYTES, HISTORY_BYTES - claimed]);
+        }
     }
 
     #[test]
     fn a_claim_that_would_fit_waits_behind_an_earlier_one() {
-        let pool = Pool::new(10);
+        let pool = Pool::new([10]);
         let mut held = [pool.claim(), pool.claim()];
-        held[0].resize(8);
-        held[1].resize(100);
+        held[0].resize(0, 8);
+        held[1].resize(0, 100);
         thread::scope(|scope| {
             for (bytes, tickets) in [(5, 3), (1, 4)] {
                 let pool = &pool;
-                scope.spawn(move || pool.claim().resize(bytes));
-                while pool.state.lock().next_ticket < tickets {
+                scope.spawn(move || pool.claim().resize(0, bytes));
+                while pool.state.lock().next_ticket[0] < tickets {
                     thread::yield_now();
                 }
             }
             let serving = pool.state.lock().serving;
             drop(held);
-            assert_eq!(serving, 2);
+            assert_eq!(serving, [2]);
         });
-        assert_eq!(pool.state.lock().serving, 4);
+        assert_eq!(pool.state.lock().serving, [4]);
     }
 }

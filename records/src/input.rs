@@ -3,11 +3,14 @@
 use std::io::{self, Read};
 
 use crate::error::{Error, Result};
-use crate::packing::Packing;
+use crate::packing::{Decoder, Packing};
 use crate::source::{Sequential, Source};
 
 /// When reading densely, one request fetches this many times its own cost.
 pub(crate) const READ_AHEAD_FACTOR: usize = 32;
+
+/// Is told the size of a decoder's history after each read, and may hold the decoder up.
+pub(crate) type HistoryWatch = Box<dyn FnMut(usize) + Send>;
 
 pub(crate) struct Input<'a> {
     feed: Feed<'a>,
@@ -23,7 +26,23 @@ enum Feed<'a> {
         /// The last skip was so short that reading through beats seeking.
         dense: bool,
     },
-    Packed(Box<dyn Read + Send + 'a>),
+    Packed(Box<dyn Decoder + 'a>),
+}
+
+struct WatchedDecoder<'a>(Box<dyn Decoder + 'a>, HistoryWatch);
+
+impl Read for WatchedDecoder<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let amount = self.0.read(out)?;
+        (self.1)(self.0.history());
+        Ok(amount)
+    }
+}
+
+impl Decoder for WatchedDecoder<'_> {
+    fn history(&self) -> usize {
+        self.0.history()
+    }
 }
 
 impl<'a> Input<'a> {
@@ -37,6 +56,21 @@ impl<'a> Input<'a> {
             buffer: Vec::new(),
             start: 0,
             position: 0,
+        }
+    }
+
+    pub fn watched(mut self, watch: HistoryWatch) -> Self {
+        if let Feed::Packed(decoder) = self.feed {
+            self.feed = Feed::Packed(Box::new(WatchedDecoder(decoder, watch)));
+        }
+        self
+    }
+
+    /// See [`Decoder::history`].
+    pub fn history(&self) -> usize {
+        match &self.feed {
+            Feed::Plain { .. } => 0,
+            Feed::Packed(decoder) => decoder.history(),
         }
     }
 

@@ -3,6 +3,7 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::Chunk;
 use crate::input::Input;
+use crate::packing::{MAX_HISTORY_BYTES, USUAL_HISTORY_BYTES};
 use crate::sync::{Condvar, Mutex};
 
 /// A trainer interleaves up to 16 files, and a file gets a further decoder when reads overtake
@@ -11,10 +12,27 @@ const USUAL_IDLE_DECODERS: usize = 48;
 /// Each holds a file open, and a process is often allowed only 1,024.
 const MAX_IDLE_DECODERS: usize = 512;
 
-#[derive(Default)]
+/// For the history of all decoders. One read at a time may go past it, so that none waits for ever.
+const HISTORY_BYTES: usize = 2 * MAX_HISTORY_BYTES;
+/// Reading is given up once it has decompressed this many budgets' worth again for lack of memory.
+const MAX_DEBT_IN_BUDGETS: u64 = 8;
+/// Each byte of progress makes up for this many that were decompressed again.
+const DEBT_PAID_BY_A_BYTE: u64 = 4;
+
 pub(crate) struct Streams {
+    history_budget: usize,
     pool: Mutex<Pool>,
     returned: Condvar,
+}
+
+impl Default for Streams {
+    fn default() -> Streams {
+        Streams {
+            history_budget: HISTORY_BYTES,
+            pool: Mutex::default(),
+            returned: Condvar::default(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -27,6 +45,59 @@ struct Pool {
     expected: usize,
     /// The bytes asked of all decoders, those skipped on the way to a chunk included.
     decompressed: u64,
+    /// That of all decoders, idle or in use.
+    history: usize,
+    /// A read has gone past the budget.
+    overdrawn: bool,
+    /// Where decoders stood that were closed to make room for history, the latest last.
+    evicted: Vec<Place>,
+    /// The bytes decompressed again because of that, less what progress has made up for.
+    debt: u64,
+}
+
+impl Pool {
+    /// Closes idle decoders, the least recently used first, until `more` history fits the budget.
+    fn make_room(&mut self, more: usize, budget: usize) -> bool {
+        while self.history + more > budget {
+            let Some(number) = self.idle.iter().position(|(_, input)| input.history() > 0) else {
+                return false;
+            };
+            let place = self.close(number);
+            if self.evicted.len() == MAX_IDLE_DECODERS {
+                self.evicted.remove(0);
+            }
+            self.evicted.push(place);
+        }
+        true
+    }
+
+    fn close(&mut self, number: usize) -> Place {
+        let (place, input) = self.idle.remove(number);
+        self.history -= input.history();
+        place
+    }
+
+    /// Files whose windows do not fit together would each start over for every chunk, which is a
+    /// hang in all but name. This refuses a read that goes on doing so.
+    fn check_progress(&mut self, from: u64, start: &Place, size: u64, budget: usize) -> Result<()> {
+        let was_nearer = |place: &Place| place.leads_to(start) && place.offset > from;
+        let evicted = self.evicted.extract_if(.., |place| was_nearer(place));
+        let reached = evicted.map(|place| place.offset).max().unwrap_or(from);
+        let progress = (start.offset - reached).saturating_add(size);
+        // Starting over once proves nothing, however long the file.
+        let again = (reached - from).min(budget as u64);
+        self.debt =
+            (self.debt + again).saturating_sub(progress.saturating_mul(DEBT_PAID_BY_A_BYTE));
+        if again > 0 && self.debt > MAX_DEBT_IN_BUDGETS * budget as u64 {
+            return Err(Error::invalid(format!(
+                "the zstd windows of the files that are read in turns pass the limit of {} MiB, \
+                 so each keeps starting over; read fewer at once, with fewer lanes or no shuffle, \
+                 or write them again, as `croupier convert` does",
+                budget >> 20
+            )));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -48,7 +119,53 @@ impl Place {
 struct Loan<'a> {
     streams: &'a Streams,
     end: Place,
+    /// Its share of the pool's.
+    history: usize,
+    overdraws: bool,
     reusable: Option<Input<'static>>,
+}
+
+impl Loan<'_> {
+    /// Waits until the decoder may have this much history.
+    fn hold(&mut self, history: usize) {
+        if history == self.history {
+            return;
+        }
+        let mut pool = self.streams.pool.lock();
+        let more = history.saturating_sub(self.history);
+        while more > 0 && !pool.make_room(more, self.streams.history_budget) && !self.overdraws {
+            if pool.overdrawn {
+                self.streams.returned.wait(&mut pool);
+            } else {
+                (pool.overdrawn, self.overdraws) = (true, true);
+            }
+        }
+        pool.history = pool.history - self.history + history;
+        self.history = history;
+    }
+
+    fn advance(&mut self, input: &mut Input, chunk: &Chunk) -> Result<Vec<u8>> {
+        while input.position() < chunk.offset {
+            let step = (chunk.offset - input.position()).min(USUAL_HISTORY_BYTES as u64);
+            if !input.skip(step)? {
+                return Err(Error::changed(chunk.offset, "it ends early"));
+            }
+            self.hold(input.history());
+        }
+        let bytes = input.take(chunk.size as usize)?;
+        if bytes.len() as u64 != chunk.size {
+            return Err(Error::changed(chunk.offset, "it ends early"));
+        }
+        Ok(bytes)
+    }
+
+    /// Leaves the decoder for later reads, unless it holds history for content that has ended.
+    fn keep(&mut self, mut input: Input<'static>) {
+        if input.history() == 0 || input.peek(1).is_ok_and(|next| !next.is_empty()) {
+            self.hold(input.history());
+            self.reusable = Some(input);
+        }
+    }
 }
 
 impl Streams {
@@ -76,23 +193,30 @@ impl Streams {
             file_size,
             offset: chunk.offset,
         };
-        let (mut loan, nearest) = self.borrow(start, chunk.size);
+        let (mut loan, nearest) = self.borrow(start, chunk.size)?;
         let mut input = nearest.unwrap_or_else(open);
-        let bytes = advance(&mut input, chunk).map_err(|error| match error.kind() {
-            // The file was whole when indexed, and the text must not depend on where we started.
-            ErrorKind::Damaged => {
-                Error::changed(chunk.offset, "it no longer decompresses this far")
-            }
-            _ => error,
-        })?;
+        let bytes = loan
+            .advance(&mut input, chunk)
+            .map_err(|error| match error.kind() {
+                // The file was whole when indexed, and the text must not depend on where we started.
+                ErrorKind::Damaged => {
+                    Error::changed(chunk.offset, "it no longer decompresses this far")
+                }
+                _ => error,
+            })?;
         // A decoder that gave wrong bytes may hold a file that has since been put right.
-        let decoded = decode(bytes)?;
-        loan.reusable = Some(input);
-        Ok(decoded)
+        let decoded = decode(bytes);
+        if !decoded
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::Damaged)
+        {
+            loan.keep(input);
+        }
+        decoded
     }
 
     /// Takes the decoder that is nearest before `start`, waiting for it if it is in use.
-    fn borrow(&self, start: Place, size: u64) -> (Loan<'_>, Option<Input<'static>>) {
+    fn borrow(&self, start: Place, size: u64) -> Result<(Loan<'_>, Option<Input<'static>>)> {
         let mut pool = self.pool.lock();
         let nearest = loop {
             let idle = (pool.idle.iter().map(|(place, _)| place).enumerate())
@@ -105,29 +229,24 @@ impl Streams {
             }
             self.returned.wait(&mut pool);
         };
+        let from = nearest.map_or(0, |number| pool.idle[number].0.offset);
+        pool.check_progress(from, &start, size, self.history_budget)?;
         let end = Place {
             offset: start.offset.saturating_add(size),
             ..start
         };
-        let from = nearest.map_or(0, |number| pool.idle[number].0.offset);
         pool.decompressed = pool.decompressed.saturating_add(end.offset - from);
         pool.busy.push(end.clone());
+        let nearest = nearest.map(|number| pool.idle.remove(number).1);
         let loan = Loan {
             streams: self,
             end,
+            history: nearest.as_ref().map_or(0, Input::history),
+            overdraws: false,
             reusable: None,
         };
-        (loan, nearest.map(|number| pool.idle.remove(number).1))
+        Ok((loan, nearest))
     }
-}
-
-fn advance(input: &mut Input, chunk: &Chunk) -> Result<Vec<u8>> {
-    input.skip(chunk.offset - input.position())?;
-    let bytes = input.take(chunk.size as usize)?;
-    if bytes.len() as u64 != chunk.size {
-        return Err(Error::changed(chunk.offset, "it ends early"));
-    }
-    Ok(bytes)
 }
 
 impl Drop for Loan<'_> {
@@ -140,10 +259,111 @@ impl Drop for Loan<'_> {
             // Decoders at the ends of their files take up room too, until they are the oldest.
             let most = pool.expected.saturating_mul(3);
             if pool.idle.len() >= most.clamp(USUAL_IDLE_DECODERS, MAX_IDLE_DECODERS) {
-                pool.idle.remove(0);
+                pool.close(0);
             }
             pool.idle.push((self.end.clone(), input));
+        } else {
+            pool.history -= self.history;
+        }
+        if self.overdraws {
+            pool.overdrawn = false;
+            pool.make_room(0, self.streams.history_budget);
         }
         self.streams.returned.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::thread;
+
+    use super::*;
+    use crate::packing::Packing;
+    use crate::source::Source;
+
+    const KIB: u64 = 1 << 10;
+    const FILE_BYTES: u64 = 1024 * KIB;
+
+    struct InMemory(Vec<u8>);
+
+    impl Source for InMemory {
+        fn size(&self) -> u64 {
+            self.0.len() as u64
+        }
+
+        fn request_cost(&self) -> usize {
+            1
+        }
+
+        fn append(&mut self, offset: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
+            out.extend_from_slice(&self.0[offset as usize..][..length]);
+            Ok(())
+        }
+    }
+
+    /// A file that declares the longest window.
+    fn open() -> Input<'static> {
+        let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+        encoder.write_all(&vec![7; FILE_BYTES as usize]).unwrap();
+        let mut packed = encoder.finish().unwrap();
+        packed[5] = (31 - 10) << 3;
+        Input::new(Box::new(InMemory(packed)), Some(Packing::Zstd))
+    }
+
+    fn with_budget(bytes: u64) -> Streams {
+        Streams {
+            history_budget: bytes as usize,
+            ..Streams::default()
+        }
+    }
+
+    fn read(streams: &Streams, file: u64, offset: u64, size: u64) -> Result<()> {
+        let (records, digest) = (1, 0);
+        let chunk = Chunk {
+            offset,
+            size,
+            records,
+            digest,
+        };
+        let bytes = streams.read(&file.to_string(), 1, &chunk, open, Ok)?;
+        assert!(bytes == vec![7; size as usize]);
+        Ok(())
+    }
+
+    fn read_in_turns(streams: &Streams, files: u64) -> Result<()> {
+        let size = 16 * KIB;
+        (0..files * FILE_BYTES / size).try_for_each(|turn| {
+            read(streams, turn % files, turn / files * size, size)?;
+            assert!(streams.pool.lock().history <= streams.history_budget);
+            Ok(())
+        })
+    }
+
+    #[test]
+    fn only_the_history_that_is_filled_counts_and_only_until_its_file_ends() {
+        let streams = with_budget(8 * FILE_BYTES);
+        read_in_turns(&streams, 8).unwrap();
+        assert_eq!(streams.decompressed(), 8 * FILE_BYTES);
+        assert_eq!(streams.pool.lock().history, 0);
+    }
+
+    #[test]
+    fn files_that_keep_starting_over_are_refused_as_the_readers_fault() {
+        let error = read_in_turns(&with_budget(FILE_BYTES), 8).unwrap_err();
+        assert!(error.to_string().contains("fewer lanes"), "{error}");
+        assert_eq!((error.kind(), error.offset()), (ErrorKind::Invalid, None));
+    }
+
+    #[test]
+    fn reads_that_each_outgrow_the_budget_all_finish() {
+        let streams = &with_budget(FILE_BYTES / 4);
+        thread::scope(|scope| {
+            for file in 0..8 {
+                scope.spawn(move || read(streams, file, FILE_BYTES / 2, KIB).unwrap());
+            }
+        });
+        let pool = streams.pool.lock();
+        assert_eq!((pool.history, pool.overdrawn), (0, false));
     }
 }

@@ -7,6 +7,9 @@ use crate::index::Chunk;
 use crate::input::Input;
 use crate::limits::{MAX_CHUNK_BYTES, TARGET_CHUNK_BYTES, too_large};
 
+/// The most that a chunk's records may take once they are decoded, unless it has only one.
+const MAX_DECODED_BYTES: usize = 16 * TARGET_CHUNK_BYTES;
+
 /// What lies at the start of some bytes.
 pub(super) enum Frame {
     /// A record that takes this many bytes, framing included.
@@ -29,7 +32,24 @@ pub(super) fn scan(
     digest: fn(&[u8]) -> u32,
     pass_long: impl Fn(&mut LongRecord, &mut dyn Meter) -> Result<Option<u32>>,
 ) -> Result<Vec<Chunk>> {
+    scan_weighing(input, meter, measure, digest, pass_long, |_, _| Ok(Some(0)))
+}
+
+/// As [`scan`], for records that decoding changes.
+///
+/// `weigh` gets each record that `measure` finds, once, and its offset. It returns the record's
+/// decoded size, or `None` to make it a chunk by itself.
+pub(super) fn scan_weighing(
+    input: &mut Input,
+    meter: &mut dyn Meter,
+    measure: impl Fn(&[u8], u64, bool) -> Result<Frame>,
+    digest: fn(&[u8]) -> u32,
+    pass_long: impl Fn(&mut LongRecord, &mut dyn Meter) -> Result<Option<u32>>,
+    weigh: impl Fn(&[u8], u64) -> Result<Option<usize>>,
+) -> Result<Vec<Chunk>> {
     let mut chunks = Vec::new();
+    // The weight of a record that the last chunk had no room for.
+    let mut left_over = None;
     loop {
         let offset = input.position();
         // One byte more tells whether the content ends with the window.
@@ -41,9 +61,23 @@ pub(super) fn scan(
         }
 
         let (mut size, mut records, mut needed) = (0, 0, 0);
-        while size < window.len() {
-            match measure(&window[size..], offset + size as u64, at_end)? {
-                Frame::Record(length) => (size, records) = (size + length, records + 1),
+        let mut decoded = 0;
+        while size < window.len() && decoded <= MAX_DECODED_BYTES {
+            let start = offset + size as u64;
+            match measure(&window[size..], start, at_end)? {
+                Frame::Record(length) => {
+                    let weight = match left_over.take() {
+                        Some(weight) => weight,
+                        None => weigh(&window[size..size + length], start)?
+                            .unwrap_or(MAX_DECODED_BYTES + 1),
+                    };
+                    decoded += weight;
+                    if decoded > MAX_DECODED_BYTES && records > 0 {
+                        left_over = Some(weight);
+                        break;
+                    }
+                    (size, records) = (size + length, records + 1);
+                }
                 Frame::Filler(length) => size += length,
                 Frame::Needs(length) => {
                     needed = length;

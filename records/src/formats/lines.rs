@@ -1,18 +1,20 @@
 //! Text and JSON Lines: a record is a line, without its LF or CRLF.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
 use memchr::{memchr, memchr_iter};
-use serde::de::IgnoredAny;
 
 use super::framing::{self, Frame, LongRecord};
+use super::json_columns::{self, Survey};
+use super::json_shape::{self, Trust};
 use super::{Format, Meter, Reader};
 use crate::block::{Block, Span};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::index::Chunk;
 use crate::input::Input;
 use crate::limits::TARGET_CHUNK_BYTES;
+use crate::options::ReadOptions;
 use crate::row::RecordKind;
 
 pub(super) const TEXT: Format = Format {
@@ -23,8 +25,8 @@ pub(super) const TEXT: Format = Format {
     takes: &[],
     kind: |_| RecordKind::Bytes,
     reader: Reader::Sequential {
-        scan: |input, meter, _| scan(input, meter, Kind::Text),
-        decode: |bytes, chunk, _| decode(bytes, chunk, Kind::Text),
+        scan: |input, meter, _| scan_text(input, meter),
+        decode: |bytes, chunk, _| split(bytes, chunk, Kind::Text),
     },
 };
 
@@ -33,33 +35,30 @@ pub(super) const JSON: Format = Format {
     signature: |_| false,
     extensions: &["jsonl", "ndjson"],
     refines: Some(TEXT.name),
-    takes: &[],
-    kind: |_| RecordKind::Bytes,
-    reader: Reader::Sequential {
-        scan: |input, meter, _| scan(input, meter, Kind::Json),
-        decode: |bytes, chunk, _| decode(bytes, chunk, Kind::Json),
+    takes: &["columns"],
+    kind: |options| match options.columns[..] {
+        [] => RecordKind::Bytes,
+        _ => RecordKind::Row,
     },
+    reader: Reader::Sequential {
+        scan: |input, meter, options| scan_json(input, meter, options, Trust::Lines),
+        decode: decode_json,
+    },
+};
+
+/// JSON Lines by a name that single documents have too. Once indexed, it is [`JSON`].
+pub(super) const NAMED_JSON: Format = Format {
+    extensions: &["json"],
+    refines: None,
+    reader: Reader::Sequential {
+        scan: |input, meter, options| scan_json(input, meter, options, Trust::Json),
+        decode: decode_json,
+    },
+    ..JSON
 };
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// Starts of files that would split into lines of nonsense.
-const NOT_TEXT: &[(&[u8], &str)] = &[
-    (b"\xff\xfe\0\0", "this is UTF-32 text; save it as UTF-8"),
-    (b"\0\0\xfe\xff", "this is UTF-32 text; save it as UTF-8"),
-    (b"\xff\xfe", UTF_16),
-    (b"\xfe\xff", UTF_16),
-    (b"\x28\xb5\x2f\xfd", "this is zstd; unpack it, or use gzip"),
-    (b"\xfd7zXZ\0", "this is xz; unpack it, or use gzip"),
-    (b"BZh91AY&SY", "this is bzip2; unpack it, or use gzip"),
-    (b"\x1f\x8b", "this is gzip inside gzip; unpack it once"),
-    (b"PK\x03\x04", "this is a zip archive; unpack it"),
-    (b"PAR1\x15", "this is Parquet; write its rows as records"),
-    (LFS_POINTER, "this is a Git LFS pointer; run `git lfs pull`"),
-];
-const UTF_16: &str =
-    "this is UTF-16 text; save it as UTF-8, or run `croupier convert` on a local, unpacked copy";
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 /// How much of the first line is searched for a zero byte. A tar archive has one by then.
 const HEAD_BYTES: usize = 512;
 
@@ -70,41 +69,89 @@ enum Kind {
     Json,
 }
 
-fn scan(input: &mut Input, meter: &mut dyn Meter, kind: Kind) -> Result<Vec<Chunk>> {
-    refuse_other_content(input.peek(HEAD_BYTES)?)?;
-    let is_first = Cell::new(true);
+fn scan_text(input: &mut Input, meter: &mut dyn Meter) -> Result<Vec<Chunk>> {
+    refuse_binary(input.peek(HEAD_BYTES)?)?;
     let measure = |bytes: &[u8], offset: u64, at_end: bool| {
-        let size = match memchr(b'\n', bytes) {
-            Some(newline) => newline + 1,
-            None if offset == 0 && at_end && bytes.trim_ascii_end().contains(&b'\r') => {
-                return Err(ends_with_cr());
-            }
-            None if at_end => bytes.len(),
-            None => return Ok(Frame::Needs(bytes.len() as u64 + 1)),
-        };
-        let Some(text) = record(&bytes[..size], offset, kind) else {
-            return Ok(Frame::Filler(size));
-        };
-        if kind == Kind::Json && is_first.replace(false) {
-            check_first_value(&bytes[text]).map_err(|error| error.at(offset))?;
-        } else if kind == Kind::Json && bytes[size - 1] != b'\n' && is_unfinished(&bytes[text]) {
-            return Err(Error::damaged(offset, "its last JSON value is cut short"));
+        let frame = measure_line(bytes, offset, at_end, Kind::Text)?;
+        match frame {
+            Frame::Record(size) if is_padding(&bytes[..size]) => Err(padded(offset)),
+            frame => Ok(frame),
         }
-        Ok(Frame::Record(size))
+    };
+    let pass_long = |line: &mut LongRecord, _: &mut dyn Meter| pass_long_text(line).map(Some);
+    framing::scan(input, meter, measure, crc32fast::hash, pass_long)
+}
+
+fn scan_json(
+    input: &mut Input,
+    meter: &mut dyn Meter,
+    options: &ReadOptions,
+    trust: Trust,
+) -> Result<Vec<Chunk>> {
+    refuse_binary(input.peek(HEAD_BYTES)?)?;
+    let (is_first, if_only_line) = (Cell::new(true), Cell::new(None));
+    let survey = (!options.columns.is_empty()).then(|| RefCell::new(Survey::new(&options.columns)));
+    let measure = |bytes: &[u8], offset: u64, at_end: bool| {
+        let frame = measure_line(bytes, offset, at_end, Kind::Json)?;
+        let Frame::Record(size) = frame else {
+            return Ok(frame);
+        };
+        let (line, has_ending) = (&bytes[..size], bytes[size - 1] == b'\n');
+        if is_first.replace(false) {
+            let json = json_of(line);
+            json_shape::check_first(json).map_err(|error| error.at(offset))?;
+            let refusal = json_shape::as_only_line(json, has_ending, trust);
+            if_only_line.set(refusal.map(|error| error.at(offset)));
+        } else if is_padding(&line[size - 1..]) {
+            return Err(padded(offset));
+        } else if !has_ending {
+            json_shape::check_last(json_of(line), offset)?;
+        }
+        Ok(frame)
+    };
+    let weigh = |line: &[u8], offset: u64| match &survey {
+        Some(survey) => survey.borrow_mut().add(json_of(line), offset),
+        None => Ok(Some(0)),
     };
     let pass_long = |line: &mut LongRecord, meter: &mut dyn Meter| {
-        if kind == Kind::Text {
-            return pass_long_text(line).map(Some);
-        }
         // Any line may turn out to be the last, which is parsed, so JSON has to be kept.
-        let bytes = keep_long_line(line, meter)?;
-        let is_record = matches!(measure(&bytes, line.offset, true)?, Frame::Record(_));
-        let digest = is_record.then(|| crc32fast::hash(&bytes));
+        let bytes = keep_long_line(line, meter).map_err(|error| match error.kind() {
+            ErrorKind::Invalid if is_first.get() && error.offset() == Some(line.offset) => {
+                json_shape::first_is_too_long().at(line.offset)
+            }
+            _ => error,
+        })?;
+        let mut digest = None;
+        if let Frame::Record(_) = measure(&bytes, line.offset, true)? {
+            weigh(&bytes, line.offset)?;
+            digest = Some(crc32fast::hash(&bytes));
+        }
         drop(bytes);
         meter.hold(0);
         Ok(digest)
     };
-    framing::scan(input, meter, measure, crc32fast::hash, pass_long)
+    let chunks = framing::scan_weighing(input, meter, measure, crc32fast::hash, pass_long, weigh)?;
+    if let ([Chunk { records: 1, .. }], Some(refusal)) = (&chunks[..], if_only_line.take()) {
+        return Err(refusal);
+    }
+    survey.map_or(Ok(()), |survey| survey.into_inner().finish())?;
+    Ok(chunks)
+}
+
+#[inline]
+fn measure_line(bytes: &[u8], offset: u64, at_end: bool, kind: Kind) -> Result<Frame> {
+    let size = match memchr(b'\n', bytes) {
+        Some(newline) => newline + 1,
+        None if offset == 0 && at_end && bytes.trim_ascii_end().contains(&b'\r') => {
+            return Err(ends_with_cr());
+        }
+        None if at_end => bytes.len(),
+        None => return Ok(Frame::Needs(bytes.len() as u64 + 1)),
+    };
+    Ok(match record(&bytes[..size], offset, kind) {
+        Some(_) => Frame::Record(size),
+        None => Frame::Filler(size),
+    })
 }
 
 /// Shows a line to `see` in pieces, and says whether it has an ending.
@@ -123,8 +170,10 @@ fn pass_line(line: &mut LongRecord, mut see: impl FnMut(&[u8])) -> Result<bool> 
 fn pass_long_text(line: &mut LongRecord) -> Result<u32> {
     let mut digest = crc32fast::Hasher::new();
     let (is_first, mut has_cr, mut text_follows_cr) = (line.offset == 0, false, false);
+    let mut only_padding = true;
     let ended = pass_line(line, |piece| {
         digest.update(piece);
+        only_padding = only_padding && is_padding(piece);
         if is_first {
             let text = piece.trim_ascii_end();
             text_follows_cr |= has_cr && !text.is_empty() || memchr(b'\r', text).is_some();
@@ -133,6 +182,9 @@ fn pass_long_text(line: &mut LongRecord) -> Result<u32> {
     })?;
     if text_follows_cr && !ended {
         return Err(ends_with_cr());
+    }
+    if only_padding {
+        return Err(padded(line.offset));
     }
     Ok(digest.finalize())
 }
@@ -156,34 +208,31 @@ fn ends_with_cr() -> Error {
     Error::invalid("its lines end with CR alone; save it with LF or CRLF").at(0)
 }
 
-fn refuse_other_content(head: &[u8]) -> Result<()> {
-    let mut first_line = head.iter().take_while(|byte| **byte != b'\n');
-    let advice = match NOT_TEXT.iter().find(|(start, _)| head.starts_with(start)) {
-        Some((_, advice)) => advice,
-        None if first_line.any(|byte| *byte == 0) => {
-            "its first line has a zero byte, so this is binary or UTF-16; unpack it, or save it as UTF-8"
-        }
-        None => return Ok(()),
-    };
-    Err(Error::invalid(advice).at(0))
+/// Zeros that fill a block or room set aside for a download, or DOS's mark for the end of a file.
+#[inline]
+fn is_padding(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| matches!(byte, 0 | 0x1a))
 }
 
-/// Lenient, since Python writes `NaN` and `Infinity`, and other writers have habits of their own.
-fn check_first_value(line: &[u8]) -> Result<()> {
-    let opens_a_value = |byte| b"{[\"-0123456789tfnNI".contains(byte);
-    if !line.trim_ascii_start().first().is_some_and(opens_a_value) {
-        return Err(Error::invalid("its first line is not JSON; remove it"));
-    }
-    if is_unfinished(line) {
-        return Err(Error::invalid(
-            "its first JSON value does not end with its line; write one value a line, as `jq -c` does",
-        ));
+fn padded(offset: u64) -> Error {
+    let cause = "its last line ends in padding of zero bytes or Ctrl-Z; \
+                 check that the file is complete, and cut the padding off";
+    Error::invalid(cause).at(offset)
+}
+
+fn refuse_binary(head: &[u8]) -> Result<()> {
+    let mut first_line = head.iter().take_while(|byte| **byte != b'\n');
+    if first_line.any(|byte| *byte == 0) {
+        let cause = "its first line has a zero byte, so this is binary or UTF-16; \
+                     unpack it, or save it as UTF-8";
+        return Err(Error::invalid(cause).at(0));
     }
     Ok(())
 }
 
-fn is_unfinished(json: &[u8]) -> bool {
-    serde_json::from_slice::<IgnoredAny>(json).is_err_and(|error| error.is_eof())
+/// The record in a line of JSON Lines.
+fn json_of(line: &[u8]) -> &[u8] {
+    &line[record(line, 0, Kind::Json).unwrap_or_default()]
 }
 
 /// Where the record lies in a line that still has its ending. Counting and reading share this.
@@ -200,7 +249,18 @@ fn record(line: &[u8], offset: u64, kind: Kind) -> Option<Range<usize>> {
     (!blank).then_some(start..start + text.len())
 }
 
-fn decode(bytes: Vec<u8>, chunk: &Chunk, kind: Kind) -> Result<Block> {
+fn decode_json(bytes: Vec<u8>, chunk: &Chunk, options: &ReadOptions) -> Result<Block> {
+    let start = bytes.as_ptr().addr();
+    let lines = split(bytes, chunk, Kind::Json)?;
+    if options.columns.is_empty() {
+        return Ok(lines);
+    }
+    let offset = |line: &[u8]| chunk.offset + (line.as_ptr().addr() - start) as u64;
+    let placed = lines.iter().map(|line| (offset(line), line));
+    json_columns::rows(placed, &options.columns, lines.size())
+}
+
+fn split(bytes: Vec<u8>, chunk: &Chunk, kind: Kind) -> Result<Block> {
     framing::check_digest(&bytes, chunk)?;
     let mut spans = framing::spans_for(&bytes, chunk);
     let mut start = 0;

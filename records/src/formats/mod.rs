@@ -1,6 +1,10 @@
 //! The formats. To add one, write its file and list it below.
 
+mod foreign;
 mod framing;
+mod json_columns;
+mod json_row;
+mod json_shape;
 mod lines;
 mod mxnet;
 pub(crate) mod paddle;
@@ -16,7 +20,7 @@ use std::sync::Arc;
 use crate::block::Block;
 use crate::error::{Error, Result};
 use crate::index::{Chunk, FileIndex};
-use crate::input::Input;
+use crate::input::{HistoryWatch, Input};
 use crate::options::ReadOptions;
 use crate::packing::Packing;
 use crate::row::RecordKind;
@@ -34,7 +38,7 @@ const FORMATS: &[Format] = &[
 
 /// One way of laying records out in a file.
 pub(crate) struct Format {
-    /// For `--format`. Indexes store it.
+    /// What users call it. Indexes store it.
     pub name: &'static str,
     /// Whether content that starts so is in this format.
     pub signature: fn(head: &[u8]) -> bool,
@@ -104,6 +108,11 @@ pub(crate) trait Meter {
 
     /// Counts a chunk that joins the index. An error ends the scan.
     fn count_chunk(&mut self) -> Result<()>;
+
+    /// Waits for room for a zstd decoder. What it returns waits for room for that one's history.
+    fn admit_decoder(&mut self) -> HistoryWatch {
+        Box::new(|_| {})
+    }
 }
 
 /// A format, the compression around it, and its options.
@@ -198,24 +207,19 @@ fn names() -> String {
 /// Finds a file's format, unless one is asked for, and splits the file into chunks.
 /// `source` is the file, opened.
 pub(crate) fn index(
-    mut source: Box<dyn Source + '_>,
+    source: Box<dyn Source + '_>,
     file: &dyn File,
     asked: Option<&str>,
     meter: &mut dyn Meter,
 ) -> Result<FileIndex> {
     let (asked, options) = ReadOptions::split(asked.unwrap_or_default())?;
     let asked = Some(asked).filter(|name| !name.is_empty());
-    let mut head = Vec::new();
-    source.append(
-        0,
-        source.size().min(recognition::HEAD_BYTES as u64) as usize,
-        &mut head,
-    )?;
-    let mut layout = recognition::choose(file.location(), &head, asked, &options)?;
+    let (mut layout, mut input) =
+        recognition::choose(file.location(), source, asked, options, meter)?;
     layout.check_options()?;
     let (mut chunks, streamed) = match (&layout.format.reader, layout.packing) {
         (Reader::Sequential { scan, .. }, packing) => {
-            let chunks = scan(&mut Input::new(source, packing), meter, &mut layout.options);
+            let chunks = scan(&mut input, meter, &mut layout.options);
             let streamed = packing.is_some();
             (
                 chunks.map_err(|error| error.decompressed(streamed))?,

@@ -72,7 +72,7 @@ impl Part {
     fn check_split(&self, offset: u64, join: Join) -> Result<()> {
         if join == Join::WithMagic && !self.last && !self.length.is_multiple_of(4) {
             let message = "MXNet never splits a record this way; \
-                           if the file was written for ML-IO, use --format mlio";
+                           if the file was written for ML-IO, give the format mlio";
             return Err(Error::invalid(message).at(offset));
         }
         Ok(())

@@ -2,66 +2,124 @@
 
 use std::io::Read;
 
-use super::{FORMATS, Format, Layout, named, names, paddle};
-use crate::error::{Error, Result};
+use super::{FORMATS, Format, Layout, Meter, foreign, lines, named, paddle};
+use crate::error::{Error, ErrorKind, Result};
+use crate::input::Input;
 use crate::options::ReadOptions;
 use crate::packing::Packing;
+use crate::source::Source;
 
-/// How much of a file's start [`choose`] wants. A gzip header can hold a long name.
-pub(super) const HEAD_BYTES: usize = 4096;
+/// How much of a file's content the signatures see.
+const HEAD_BYTES: usize = 4096;
 
 /// Chooses by what was asked for, then by content, then by the name's ending.
-pub(super) fn choose(
+///
+/// The input stands at the start of the content, for a format that is read in sequence.
+pub(super) fn choose<'a>(
     location: &str,
-    head: &[u8],
+    mut source: Box<dyn Source + 'a>,
     asked: Option<&str>,
-    options: &ReadOptions,
-) -> Result<Layout> {
-    let by_name = by_extension(location);
+    options: ReadOptions,
+    meter: &mut dyn Meter,
+) -> Result<(Layout, Input<'a>)> {
+    let name = Name::of(location);
+    let by_name = name.format(FORMATS.iter().chain([&lines::NAMED_JSON]));
     let asked = match (asked, by_name) {
         (Some(asked), Some(finer)) if finer.refines == Some(asked) => Some(finer),
         _ => asked.map(named).transpose()?,
     };
-    let layout = |format, packing| {
-        Ok(Layout {
-            format,
-            packing,
-            options: options.clone(),
-        })
+    let layout = |format, packing| Layout {
+        format,
+        packing,
+        options: options.clone(),
     };
-    if let Some(format) = by_content(head, asked)? {
-        return layout(format, None);
+    let mut head = Vec::new();
+    source.append(0, source.size().min(HEAD_BYTES as u64) as usize, &mut head)?;
+
+    if let Some(format) = by_options(FORMATS, &name, asked, &options)?.filter(|_| !head.is_empty())
+    {
+        foreign::refuse_lfs_pointer(&head)?;
+        return Ok((layout(format, name.packing), Input::new(source, None)));
+    }
+    if let Some(format) = by_content(&head, asked)? {
+        return Ok((layout(format, None), Input::new(source, None)));
     }
 
-    let packing = Packing::suggested_by(head);
-    let mut empty = head.is_empty();
-    if let Some(packing) = packing {
-        let mut inner = Vec::new();
-        let outcome = packing.decoder(head).take(16).read_to_end(&mut inner);
-        if let Some(format) = by_content(&inner, asked)? {
-            return layout(format, Some(packing));
+    let packing = Packing::suggested_by(&head, name.packing)
+        .filter(|packing| *packing != Packing::Zlib || is_zlib(&head));
+    let mut input = match packing {
+        Some(Packing::Zstd) => Input::new(source, packing).watched(meter.admit_decoder()),
+        _ => Input::new(source, packing),
+    };
+    let expected = asked.or(by_name);
+    if packing.is_some() {
+        head = match (input.peek(HEAD_BYTES), expected) {
+            // Tokens that an index beside them describes can spell gzip's two bytes by chance.
+            (Err(error), Some(format))
+                if error.kind() == ErrorKind::Damaged
+                    && holds_tokens(format)
+                    && name.packing.is_none() =>
+            {
+                return Ok((layout(format, None), input));
+            }
+            (content, _) => content.map_err(|error| error.decompressed(true))?.to_vec(),
+        };
+        if let Some(format) = by_content(&head, asked)? {
+            return Ok((layout(format, packing), input));
         }
-        empty = matches!(outcome, Ok(0));
     }
-    // Only gzip's signature is proof enough by itself.
-    let packing = packing.filter(|packing| empty || *packing == Packing::Gzip);
-    match asked.or(by_name) {
-        Some(format) => layout(format, packing),
-        None if empty => layout(&paddle::FORMAT, packing),
-        None => Err(Error::invalid(format!(
-            "not the start of a record file that Croupier knows; leave the file out, \
-             or give its format with --format ({})",
-            names()
-        ))
-        .at(0)),
+
+    if head.is_empty() && asked.is_none() {
+        // No records, so there is nothing for an option or a name to be wrong about.
+        let format = name.format([&lines::TEXT, &lines::JSON]);
+        let layout = Layout {
+            options: ReadOptions::default(),
+            ..layout(format.unwrap_or(&paddle::FORMAT), packing)
+        };
+        return Ok((layout, input));
     }
+    match expected {
+        Some(format) if holds_tokens(format) => foreign::refuse_lfs_pointer(&head)?,
+        _ => foreign::refuse_by_content(&head)?,
+    }
+    let Some(format) = expected else {
+        foreign::refuse_by_extension(&name.extension)?;
+        return Err(foreign::unknown(&head, packing.is_some()));
+    };
+    Ok((layout(format, packing), input))
+}
+
+/// Bare tokens can spell any signature, so their options choose the format whatever the content.
+/// Only the name can then keep other files from being read as tokens.
+fn by_options(
+    formats: &'static [Format],
+    name: &Name,
+    asked: Option<&'static Format>,
+    options: &ReadOptions,
+) -> Result<Option<&'static Format>> {
+    if options.dtype.is_none() && options.window.is_none() {
+        return Ok(None);
+    }
+    let by_name = name.format(formats.iter().chain([&lines::NAMED_JSON]));
+    if asked.is_none() {
+        foreign::refuse_by_extension(&name.extension)?;
+    }
+    Ok(match asked.or(by_name) {
+        Some(format) => Some(format).filter(|format| holds_tokens(format)),
+        None if formats.iter().any(|format| format.name == name.extension) => None,
+        None => formats.iter().find(|format| holds_tokens(format)),
+    })
+}
+
+fn holds_tokens(format: &Format) -> bool {
+    format.takes.contains(&"dtype")
 }
 
 fn by_content(head: &[u8], asked: Option<&'static Format>) -> Result<Option<&'static Format>> {
     let mut candidates = asked.into_iter().chain(FORMATS);
     match (candidates.find(|format| (format.signature)(head)), asked) {
         (Some(found), Some(asked)) if found.name != asked.name => Err(Error::invalid(format!(
-            "its content is {}, not {}; leave out the file or --format",
+            "its content is {}, not {}; leave out the file or the format",
             found.name, asked.name
         ))
         .at(0)),
@@ -69,14 +127,88 @@ fn by_content(head: &[u8], asked: Option<&'static Format>) -> Result<Option<&'st
     }
 }
 
-fn by_extension(location: &str) -> Option<&'static Format> {
-    let name = location.to_ascii_lowercase();
-    let (stem, extension) = name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.')?;
-    // These lie beside data, and must not join it unnoticed.
-    if matches!(stem.rsplit('/').next(), Some("readme" | "license")) {
-        return None;
+/// zlib's header is no proof by itself, so it must hold a signature, or nothing at all.
+fn is_zlib(head: &[u8]) -> bool {
+    let mut inner = Vec::new();
+    let decoder = Packing::Zlib.decoder(head);
+    let outcome = decoder.take(HEAD_BYTES as u64).read_to_end(&mut inner);
+    matches!(outcome, Ok(0)) || FORMATS.iter().any(|format| (format.signature)(&inner))
+}
+
+/// What the end of a file's name claims.
+struct Name {
+    /// In lower case, and without that of the packing.
+    extension: String,
+    packing: Option<Packing>,
+}
+
+impl Name {
+    fn of(location: &str) -> Name {
+        let name = location.rsplit('/').next().unwrap_or_default();
+        let name = name.to_ascii_lowercase();
+        let mut endings = name.split('.').skip(1).collect::<Vec<_>>().into_iter();
+        let (extension, packing) = match endings.next_back() {
+            Some("gz" | "gzip") => (endings.next_back(), Some(Packing::Gzip)),
+            Some("zst" | "zstd") => (endings.next_back(), Some(Packing::Zstd)),
+            Some("tgz") => (Some("tar"), Some(Packing::Gzip)),
+            Some("tzst") => (Some("tar"), Some(Packing::Zstd)),
+            extension => (extension, None),
+        };
+        let extension = extension.unwrap_or_default().to_owned();
+        Name { extension, packing }
     }
-    FORMATS
-        .iter()
-        .find(|format| format.extensions.contains(&extension))
+
+    fn format(&self, among: impl IntoIterator<Item = &'static Format>) -> Option<&'static Format> {
+        (among.into_iter()).find(|format| format.extensions.contains(&self.extension.as_str()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_claims_an_extension_and_a_packing() {
+        for (location, extension, packing) in [
+            ("/d/a.b.JSON.ZSTD", "json", Some(Packing::Zstd)),
+            ("/d/a.tgz", "tar", Some(Packing::Gzip)),
+            ("/d.txt/txt.gz", "", Some(Packing::Gzip)),
+            ("/d.txt/txt", "", None),
+        ] {
+            let name = Name::of(location);
+            assert_eq!((&*name.extension, name.packing), (extension, packing));
+        }
+    }
+
+    #[test]
+    fn options_for_tokens_choose_their_format_unless_the_name_says_otherwise() {
+        const NUMBERS: Format = Format {
+            name: "numbers",
+            extensions: &["bin"],
+            takes: &["dtype", "window"],
+            ..lines::TEXT
+        };
+        const FORMATS: &[Format] = &[paddle::FORMAT, lines::TEXT, NUMBERS];
+        let window = ReadOptions {
+            window: Some(8),
+            ..ReadOptions::default()
+        };
+        let choose = |location, asked, options| {
+            by_options(FORMATS, &Name::of(location), asked, options)
+                .map(|format| format.map(|format| format.name))
+        };
+        for location in ["a.bin", "a.ds", "a"] {
+            assert_eq!(choose(location, None, &window), Ok(Some("numbers")));
+        }
+        for location in ["a.txt", "a.json", "a.recordio"] {
+            assert_eq!(choose(location, None, &window), Ok(None));
+        }
+        assert!(choose("meta.pkl", None, &window).is_err());
+        assert_eq!(
+            choose("a.txt", Some(&NUMBERS), &window),
+            Ok(Some("numbers"))
+        );
+        assert_eq!(choose("a.bin", Some(&lines::TEXT), &window), Ok(None));
+        assert_eq!(choose("a.bin", None, &ReadOptions::default()), Ok(None));
+    }
 }

@@ -42,12 +42,12 @@ fn an_unknown_file_or_format_is_named_with_the_choices() {
     assert_fails(
         read("notes.md", "# Notes\n", None),
         Invalid,
-        &["notes.md", "--format", "tfrecord"],
+        &["notes.md", "give the format lines"],
     );
     assert_fails(
-        check_format("parquet"),
+        check_format("avro"),
         Invalid,
-        &["parquet", "recordio", "jsonl"],
+        &["avro", "recordio", "jsonl"],
     );
     assert_fails(read("a\x1b[2J", "?", None), Invalid, &["a\\u{1b}[2J"]);
     assert_fails(
@@ -55,6 +55,52 @@ fn an_unknown_file_or_format_is_named_with_the_choices() {
         Damaged,
         &["offset 0", "magic"],
     );
+}
+
+#[test]
+fn a_file_of_another_kind_is_named_and_a_format_advised_only_if_one_could_work() {
+    for (name, content, what, advises) in [
+        ("a", &b"\xfd7zXZ\0\0"[..], "xz", false),
+        ("a.jsonl.bz2", b"BZh51AY&SY", "bzip2", false),
+        ("a", b"BZh9\x17rE8P\x90\0\0\0\0", "bzip2", false),
+        ("a.pt", b"PK\x03\x04", "zip", false),
+        ("a.jsonl", b"\x04\x22\x4d\x18", "lz4", false),
+        ("a", b"ARROW1\0\0", "Arrow", false),
+        ("a", b"\xff\xff\xff\xff\x78\0\0\0\x10\0\0\0", "Arrow", false),
+        ("a", b"\x89HDF\r\n\x1a\n", "HDF5", false),
+        ("a.gz", &gzip(b"\x80\x04\x95"), "pickle", false),
+        ("a", b"\xff\xd8\xff\xe0", "JPEG", false),
+        ("a", b"\x89PNG\r\n\x1a\n", "PNG", false),
+        (
+            "a.parquet",
+            b"version https://git-lfs.github.com/spec/v1\n",
+            "LFS",
+            false,
+        ),
+        ("a", b"\x05\0\x06\0", "dtype", false),
+        ("a.csv.gz", &gzip(b"a,b\n"), "CSV", true),
+        ("a.log", b"{}\n", "format jsonl", true),
+    ] {
+        let error = read(name, content, None).unwrap_err().to_string();
+        let (_, message) = error.split_once(&format!("/{name}: ")).unwrap();
+        assert!(message.contains(what) && !message.contains("--"), "{error}");
+        assert_eq!(message.contains("give the format"), advises, "{error}");
+    }
+}
+
+#[test]
+fn zeros_may_pad_the_members_of_a_gzip_file() {
+    let member = gzip(b"a\n");
+    for zeros in [1, 512, 100_000] {
+        let padded = [member.clone(), vec![0; zeros]].concat().repeat(2);
+        assert_eq!(read("a.txt.gz", &padded, None), Ok(records(&["a", "a"])));
+        let signed = [&padded[..], b"signature"].concat();
+        assert_fails(
+            read("a.txt.gz", signed, None),
+            Damaged,
+            &["not gzip follow"],
+        );
+    }
 }
 
 #[test]
@@ -183,7 +229,7 @@ fn a_chunk_that_inflates_past_the_limit_is_refused() {
 #[test]
 fn parts_must_come_in_order_and_be_joined_the_way_they_were_split() {
     let fragments = Kind::Mlio.encode(&records(&["hello world"])).bytes;
-    assert_fails(read("data", fragments, None), Invalid, &["--format mlio"]);
+    assert_fails(read("data", fragments, None), Invalid, &["the format mlio"]);
     let aligned = [mxnet_part(1, b"abcd"), mxnet_part(3, b"e")].concat();
     assert_eq!(
         read("data", &aligned, None),

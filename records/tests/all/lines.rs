@@ -3,6 +3,7 @@
 use croupier_records::ErrorKind::{Damaged, Invalid};
 
 use crate::samples::*;
+use crate::zstandard::zstd;
 
 #[test]
 fn endings_and_a_byte_order_mark_make_no_difference() {
@@ -68,10 +69,10 @@ fn what_would_split_into_nonsense_is_refused() {
         &["UTF-16", "croupier convert"],
     );
     for (content, name) in [
-        (&b"\x28\xb5\x2f\xfd\n"[..], "zstd"),
-        (b"BZh91AY&SY\n", "bzip2"),
-        (b"PAR1\x15\x04\n", "Parquet"),
-        (&gzip(&gzip(b"a\n")), "gzip inside gzip"),
+        (&b"BZh91AY&SY\n"[..], "bzip2"),
+        (b"BZh11AY&SY\n", "bzip2"),
+        (&gzip(&gzip(b"a\n")), "gzip inside"),
+        (&gzip(&zstd(b"a\n")), "zstd inside"),
         (b"a\0\r\0\n\0", "UTF-16"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
     ] {
@@ -85,11 +86,18 @@ fn json_that_is_not_one_whole_value_a_line_is_refused() {
         ("[\r\n 1\r\n]", Invalid, "one value a line"),
         ("\n{\"a\": 1,\n \"b\": 2}\n", Invalid, "one value a line"),
         ("[{\"a\": 1},\n{\"a\": 2}]", Invalid, "one value a line"),
+        ("{\"a\": NaN}{\"a\": 2}", Invalid, "no line breaks"),
+        ("{\"a\": \"}\\\"\"}, {}\n", Invalid, "no line breaks"),
+        ("{}\\n{}\\n", Invalid, "no line breaks"),
+        ("[{\"a\": 1}, {\"a\": 2}]", Invalid, "one JSON list"),
+        ("{}\nDone.", Invalid, "offset 3: its last line is not JSON"),
         ("```json\n{}\n```\n", Invalid, "not JSON"),
         ("// rows\n{}\n", Invalid, "not JSON"),
         ("{}\n{\"a\":", Damaged, "offset 3: its last JSON value"),
     ] {
-        assert_fails(read("a.jsonl", saved, None), kind, &[words]);
+        for name in ["a.jsonl", "a.json"] {
+            assert_fails(read(name, saved, None), kind, &[name, words]);
+        }
     }
     let from_python = ["{\"loss\": NaN}", "[Infinity]"];
     let read = read("a.jsonl", from_python.join("\n"), None);
@@ -97,8 +105,48 @@ fn json_that_is_not_one_whole_value_a_line_is_refused() {
 }
 
 #[test]
-fn a_readme_is_text_only_on_request() {
-    assert_fails(read("README.txt", "a\n", None), Invalid, &["README.txt"]);
-    let asked = read("README.txt", "a\n", Some("lines"));
-    assert_eq!(asked, Ok(records(&["a"])));
+fn a_readme_that_is_named_is_text() {
+    assert_eq!(read("README.txt", "a\n", None), Ok(records(&["a"])));
+}
+
+#[test]
+fn a_file_named_json_may_hold_json_lines() {
+    for lines in [
+        &["{\"a\": \"}{\"}"][..],
+        &["{}", "{}"],
+        &["[{}, {}]", "[{}]"],
+    ] {
+        let saved = (lines.join("\n") + "\n").into_bytes();
+        for (name, bytes) in [
+            ("a.json.gz", gzip(&saved)),
+            ("a.json.zst", zstd(&saved)),
+            ("a.json", saved),
+        ] {
+            assert_eq!(read(name, bytes, None), Ok(records(lines)));
+        }
+    }
+    let as_text = read("a.json", "[\n\n]", Some("lines"));
+    assert_eq!(as_text, Ok(records(&["[", "", "]"])));
+}
+
+#[test]
+fn a_single_value_is_a_record_only_if_the_file_claims_to_have_lines() {
+    for saved in ["{\"rows\": [{}]}", "[1, 2]", "[{}, {}]\n"] {
+        assert_fails(read("a.json", saved, None), Invalid, &["not JSON Lines"]);
+        let expected = Ok(records(&[saved.trim_end()]));
+        assert_eq!(read("a.json", saved, Some("jsonl")), expected);
+        assert_eq!(read("a.jsonl", saved, None), expected);
+    }
+    let long = format!("[{}{{}}]", "{}, ".repeat(300_000));
+    assert_fails(read("a.jsonl", long, None), Invalid, &["one JSON list"]);
+}
+
+#[test]
+fn padding_after_the_last_line_is_named() {
+    for padding in [vec![0x1a], vec![0; 509], vec![0; 2 << 20]] {
+        for name in ["a.txt", "a.jsonl"] {
+            let saved = [b"{}\n", &padding[..]].concat();
+            assert_fails(read(name, saved, None), Invalid, &["offset 3", "padding"]);
+        }
+    }
 }

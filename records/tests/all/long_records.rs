@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
+use std::io::Write;
 
 use croupier_records::ErrorKind::{Damaged, Invalid};
 use croupier_records::{MAX_CHUNK_BYTES, Storage, in_parallel};
@@ -67,7 +68,10 @@ fn long_json_lines_wait_for_room() {
         return run_alone("long_records::long_json_lines_wait_for_room", &variables);
     }
     let (folder, length) = (tempfile::tempdir().unwrap(), 24 * MIB);
-    index_sixteen(sparse(&folder, "a.jsonl", b"1\n", 2 + length), length);
+    let path = sparse(&folder, "a.jsonl", b"1\n", 1 + length);
+    let mut file = File::options().append(true).open(&path).unwrap();
+    file.write_all(b"\n").unwrap();
+    index_sixteen(path, length);
     assert!(peak_memory() < 8 * length, "{} bytes", peak_memory());
 }
 
@@ -77,6 +81,12 @@ fn a_record_past_the_limit_is_refused() {
     let length = MAX_CHUNK_BYTES as u32;
     let line = sparse(&folder, "a.txt", b"1\n", MAX_CHUNK_BYTES + 3);
     assert_fails(index(&line, None), Invalid, &["offset 2", "256 MiB"]);
+    let document = sparse(&folder, "a.json", &[b'['; 512], MAX_CHUNK_BYTES + 1);
+    assert_fails(
+        index(&document, None),
+        Invalid,
+        &["256 MiB", "one JSON document"],
+    );
     // The header is enough: a scan that went on would find these files cut short.
     let mxnet = [&MXNET_MAGIC[..], &words(&[length])].concat();
     for header in [tfrecord_header(length.into()), mxnet] {
