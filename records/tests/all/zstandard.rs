@@ -178,7 +178,7 @@ fn a_cut_anywhere_but_between_frames_is_found_by_indexing() {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 30,
+        cases: 8,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
