@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::{FORMATS, Format, Layout, Meter, foreign, lines, named, paddle};
+use super::{FORMATS, Format, Layout, Meter, Reader, foreign, lines, named, paddle};
 use crate::error::{Error, ErrorKind, Result};
 use crate::input::Input;
 use crate::options::ReadOptions;
@@ -69,7 +69,10 @@ pub(super) fn choose<'a>(
         }
     }
 
-    if head.is_empty() && asked.is_none() {
+    // A format with a footer or an index may know an empty file to be cut short.
+    let may_object = packing.is_none()
+        && by_name.is_some_and(|format| matches!(format.reader, Reader::Seeking { .. }));
+    if head.is_empty() && asked.is_none() && !may_object {
         // No records, so there is nothing for an option or a name to be wrong about.
         let format = name.format([&lines::TEXT, &lines::JSON]);
         let layout = Layout {
