@@ -413,3 +413,35 @@ fn a_rewritten_bare_file_or_a_lost_idx_is_noticed() {
         &["a.idx is missing"],
     );
 }
+
+#[test]
+fn options_read_any_bytes_as_tokens_unless_the_name_is_of_another_kind() {
+    let format = Some(r#"?{"dtype":"uint8","window":1}"#);
+    for start in [gzip(b"a"), crate::zstandard::zstd(b"a"), tfrecord(b"a")] {
+        for name in ["a.bin", "a.npy", "a.ds"] {
+            assert_eq!(read(name, &start, format).unwrap().concat(), start);
+        }
+    }
+    for (name, words) in [
+        ("a.bin.gz", "inside gzip"),
+        ("meta.pkl", "pickle"),
+        ("a.jsonl", "takes no dtype"),
+    ] {
+        assert_fails(
+            read(name, "{}\n", format),
+            croupier_records::ErrorKind::Invalid,
+            &[words],
+        );
+    }
+    assert_eq!(read("a.bin", tfrecord(b"a"), None), Ok(records(&["a"])));
+
+    let folder = tempfile::tempdir().unwrap();
+    put(&folder, "a.idx", idx(&few_documents()));
+    let like_gzip = [b"\x1f\x8b", &tokens(10)[2..]].concat();
+    assert_eq!(
+        read_path(&put(&folder, "a.bin", &like_gzip), None)
+            .unwrap()
+            .concat(),
+        like_gzip
+    );
+}
