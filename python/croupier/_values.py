@@ -9,6 +9,8 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from ._errors import BadData
+
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -57,4 +59,10 @@ _EXTENSIONS: dict[int, Callable[[bytes], Any]] = {
 
 
 def from_extension(code: int, data: bytes) -> Any:
-    return _EXTENSIONS[code](data)
+    try:
+        return _EXTENSIONS[code](data)
+    except (ArithmeticError, LookupError, ValueError, struct.error) as error:
+        raise BadData(
+            f"a row holds a value that Python cannot make ({error!r}), such as a date after "
+            "9999 or an unknown time zone; leave its column out with columns="
+        ) from error

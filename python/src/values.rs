@@ -1,18 +1,28 @@
 //! Turns records into Python's values: bytes, ids, dicts or arrays.
 
+use std::sync::Mutex;
+
 use croupier_client::{DatasetInfo, Error};
 use croupier_records::{RecordKind, extension};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyInt, PyList, PyString, PyTuple};
-use rmpv::ValueRef;
+use rmp::Marker;
 
 use crate::waiting::exception;
 
 const VALUES: &str = "croupier._values";
 /// Rows nest no deeper than this, and a damaged one must not overflow the stack.
 const MAX_DEPTH: usize = 512;
+const KEY_SLOTS: usize = 4096;
+const LONGEST_KEPT_KEY: usize = 128;
+
+/// A dict's key, with its bytes.
+type Key = Option<(Box<[u8]>, Py<PyAny>)>;
+
+/// Keys that were made before, each in the slot of its hash. Python keeps a string's hash too.
+static KEYS: Mutex<[Key; KEY_SLOTS]> = Mutex::new([const { None }; KEY_SLOTS]);
 
 /// What a data set's records become.
 #[derive(Clone)]
@@ -40,7 +50,7 @@ impl Kind {
         match self {
             Self::Ids => Ok(PyInt::new(py, id).into_any()),
             Self::Records(RecordKind::Bytes) => Ok(PyBytes::new(py, record).into_any()),
-            Self::Records(RecordKind::Row) => unpack(py, record, MAX_DEPTH),
+            Self::Records(RecordKind::Row) => unpack_row(py, record),
             Self::Records(RecordKind::Array(dtype)) => {
                 static TO_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
                 let to_array = TO_ARRAY.import(py, VALUES, "to_array")?;
@@ -53,52 +63,177 @@ impl Kind {
 /// The dict of a row's bytes.
 #[pyfunction]
 pub fn unpack_row<'py>(py: Python<'py>, record: &[u8]) -> PyResult<Bound<'py, PyAny>> {
-    unpack(py, record, MAX_DEPTH)
+    // Never wait: the holder may be waiting for the GIL, or have been left behind by a fork.
+    let mut keys = KEYS.try_lock().ok();
+    let mut unpacker = Unpacker {
+        py,
+        rest: record,
+        keys: keys.as_deref_mut(),
+    };
+    let row = unpacker.value(MAX_DEPTH)?;
+    match unpacker.rest {
+        [] => Ok(row),
+        _ => Err(not_a_row("bytes follow its end")),
+    }
 }
 
-fn unpack<'py>(py: Python<'py>, mut bytes: &[u8], depth: usize) -> PyResult<Bound<'py, PyAny>> {
-    let value = rmpv::decode::read_value_ref_with_max_depth(&mut bytes, depth);
-    let not_a_row = |error| exception(Error::BadData(format!("this is not a row: {error}")));
-    convert(py, &value.map_err(not_a_row)?, depth)
+#[cold]
+fn not_a_row(cause: &str) -> PyErr {
+    exception(Error::BadData(format!("this is not a row: {cause}")))
 }
 
-fn convert<'py>(py: Python<'py>, value: &ValueRef, depth: usize) -> PyResult<Bound<'py, PyAny>> {
-    match value {
-        ValueRef::Nil => Ok(py.None().into_bound(py)),
-        ValueRef::Boolean(truth) => truth.into_bound_py_any(py),
-        ValueRef::Integer(number) => match number.as_i64() {
-            Some(number) => number.into_bound_py_any(py),
-            None => number.as_u64().into_bound_py_any(py),
-        },
-        ValueRef::F32(number) => number.into_bound_py_any(py),
-        ValueRef::F64(number) => number.into_bound_py_any(py),
-        ValueRef::String(text) => match text.as_str() {
-            Some(text) => Ok(PyString::new(py, text).into_any()),
-            // JSON can spell half of a surrogate pair.
-            None => {
-                PyBytes::new(py, text.as_bytes()).call_method1("decode", ("utf-8", "surrogatepass"))
+/// Makes Python's values straight from MessagePack.
+struct Unpacker<'a, 'py> {
+    py: Python<'py>,
+    rest: &'a [u8],
+    keys: Option<&'a mut [Key; KEY_SLOTS]>,
+}
+
+impl<'a, 'py> Unpacker<'a, 'py> {
+    #[inline]
+    fn take(&mut self, length: usize) -> PyResult<&'a [u8]> {
+        (self.rest.split_off(..length)).ok_or_else(|| not_a_row("it is cut short"))
+    }
+
+    #[inline]
+    fn fixed<const BYTES: usize>(&mut self) -> PyResult<[u8; BYTES]> {
+        let mut bytes = [0; BYTES];
+        bytes.copy_from_slice(self.take(BYTES)?);
+        Ok(bytes)
+    }
+
+    #[inline]
+    fn marker(&mut self) -> PyResult<Marker> {
+        Ok(Marker::from_u8(self.take(1)?[0]))
+    }
+
+    /// How many bytes, items or entries the value that opens with `marker` has.
+    #[inline]
+    fn length(&mut self, marker: Marker) -> PyResult<usize> {
+        use Marker::*;
+        Ok(match marker {
+            FixStr(length) | FixArray(length) | FixMap(length) => length.into(),
+            Str8 | Bin8 | Ext8 => self.take(1)?[0].into(),
+            Str16 | Bin16 | Ext16 | Array16 | Map16 => u16::from_be_bytes(self.fixed()?).into(),
+            Str32 | Bin32 | Ext32 | Array32 | Map32 => u32::from_be_bytes(self.fixed()?) as usize,
+            FixExt1 => 1,
+            FixExt2 => 2,
+            FixExt4 => 4,
+            FixExt8 => 8,
+            FixExt16 => 16,
+            _ => return Err(not_a_row("it is not MessagePack")),
+        })
+    }
+
+    fn value(&mut self, depth: usize) -> PyResult<Bound<'py, PyAny>> {
+        let marker = self.marker()?;
+        match self.number(marker)? {
+            Some(number) => Ok(number),
+            None => self.sized(marker, depth),
+        }
+    }
+
+    /// The value that opens with `marker`, if it has no length.
+    #[inline]
+    fn number(&mut self, marker: Marker) -> PyResult<Option<Bound<'py, PyAny>>> {
+        use Marker::*;
+        let py = self.py;
+        match marker {
+            Null => Ok(py.None().into_bound(py)),
+            True => true.into_bound_py_any(py),
+            False => false.into_bound_py_any(py),
+            FixPos(number) => number.into_bound_py_any(py),
+            FixNeg(number) => number.into_bound_py_any(py),
+            U8 => u8::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            U16 => u16::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            U32 => u32::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            U64 => u64::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            I8 => i8::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            I16 => i16::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            I32 => i32::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            I64 => i64::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            F32 => f32::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            F64 => f64::from_be_bytes(self.fixed()?).into_bound_py_any(py),
+            _ => return Ok(None),
+        }
+        .map(Some)
+    }
+
+    fn sized(&mut self, marker: Marker, depth: usize) -> PyResult<Bound<'py, PyAny>> {
+        use Marker::*;
+        let length = self.length(marker)?;
+        match marker {
+            FixStr(_) | Str8 | Str16 | Str32 => text(self.py, self.take(length)?),
+            Bin8 | Bin16 | Bin32 => Ok(PyBytes::new(self.py, self.take(length)?).into_any()),
+            _ if depth == 0 => Err(not_a_row("it nests too deep")),
+            FixArray(_) | Array16 | Array32 => self.list(length, depth - 1),
+            FixMap(_) | Map16 | Map32 => self.dict(length, depth - 1),
+            _ => self.extension(length, depth - 1),
+        }
+    }
+
+    fn list(&mut self, length: usize, depth: usize) -> PyResult<Bound<'py, PyAny>> {
+        // A length can lie.
+        let mut items = Vec::with_capacity(length.min(1 << 13));
+        for _ in 0..length {
+            items.push(self.value(depth)?);
+        }
+        Ok(PyList::new(self.py, items)?.into_any())
+    }
+
+    fn dict(&mut self, length: usize, depth: usize) -> PyResult<Bound<'py, PyAny>> {
+        let dict = PyDict::new(self.py);
+        for _ in 0..length {
+            dict.set_item(self.key(depth)?, self.value(depth)?)?;
+        }
+        Ok(dict.into_any())
+    }
+
+    fn key(&mut self, depth: usize) -> PyResult<Bound<'py, PyAny>> {
+        let next = self.rest.first().map(|byte| Marker::from_u8(*byte));
+        if !matches!(next, Some(Marker::FixStr(_) | Marker::Str8)) {
+            return self.value(depth);
+        }
+        let marker = self.marker()?;
+        let length = self.length(marker)?;
+        let (py, bytes) = (self.py, self.take(length)?);
+        let Some(keys) = self.keys.as_mut().filter(|_| length <= LONGEST_KEPT_KEY) else {
+            return text(py, bytes);
+        };
+        let mix = |hash: usize, byte: &u8| hash.wrapping_mul(31).wrapping_add((*byte).into());
+        match &mut keys[bytes.iter().fold(0, mix) % KEY_SLOTS] {
+            Some((known, key)) if **known == *bytes => Ok(key.bind(py).clone()),
+            slot => {
+                let key = text(py, bytes)?;
+                *slot = Some((bytes.into(), key.clone().unbind()));
+                Ok(key)
             }
-        },
-        ValueRef::Binary(bytes) => Ok(PyBytes::new(py, bytes).into_any()),
-        ValueRef::Array(items) => {
-            let items = items.iter().map(|item| convert(py, item, depth));
-            Ok(PyList::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any())
         }
-        ValueRef::Map(entries) => {
-            let dict = PyDict::new(py);
-            for (key, value) in entries {
-                dict.set_item(convert(py, key, depth)?, convert(py, value, depth)?)?;
-            }
-            Ok(dict.into_any())
-        }
-        ValueRef::Ext(extension::ENTRY, bytes) => {
-            let pair = unpack(py, bytes, depth.saturating_sub(8))?;
-            py.get_type::<PyTuple>().call1((pair,))
-        }
-        ValueRef::Ext(code, bytes) => {
+    }
+
+    fn extension(&mut self, length: usize, depth: usize) -> PyResult<Bound<'py, PyAny>> {
+        let (py, code) = (self.py, i8::from_be_bytes(self.fixed()?));
+        let bytes = self.take(length)?;
+        if code != extension::ENTRY {
             static FROM_EXTENSION: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
             let from_extension = FROM_EXTENSION.import(py, VALUES, "from_extension")?;
-            from_extension.call1((*code, PyBytes::new(py, bytes)))
+            return from_extension.call1((code, PyBytes::new(py, bytes)));
         }
+        let after = std::mem::replace(&mut self.rest, bytes);
+        if self.marker()? != Marker::FixArray(2) {
+            return Err(not_a_row("a map's entry is not a pair"));
+        }
+        let pair = [self.value(depth)?, self.value(depth)?];
+        self.rest = after;
+        Ok(PyTuple::new(py, pair)?.into_any())
+    }
+}
+
+#[inline]
+fn text<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    match PyString::from_bytes(py, bytes) {
+        Ok(text) => Ok(text.into_any()),
+        // JSON can spell half of a surrogate pair.
+        Err(_) => PyBytes::new(py, bytes).call_method1("decode", ("utf-8", "surrogatepass")),
     }
 }

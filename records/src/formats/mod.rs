@@ -4,6 +4,7 @@ mod framing;
 mod lines;
 mod mxnet;
 pub(crate) mod paddle;
+mod parquet;
 
 mod recognition;
 mod snappy;
@@ -28,6 +29,7 @@ const FORMATS: &[Format] = &[
     paddle::FORMAT,
     mxnet::DMLC,
     mxnet::MLIO,
+    parquet::FORMAT,
     lines::TEXT,
     lines::JSON,
 ];

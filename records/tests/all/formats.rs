@@ -45,9 +45,9 @@ fn an_unknown_file_or_format_is_named_with_the_choices() {
         &["notes.md", "--format", "tfrecord"],
     );
     assert_fails(
-        check_format("parquet"),
+        check_format("avro"),
         Invalid,
-        &["parquet", "recordio", "jsonl"],
+        &["avro", "recordio", "jsonl"],
     );
     assert_fails(read("a\x1b[2J", "?", None), Invalid, &["a\\u{1b}[2J"]);
     assert_fails(

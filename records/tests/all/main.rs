@@ -8,6 +8,7 @@ mod lines;
 mod listing;
 mod long_records;
 mod mock_store;
+mod parquet;
 mod roots;
 mod samples;
 mod stores;

@@ -1,0 +1,233 @@
+"""Parquet rows are what pyarrow reads."""
+
+import os
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from pathlib import Path
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import croupier
+from croupier._native import unpack_row
+from croupier.torch import Loader
+
+SAMPLES = os.environ.get("CROUPIER_SAMPLES")
+MOMENTS = [datetime(2024, 7, 1, 12, 30, 5, 123000), datetime(1969, 12, 31, 23, 59, 59, 999000)]
+SECONDS = [moment.replace(microsecond=0) for moment in MOMENTS]
+IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+TEXTS = ["", "naïve 🂡" * 40]
+
+
+def column(kind, first, second):
+    return pa.array([first, None, second], kind)
+
+
+def extension(kind, first, second):
+    return pa.ExtensionArray.from_storage(kind, column(kind.storage_type, first, second))
+
+
+def integers(name):
+    return column(name, int(np.iinfo(name).min), int(np.iinfo(name).max))
+
+
+TYPES = {
+    "null": pa.nulls(3),
+    "bool": column(pa.bool_(), True, False),
+    **{f"{u}int{bits}": integers(f"{u}int{bits}") for u in ("", "u") for bits in (8, 16, 32, 64)},
+    "float16": pa.array(np.array([0.1, 0, -np.inf], "float16"), mask=np.array([0, 1, 0], bool)),
+    "float32": column(pa.float32(), 0.1, float("nan")),
+    "float64": column(pa.float64(), -0.0, 1e300),
+    "decimal32": column(pa.decimal32(5, 2), Decimal("-0.05"), Decimal("999.99")),
+    "decimal64": column(pa.decimal64(18, 0), Decimal(0), Decimal(-(10**17))),
+    "decimal128": column(pa.decimal128(38, 10), Decimal("1e-10"), Decimal("-1e27")),
+    "decimal256": column(pa.decimal256(76, 40), Decimal("-1e-40"), Decimal("9" * 36)),
+    "date32": column(pa.date32(), date.min, date.max),
+    "date64": column(pa.date64(), date(1969, 12, 31), date(2024, 2, 29)),
+    "time s": column(pa.time32("s"), time.min, time(23, 59, 59)),
+    "time ms": column(pa.time32("ms"), time.min, time(1, 2, 3, 4000)),
+    **{f"time {unit}": column(pa.time64(unit), time.min, time.max) for unit in ("us", "ns")},
+    **{
+        f"timestamp {unit} {zone}": column(pa.timestamp(unit, zone), *moments)
+        for unit, moments in [("s", SECONDS), ("ms", MOMENTS), ("us", MOMENTS), ("ns", MOMENTS)]
+        for zone in (None, "UTC", "Europe/Paris", "-03:30")
+    },
+    **{
+        f"duration {unit}": column(pa.duration(unit), timedelta(days=400), timedelta(seconds=-1))
+        for unit in ("s", "ms", "us", "ns")
+    },
+    **{
+        str(kind): column(kind, *TEXTS)
+        for kind in (pa.string(), pa.large_string(), pa.string_view())
+    },
+    **{
+        str(kind): column(kind, b"", b"\xff\0" * 40_000)
+        for kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+    },
+    "fixed binary": column(pa.binary(16), bytes(16), bytes(range(16))),
+    "dictionary": column(pa.string(), *TEXTS).dictionary_encode(),
+    "dictionary of numbers": column(pa.int16(), 7, 7).dictionary_encode(),
+    "uuid": extension(pa.uuid(), UUID(int=1).bytes, UUID(int=2**127).bytes),
+    "json": extension(pa.json_(), '{"a": 1}', "[]"),
+    "bool8": extension(pa.bool8(), 0, 2),
+    "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(12.0).reshape(3, 2, 2)),
+    **{
+        kind.__name__: column(kind(pa.int32()), [], [1, None, -70_000] * 9)
+        for kind in (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)
+    },
+    "fixed list": pa.array([[1, 2], [None, 4], [5, 6]], pa.list_(pa.float32(), 2)),
+    "lists of lists": column(pa.list_(pa.list_(pa.string())), [[], None], [TEXTS, [None]]),
+    "image": column(IMAGE, {"bytes": b"\x89PNG", "path": None}, {"bytes": None, "path": "a.png"}),
+    "images": column(pa.list_(IMAGE), [None], [{"bytes": b"1", "path": "a"}, {}]),
+    "map": column(pa.map_(pa.string(), pa.int8()), [], [("a", 1), ("a", None)]),
+    "map of maps": column(
+        pa.map_(pa.int32(), pa.map_(pa.string(), pa.duration("s"))),
+        [(1, None)],
+        [(2, [("x", timedelta(1))]), (3, [])],
+    ),
+    "struct of times": column(
+        pa.struct([("at", pa.list_(pa.timestamp("s", "Asia/Tokyo"))), ("é" * 200, pa.date32())]),
+        {"at": SECONDS},
+        {"é" * 200: date(2000, 1, 1)},
+    ),
+}
+
+
+def exactly(value):
+    """Tells apart what `==` does not: types, the order of keys, zones, scales and NaN."""
+    if isinstance(value, dict):
+        return {"dict": exactly(list(value.items()))}
+    if isinstance(value, list | tuple):
+        return type(value)(map(exactly, value))
+    return (value.isoformat(), value.tzname()) if isinstance(value, datetime) else repr(value)
+
+
+def from_client(master, job, path, **options):
+    with croupier.Client(master.addr, job, on_failure="raise") as client:
+        return list(client.records(client.set_dataset(path, **options)))
+
+
+def from_loader(path, **options):
+    loader = Loader(path, 64, collate_fn=list, on_failure="raise", **options)
+    return [row for batch in loader for row in batch]
+
+
+def check(master, job, path, **options):
+    expected = pq.ParquetFile(path).read(**options).to_pylist()
+    for rows in from_client(master, job, path, **options), from_loader(path, **options):
+        assert len(rows) == len(expected)
+        for row, wanted in zip(rows, expected, strict=True):
+            assert exactly(row) == exactly(wanted)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"compression": codec} for codec in ("none", "snappy", "gzip", "brotli", "lz4", "zstd")),
+        {"data_page_version": "2.0", "compression": "gzip", "write_page_checksum": True},
+        {"use_dictionary": False, "row_group_size": 2, "write_page_index": True},
+        {"use_deprecated_int96_timestamps": True, "store_decimal_as_integer": True},
+        {"version": "1.0", "use_compliant_nested_type": False},
+        {"store_schema": False},
+    ],
+    ids=str,
+)
+def test_every_type(master, job, tmp_path, options):
+    pq.write_table(pa.table(TYPES), tmp_path / "a.parquet", **options)
+    check(master, job, tmp_path / "a.parquet")
+
+
+def test_every_encoding(master, job, tmp_path):
+    texts = [None if row % 5 == 0 else f"row {row * row}" for row in range(700)]
+    columns = {
+        "DELTA_BINARY_PACKED": range(700),
+        "DELTA_LENGTH_BYTE_ARRAY": texts,
+        "DELTA_BYTE_ARRAY": texts,
+        "BYTE_STREAM_SPLIT": np.arange(700) / 7,
+        "RLE": np.arange(700) % 3 == 0,
+    }
+    table = pa.table({**columns, "nulls": pa.nulls(700, pa.string())})
+    encodings = {name: name for name in columns} | {"nulls": "DELTA_BYTE_ARRAY"}
+    pq.write_table(table, tmp_path / "a.parquet", use_dictionary=False, column_encoding=encodings)
+    check(master, job, tmp_path / "a.parquet")
+
+
+@pytest.mark.skipif(not SAMPLES, reason="CROUPIER_SAMPLES names no folder")
+@pytest.mark.parametrize(
+    "path", sorted(Path(SAMPLES).glob("*.parquet")) if SAMPLES else [], ids=os.path.basename
+)
+def test_public_files(master, job, path):
+    check(master, job, path)
+
+
+def test_columns(master, job, tmp_path):
+    pq.write_table(pa.table(TYPES), tmp_path / "a.parquet")
+    check(master, job, tmp_path / "a.parquet", columns=["map", "bool", "image", "uuid"])
+    with pytest.raises(croupier.Error, match='no column "txt"; its columns are "null", "bool"'):
+        from_loader(tmp_path / "a.parquet", columns=["txt"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"data_page_size": 4096}, {"write_page_index": True}, {"data_page_version": "2.0"}],
+    ids=str,
+)
+def test_a_large_row_group_shuffles_in_parts(tmp_path, options):
+    rows = [
+        {
+            "id": row,
+            "text": f"{row:.>900}",
+            "turns": [{"role": "user", "tokens": [row] * turn} for turn in range(row % 4)],
+        }
+        for row in range(6000)
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet", **options)
+    read = from_loader(tmp_path / "a.parquet", shuffle=True)
+    assert len({row["id"] // 1500 for row in read[:200]}) == 4
+    assert sorted(read, key=lambda row: row["id"]) == rows
+
+
+def test_page_checksums_are_verified(tmp_path):
+    path = tmp_path / "a.parquet"
+    options = {"compression": "none", "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(pa.table({"text": ["some words"]}), path, **options)
+    path.write_bytes(path.read_bytes().replace(b"some words", b"some worms"))
+    with pytest.raises(croupier.Error, match=r'a\.parquet: at offset 4: .*"text".*checksum'):
+        from_loader(path)
+
+
+def test_times_at_the_edge_of_what_python_holds(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"at": pa.array([1999], pa.timestamp("ns", "UTC"))}), path)
+    assert from_loader(path) == [{"at": datetime(1970, 1, 1, 0, 0, 0, 1, timezone.utc)}]
+    pq.write_table(pa.table({"at": [datetime.max]}), path, use_deprecated_int96_timestamps=True)
+    assert from_loader(path) == [{"at": datetime.max}]
+    pq.write_table(pa.table({"on": pa.array([2**31 - 1], pa.date32())}), path)
+    with pytest.raises(croupier.BadData, match="Python cannot make"):
+        from_loader(path)
+
+
+def test_rows_share_their_keys():
+    (first,), (second,) = (unpack_row(b"\x81\xa4text\x01") for _ in range(2))
+    assert first == "text" and first is second
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        b"",
+        b"\xc1",
+        b"\x81\xa4te",
+        b"\xdd\xff\xff\xff\xff",
+        b"\x91" * 9999,
+        b"\x80\x80",
+        b"\xd4\x07\0",
+    ],
+    ids=lambda record: record[:5].hex(),
+)
+def test_other_bytes_are_not_a_row(record):
+    with pytest.raises(croupier.BadData, match="not a row"):
+        unpack_row(record)

@@ -1,0 +1,296 @@
+//! Writes Arrow's columns as rows of MessagePack.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::*;
+use arrow_array::{Array, StructArray};
+use arrow_schema::{ArrowError, DataType, Field, Fields, TimeUnit};
+use rmp::Marker;
+use rmp::encode::{self, ByteBuf};
+
+use super::columns::{BOOL8, UUID};
+use crate::block::{Block, Span};
+use crate::index::Chunk;
+use crate::limits::MAX_CHUNK_BYTES;
+use crate::row::extension;
+
+const NANOSECONDS: i64 = 1_000_000_000;
+
+/// Writes a run of one column's values. Its type is looked at once, when this is made.
+type Writer<'a> = Box<dyn Fn(Range<usize>, &mut ByteBuf) + 'a>;
+
+/// The rows of a chunk, so far.
+pub(super) struct Rows {
+    bytes: ByteBuf,
+    spans: Vec<Span>,
+}
+
+impl Rows {
+    pub fn with_room(chunk: &Chunk) -> Rows {
+        let guess = chunk.size.min(MAX_CHUNK_BYTES as u64) as usize;
+        Rows {
+            bytes: ByteBuf::with_capacity(guess + guess / 8),
+            spans: Vec::with_capacity(chunk.records as usize),
+        }
+    }
+
+    pub fn append(&mut self, fields: &Fields, batch: &StructArray) -> Result<(), ArrowError> {
+        let write = structs(fields, batch)?;
+        for row in 0..batch.len() {
+            let start = self.bytes.as_slice().len();
+            write(row..row + 1, &mut self.bytes);
+            self.spans
+                .push(Span::new(start..self.bytes.as_slice().len()));
+        }
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// If so, values were left out.
+    pub fn is_too_large(&self) -> bool {
+        is_too_large(&self.bytes)
+    }
+
+    pub fn into_block(self) -> Block {
+        let mut bytes = self.bytes.into_vec();
+        bytes.shrink_to_fit();
+        Block::new(bytes, self.spans)
+    }
+}
+
+fn is_too_large(out: &ByteBuf) -> bool {
+    out.as_slice().len() > MAX_CHUNK_BYTES
+}
+
+fn writer<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Writer<'a>, ArrowError> {
+    use DataType::*;
+    use TimeUnit::*;
+    let marked = field.extension_type_name();
+    Ok(match array.data_type() {
+        Null => each(array, |_, out| nil(out)),
+        Boolean => {
+            let values = array.as_boolean();
+            each(array, |at, out| truth(values.value(at), out))
+        }
+        Int8 if marked == Some(BOOL8) => numbers::<Int8Type>(array, |n, out| truth(n != 0, out)),
+        Int8 => numbers::<Int8Type>(array, signed),
+        Int16 => numbers::<Int16Type>(array, signed),
+        Int32 => numbers::<Int32Type>(array, signed),
+        Int64 => numbers::<Int64Type>(array, signed),
+        UInt8 => numbers::<UInt8Type>(array, unsigned),
+        UInt16 => numbers::<UInt16Type>(array, unsigned),
+        UInt32 => numbers::<UInt32Type>(array, unsigned),
+        UInt64 => numbers::<UInt64Type>(array, unsigned),
+        Float16 => numbers::<Float16Type>(array, |n, out| done(encode::write_f32(out, n.into()))),
+        Float32 => numbers::<Float32Type>(array, |n, out| done(encode::write_f32(out, n))),
+        Float64 => numbers::<Float64Type>(array, |n, out| done(encode::write_f64(out, n))),
+        Decimal128(_, scale) => numbers::<Decimal128Type>(array, |n, out| decimal(n, *scale, out)),
+        Decimal256(_, scale) => numbers::<Decimal256Type>(array, |n, out| decimal(n, *scale, out)),
+        Date32 => numbers::<Date32Type>(array, |days, out| {
+            extended(extension::DATE, &[&days.to_be_bytes()], out)
+        }),
+        Time32(Millisecond) => numbers::<Time32MillisecondType>(array, time(1_000_000)),
+        Time64(Microsecond) => numbers::<Time64MicrosecondType>(array, time(1000)),
+        Time64(Nanosecond) => numbers::<Time64NanosecondType>(array, time(1)),
+        Timestamp(unit, zone) => {
+            let write = seconds(
+                extension::TIMESTAMP,
+                *unit,
+                zone.as_deref().unwrap_or_default(),
+            );
+            match unit {
+                Second => numbers::<TimestampSecondType>(array, write),
+                Millisecond => numbers::<TimestampMillisecondType>(array, write),
+                Microsecond => numbers::<TimestampMicrosecondType>(array, write),
+                Nanosecond => numbers::<TimestampNanosecondType>(array, write),
+            }
+        }
+        Duration(unit) => {
+            let write = seconds(extension::DURATION, *unit, "");
+            match unit {
+                Second => numbers::<DurationSecondType>(array, write),
+                Millisecond => numbers::<DurationMillisecondType>(array, write),
+                Microsecond => numbers::<DurationMicrosecondType>(array, write),
+                Nanosecond => numbers::<DurationNanosecondType>(array, write),
+            }
+        }
+        Utf8View => {
+            let values = array.as_string_view();
+            each(array, |at, out| {
+                done(encode::write_str(out, values.value(at)))
+            })
+        }
+        BinaryView => {
+            let values = array.as_binary_view();
+            each(array, |at, out| {
+                done(encode::write_bin(out, values.value(at)))
+            })
+        }
+        FixedSizeBinary(16) if marked == Some(UUID) => {
+            let values = array.as_fixed_size_binary();
+            each(array, |at, out| {
+                extended(extension::UUID, &[values.value(at)], out)
+            })
+        }
+        FixedSizeBinary(_) => {
+            let values = array.as_fixed_size_binary();
+            each(array, |at, out| {
+                done(encode::write_bin(out, values.value(at)))
+            })
+        }
+        _ => return nested(field, array),
+    })
+}
+
+fn nested<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Writer<'a>, ArrowError> {
+    let (offsets, items) = match field.data_type() {
+        DataType::Struct(fields) => return structs(fields, array.as_struct()),
+        DataType::List(item) => {
+            let lists = array.as_list::<i32>();
+            (lists.value_offsets(), writer(item, lists.values())?)
+        }
+        DataType::Map(entry, _) => {
+            let maps = array.as_map();
+            (maps.value_offsets(), entries(entry, maps.entries())?)
+        }
+        other => return Err(ArrowError::NotYetImplemented(other.to_string())),
+    };
+    Ok(each(array, move |at, out| {
+        let range = offsets[at] as usize..offsets[at + 1] as usize;
+        done(encode::write_array_len(out, range.len() as u32));
+        items(range, out);
+    }))
+}
+
+fn structs<'a>(fields: &'a Fields, array: &'a StructArray) -> Result<Writer<'a>, ArrowError> {
+    let members = fields.iter().zip(array.columns()).map(|(field, column)| {
+        let mut key = ByteBuf::new();
+        done(encode::write_str(&mut key, field.name()));
+        Ok((key.into_vec(), writer(field, column)?))
+    });
+    let members = members.collect::<Result<Vec<_>, ArrowError>>()?;
+    Ok(each(array, move |at, out| {
+        done(encode::write_map_len(out, members.len() as u32));
+        for (key, value) in &members {
+            out.as_mut_vec().extend_from_slice(key);
+            value(at..at + 1, out);
+        }
+    }))
+}
+
+fn entries<'a>(entry: &'a Field, array: &'a StructArray) -> Result<Writer<'a>, ArrowError> {
+    let DataType::Struct(pair) = entry.data_type() else {
+        return Err(ArrowError::NotYetImplemented(entry.to_string()));
+    };
+    let (key, value) = (
+        writer(&pair[0], array.column(0))?,
+        writer(&pair[1], array.column(1))?,
+    );
+    Ok(each(array, move |at, out| {
+        // The longest header, since the length is known only afterwards.
+        let header = [Marker::Ext32.to_u8(), 0, 0, 0, 0, extension::ENTRY as u8];
+        let start = out.as_slice().len();
+        out.as_mut_vec().extend_from_slice(&header);
+        done(encode::write_array_len(out, 2));
+        key(at..at + 1, out);
+        value(at..at + 1, out);
+        let length = (out.as_slice().len() - start - header.len()) as u32;
+        out.as_mut_vec()[start + 1..][..4].copy_from_slice(&length.to_be_bytes());
+    }))
+}
+
+/// Calls `write` with the place of each value that is not null.
+fn each<'a>(array: &'a dyn Array, write: impl Fn(usize, &mut ByteBuf) + 'a) -> Writer<'a> {
+    let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
+    Box::new(move |range, out| {
+        for at in range {
+            match nulls {
+                // A dictionary lets a few bytes stand for gigabytes.
+                _ if is_too_large(out) => return,
+                Some(nulls) if nulls.is_null(at) => nil(out),
+                _ => write(at, out),
+            }
+        }
+    })
+}
+
+fn numbers<'a, T: ArrowPrimitiveType>(
+    array: &'a dyn Array,
+    write: impl Fn(T::Native, &mut ByteBuf) + 'a,
+) -> Writer<'a> {
+    let values: &[T::Native] = array.as_primitive::<T>().values();
+    each(array, move |at, out| write(values[at], out))
+}
+
+/// Writing to memory cannot fail.
+fn done<T, E>(_: Result<T, E>) {}
+
+fn nil(out: &mut ByteBuf) {
+    done(encode::write_nil(out));
+}
+
+fn truth(value: bool, out: &mut ByteBuf) {
+    done(encode::write_bool(out, value));
+}
+
+fn signed(number: impl Into<i64>, out: &mut ByteBuf) {
+    done(encode::write_sint(out, number.into()));
+}
+
+fn unsigned(number: impl Into<u64>, out: &mut ByteBuf) {
+    done(encode::write_uint(out, number.into()));
+}
+
+fn extended(code: i8, parts: &[&[u8]], out: &mut ByteBuf) {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    done(encode::write_ext_meta(out, length as u32, code));
+    for part in parts {
+        out.as_mut_vec().extend_from_slice(part);
+    }
+}
+
+fn time<T: Into<i64>>(nanoseconds_each: i64) -> impl Fn(T, &mut ByteBuf) {
+    move |ticks, out| {
+        let nanoseconds = ticks.into().saturating_mul(nanoseconds_each);
+        extended(extension::TIME, &[&nanoseconds.to_be_bytes()], out);
+    }
+}
+
+fn seconds(code: i8, unit: TimeUnit, zone: &str) -> impl Fn(i64, &mut ByteBuf) {
+    let per_second = match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => NANOSECONDS,
+    };
+    move |ticks, out| {
+        let seconds = ticks.div_euclid(per_second).to_be_bytes();
+        let rest = (ticks.rem_euclid(per_second) * (NANOSECONDS / per_second)) as u32;
+        extended(code, &[&seconds, &rest.to_be_bytes(), zone.as_bytes()], out);
+    }
+}
+
+/// Such as `-0.050`, with `scale` digits after the point.
+fn decimal(unscaled: impl Display, scale: i8, out: &mut ByteBuf) {
+    const ROOM: usize = 160;
+    let (mut text, scale) = ([0; ROOM], scale.max(0) as usize);
+    let mut free = &mut text[..];
+    done(write!(free, "{unscaled}"));
+    let length = ROOM - free.len();
+    let (sign, digits) = text[..length].split_at(usize::from(text[0] == b'-'));
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+    let whole = if whole.is_empty() { b"0" } else { whole };
+    let point = &b"."[..scale.min(1)];
+    let zeros = &[b'0'; ROOM][..scale - fraction.len()];
+    extended(
+        extension::DECIMAL,
+        &[sign, whole, point, zeros, fraction],
+        out,
+    );
+}

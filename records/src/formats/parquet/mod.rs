@@ -1,0 +1,64 @@
+//! Parquet. A record is a row, as a MessagePack map.
+//!
+//! A chunk is a run of rows. Its `offset` is its first row's number, its `size` a guess of the
+//! memory that its rows take, and its `digest` the checksum of the file's footer.
+//!
+//! The `parquet` crate decodes footers and pages. All bytes are fetched before it is called, so a
+//! failure of storage is never taken for damage.
+
+mod chunking;
+mod columns;
+mod contain;
+mod encoding;
+mod fetch;
+mod footer;
+mod levels;
+mod page;
+mod reading;
+mod recent;
+mod seeking;
+mod sizes;
+mod thrift;
+
+use self::footer::{Footer, RawFooter};
+use super::{File, Format, Meter, Reader};
+use crate::error::Result;
+use crate::index::Chunk;
+use crate::options::ReadOptions;
+use crate::row::RecordKind;
+
+const MAGIC: &[u8] = b"PAR1";
+const ENCRYPTED_MAGIC: &[u8] = b"PARE";
+
+pub(super) const FORMAT: Format = Format {
+    name: "parquet",
+    signature,
+    extensions: &["parquet"],
+    refines: None,
+    takes: &["columns"],
+    kind: |_| RecordKind::Row,
+    reader: Reader::Seeking {
+        index,
+        read: reading::read,
+    },
+};
+
+/// Text can start with the same letters, as in "PARENT". What follows them in Parquet is Thrift or,
+/// if encrypted, a length, and both have control characters.
+fn signature(head: &[u8]) -> bool {
+    let rest = (head.strip_prefix(MAGIC)).or_else(|| head.strip_prefix(ENCRYPTED_MAGIC));
+    let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+    rest.is_some_and(|rest| rest.iter().take(12).any(is_binary))
+}
+
+fn index(
+    file: &dyn File,
+    meter: &mut dyn Meter,
+    options: &mut ReadOptions,
+) -> Result<(Vec<Chunk>, bool)> {
+    let raw = RawFooter::read(&mut *file.open()?, |bytes| meter.hold(bytes))?;
+    let footer = Footer::parse(raw, &options.columns)?;
+    let chunks = chunking::cut(&footer, file.size(), meter)?;
+    meter.hold(0);
+    Ok((chunks, chunking::is_streamed(&footer)))
+}

@@ -1,0 +1,272 @@
+//! Reads a chunk: finds its footer, fetches its pages, and has the crate decode them.
+
+use std::iter;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::StructArray;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelector};
+use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
+use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::schema::types::ColumnDescPtr;
+
+use super::chunking::share;
+use super::columns::Columns;
+use super::contain::contain;
+use super::encoding::Rows;
+use super::fetch::Fetcher;
+use super::footer::{Footer, Group, RawFooter};
+use super::recent::Recent;
+use super::seeking::{Pages, fetch_pages};
+use crate::block::Block;
+use crate::error::{Error, Result};
+use crate::formats::File;
+use crate::index::Chunk;
+use crate::limits::{MAX_CHUNK_RECORDS, too_large};
+use crate::options::ReadOptions;
+use crate::source::Source;
+use crate::sync::Mutex;
+
+/// By the file's location, size and digest, and the chosen columns.
+type Footers = Recent<(String, u64, u32, Vec<String>), Footer, { 32 << 20 }>;
+
+/// Rows are decoded a few at a time, so that they are encoded while still in the processor's cache.
+const BATCH_BYTES: u64 = 256 << 10;
+const BATCH_ROWS: u64 = 1024;
+
+pub(super) fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Result<Block> {
+    let mut source = file.open()?;
+    let footers = file.kept().get::<Footers>();
+    let key = (
+        file.location().to_owned(),
+        file.size(),
+        chunk.digest,
+        options.columns.clone(),
+    );
+    let footer = match footers.get(&key) {
+        Some(footer) => {
+            check_unchanged(&mut *source, groups_of(&footer, chunk)?)?;
+            footer
+        }
+        None => {
+            let raw = RawFooter::read(&mut *source, drop)?;
+            if raw.digest != chunk.digest {
+                return Err(Error::changed(raw.offset, "its footer differs"));
+            }
+            let footer = Arc::new(Footer::parse(raw, &options.columns)?);
+            footers.put(key, footer.clone(), footer.memory());
+            footer
+        }
+    };
+    let groups = groups_of(&footer, chunk)?;
+    let rows_of = |group: &Group| {
+        let end = chunk.offset + u64::from(chunk.records) - group.first_row;
+        chunk.offset.saturating_sub(group.first_row)..end.min(group.rows)
+    };
+    let mut fetcher = Fetcher::new(source);
+    let whole = groups
+        .iter()
+        .filter(|group| rows_of(group) == (0..group.rows));
+    fetcher.hold(
+        whole
+            .flat_map(|group| &group.leaves)
+            .map(|leaf| leaf.bytes.clone()),
+    )?;
+    let pages = (groups.iter())
+        .map(|group| fetch_pages(file, &mut fetcher, &footer, group, &rows_of(group)))
+        .collect::<Result<Vec<_>>>()?;
+    drop(fetcher);
+
+    let mut out = Rows::with_room(chunk);
+    for (group, pages) in groups.iter().zip(pages) {
+        decode(&footer.columns, group, rows_of(group), pages, &mut out)?;
+    }
+    Ok(out.into_block())
+}
+
+/// The row groups that hold a chunk's rows: one at least.
+fn groups_of<'a>(footer: &'a Footer, chunk: &Chunk) -> Result<&'a [Group]> {
+    let end = chunk.offset.saturating_add(chunk.records.into());
+    let ending_before =
+        |row| (footer.groups).partition_point(|group| group.first_row + group.rows <= row);
+    (1..=MAX_CHUNK_RECORDS)
+        .contains(&chunk.records)
+        .then(|| {
+            footer
+                .groups
+                .get(ending_before(chunk.offset)..=ending_before(end - 1))
+        })
+        .flatten()
+        .filter(|groups| !groups.is_empty())
+        .ok_or_else(|| Error::changed(footer.offset, "a chunk lies past its last row"))
+}
+
+/// A footer that was kept must not be used on a file that has since been replaced.
+fn check_unchanged(source: &mut dyn Source, groups: &[Group]) -> Result<()> {
+    let start = groups[0].description.0.start;
+    let end = groups[groups.len() - 1].description.0.end;
+    let mut bytes = Vec::new();
+    source.append(start, (end - start) as usize, &mut bytes)?;
+    for Group {
+        description: (place, checksum),
+        ..
+    } in groups
+    {
+        let within = (place.start - start) as usize..(place.end - start) as usize;
+        if crc32fast::hash(&bytes[within]) != *checksum {
+            return Err(Error::changed(place.start, "its footer differs"));
+        }
+    }
+    Ok(())
+}
+
+fn decode(
+    columns: &Columns,
+    group: &Group,
+    rows: Range<u64>,
+    pages: Vec<Pages>,
+    out: &mut Rows,
+) -> Result<()> {
+    let (count, before) = ((rows.end - rows.start) as usize, out.len());
+    let fetched = Fetched {
+        columns,
+        rows: group.rows as usize,
+        pages: Mutex::new(pages.into_iter().map(Some).collect()),
+        failure: Arc::default(),
+    };
+    let batch_rows = share(group.rows, BATCH_BYTES, group.size).clamp(1, BATCH_ROWS) as usize;
+    // A whole group is read to its pages' end, which shows any rows that the footer denies.
+    let selection = (rows != (0..group.rows)).then(|| {
+        vec![
+            RowSelector::skip(rows.start as usize),
+            RowSelector::select(count),
+        ]
+        .into()
+    });
+    let (offset, first) = (group.leaves[0].bytes.start, group.first_row + rows.start);
+    let what = format_args!("rows {first} to {}", first + count as u64 - 1);
+    let outcome = contain(offset, what, || {
+        let levels = &columns.levels;
+        for batch in ParquetRecordBatchReader::try_new_with_row_groups(
+            levels, &fetched, batch_rows, selection,
+        )? {
+            out.append(&columns.fields, &StructArray::from(batch?))?;
+            if out.is_too_large() || out.len() - before > count {
+                break;
+            }
+        }
+        if !out.is_too_large() && out.len() - before != count {
+            return Err(ParquetError::General(
+                "the pages hold more rows or fewer".into(),
+            ));
+        }
+        Ok(())
+    });
+    if let Some(failure) = fetched.failure.lock().take() {
+        return Err(failure);
+    }
+    outcome?;
+    if out.is_too_large() {
+        return Err(too_large(offset, &format!("{what} run")));
+    }
+    Ok(())
+}
+
+/// Shows fetched pages to the crate as a row group.
+struct Fetched<'a> {
+    columns: &'a Columns,
+    rows: usize,
+    pages: Mutex<Vec<Option<Pages>>>,
+    /// A page's error, which would lose its kind and its place on the way through the crate.
+    failure: Arc<Mutex<Option<Error>>>,
+}
+
+impl RowGroups for Fetched<'_> {
+    fn num_rows(&self) -> usize {
+        self.rows
+    }
+
+    fn column_chunks(&self, leaf: usize) -> ParquetResult<Box<dyn PageIterator>> {
+        let reader = self.pages.lock()[leaf].take().map(|pages| LeafReader {
+            pages,
+            column: self.columns.descriptors()[leaf].clone(),
+            failure: self.failure.clone(),
+        });
+        Ok(Box::new(OneLeaf(reader)))
+    }
+
+    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
+        Box::new(iter::empty())
+    }
+
+    fn metadata(&self) -> &ParquetMetaData {
+        &self.columns.metadata
+    }
+}
+
+struct OneLeaf(Option<LeafReader>);
+
+impl Iterator for OneLeaf {
+    type Item = ParquetResult<Box<dyn PageReader>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(Ok(Box::new(self.0.take()?)))
+    }
+}
+
+impl PageIterator for OneLeaf {}
+
+/// The pages that were not fetched appear as one page, which the crate skips.
+struct LeafReader {
+    pages: Pages,
+    column: ColumnDescPtr,
+    failure: Arc<Mutex<Option<Error>>>,
+}
+
+impl PageReader for LeafReader {
+    fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
+        if self.pages.rows_before > 0 {
+            return Err(ParquetError::General("a page was not fetched".into()));
+        }
+        let page = self
+            .pages
+            .pages
+            .pop_front()
+            .map(|page| page.open(&self.column));
+        page.transpose().map_err(|error| {
+            *self.failure.lock() = Some(error.clone());
+            ParquetError::External(error.into())
+        })
+    }
+
+    fn peek_next_page(&mut self) -> ParquetResult<Option<PageMetadata>> {
+        if self.pages.rows_before > 0 {
+            return Ok(Some(PageMetadata {
+                num_rows: Some(self.pages.rows_before as usize),
+                num_levels: None,
+                is_dict: false,
+            }));
+        }
+        Ok(self.pages.pages.front().map(|page| PageMetadata {
+            num_rows: None,
+            num_levels: Some(page.header.values as usize),
+            is_dict: page.header.is_dictionary(),
+        }))
+    }
+
+    fn skip_next_page(&mut self) -> ParquetResult<()> {
+        if std::mem::take(&mut self.pages.rows_before) == 0 {
+            self.pages.pages.pop_front();
+        }
+        Ok(())
+    }
+}
+
+impl Iterator for LeafReader {
+    type Item = ParquetResult<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}

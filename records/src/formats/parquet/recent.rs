@@ -1,0 +1,88 @@
+//! A cache with a budget in bytes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use crate::sync::Mutex;
+
+/// Keeps the values that were used last, and always the very last.
+pub(super) struct Recent<K, V, const BUDGET: usize>(Mutex<State<K, V>>);
+
+struct State<K, V> {
+    entries: HashMap<K, Entry<V>>,
+    by_use: BTreeMap<u64, K>,
+    clock: u64,
+    bytes: usize,
+}
+
+struct Entry<V> {
+    value: Arc<V>,
+    bytes: usize,
+    used: u64,
+}
+
+impl<K, V, const BUDGET: usize> Default for Recent<K, V, BUDGET> {
+    fn default() -> Self {
+        Self(Mutex::new(State {
+            entries: HashMap::new(),
+            by_use: BTreeMap::new(),
+            clock: 0,
+            bytes: 0,
+        }))
+    }
+}
+
+impl<K: Clone + Eq + Hash, V, const BUDGET: usize> Recent<K, V, BUDGET> {
+    pub fn get(&self, key: &K) -> Option<Arc<V>> {
+        let state = &mut *self.0.lock();
+        let entry = state.entries.get_mut(key)?;
+        let key = state.by_use.remove(&entry.used)?;
+        state.clock += 1;
+        entry.used = state.clock;
+        state.by_use.insert(entry.used, key);
+        Some(entry.value.clone())
+    }
+
+    pub fn put(&self, key: K, value: Arc<V>, bytes: usize) {
+        let state = &mut *self.0.lock();
+        state.remove(&key);
+        while state.bytes + bytes > BUDGET
+            && let Some((_, oldest)) = state.by_use.pop_first()
+        {
+            state.remove(&oldest);
+        }
+        state.clock += 1;
+        state.bytes += bytes;
+        let used = state.clock;
+        state.by_use.insert(used, key.clone());
+        state.entries.insert(key, Entry { value, bytes, used });
+    }
+}
+
+impl<K: Eq + Hash, V> State<K, V> {
+    fn remove(&mut self, key: &K) {
+        if let Some(entry) = self.entries.remove(key) {
+            self.by_use.remove(&entry.used);
+            self.bytes -= entry.bytes;
+        }
+    }
+}
+
+#[test]
+fn what_was_used_longest_ago_makes_way() {
+    let recent = Recent::<char, (), 10>::default();
+    let kept = || -> String {
+        ('a'..='d')
+            .filter(|key| recent.get(key).is_some())
+            .collect()
+    };
+    for key in ['a', 'b', 'b'] {
+        recent.put(key, Arc::new(()), 4);
+    }
+    recent.get(&'a');
+    recent.put('c', Arc::new(()), 4);
+    assert_eq!(kept(), "ac");
+    recent.put('d', Arc::new(()), 11);
+    assert_eq!(kept(), "d");
+}
