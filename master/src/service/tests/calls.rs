@@ -201,11 +201,11 @@ async fn bad_requests_are_refused_with_their_cause() {
         ),
         (
             SetDatasetRequest {
-                format: "parquet".into(),
+                format: "avro".into(),
                 ..files()
             },
             INVALID,
-            "parquet",
+            "avro",
         ),
         (
             SetDatasetRequest {

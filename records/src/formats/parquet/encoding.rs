@@ -32,7 +32,7 @@ impl Rows {
     pub fn with_room(chunk: &Chunk) -> Rows {
         let guess = chunk.size.min(MAX_CHUNK_BYTES as u64) as usize;
         Rows {
-            bytes: ByteBuf::with_capacity(guess + guess / 8),
+            bytes: ByteBuf::with_capacity(guess + guess / 16),
             spans: Vec::with_capacity(chunk.records as usize),
         }
     }
@@ -59,7 +59,10 @@ impl Rows {
 
     pub fn into_block(self) -> Block {
         let mut bytes = self.bytes.into_vec();
-        bytes.shrink_to_fit();
+        // A buffer that was trimmed is too small for the next chunk, and fragments the heap.
+        if bytes.len() < bytes.capacity() / 4 * 3 {
+            bytes.shrink_to_fit();
+        }
         Block::new(bytes, self.spans)
     }
 }
