@@ -18,6 +18,10 @@ use crate::limits::MAX_CHUNK_BYTES;
 use crate::row::extension;
 
 const NANOSECONDS: i64 = 1_000_000_000;
+/// Larger blocks fragment the heap, which then outgrows the readers' budget by half...
+const HEAP_BYTES: usize = 2 << 20;
+/// ...so they start at a size that glibc maps apart from it. Room that is not filled costs nothing.
+const MAPPED_BYTES: usize = 32 << 20;
 
 /// Writes a run of one column's values. Its type is looked at once, when this is made.
 type Writer<'a> = Box<dyn Fn(Range<usize>, &mut ByteBuf) + 'a>;
@@ -31,8 +35,9 @@ pub(super) struct Rows {
 impl Rows {
     pub fn with_room(chunk: &Chunk) -> Rows {
         let guess = chunk.size.min(MAX_CHUNK_BYTES as u64) as usize;
+        let least = if guess > HEAP_BYTES { MAPPED_BYTES } else { 0 };
         Rows {
-            bytes: ByteBuf::with_capacity(guess + guess / 16),
+            bytes: ByteBuf::with_capacity((guess + guess / 16).max(least)),
             spans: Vec::with_capacity(chunk.records as usize),
         }
     }
@@ -59,10 +64,7 @@ impl Rows {
 
     pub fn into_block(self) -> Block {
         let mut bytes = self.bytes.into_vec();
-        // A buffer that was trimmed is too small for the next chunk, and fragments the heap.
-        if bytes.len() < bytes.capacity() / 4 * 3 {
-            bytes.shrink_to_fit();
-        }
+        bytes.shrink_to_fit();
         Block::new(bytes, self.spans)
     }
 }
