@@ -10,6 +10,7 @@ pub(crate) mod label;
 mod lines;
 mod mxnet;
 pub(crate) mod paddle;
+mod parquet;
 
 mod recognition;
 mod snappy;
@@ -37,6 +38,7 @@ const FORMATS: &[Format] = &[
     paddle::FORMAT,
     mxnet::DMLC,
     mxnet::MLIO,
+    parquet::FORMAT,
     lines::TEXT,
     lines::JSON,
     tokens::FORMAT,
