@@ -43,6 +43,10 @@ impl Decoder for WatchedDecoder<'_> {
     fn history(&self) -> usize {
         self.0.history()
     }
+
+    fn longest_history(&self) -> usize {
+        self.0.longest_history()
+    }
 }
 
 impl<'a> Input<'a> {
@@ -71,6 +75,14 @@ impl<'a> Input<'a> {
         match &self.feed {
             Feed::Plain { .. } => 0,
             Feed::Packed(decoder) => decoder.history(),
+        }
+    }
+
+    /// See [`Decoder::longest_history`].
+    pub fn longest_history(&self) -> usize {
+        match &self.feed {
+            Feed::Plain { .. } => 0,
+            Feed::Packed(decoder) => decoder.longest_history(),
         }
     }
 

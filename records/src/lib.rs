@@ -61,5 +61,6 @@ pub use {
     row::{RecordKind, extension},
     spares::buffer_size,
     storage::{FileOrder, Listing, Storage},
+    streams::most_open_at_once,
     writer::{Compression, Writer},
 };

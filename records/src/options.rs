@@ -23,6 +23,9 @@ pub struct ReadOptions {
     /// Found by indexing: the tokens at the file's end that fill no window.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remainder: Option<u64>,
+    /// Found by indexing: the memory that a zstd decoder comes to take, if that is unusually much.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<usize>,
     /// Found by indexing: the kind of record that a RecordIO file says it holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,

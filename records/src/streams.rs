@@ -1,8 +1,9 @@
 //! Open decoders of files that are compressed as a whole, so that reading goes on where it stood.
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::index::Chunk;
+use crate::index::{Chunk, FileIndex};
 use crate::input::Input;
+use crate::options::ReadOptions;
 use crate::packing::{MAX_HISTORY_BYTES, USUAL_HISTORY_BYTES};
 use crate::sync::{Condvar, Mutex};
 
@@ -18,6 +19,12 @@ const HISTORY_BYTES: usize = 2 * MAX_HISTORY_BYTES;
 const MAX_DEBT_IN_BUDGETS: u64 = 8;
 /// Each byte of progress makes up for this many that were decompressed again.
 const DEBT_PAID_BY_A_BYTE: u64 = 4;
+
+/// How many files like this one a reader can keep open, if long zstd windows limit that.
+pub fn most_open_at_once(index: &FileIndex) -> Option<usize> {
+    let (_, options) = ReadOptions::split(&index.format).ok()?;
+    Some(HISTORY_BYTES.checked_div(options.history?)?.max(1))
+}
 
 pub(crate) struct Streams {
     history_budget: usize,

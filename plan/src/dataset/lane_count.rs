@@ -1,5 +1,7 @@
 //! How many lanes suit a data set.
 
+use croupier_records::most_open_at_once;
+
 use super::Plan;
 
 /// Enough for a batch to mix well, and few enough for one rank to hold them all open.
@@ -37,6 +39,11 @@ impl Plan {
             let least = records / streams.len() as u64 / 4;
             lanes = lanes.min(indexes().filter(|index| index.records() >= least).count() as u64);
         }
-        lanes as usize
+        // A lane is read by one rank, or by two neighbours.
+        let sharing_ranks = if lanes > USUAL_LANES { ranks / 2 } else { 1 };
+        let fitting = indexes().filter_map(|index| most_open_at_once(index)).min();
+        fitting.map_or(lanes as usize, |fitting| {
+            (lanes as usize).min(fitting * sharing_ranks)
+        })
     }
 }

@@ -27,7 +27,7 @@ use crate::error::{Error, Result};
 use crate::index::{Chunk, FileIndex};
 use crate::input::{HistoryWatch, Input};
 use crate::options::ReadOptions;
-use crate::packing::Packing;
+use crate::packing::{Packing, USUAL_HISTORY_BYTES};
 use crate::row::RecordKind;
 use crate::source::Source;
 
@@ -228,6 +228,8 @@ pub(crate) fn index(
     let (mut chunks, streamed) = match (&layout.format.reader, layout.packing) {
         (Reader::Sequential { scan, .. }, packing) => {
             let chunks = scan(&mut input, meter, &mut layout.options);
+            let history = Some(input.longest_history());
+            layout.options.history = history.filter(|bytes| *bytes > USUAL_HISTORY_BYTES);
             let streamed = packing.is_some();
             (
                 chunks.map_err(|error| error.decompressed(streamed))?,

@@ -22,6 +22,11 @@ pub(crate) trait Decoder: Read + Send {
     fn history(&self) -> usize {
         0
     }
+
+    /// The most history that it has had.
+    fn longest_history(&self) -> usize {
+        0
+    }
 }
 
 impl Packing {

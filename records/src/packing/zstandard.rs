@@ -24,6 +24,7 @@ pub(super) struct Zstd<R> {
     /// `None` between frames.
     frame: Option<Frame>,
     history: usize,
+    longest_history: usize,
     position: u64,
 }
 
@@ -40,6 +41,7 @@ impl<R: BufRead> Zstd<R> {
             context: None,
             frame: None,
             history: 0,
+            longest_history: 0,
             position: 0,
         }
     }
@@ -127,6 +129,7 @@ impl<R: BufRead> Read for Zstd<R> {
             // The library reserves the whole window, but only what it fills takes memory.
             let filled = (self.position - frame.start).min(frame.window as u64);
             self.history = self.history.max(filled as usize);
+            self.longest_history = self.longest_history.max(self.history);
             if !frame_goes_on {
                 self.frame = None;
                 if self.history > USUAL_HISTORY_BYTES {
@@ -143,6 +146,10 @@ impl<R: BufRead> Read for Zstd<R> {
 impl<R: BufRead + Send> Decoder for Zstd<R> {
     fn history(&self) -> usize {
         self.history
+    }
+
+    fn longest_history(&self) -> usize {
+        self.longest_history
     }
 }
 
