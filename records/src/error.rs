@@ -13,7 +13,7 @@ pub enum ErrorKind {
     Forbidden,
     /// The file is missing, may not be opened, or is not the size that it was indexed at.
     Unopenable,
-    /// An object store turned the request down, as it does when credentials expire.
+    /// A store or a server turned the request down, as it does when credentials expire.
     Refused,
     /// The file is damaged, or changed after it was indexed.
     Damaged,
@@ -85,7 +85,7 @@ impl Error {
 
     /// Names the file, unless one is named already.
     pub(crate) fn in_file(mut self, location: impl fmt::Display) -> Error {
-        self.location.get_or_insert_with(|| location.to_string());
+        (self.location).get_or_insert_with(|| without_secrets(&location.to_string()));
         self
     }
 
@@ -134,6 +134,23 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// A location or pattern as it may be shown: a web URL loses its query, user and password.
+pub fn without_secrets(location: &str) -> String {
+    let is_web =
+        |scheme: &str| ["http", "https"].contains(&&*scheme.trim_start_matches('@').to_lowercase());
+    let Some((scheme, rest)) = location
+        .split_once("://")
+        .filter(|(scheme, _)| is_web(scheme))
+    else {
+        return location.to_owned();
+    };
+    let (rest, query) = rest
+        .split_once('?')
+        .map_or((rest, ""), |(rest, _)| (rest, "?..."));
+    let user = rest.split('/').next().and_then(|host| host.rfind('@'));
+    format!("{scheme}://{}{query}", &rest[user.map_or(0, |at| at + 1)..])
+}
 
 /// A file's name must not be able to drive a terminal or forge a log line.
 fn write_as_text(out: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {

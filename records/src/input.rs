@@ -44,6 +44,14 @@ impl<'a> Input<'a> {
         self.position
     }
 
+    /// The file itself, unless it is compressed as a whole.
+    pub fn plain_source(&mut self) -> Option<&mut (dyn Source + 'a)> {
+        match &mut self.feed {
+            Feed::Plain { source, .. } => Some(&mut **source),
+            _ => None,
+        }
+    }
+
     /// How many bytes are left, if that is known without decompressing them.
     pub fn remaining(&self) -> Option<u64> {
         match &self.feed {

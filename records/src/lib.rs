@@ -22,6 +22,7 @@
 mod block;
 mod budget;
 mod cache_folder;
+mod data_cache;
 mod disk;
 mod error;
 mod fault;
@@ -35,6 +36,7 @@ mod options;
 mod packing;
 mod parallel;
 mod pattern;
+mod remote;
 mod roots;
 mod row;
 mod source;
@@ -43,12 +45,13 @@ mod storage;
 mod streams;
 #[doc(hidden)]
 pub mod sync;
+mod web;
 mod writer;
 
 #[doc(hidden)]
 pub use {
     block::Block,
-    error::{Error, ErrorKind},
+    error::{Error, ErrorKind, without_secrets},
     fault::Fault,
     formats::{check_format, record_kind},
     index::{Chunk, FileIndex, Listed},

@@ -15,14 +15,14 @@ use crate::pattern::{anchor, is_url};
 const MAX_LINKS: u32 = 40;
 
 /// Without any root, everything is allowed.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Roots {
     folders: Vec<Folder>,
     /// Each ends with a slash.
     urls: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Folder {
     as_given: PathBuf,
     real: PathBuf,
@@ -48,7 +48,7 @@ impl Roots {
         Ok(all)
     }
 
-    fn unrestricted(&self) -> bool {
+    pub fn unrestricted(&self) -> bool {
         self.folders.is_empty() && self.urls.is_empty()
     }
 

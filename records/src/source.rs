@@ -1,6 +1,7 @@
 //! An open file, wherever it is kept.
 
 use std::io::{self, BufRead, Read};
+use std::ops::Range;
 
 use crate::error::{Error, Result};
 
@@ -13,6 +14,11 @@ pub(crate) trait Source: Send {
 
     /// Appends exactly `length` bytes, which lie within the size.
     fn append(&mut self, offset: u64, length: usize, out: &mut Vec<u8>) -> Result<()>;
+
+    /// Reads ranges all at once. `None` if that is no faster than reading them in turn.
+    fn gather(&mut self, _ranges: &[Range<u64>]) -> Option<Result<Vec<Vec<u8>>>> {
+        None
+    }
 }
 
 /// Reports how far into a source reading has come.
@@ -34,6 +40,12 @@ impl Source for Watched<'_> {
         self.source.append(offset, length, out)?;
         (self.reached)(offset + length as u64);
         Ok(())
+    }
+
+    fn gather(&mut self, ranges: &[Range<u64>]) -> Option<Result<Vec<Vec<u8>>>> {
+        // The others lie ahead of what is covered.
+        (self.reached)(ranges.first().map_or(0, |range| range.start));
+        self.source.gather(ranges)
     }
 }
 

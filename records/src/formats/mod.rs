@@ -6,6 +6,7 @@ mod mxnet;
 pub(crate) mod paddle;
 
 mod recognition;
+mod scouts;
 mod snappy;
 
 mod tfrecord;

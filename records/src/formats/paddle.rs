@@ -15,6 +15,7 @@ use std::io::{self, Read};
 use flate2::bufread::MultiGzDecoder;
 
 use super::framing::LongRecord;
+use super::scouts::Scouts;
 use super::{Format, Meter, Reader, snappy, word};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
@@ -116,10 +117,17 @@ impl Header {
 
 /// Reads headers only.
 fn scan(input: &mut Input, meter: &mut dyn Meter) -> Result<Vec<Chunk>> {
-    let mut chunks = Vec::new();
-    while !input.peek(HEADER_BYTES)?.is_empty() {
+    let (mut chunks, mut scouts) = (Vec::<Chunk>::new(), Scouts::default());
+    loop {
         let offset = input.position();
-        let header = Header::parse(input.peek(HEADER_BYTES)?, offset)?;
+        if let (Some(last), Some(source)) = (chunks.last(), input.plain_source()) {
+            scouts.explore(source, offset, last.size, plausible_size)?;
+        }
+        let header = match scouts.header(offset) {
+            Some(bytes) => Header::parse(&bytes, offset)?,
+            None if input.peek(HEADER_BYTES)?.is_empty() => return Ok(chunks),
+            None => Header::parse(input.peek(HEADER_BYTES)?, offset)?,
+        };
         let chunk = Chunk {
             offset,
             size: HEADER_BYTES as u64 + u64::from(header.size),
@@ -164,7 +172,11 @@ fn scan(input: &mut Input, meter: &mut dyn Meter) -> Result<Vec<Chunk>> {
             return Err(cut_short());
         }
     }
-    Ok(chunks)
+}
+
+fn plausible_size(header: &[u8]) -> Option<u64> {
+    let size = HEADER_BYTES as u64 + u64::from(Header::parse(header, 0).ok()?.size);
+    (size <= MAX_CHUNK_BYTES as u64).then_some(size)
 }
 
 /// Deflate shrinks at most 1,032-fold, and a record takes at least 4 bytes.

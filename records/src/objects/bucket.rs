@@ -3,28 +3,25 @@
 use std::error::Error as StdError;
 use std::iter::successors;
 use std::ops::Range;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, RetryConfig};
-use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::failure::explain;
 use super::page::{Page, unusable};
 use super::transport::{Connector, RawListing, Transcoded, Wanted};
 use crate::error::{Error, ErrorKind, Result};
+use crate::remote::{About, Executor, Part, Remote, RemoteFile, choose_cryptography};
 use crate::source::check_size;
-
-/// A longer read is split into ranges of this size.
-const RANGE_BYTES: u64 = 2 << 20;
-const CONCURRENT_RANGES: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(super) enum Service {
@@ -40,7 +37,7 @@ impl Service {
             "gs" => Ok(Service::Google),
             "az" => Ok(Service::Azure),
             _ => Err(Error::invalid(format!(
-                "{scheme}:// is not a store that Croupier reads; use s3://, gs://, az:// or a path"
+                "{scheme}:// is not a store that Croupier reads; use s3://, gs://, az://, hf://, https:// or a path"
             ))),
         }
     }
@@ -59,9 +56,7 @@ pub(super) struct Bucket {
 impl Bucket {
     /// Takes its endpoint and credentials from the environment.
     pub fn connect(service: Service, name: &str, executor: Arc<Executor>) -> Result<Bucket> {
-        // reqwest takes its cryptography only from this default. One that is set already stays.
-        #[allow(deprecated, reason = "the alternative, aws-lc, needs cmake")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        choose_cryptography();
         // Enough for a dropped connection. Callers sit out a real outage themselves.
         let retry = RetryConfig {
             max_retries: 4,
@@ -132,34 +127,38 @@ impl Bucket {
         Page::parse(&listing.ok_or_else(|| unusable("it has no body"))?.0)
     }
 
-    /// Returns `out` with a range of the object added.
-    pub fn append(
-        &self,
-        path: Path,
-        size: u64,
-        range: Range<u64>,
-        mut out: Vec<u8>,
-    ) -> Result<Vec<u8>> {
+    pub fn open(&self, path: Path, size: u64) -> Remote {
         let store = self.store.clone();
-        out.reserve_exact((range.end - range.start) as usize);
-        self.executor.run(async move {
-            let starts = range.clone().step_by(RANGE_BYTES as usize);
-            let mut parts = stream::iter(starts)
-                .map(|start| {
-                    get(
-                        &*store,
-                        &path,
-                        size,
-                        start..range.end.min(start + RANGE_BYTES),
-                    )
-                })
-                .buffered(CONCURRENT_RANGES);
-            while let Some(part) = parts.try_next().await? {
-                part.iter().for_each(|bytes| out.extend_from_slice(bytes));
-            }
-            Ok(out)
+        Remote {
+            file: Arc::new(Object { store, path }),
+            size,
+            executor: self.executor.clone(),
+        }
+    }
+}
+
+struct Object {
+    store: Arc<dyn Store>,
+    path: Path,
+}
+
+#[async_trait]
+impl RemoteFile for Object {
+    async fn about(&self, _: u64) -> Result<About> {
+        let object = head(&*self.store, &self.path).await?;
+        Ok(About {
+            size: object.size,
+            version: Some(version(&object)),
         })
     }
+
+    async fn get(&self, size: u64, range: Range<u64>) -> Result<Part> {
+        get(&*self.store, &self.path, size, range).await
+    }
+}
+
+pub(super) fn version(object: &ObjectMeta) -> String {
+    (object.e_tag.clone()).unwrap_or_else(|| object.last_modified.to_rfc3339())
 }
 
 fn explain_setup(service: Service, cause: &str) -> String {
@@ -210,7 +209,7 @@ async fn head(store: &dyn Store, path: &Path) -> Result<ObjectMeta> {
         .meta)
 }
 
-async fn get(store: &dyn Store, path: &Path, size: u64, range: Range<u64>) -> Result<Vec<Bytes>> {
+async fn get(store: &dyn Store, path: &Path, size: u64, range: Range<u64>) -> Result<Part> {
     let options = GetOptions::new().with_range(Some(range.clone()));
     let response = match request(store, path, options).await {
         Ok(response) => response,
@@ -225,6 +224,7 @@ async fn get(store: &dyn Store, path: &Path, size: u64, range: Range<u64>) -> Re
         }
     };
     check_size(response.meta.size, size)?;
+    let version = Some(version(&response.meta));
     let body: Vec<Bytes> = response
         .into_stream()
         .try_collect()
@@ -234,49 +234,8 @@ async fn get(store: &dyn Store, path: &Path, size: u64, range: Range<u64>) -> Re
         let message = "the store sent an incomplete answer; check the network";
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
-    Ok(body)
-}
-
-/// The threads that requests run on. Unlike a bare runtime, it may be dropped in async code.
-pub(super) struct Executor {
-    handle: Handle,
-    runtime: Option<Runtime>,
-}
-
-impl Executor {
-    pub fn start() -> Result<Executor> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(cores.min(4))
-            .thread_name("croupier-objects")
-            .enable_all()
-            .build()
-            .map_err(Error::io)?;
-        Ok(Executor {
-            handle: runtime.handle().clone(),
-            runtime: Some(runtime),
-        })
-    }
-
-    /// Unlike `block_on`, this works whichever runtime the calling thread belongs to.
-    fn run<T: Send + 'static>(
-        &self,
-        request: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        let (reply, answer) = mpsc::sync_channel(1);
-        self.handle
-            .spawn(async move { reply.send(request.await).is_ok() });
-        answer.recv().unwrap_or_else(|_| {
-            let message = "the request could not be made; check the store's environment variables";
-            Err(Error::new(ErrorKind::Refused, message))
-        })
-    }
-}
-
-impl Drop for Executor {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
-    }
+    Ok(Part {
+        bytes: body,
+        version,
+    })
 }

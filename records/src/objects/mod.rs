@@ -12,13 +12,13 @@ use std::sync::Arc;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use self::bucket::{Bucket, Executor, Service};
+use self::bucket::{Bucket, Service, version};
 use self::page::Entry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::found::Found;
 use crate::index::Listed;
+use crate::remote::{Executor, Remote};
 use crate::roots::Roots;
-use crate::source::Source;
 use crate::sync::Mutex;
 
 /// Requests name the buckets, so their connections cannot all be kept.
@@ -64,11 +64,10 @@ impl<'a> Url<'a> {
     }
 
     fn listed(&self, object: ObjectMeta) -> Listed {
-        let modified = || object.last_modified.to_rfc3339();
         Listed {
             location: format!("{}/{}", self.origin, object.location),
             size: object.size,
-            version: object.e_tag.clone().unwrap_or_else(modified),
+            version: version(&object),
         }
     }
 }
@@ -79,10 +78,10 @@ pub(crate) fn check_url(url: &str) -> Result<()> {
 
 impl Objects {
     /// Makes no request. Each read checks that the object still has this size.
-    pub fn open(&self, location: &str, size: u64) -> Result<Box<dyn Source>> {
+    pub fn open(&self, location: &str, size: u64) -> Result<Remote> {
         let url = Url::parse(location)?;
         let (path, bucket) = (url.path()?, self.bucket(&url)?);
-        Ok(Box::new(Object { bucket, path, size }))
+        Ok(bucket.open(path, size))
     }
 
     pub fn describe(&self, location: &str) -> Result<Listed> {
@@ -182,26 +181,4 @@ fn without_folder_markers(mut files: Vec<Listed>) -> Vec<Listed> {
         .iter()
         .filter(|file| !file.location.ends_with('/') && (file.size > 0 || !is_marker(file)));
     kept.cloned().collect()
-}
-
-struct Object {
-    bucket: Bucket,
-    path: Path,
-    size: u64,
-}
-
-impl Source for Object {
-    fn size(&self) -> u64 {
-        self.size
-    }
-
-    fn request_cost(&self) -> usize {
-        256 << 10
-    }
-
-    fn append(&mut self, offset: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
-        let range = offset..offset + length as u64;
-        *out = (self.bucket).append(self.path.clone(), self.size, range, std::mem::take(out))?;
-        Ok(())
-    }
 }

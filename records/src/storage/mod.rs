@@ -9,18 +9,22 @@ use std::fmt;
 pub use self::listing::{FileOrder, Listing};
 use crate::block::Block;
 use crate::budget::Budget;
+use crate::data_cache::DataCache;
 use crate::error::{Error, Result};
+use crate::fault::is_about_bytes;
 use crate::formats::{Kept, Layout, Reader};
 use crate::index::Chunk;
 use crate::input::Input;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
 use crate::objects::Objects;
 use crate::pattern::is_url;
+use crate::remote::Purpose;
 use crate::roots::Roots;
 use crate::spares::Spares;
 use crate::streams::Streams;
+use crate::web::{self, Web, is_web};
 
-/// Access to local files and object stores. The default one may read anything.
+/// Access to local files, object stores and the web. The default one may read anything.
 ///
 /// Every call blocks, and any number of threads may call at once.
 #[derive(Default)]
@@ -28,6 +32,8 @@ pub struct Storage {
     roots: Roots,
     streams: Streams,
     objects: Objects,
+    web: Web,
+    data_cache: DataCache,
     spares: Spares,
     budget: Budget,
     kept: Kept,
@@ -36,13 +42,20 @@ pub struct Storage {
 impl Storage {
     /// Storage that reaches only what is under these folders and URLs, or anything if there are none.
     pub fn with_roots(roots: &[String]) -> Result<Storage, Error> {
-        for url in roots.iter().filter(|root| is_url(root)) {
-            crate::objects::check_url(url).map_err(|error| error.in_file(url))?;
-        }
-        Ok(Storage {
-            roots: Roots::new(roots)?,
+        let spelled = |root: &String| match root {
+            url if is_web(url) => web::root(url),
+            url if is_url(url) => crate::objects::check_url(url).map(|()| url.clone()),
+            folder => Ok(folder.clone()),
+        };
+        let roots = (roots.iter()).map(|root| spelled(root).map_err(|error| error.in_file(root)));
+        let roots = Roots::new(&roots.collect::<Result<Vec<_>>>()?)?;
+        let storage = Storage {
+            web: Web::under(roots.clone()),
+            roots,
             ..Storage::default()
-        })
+        };
+        storage.data_cache.check()?;
+        Ok(storage)
     }
 
     /// Reads a chunk, under the `format` that its file's index names.
@@ -64,10 +77,11 @@ impl Storage {
             let decode = match format.reader {
                 Reader::Sequential { decode, .. } => decode,
                 Reader::Seeking { read, .. } => {
-                    return read(&self.file(location, file_size), chunk, &options);
+                    let file = self.file_for(Purpose::Reading, location, file_size);
+                    return read(&file, chunk, &options);
                 }
             };
-            let mut source = self.open(location, file_size)?;
+            let mut source = self.open_for(Purpose::Reading, location, file_size)?;
             let end = chunk.offset.checked_add(chunk.size);
             if end.is_none_or(|end| packing.is_none() && end > file_size) {
                 return Err(Error::changed(chunk.offset, "a chunk lies past its end"));
@@ -85,7 +99,12 @@ impl Storage {
             source.append(chunk.offset, chunk.size as usize, &mut bytes)?;
             Ok(decode(bytes)?.owned_by(|buffer| self.spares.lend(buffer)))
         };
-        read().map_err(|error| error.in_file(location))
+        let outcome = read().or_else(|error| match is_url(location) && is_about_bytes(&error) {
+            // The cache may hold a bad download, or bytes that have since been put right.
+            true => (self.data_cache.afresh(location, file_size, read)).unwrap_or(Err(error)),
+            false => Err(error),
+        });
+        outcome.map_err(|error| error.in_file(location))
     }
 
     /// A copy of `block` with its records in the order of `numbers`, which has each number once.

@@ -7,21 +7,42 @@ use crate::formats::{File, Kept};
 use crate::found::Found;
 use crate::index::Listed;
 use crate::pattern::is_url;
+use crate::remote::Purpose;
 use crate::source::Source;
+use crate::web::{Alias, is_web};
 
 impl Storage {
     /// Whether the file exists, and may be read from here.
     pub fn can_open(&self, location: &str) -> bool {
+        if is_web(location) {
+            return self.web.can_open(location);
+        }
         if is_url(location) {
             return self.describe(location).is_ok();
         }
         DiskFile::open(&self.roots, location).is_ok()
     }
 
+    /// Opens a file to index it.
     pub(super) fn open(&self, location: &str, size: u64) -> Result<Box<dyn Source>> {
+        self.open_for(Purpose::Indexing, location, size)
+    }
+
+    pub(super) fn open_for(
+        &self,
+        purpose: Purpose,
+        location: &str,
+        size: u64,
+    ) -> Result<Box<dyn Source>> {
+        self.data_cache.check()?;
         if is_url(location) {
-            self.roots.check_url(location)?;
-            return self.objects.open(location, size);
+            let remote = if is_web(location) {
+                self.web.open(location, size, purpose)?
+            } else {
+                self.roots.check_url(location)?;
+                self.objects.open(location, size)?
+            };
+            return Ok(self.data_cache.around(location, remote, purpose));
         }
         let file = DiskFile::open(&self.roots, location)?;
         crate::source::check_size(file.size(), size)?;
@@ -30,10 +51,22 @@ impl Storage {
 
     /// Describes one file, and gives the identity that all its names share.
     pub(super) fn describe(&self, location: &str) -> Result<(std::ffi::OsString, Listed)> {
-        let described = if is_url(location) {
+        self.data_cache.forget_versions();
+        self.describe_for(Purpose::Indexing, location)
+    }
+
+    fn describe_for(
+        &self,
+        purpose: Purpose,
+        location: &str,
+    ) -> Result<(std::ffi::OsString, Listed)> {
+        let identified = |file: Listed| (file.location.clone().into(), file);
+        let described = if is_web(location) {
+            self.web.describe(location, purpose).map(identified)
+        } else if is_url(location) {
             (self.roots.check_url(location))
                 .and_then(|()| self.objects.describe(location))
-                .map(|file| (file.location.clone().into(), file))
+                .map(identified)
         } else {
             disk::describe(&self.roots, location).map(|(real, file)| (real.into(), file))
         };
@@ -42,13 +75,29 @@ impl Storage {
 
     /// Adds what a URL names.
     pub(super) fn find_remote(&self, pattern: &str, found: &mut Found) -> Result<()> {
+        self.data_cache.forget_versions();
+        if is_web(pattern) {
+            return self.web.find(pattern, found);
+        }
         self.objects.find(&self.roots, pattern, found)
     }
 
+    /// A file to index.
     pub(super) fn file<'a>(&'a self, location: &'a str, size: u64) -> impl File + 'a {
+        self.file_for(Purpose::Indexing, location, size)
+    }
+
+    pub(super) fn file_for<'a>(
+        &'a self,
+        purpose: Purpose,
+        location: &'a str,
+        size: u64,
+    ) -> impl File + 'a {
         StoredFile {
             storage: self,
+            purpose,
             location,
+            alias: Alias::of(location),
             size,
         }
     }
@@ -56,13 +105,15 @@ impl Storage {
 
 struct StoredFile<'a> {
     storage: &'a Storage,
+    purpose: Purpose,
     location: &'a str,
+    alias: Option<Alias<'a>>,
     size: u64,
 }
 
 impl File for StoredFile<'_> {
     fn location(&self) -> &str {
-        self.location
+        (self.alias.as_ref()).map_or(self.location, |alias| &alias.name)
     }
 
     fn size(&self) -> u64 {
@@ -70,13 +121,19 @@ impl File for StoredFile<'_> {
     }
 
     fn open(&self) -> Result<Box<dyn Source>> {
-        self.storage.open(self.location, self.size)
+        self.storage
+            .open_for(self.purpose, self.location, self.size)
     }
 
     fn open_other(&self, location: &str) -> Result<Option<Box<dyn Source>>> {
-        match self.storage.describe(location) {
+        let (storage, purpose) = (self.storage, self.purpose);
+        let location =
+            (self.alias.as_ref()).map_or(location.to_owned(), |alias| alias.locate(location));
+        match storage.describe_for(purpose, &location) {
             Err(error) if error.kind() == ErrorKind::Unopenable => Ok(None),
-            described => self.storage.open(location, described?.1.size).map(Some),
+            described => storage
+                .open_for(purpose, &location, described?.1.size)
+                .map(Some),
         }
     }
 

@@ -1,0 +1,144 @@
+//! An optional cache of remote data, on a disk that a machine's processes share.
+
+mod blocks;
+mod cached;
+mod ledger;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+
+use self::blocks::{Blocks, Key};
+use self::cached::Cached;
+use crate::cache_folder::cache_folder;
+use crate::error::{Error, Result};
+use crate::remote::{Purpose, Remote};
+use crate::source::{Source, check_size};
+use crate::sync::{Condvar, Mutex};
+
+const VARIABLE: &str = "CROUPIER_DATA_CACHE";
+/// Less holds next to nothing, and is more likely a size that lacks its unit.
+const SMALLEST_LIMIT: u64 = 1_000_000;
+/// A file's version is asked for again after this long, so a cached read seldom needs a request.
+const VERSION_LIFE: Duration = Duration::from_secs(5);
+const MAX_VERSIONS: usize = 4096;
+
+/// As the environment sets it: on, off, or an error for whoever opens a file.
+pub(crate) struct DataCache(Result<Option<Arc<Shared>>>);
+
+/// What all of a `Storage`'s open files share.
+struct Shared {
+    blocks: Blocks,
+    /// By location and size, with the time of asking.
+    versions: Mutex<HashMap<(String, u64), (Option<String>, Instant)>>,
+    /// The locations that are being read past the cache, once for each such read.
+    doubted: Mutex<Vec<String>>,
+    /// Blocks on their way. Neighbouring chunks share one, and must not both download it.
+    downloading: Mutex<HashSet<Key>>,
+    arrived: Condvar,
+}
+
+impl Default for DataCache {
+    fn default() -> DataCache {
+        let setting = std::env::var_os(VARIABLE).unwrap_or_default();
+        DataCache(parse_limit(&setting.to_string_lossy()).map(|limit| {
+            Some(Arc::new(Shared {
+                blocks: Blocks::new(cache_folder()?.join("data"), limit?),
+                versions: Mutex::default(),
+                doubted: Mutex::default(),
+                downloading: Mutex::default(),
+                arrived: Condvar::default(),
+            }))
+        }))
+    }
+}
+
+fn parse_limit(setting: &str) -> Result<Option<u64>> {
+    if setting.trim().is_empty() {
+        return Ok(None);
+    }
+    match setting.trim().parse() {
+        Ok(ByteSize(0)) if setting.trim().starts_with('0') => Ok(None),
+        Ok(ByteSize(limit @ SMALLEST_LIMIT..)) => Ok(Some(limit)),
+        _ => Err(Error::invalid(format!(
+            "{VARIABLE} is {setting:?}; give a size of at least 1MB, such as 200GB, or 0 for no cache"
+        ))),
+    }
+}
+
+impl DataCache {
+    pub fn check(&self) -> Result<()> {
+        self.0.as_ref().map(drop).map_err(Error::clone)
+    }
+
+    /// `remote`, read through the cache if there is one.
+    pub fn around(&self, location: &str, remote: Remote, purpose: Purpose) -> Box<dyn Source> {
+        let Ok(Some(shared)) = &self.0 else {
+            return Box::new(remote);
+        };
+        if purpose == Purpose::Indexing {
+            shared.forget_version(location, remote.size);
+        }
+        Box::new(Cached::new(shared.clone(), location, remote, purpose))
+    }
+
+    /// Makes the next reads ask for versions again. A new listing may show newer ones.
+    pub fn forget_versions(&self) {
+        if let Ok(Some(shared)) = &self.0 {
+            shared.versions.lock().clear();
+        }
+    }
+
+    /// Does `read` on downloads, which replace what the cache holds. `None` without a cache.
+    pub fn afresh<T>(&self, location: &str, size: u64, read: impl FnOnce() -> T) -> Option<T> {
+        let shared = self.0.as_ref().ok()?.as_ref()?;
+        shared.forget_version(location, size);
+        shared.doubted.lock().push(location.to_owned());
+        let outcome = read();
+        let mut doubted = shared.doubted.lock();
+        if let Some(at) = doubted.iter().position(|other| other == location) {
+            doubted.swap_remove(at);
+        }
+        Some(outcome)
+    }
+}
+
+impl Shared {
+    fn version(&self, location: &str, remote: &Remote) -> Result<Option<String>> {
+        let file = (location.to_owned(), remote.size);
+        if let Some((version, asked)) = self.versions.lock().get(&file)
+            && asked.elapsed() < VERSION_LIFE
+        {
+            return Ok(version.clone());
+        }
+        let (asked, about) = (Instant::now(), remote.about()?);
+        check_size(about.size, remote.size)?;
+        let mut versions = self.versions.lock();
+        if versions.len() >= MAX_VERSIONS {
+            versions.clear();
+        }
+        versions.insert(file, (about.version.clone(), asked));
+        Ok(about.version)
+    }
+
+    fn forget_version(&self, location: &str, size: u64) {
+        self.versions.lock().remove(&(location.to_owned(), size));
+    }
+}
+
+#[test]
+fn a_limit_is_a_size_with_its_unit() {
+    for (setting, limit) in [
+        ("", None),
+        ("0", None),
+        ("200GB", Some(200_000_000_000)),
+        (" 1.5 gib ", Some(3 << 29)),
+    ] {
+        assert_eq!(parse_limit(setting), Ok(limit));
+    }
+    for setting in ["200", "true", "-1GB", "1,5GB", "GB", "/mnt/cache"] {
+        assert!(parse_limit(setting).is_err(), "{setting}");
+    }
+}

@@ -1,0 +1,78 @@
+//! What an `https://` or `http://` location may look like, and whether it is under a root.
+
+use percent_encoding::percent_decode;
+use reqwest::Url;
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, Result};
+use crate::roots::{Roots, forbidden};
+
+pub(super) const NO_LISTING: &str = "a web server's files cannot be listed; name each one, as in \
+     part-{000..127}.tar, or put their URLs in a list and give @LIST";
+
+pub(super) fn parse(location: &str) -> Result<Url> {
+    let mut url = Url::parse(location)
+        .map_err(|error| Error::invalid(format!("{error}; correct the URL")))?;
+    if has_user(&url) {
+        return Err(Error::invalid(
+            "a user or password in a URL would be shown with the job; use a signed URL",
+        ));
+    }
+    url.set_fragment(None);
+    // A data set's root, which is shown, ends at the last slash that its locations share.
+    let query = url.query().map(|query| query.replace('/', "%2F"));
+    url.set_query(query.as_deref());
+    Ok(url)
+}
+
+pub(super) fn has_user(url: &Url) -> bool {
+    !url.username().is_empty() || url.password().is_some()
+}
+
+pub(super) fn check_under(roots: &Roots, url: &Url) -> Result<()> {
+    if !roots.unrestricted() && may_climb(url.path()) {
+        return Err(forbidden());
+    }
+    let origin = url.origin().ascii_serialization();
+    roots.check_url(&format!("{origin}{}", url.path()))
+}
+
+/// Parsing resolves `..`, but servers and their proxies find more of them: `..%2F`, `..;` and so on.
+fn may_climb(path: &str) -> bool {
+    let decode = |text: &[u8]| percent_decode(text).collect::<Vec<_>>();
+    let decoded = decode(&decode(path.as_bytes()));
+    (decoded.split(|byte| b"/\\;".contains(byte))).any(|name| name == b"..")
+}
+
+/// A URL with a query, as formats see it: it ends with the file's name, holds no secret, and is
+/// still unlike that of any other file.
+pub(crate) struct Alias<'a> {
+    pub name: String,
+    mark: String,
+    query: &'a str,
+}
+
+impl<'a> Alias<'a> {
+    pub fn of(location: &'a str) -> Option<Alias<'a>> {
+        let (bare, query) = location.split_once('?')?;
+        let (scheme, rest) = bare.split_once("://")?;
+        let mark = format!("{:.16x}@", Sha256::digest(query));
+        let name = format!("{scheme}://{mark}{rest}");
+        matches!(scheme, "http" | "https").then_some(Alias { name, mark, query })
+    }
+
+    /// The location of a file whose name was made from this one. It gets the same query.
+    pub fn locate(&self, other: &str) -> String {
+        format!("{}?{}", other.replacen(&self.mark, "", 1), self.query)
+    }
+}
+
+#[test]
+fn an_alias_hides_the_query_and_leads_back_to_it() {
+    let alias = Alias::of("https://host/a.bin?sig=secret").unwrap();
+    assert!(alias.name.ends_with("host/a.bin") && !alias.name.contains("secret"));
+    assert_ne!(alias.name, Alias::of("https://host/a.bin?b").unwrap().name);
+    let other = alias.name.replace(".bin", ".idx");
+    assert_eq!(alias.locate(&other), "https://host/a.idx?sig=secret");
+    assert!(Alias::of("s3://bucket/what?").is_none());
+}

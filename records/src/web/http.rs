@@ -1,0 +1,201 @@
+//! Requests, with their redirects, retries and rate limits.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use reqwest::header::HeaderValue;
+use reqwest::{Client, Method, Response, Url, redirect};
+
+use super::address::{check_under, has_user};
+use super::failure::{Attempt, LONGEST_WAIT, explain, header, refused, told_to_wait};
+use crate::error::{Error, ErrorKind, Result};
+use crate::remote::{Purpose, choose_cryptography};
+use crate::roots::Roots;
+use crate::sync::Mutex;
+
+const MAX_REDIRECTS: usize = 10;
+/// Enough for a dropped connection. Readers sit out a real outage themselves.
+const TRIES: u32 = 5;
+const RETRY_TIME: Duration = Duration::from_secs(10);
+pub(super) const SILENCE: Duration = Duration::from_secs(30);
+
+/// The connections, and the servers that have asked for a pause.
+pub(super) struct Http {
+    client: Client,
+    closed_until: Mutex<HashMap<String, Instant>>,
+}
+
+impl Http {
+    pub fn new() -> Result<Http> {
+        choose_cryptography();
+        let client = Client::builder()
+            .user_agent(concat!("croupier/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            // HTTP/2 would squeeze all ranges through one connection.
+            .http1_only()
+            .no_gzip()
+            .connect_timeout(RETRY_TIME)
+            .read_timeout(SILENCE)
+            .build();
+        let client = client.map_err(|error| {
+            let cause = std::error::Error::source(&error).unwrap_or(&error);
+            Error::invalid(format!(
+                "HTTP cannot be set up ({cause}); install the system's certificates, or set SSL_CERT_FILE"
+            ))
+        })?;
+        let closed_until = Mutex::default();
+        Ok(Http {
+            client,
+            closed_until,
+        })
+    }
+}
+
+/// Where a request goes.
+#[derive(Clone, PartialEq)]
+pub(super) struct Target {
+    pub url: Url,
+    /// It is on the Hub, and so was every step on the way to it. Only then does it get the token.
+    pub on_hub: bool,
+}
+
+/// What holds for all requests about one location.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub http: Arc<Http>,
+    pub token: Option<HeaderValue>,
+    /// Where redirects may lead. The Hub may send a reader anywhere.
+    pub roots: Option<Arc<Roots>>,
+    pub purpose: Purpose,
+}
+
+impl Caller {
+    /// Repeats an attempt that meets an outage or a rate limit.
+    pub async fn retrying<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Attempt<T>>,
+    {
+        // A reader's caller warns, waits and can be stopped, so a long wait is better left to it.
+        let mut patience = match self.purpose {
+            Purpose::Indexing => 2 * LONGEST_WAIT,
+            Purpose::Reading => RETRY_TIME,
+        };
+        let (mut began, mut tries) = (Instant::now(), 1);
+        loop {
+            let failure = match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(failure) => failure,
+            };
+            let is_outage = failure.error.kind() == ErrorKind::Unavailable;
+            let pause = match failure.wait {
+                Some(wait) if wait <= patience => {
+                    patience -= wait;
+                    began += wait;
+                    wait
+                }
+                None if is_outage && tries < TRIES && began.elapsed() < RETRY_TIME => {
+                    tries += 1;
+                    Duration::from_millis(25 << tries)
+                }
+                _ => return Err(failure.error),
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Follows redirects to a success or a 416, and says where they led. A HEAD, which serves only
+    /// to learn a commit, ends at the first answer that names one.
+    pub async fn send(
+        &self,
+        method: Method,
+        mut target: Target,
+        range: Option<&Range<u64>>,
+    ) -> Attempt<(Target, Response)> {
+        for _ in 0..=MAX_REDIRECTS {
+            let origin = target.url.origin().ascii_serialization();
+            let closed_until = self.http.closed_until.lock().get(&origin).copied();
+            if let Some(wait) =
+                closed_until.and_then(|end| end.checked_duration_since(Instant::now()))
+            {
+                return Err(told_to_wait(wait));
+            }
+            let mut request = (self.http.client.request(method.clone(), target.url.clone()))
+                .header("accept-encoding", "identity");
+            if let Some(range) = range {
+                request =
+                    request.header("range", format!("bytes={}-{}", range.start, range.end - 1));
+            }
+            if let Some(token) = self.token.as_ref().filter(|_| target.on_hub) {
+                request = request.header("authorization", token);
+            }
+            let response = request.send().await?;
+            let has_commit = method == Method::HEAD && header(&response, "x-repo-commit").is_some();
+            match (response.status().as_u16(), header(&response, "location")) {
+                (200 | 206, _) => return Ok((target, response)),
+                (416, _) if range.is_some() => return Ok((target, response)),
+                (300..400, _) if has_commit => return Ok((target, response)),
+                (301..=303 | 307 | 308, Some(link)) => target = self.follow(&target, link)?,
+                _ => {
+                    let failure = explain(&response, target.on_hub);
+                    if let Some(wait) = failure.wait {
+                        let (mut closed, now) = (self.http.closed_until.lock(), Instant::now());
+                        closed.retain(|_, end| *end > now);
+                        closed.insert(origin, now + wait);
+                    }
+                    return Err(failure);
+                }
+            }
+        }
+        Err(refused("the server's redirects do not end; check the URL"))
+    }
+
+    /// Where a redirect or a paging link leads.
+    pub fn follow(&self, from: &Target, link: &str) -> Attempt<Target> {
+        let url = from.url.join(link).ok().filter(|url| !has_user(url));
+        let url = url.ok_or_else(|| refused("the server leads on to a malformed URL"))?;
+        if url.scheme() != "https" && url.scheme() != from.url.scheme() {
+            let (from, to) = (from.url.scheme(), url.scheme());
+            return Err(refused(format!(
+                "the server leads on from {from}:// to {to}://, which is not followed; check the URL"
+            )));
+        }
+        if (self.roots.as_ref()).is_some_and(|roots| check_under(roots, &url).is_err()) {
+            let origin = url.origin().ascii_serialization();
+            let message = format!(
+                "it redirects to a place on {origin} that is outside the master's --data-root; add a root for it"
+            );
+            return Err(Error::new(ErrorKind::Forbidden, message).into());
+        }
+        let on_hub = from.on_hub && url.origin() == from.url.origin();
+        Ok(Target { url, on_hub })
+    }
+}
+
+#[test]
+fn the_token_stays_with_one_scheme_host_and_port() {
+    let caller = Caller {
+        http: Arc::new(Http::new().unwrap()),
+        token: None,
+        roots: None,
+        purpose: Purpose::Reading,
+    };
+    let on_hub = |from: &str, on_hub, link| {
+        let url = from.parse().unwrap();
+        let next = caller.follow(&Target { url, on_hub }, link);
+        next.ok().map(|next| next.on_hub)
+    };
+    assert_eq!(on_hub("https://hub.test/a", true, "/b"), Some(true));
+    assert_eq!(on_hub("https://hub.test/a", false, "/b"), Some(false));
+    for link in ["//cdn.hub.test/b", "https://hub.test:444/b"] {
+        assert_eq!(on_hub("https://hub.test/a", true, link), Some(false));
+    }
+    assert_eq!(
+        on_hub("http://hub.test:1/a", true, "https://hub.test:1/a"),
+        Some(false)
+    );
+    for link in ["http://hub.test/a", "file:///a", "https://me@hub.test/a"] {
+        assert_eq!(on_hub("https://hub.test/a", true, link), None);
+    }
+}
