@@ -261,7 +261,106 @@ fn wrong_count(offset: u64, count: u32) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
     use super::*;
+    use crate::budget::Budget;
+    use crate::source::Source;
+
+    /// A store that counts the requests which wait for one another, and the bytes.
+    struct Store<'a> {
+        file: &'a [u8],
+        gathers: bool,
+        counts: &'a [AtomicUsize; 2],
+    }
+
+    impl Store<'_> {
+        fn get(&self, range: &Range<u64>) -> Vec<u8> {
+            self.counts[1].fetch_add((range.end - range.start) as usize, Relaxed);
+            self.file[range.start as usize..range.end as usize].to_vec()
+        }
+    }
+
+    impl Source for Store<'_> {
+        fn size(&self) -> u64 {
+            self.file.len() as u64
+        }
+
+        fn request_cost(&self) -> usize {
+            256
+        }
+
+        fn append(&mut self, offset: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
+            self.counts[0].fetch_add(1, Relaxed);
+            out.extend(self.get(&(offset..offset + length as u64)));
+            Ok(())
+        }
+
+        fn gather(&mut self, ranges: &[Range<u64>]) -> Option<Result<Vec<Vec<u8>>>> {
+            self.gathers.then(|| {
+                self.counts[0].fetch_add(1, Relaxed);
+                Ok(ranges.iter().map(|range| self.get(range)).collect())
+            })
+        }
+    }
+
+    fn scanned(file: &[u8], gathers: bool) -> (Result<Vec<Chunk>>, [usize; 2]) {
+        let (counts, budget) = (Default::default(), Budget::default());
+        let store = Store {
+            file,
+            gathers,
+            counts: &counts,
+        };
+        let mut meter = budget.admit(&store, &|| true);
+        let chunks = scan(&mut Input::new(Box::new(store), None), &mut meter);
+        (chunks, counts.map(AtomicUsize::into_inner))
+    }
+
+    fn chunk_of(body: &[u8]) -> Vec<u8> {
+        let words = [MAGIC, crc32fast::hash(body), 0, body.len() as u32, 1];
+        [words.map(u32::to_le_bytes).as_flattened(), body].concat()
+    }
+
+    /// Sizes that look random, from `least` up to `least + spread`.
+    fn sizes(count: u32, least: usize, spread: usize) -> impl Iterator<Item = usize> {
+        (0..count).map(move |n| least + crc32fast::hash(&n.to_le_bytes()) as usize % spread)
+    }
+
+    #[test]
+    fn a_remote_scan_waits_for_a_tenth_of_the_requests() {
+        for (count, spread) in [(128, 1), (200, 100), (500, 1000), (5000, 300)] {
+            let chunks = sizes(count, 1000, spread).flat_map(|size| chunk_of(&vec![7; size]));
+            let file: Vec<_> = chunks.collect();
+            let ((plain, [serial, _]), (scouted, [waits, bytes])) =
+                (scanned(&file, false), scanned(&file, true));
+            assert_eq!(scouted.unwrap(), plain.unwrap());
+            assert!(waits * 10 <= serial, "{count} chunks: {waits} for {serial}");
+            assert!(bytes * 3 < file.len(), "{count} chunks: {bytes} bytes");
+        }
+    }
+
+    #[test]
+    fn false_headers_and_damage_give_what_a_plain_scan_gives() {
+        // Each record is a RecordIO file itself, so most headers are false.
+        let nested = |size: usize| chunk_of(&chunk_of(&[7; 80]).repeat(size / 100));
+        let file: Vec<_> = sizes(150, 100, 3000).flat_map(nested).collect();
+        let starts: Vec<_> = scanned(&file, false)
+            .0
+            .unwrap()
+            .iter()
+            .map(|chunk| chunk.offset as usize)
+            .collect();
+        assert_eq!(starts.len(), 150);
+        let agree = |file: &[u8]| assert_eq!(scanned(file, true).0, scanned(file, false).0);
+        agree(&file);
+        for (number, start) in starts.into_iter().enumerate() {
+            let (mut damaged, at) = (file.clone(), start + number % 23);
+            damaged[at] ^= 1;
+            agree(&damaged);
+            agree(&file[..at]);
+        }
+    }
 
     #[test]
     fn a_trailer_that_understates_the_size_does_not_lift_the_limit() {

@@ -3,13 +3,17 @@
 mod alone;
 mod conformance;
 mod damage;
+mod data_cache;
 mod formats;
+mod hub;
 mod lines;
 mod listing;
 mod long_records;
 mod mock_store;
+mod mock_web;
 mod roots;
 mod samples;
 mod stores;
 mod streaming;
+mod web;
 mod writing;
