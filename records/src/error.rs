@@ -135,30 +135,53 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// A location or pattern as it may be shown: a web URL loses its query, user and password.
-pub fn without_secrets(location: &str) -> String {
-    let is_web =
-        |scheme: &str| ["http", "https"].contains(&&*scheme.trim_start_matches('@').to_lowercase());
-    let Some((scheme, rest)) = location
-        .split_once("://")
-        .filter(|(scheme, _)| is_web(scheme))
-    else {
-        return location.to_owned();
-    };
-    let (rest, query) = rest
-        .split_once('?')
-        .map_or((rest, ""), |(rest, _)| (rest, "?..."));
-    let user = rest.split('/').next().and_then(|host| host.rfind('@'));
-    format!("{scheme}://{}{query}", &rest[user.map_or(0, |at| at + 1)..])
+/// A location, or a text that names some, as it may be shown: web URLs lose their queries, users
+/// and passwords.
+pub fn without_secrets(mut text: &str) -> String {
+    let mut shown = String::new();
+    while let Some(at) = text.find("://") {
+        let (before, rest) = text.split_at(at + 3);
+        shown += before;
+        text = rest;
+        let before = before.to_ascii_lowercase();
+        if !before.ends_with("http://") && !before.ends_with("https://") {
+            continue;
+        }
+        let host = text.split(['/', '?', ' ']).next().unwrap_or_default();
+        text = &text[host.rfind('@').map_or(0, |at| at + 1)..];
+        if let Some((path, query)) = text.split_once('?')
+            && !path.contains("://")
+        {
+            shown += &format!("{path}?...");
+            text = query.trim_start_matches(|it| it != ' ');
+        }
+    }
+    shown + text
 }
 
 /// A file's name must not be able to drive a terminal or forge a log line.
 fn write_as_text(out: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
-    text.chars().try_for_each(|character| {
+    without_secrets(text).chars().try_for_each(|character| {
         if character.is_control() {
             write!(out, "{}", character.escape_default())
         } else {
             write!(out, "{character}")
         }
     })
+}
+
+#[test]
+fn only_web_urls_lose_their_secrets() {
+    for (text, shown) in [
+        ("@HTTPS://me:pw@h/a b?s=1&u=http://x", "@HTTPS://h/a b?..."),
+        (
+            "http://h/a, http://h/b?1 and http://h?2",
+            "http://h/a, http://h/b?... and http://h?...",
+        ),
+        ("hf://datasets/o/n@v/a?.txt", "hf://datasets/o/n@v/a?.txt"),
+        ("/a/b?c", "/a/b?c"),
+    ] {
+        assert_eq!(without_secrets(text), shown);
+        assert_eq!(without_secrets(shown), shown);
+    }
 }

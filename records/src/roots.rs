@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::path::{Component, Path, PathBuf};
 
+use percent_encoding::percent_decode;
 use rustix::fs::{Mode, OFlags};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -48,14 +49,25 @@ impl Roots {
         Ok(all)
     }
 
-    pub fn unrestricted(&self) -> bool {
+    fn unrestricted(&self) -> bool {
         self.folders.is_empty() && self.urls.is_empty()
     }
 
     pub fn check_url(&self, url: &str) -> Result<()> {
-        let url = format!("{url}/");
-        let inside = self.urls.iter().any(|root| url.starts_with(root)) && !url.contains("/../");
-        allow(inside || self.unrestricted())
+        let inside = |url: &str| {
+            let url = format!("{url}/");
+            self.urls.iter().any(|root| url.starts_with(root)) && !url.contains("/../")
+        };
+        let allowed = match url.split_once("://").unwrap_or_default().0 {
+            "http" | "https" => {
+                let bare = url.split('?').next().unwrap_or_default();
+                inside(bare) && !may_climb(bare)
+            }
+            // A root without a revision holds all revisions.
+            "hf" => inside(url) || inside(&without_revision(url)),
+            _ => inside(url),
+        };
+        allow(allowed || self.unrestricted())
     }
 
     /// Whether a path without links may be read or listed.
@@ -126,6 +138,22 @@ impl Roots {
         }
         Ok(opened.into())
     }
+}
+
+/// Web servers and their proxies find `..` in many spellings, such as `..%2F` and `..;`.
+fn may_climb(url: &str) -> bool {
+    let decode = |text: &[u8]| percent_decode(text).collect::<Vec<_>>();
+    let decoded = decode(&decode(url.as_bytes()));
+    (decoded.split(|byte| b"/\\;".contains(byte))).any(|name| name == b"..")
+}
+
+/// Of `hf://datasets/OWNER/NAME@REVISION/PATH`.
+fn without_revision(url: &str) -> String {
+    let mut parts: Vec<_> = url.split('/').collect();
+    if let Some(name) = parts.get_mut(4) {
+        *name = name.split('@').next().unwrap_or_default();
+    }
+    parts.join("/")
 }
 
 fn allow(allowed: bool) -> Result<()> {

@@ -1,11 +1,9 @@
-//! What an `https://` or `http://` location may look like, and whether it is under a root.
+//! What an `https://` or `http://` location may look like.
 
-use percent_encoding::percent_decode;
 use reqwest::Url;
 use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
-use crate::roots::{Roots, forbidden};
 
 pub(super) const NO_LISTING: &str = "a web server's files cannot be listed; name each one, as in \
      part-{000..127}.tar, or put their URLs in a list and give @LIST";
@@ -27,21 +25,6 @@ pub(super) fn parse(location: &str) -> Result<Url> {
 
 pub(super) fn has_user(url: &Url) -> bool {
     !url.username().is_empty() || url.password().is_some()
-}
-
-pub(super) fn check_under(roots: &Roots, url: &Url) -> Result<()> {
-    if !roots.unrestricted() && may_climb(url.path()) {
-        return Err(forbidden());
-    }
-    let origin = url.origin().ascii_serialization();
-    roots.check_url(&format!("{origin}{}", url.path()))
-}
-
-/// Parsing resolves `..`, but servers and their proxies find more of them: `..%2F`, `..;` and so on.
-fn may_climb(path: &str) -> bool {
-    let decode = |text: &[u8]| percent_decode(text).collect::<Vec<_>>();
-    let decoded = decode(&decode(path.as_bytes()));
-    (decoded.split(|byte| b"/\\;".contains(byte))).any(|name| name == b"..")
 }
 
 /// A URL with a query, as formats see it: it ends with the file's name, holds no secret, and is

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use reqwest::header::HeaderValue;
 use reqwest::{Client, Method, Response, Url, redirect};
 
-use super::address::{check_under, has_user};
+use super::address::has_user;
 use super::failure::{Attempt, LONGEST_WAIT, explain, header, refused, told_to_wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::remote::{Purpose, choose_cryptography};
@@ -154,14 +154,15 @@ impl Caller {
     /// Where a redirect or a paging link leads.
     pub fn follow(&self, from: &Target, link: &str) -> Attempt<Target> {
         let url = from.url.join(link).ok().filter(|url| !has_user(url));
-        let url = url.ok_or_else(|| refused("the server leads on to a malformed URL"))?;
+        let mut url = url.ok_or_else(|| refused("the server leads on to a malformed URL"))?;
+        url.set_fragment(None);
         if url.scheme() != "https" && url.scheme() != from.url.scheme() {
             let (from, to) = (from.url.scheme(), url.scheme());
             return Err(refused(format!(
                 "the server leads on from {from}:// to {to}://, which is not followed; check the URL"
             )));
         }
-        if (self.roots.as_ref()).is_some_and(|roots| check_under(roots, &url).is_err()) {
+        if (self.roots.as_ref()).is_some_and(|roots| roots.check_url(url.as_str()).is_err()) {
             let origin = url.origin().ascii_serialization();
             let message = format!(
                 "it redirects to a place on {origin} that is outside the master's --data-root; add a root for it"

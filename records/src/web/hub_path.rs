@@ -3,7 +3,6 @@
 use percent_encoding::percent_decode_str;
 
 use crate::error::{Error, Result};
-use crate::roots::Roots;
 
 const START: &str = "hf://datasets/";
 
@@ -69,12 +68,6 @@ impl HubPath {
     pub fn location(&self) -> String {
         let revision = self.revision.replace('/', "%2F");
         format!("{START}{}@{revision}/{}", self.repository, self.path)
-    }
-
-    /// A root without a revision holds all revisions.
-    pub fn check_under(&self, roots: &Roots) -> Result<()> {
-        (roots.check_url(&format!("{START}{}/{}", self.repository, self.path)))
-            .or_else(|_| roots.check_url(&self.location()))
     }
 }
 

@@ -12,7 +12,6 @@ mod pins;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 pub(crate) use self::address::Alias;
 use self::address::NO_LISTING;
@@ -135,12 +134,11 @@ impl Web {
             }
             _ => error,
         })?;
-        // Caches must not take such a file for the one that they saw before.
-        let never_again = || format!("unknown {:?}", SystemTime::now());
         Ok(Listed {
             location: url.into(),
             size,
-            version: version.unwrap_or_else(never_again),
+            // No cache takes in a file whose version is empty.
+            version: version.unwrap_or_default(),
         })
     }
 
@@ -187,7 +185,7 @@ impl Web {
             let unsized_file =
                 || Error::invalid("the Hub's listing gives no size; check HF_ENDPOINT");
             // A root's own name may hold glob characters, which then match its neighbours.
-            if file.check_under(&self.roots).is_ok() {
+            if self.roots.check_url(&file.location()).is_ok() {
                 files.push(listed_on_hub(&file, entry.size.ok_or_else(unsized_file)?));
             }
             check_file_count(files.len())?;
@@ -202,7 +200,7 @@ impl Web {
 
     fn plain_file(&self, location: &str, purpose: Purpose) -> Result<WebFile> {
         let url = address::parse(location)?;
-        address::check_under(&self.roots, &url)?;
+        self.roots.check_url(url.as_str())?;
         Ok(WebFile {
             caller: Caller {
                 http: self.network()?.0,
@@ -218,7 +216,7 @@ impl Web {
 
     fn hub(&self, location: &str, purpose: Purpose) -> Result<(Hub, HubPath)> {
         let place = HubPath::parse(location)?;
-        place.check_under(&self.roots)?;
+        self.roots.check_url(&place.location())?;
         let (http, executor) = self.network()?;
         Ok((Hub::new(http, executor, purpose)?, place))
     }

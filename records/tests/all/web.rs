@@ -107,11 +107,8 @@ fn a_poor_server_gives_the_records_or_the_cause() {
 }
 
 #[test]
-fn a_version_is_the_tag_or_the_date_or_never_the_same() {
-    let Some(server) = Server::alone(
-        "web::a_version_is_the_tag_or_the_date_or_never_the_same",
-        &[],
-    ) else {
+fn a_version_is_the_tag_or_the_date_or_empty() {
+    let Some(server) = Server::alone("web::a_version_is_the_tag_or_the_date_or_empty", &[]) else {
         return;
     };
     let version = |without: &'static [&str]| {
@@ -129,10 +126,7 @@ fn a_version_is_the_tag_or_the_date_or_never_the_same() {
     };
     assert_eq!(version(&[]), "\"7\"");
     assert!(version(&["etag"]).contains("Jan 2026"));
-    assert_ne!(
-        version(&["etag", "last-modified"]),
-        version(&["etag", "last-modified"])
-    );
+    assert_eq!(version(&["etag", "last-modified"]), "");
 }
 
 #[test]
