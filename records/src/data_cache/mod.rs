@@ -28,11 +28,14 @@ const MAX_VERSIONS: usize = 4096;
 /// As the environment sets it: on, off, or an error for whoever opens a file.
 pub(crate) struct DataCache(Result<Option<Arc<Shared>>>);
 
+/// A file's version, and when that was asked for.
+type Seen = (Option<String>, Instant);
+
 /// What all of a `Storage`'s open files share.
 struct Shared {
     blocks: Blocks,
-    /// By location and size, with the time of asking.
-    versions: Mutex<HashMap<(String, u64), (Option<String>, Instant)>>,
+    /// By location and size.
+    versions: Mutex<HashMap<(String, u64), Seen>>,
     /// The locations that are being read past the cache, once for each such read.
     doubted: Mutex<Vec<String>>,
     /// Blocks on their way. Neighbouring chunks share one, and must not both download it.

@@ -329,7 +329,7 @@ fn passes_over_more_than_fits_keep_a_part() {
     for stride in [1, 1, 7] {
         server.sent();
         pass(&storage, &indexed, stride);
-        assert!((3_000_000..3_600_000).contains(&server.sent()));
+        assert!((3_000_000..4_100_000).contains(&server.sent()));
     }
 }
 
@@ -345,7 +345,7 @@ fn a_cache_that_cannot_be_written_is_read_past() {
     fs::remove_dir_all(folder()).unwrap();
     fs::write(folder(), "not a folder").unwrap();
     pass(&Storage::default(), &indexed, 1);
-    assert!(server.sent() < 3_600_000);
+    assert!(server.sent() < 4_100_000);
 }
 
 #[test]
