@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::error::Error;
+use crate::error::{Error, without_secrets};
 use crate::formats::record_kind;
 use crate::index::FileIndex;
 use crate::options::ReadOptions;
@@ -45,7 +45,7 @@ pub fn remainder_warning<'a>(
         1 => name.to_string(),
         count => format!("{count} files, such as {name},"),
     };
-    Some(format!(
+    Some(without_secrets(&format!(
         "{tokens} tokens at the end of {files} fill no window, and are left out"
-    ))
+    )))
 }

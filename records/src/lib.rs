@@ -23,6 +23,7 @@ mod block;
 mod budget;
 mod cache_folder;
 mod contents;
+mod data_cache;
 mod disk;
 mod error;
 mod fault;
@@ -36,6 +37,7 @@ mod options;
 mod packing;
 mod parallel;
 mod pattern;
+mod remote;
 mod roots;
 mod row;
 mod source;
@@ -44,13 +46,14 @@ mod storage;
 mod streams;
 #[doc(hidden)]
 pub mod sync;
+mod web;
 mod writer;
 
 #[doc(hidden)]
 pub use {
     block::Block,
     contents::{common_kind, remainder_warning},
-    error::{Error, ErrorKind},
+    error::{Error, ErrorKind, without_secrets},
     fault::Fault,
     formats::{check_format, record_kind},
     index::{Chunk, FileIndex, Listed},

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 
-use super::{File, Plan, Recipe, TaskSize};
+use super::{File, Plan, Recipe, TaskSize, is_web_url};
 
 impl Recipe {
     /// Covers all that decides which record stands where, but not the root or the files' versions.
@@ -27,14 +27,11 @@ impl Recipe {
             hash.update(number.to_le_bytes());
         }
         for file in &self.files {
-            for number in [
-                file.name.len() as u64,
-                file.size,
-                file.index.chunks.len() as u64,
-            ] {
+            let name = self.lasting_name(file);
+            for number in [name.len() as u64, file.size, file.index.chunks.len() as u64] {
                 hash.update(number.to_le_bytes());
             }
-            hash.update(&file.name);
+            hash.update(name);
             for chunk in &file.index.chunks {
                 hash.update(
                     (u64::from(chunk.records) << 32 | u64::from(chunk.digest)).to_le_bytes(),
@@ -45,6 +42,15 @@ impl Recipe {
             .iter()
             .map(|byte| format!("{byte:02x}"))
             .collect()
+    }
+
+    /// A file's name without the query of a web URL, which is secret if it holds a signature, and
+    /// changes when that is renewed.
+    fn lasting_name<'a>(&self, file: &'a File) -> &'a str {
+        match is_web_url(&self.root) || is_web_url(&file.name) {
+            true => file.name.split('?').next().unwrap_or_default(),
+            false => &file.name,
+        }
     }
 
     /// What a user can set, in words.
@@ -77,7 +83,7 @@ impl Plan {
                 .find(|(a, b)| a.index.format != b.index.format)?;
             return Some(format!(
                 "it reads {} as {}, not as {}",
-                file.name,
+                ours.lasting_name(file),
                 format_of(file),
                 format_of(other)
             ));
@@ -95,7 +101,7 @@ fn file_difference(ours: &Recipe, theirs: &Recipe) -> String {
         recipe
             .files
             .iter()
-            .map(|file| file.name.clone())
+            .map(|file| recipe.lasting_name(file).to_owned())
             .collect::<BTreeSet<_>>()
     };
     let (our_names, their_names) = (names(ours), names(theirs));
@@ -115,9 +121,14 @@ fn file_difference(ours: &Recipe, theirs: &Recipe) -> String {
     let mut pairs = ours.files.iter().zip(&theirs.files);
     match pairs.find(|(a, b)| a.size != b.size || a.index.chunks != b.index.chunks) {
         Some((a, b)) if describe(a) != describe(b) => {
-            format!("its {} has {}, not {}", a.name, describe(a), describe(b))
+            format!(
+                "its {} has {}, not {}",
+                ours.lasting_name(a),
+                describe(a),
+                describe(b)
+            )
         }
-        Some((a, _)) => format!("its {} has other content", a.name),
+        Some((a, _)) => format!("its {} has other content", ours.lasting_name(a)),
         None => "its files are in another order".to_owned(),
     }
 }

@@ -14,7 +14,7 @@ use croupier_proto::message;
 use croupier_proto::v1::set_dataset_request::TaskSize as AskedSize;
 use croupier_proto::v1::{self, DatasetInfo};
 use croupier_proto::{Error, limits};
-use croupier_records::{Chunk, FileIndex, Listed};
+use croupier_records::{Chunk, FileIndex, Listed, without_secrets};
 use serde::{Deserialize, Serialize};
 
 pub use made_up::made_up_files;
@@ -153,10 +153,10 @@ impl Plan {
         first_ids.push(records);
         if records == 0 {
             return Err(Error::BadData(match recipe.files.first() {
-                Some(file) => format!(
+                Some(file) => without_secrets(&format!(
                     "the data set has no records: every file is empty, starting with {}{}",
                     recipe.root, file.name
-                ),
+                )),
                 None => "the data set has no records: its length is 0".to_owned(),
             }));
         }
@@ -308,6 +308,10 @@ impl Plan {
     }
 }
 
+fn is_web_url(location: &str) -> bool {
+    location.starts_with("https://") || location.starts_with("http://")
+}
+
 /// The longest prefix that ends in a slash and that all `locations` share.
 fn common_folder<'a>(locations: impl Iterator<Item = &'a str>) -> &'a str {
     let folder_within = |text: &'a str, bytes: usize| {
@@ -316,7 +320,11 @@ fn common_folder<'a>(locations: impl Iterator<Item = &'a str>) -> &'a str {
             .rposition(|&byte| byte == b'/');
         &text[..slash.map_or(0, |at| at + 1)]
     };
-    let shared = locations.reduce(|shared, next| {
+    let without_query = |location: &'a str| match is_web_url(location) {
+        true => location.split('?').next().unwrap_or_default(),
+        false => location,
+    };
+    let shared = locations.map(without_query).reduce(|shared, next| {
         folder_within(
             shared,
             shared

@@ -149,3 +149,33 @@ proptest! {
         prop_assert_eq!(all, (0..plan.info.records).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn urls_that_are_signed_anew_are_the_same_data_set_and_no_message_shows_a_signature() {
+    let signed = |files: usize, signature: &str| {
+        let mut files = made_up_files("https://host/data/", &vec![vec![5]; files], false);
+        for (listed, _) in &mut files {
+            listed.location += &format!("?signature=a/{signature}");
+        }
+        Plan::of_files(files, TaskSize::Default, None).unwrap()
+    };
+    assert_eq!(signed(1, "secret").info().root, "https://host/data/");
+    assert_eq!(signed(2, "secret").difference(&signed(2, "renewed")), None);
+    let difference = signed(1, "secret")
+        .difference(&signed(2, "secret"))
+        .unwrap();
+    assert!(!difference.contains("secret"), "{difference}");
+}
+
+#[test]
+fn there_are_no_more_lanes_than_long_zstd_windows_leave_room_for() {
+    let lanes = |history: u64| {
+        let mut files = made_up_files("/data/", &vec![vec![5, 5]; 50], true);
+        for (_, index) in &mut files {
+            Arc::make_mut(index).format = format!(r#"jsonl+zstd?{{"history":{history}}}"#);
+        }
+        let plan = Plan::of_files(files, TaskSize::Default, Some(1)).unwrap();
+        plan.default_lanes(1)
+    };
+    assert_eq!([16 << 20, 128 << 20, 2 << 30].map(lanes), [50, 32, 2]);
+}

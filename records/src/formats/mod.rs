@@ -13,6 +13,7 @@ pub(crate) mod paddle;
 mod parquet;
 
 mod recognition;
+mod scouts;
 mod snappy;
 
 mod tfrecord;
