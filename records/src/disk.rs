@@ -80,6 +80,15 @@ fn listed(shown: &Path, metadata: &Metadata) -> Result<Listed> {
     })
 }
 
+/// How many bytes of an absolute pattern exist as written, up to a name with a brace in it.
+pub(crate) fn literal_length(roots: &Roots, pattern: &str) -> usize {
+    let slashes = pattern.rmatch_indices('/').map(|(at, _)| at);
+    let ends = std::iter::once(pattern.len()).chain(slashes);
+    let mut ends = ends.take_while(|&end| pattern[..end].contains('{'));
+    let exists = |&end: &usize| (roots.follow(Path::new("/"), Path::new(&pattern[..end]))).is_ok();
+    ends.find(exists).unwrap_or(0)
+}
+
 /// Adds the files that an absolute pattern matches.
 pub(crate) fn find(roots: &Roots, pattern: &str, found: &mut Found) -> Result<()> {
     let steps = Step::split(pattern);

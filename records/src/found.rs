@@ -26,6 +26,11 @@ impl Found {
         check_file_count(self.by_identity.len())
     }
 
+    /// Each file with its identity, in no order.
+    pub fn into_entries(self) -> Vec<(OsString, Listed)> {
+        self.by_identity.into_iter().collect()
+    }
+
     pub fn sorted(self) -> Vec<Listed> {
         let mut files: Vec<_> = self.by_identity.into_values().collect();
         files.sort_unstable_by(|left, right| left.location.cmp(&right.location));

@@ -20,6 +20,7 @@
 //! ```
 
 mod block;
+mod braces;
 mod budget;
 mod cache_folder;
 mod disk;
@@ -37,6 +38,7 @@ mod parallel;
 mod pattern;
 mod roots;
 mod row;
+mod sidecars;
 mod source;
 mod spares;
 mod storage;

@@ -25,6 +25,11 @@ pub(crate) fn anchor(location: &str) -> Result<String> {
     if is_url(location) || location.starts_with('/') {
         return Ok(location.to_owned());
     }
+    if location.starts_with("pipe:") && !Path::new(location).exists() {
+        let message = "`pipe:` would run a command, which Croupier never does; \
+                       give the path or URL that the command reads";
+        return Err(Error::invalid(message).in_file(location));
+    }
     let mut path = std::env::current_dir().map_err(|error| Error::io(error).in_file("."))?;
     // The current folder's path has no links, so a leading `..` is simply its parent.
     let mut parts = Path::new(location).components().peekable();
@@ -48,7 +53,12 @@ pub(crate) fn is_url(location: &str) -> bool {
     })
 }
 
-/// Names that tools leave beside data. Folders and wildcards pass over them.
+/// The last name of a path or a URL.
+pub(crate) fn base_name(location: &str) -> &str {
+    location.rsplit('/').next().unwrap_or_default()
+}
+
+/// Names that tools leave beside data. Folders and wildcards pass over them without a warning.
 pub(crate) fn is_clutter(name: &str) -> bool {
     name.starts_with('.') || name.ends_with(".idx") || ["_SUCCESS", "_temporary"].contains(&name)
 }

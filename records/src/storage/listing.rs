@@ -1,20 +1,24 @@
 //! Finds a data set's files.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Storage;
-use crate::disk;
-use crate::error::{Error, ErrorKind, Result};
+use super::listing_warnings::{Notes, examples};
+use super::matching::{Entry, Matches, Named};
+use crate::error::{Error, Result};
 use crate::found::{Found, check_file_count};
 use crate::index::Listed;
 use crate::limits::TARGET_CHUNK_BYTES;
 use crate::parallel::in_parallel;
-use crate::pattern::{anchor, is_url};
+use crate::pattern::{anchor, base_name, is_url};
+use crate::sidecars::{Match, Role, roles};
 
 /// The order of a data set's files, which decides its records' ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum FileOrder {
-    /// By location, byte by byte.
+    /// By location, byte by byte. If a pattern has a range, such as `{8..11}`, as `Numeric`.
     #[default]
     Sorted,
     /// By location, with each run of digits taken as a number.
@@ -58,37 +62,52 @@ impl Storage {
     pub fn list_as(
         &self,
         patterns: &[String],
-        _order: FileOrder,
-        _format: Option<&str>,
+        order: FileOrder,
+        format: Option<&str>,
     ) -> Result<Listing, Error> {
-        let mut found = Found::default();
+        let (mut found, mut given, mut seen) = (Found::default(), Vec::new(), HashSet::new());
+        let (mut notes, mut has_range) = (Notes::default(), false);
         for pattern in patterns {
-            self.find(pattern, &mut found)
-                .map_err(|error| error.in_file(pattern))?;
+            let in_pattern = |error: Error| error.in_file(pattern);
+            let matches = self.find(pattern).map_err(in_pattern)?;
+            has_range |= matches.has_range;
+            let data = keep_data(pattern, matches, format.unwrap_or_default(), &mut notes);
+            for (identity, file) in data.map_err(in_pattern)? {
+                if order != FileOrder::Given {
+                    found.add(identity, file).map_err(in_pattern)?;
+                } else if seen.insert(identity) {
+                    given.push(file);
+                    check_file_count(given.len()).map_err(in_pattern)?;
+                }
+            }
         }
-        Ok(Listing {
-            files: found.sorted(),
-            warnings: Vec::new(),
-        })
+        let mut files = match order {
+            FileOrder::Given => given,
+            _ => found.sorted(),
+        };
+        if order == FileOrder::Numeric || order == FileOrder::Sorted && has_range {
+            files.sort_by_cached_key(|file| numeric_key(&file.location));
+        }
+        let warnings = notes.warnings(&files);
+        Ok(Listing { files, warnings })
     }
 
-    fn find(&self, pattern: &str, found: &mut Found) -> Result<()> {
-        let before = found.matches;
-        if let Some(list) = pattern.strip_prefix('@') {
-            let entries = self.saved_list(&anchor(list)?)?;
-            for (identity, file) in in_parallel(&entries, |entry| self.describe(entry))? {
-                found.add(identity, file)?;
-            }
-        } else if is_url(pattern) {
-            self.find_remote(pattern, found)?;
-        } else {
-            disk::find(&self.roots, &anchor(pattern)?, found)?;
-        }
-        if found.matches == before {
-            let message = "no data file matches; check the path, and that this machine can see it";
-            return Err(Error::new(ErrorKind::Invalid, message));
-        }
-        Ok(())
+    fn find(&self, pattern: &str) -> Result<Matches> {
+        let Some(list) = pattern.strip_prefix('@') else {
+            return self.matches(&anchor(pattern)?);
+        };
+        let entries = self.saved_list(&anchor(list)?)?;
+        let names = in_parallel(&entries, |entry| {
+            let entry = self.describe(entry)?;
+            Ok(Named {
+                last: base_name(&entry.1.location).to_owned(),
+                files: vec![entry],
+            })
+        })?;
+        Ok(Matches {
+            names,
+            ..Matches::default()
+        })
     }
 
     /// The locations in a list: one a line, and relative to the list's own folder.
@@ -121,4 +140,65 @@ impl Storage {
         }
         Ok(entries)
     }
+}
+
+/// A pattern's matches in their given order, without those that only lie beside the data.
+fn keep_data(
+    pattern: &str,
+    mut matches: Matches,
+    format: &str,
+    notes: &mut Notes,
+) -> Result<Vec<Entry>> {
+    for Named { files, .. } in &mut matches.names {
+        files.sort_by_cached_key(|(_, file)| (numeric_key(&file.location), file.location.clone()));
+    }
+    let all = matches.names.iter().flat_map(|Named { last, files }| {
+        (files.iter()).map(move |(_, file)| Match {
+            file,
+            found_by: last,
+        })
+    });
+    let roles = roles(&all.collect::<Vec<_>>(), format)?;
+    let (mut data, mut passed_over) = (Vec::new(), Vec::new());
+    let entries = matches.names.into_iter().flat_map(|named| named.files);
+    for ((identity, file), role) in entries.zip(roles) {
+        match role {
+            Role::PassedOver => {
+                passed_over.push(file.location);
+                continue;
+            }
+            Role::Doubtful => notes.doubtful.push(file.location.clone()),
+            Role::Data => {}
+        }
+        data.push((identity, file));
+    }
+    if data.is_empty() {
+        return Err(Error::invalid(match passed_over.is_empty() {
+            true => "no data file matches; check the path, and that this machine can see it".into(),
+            false => format!(
+                "no data file matches, only {}; name a file outright to read it",
+                examples(&passed_over)
+            ),
+        }));
+    }
+    notes.passed_over.append(&mut passed_over);
+    notes.note_missing(pattern, &matches.missing);
+    Ok(data)
+}
+
+/// Sorts as `location` does, except that a run of digits goes by its value.
+fn numeric_key(location: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(location.len());
+    let runs = (location.as_bytes()).chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    for mut run in runs {
+        if run[0].is_ascii_digit() {
+            while let [b'0', rest @ ..] = run {
+                run = rest;
+            }
+            key.push(b'0');
+            key.extend((run.len() as u32).to_be_bytes());
+        }
+        key.extend(run);
+    }
+    key
 }

@@ -2,6 +2,8 @@
 
 mod indexing;
 mod listing;
+mod listing_warnings;
+mod matching;
 mod opening;
 
 use std::fmt;

@@ -10,6 +10,7 @@ mod long_records;
 mod mock_store;
 mod roots;
 mod samples;
+mod shards;
 mod stores;
 mod streaming;
 mod writing;

@@ -1,7 +1,7 @@
 //! Odd keys and odd answers of object stores. Each test starts a mock, then runs again as its client.
 
 use croupier_records::ErrorKind::Invalid;
-use croupier_records::{Error, Storage};
+use croupier_records::{Error, FileOrder, Listing, Storage};
 
 use crate::alone::is_alone;
 use crate::mock_store::MockStore;
@@ -45,6 +45,36 @@ fn a_wildcard_may_match_nothing() {
     }
     assert_finds("b/d/part-1*", &parts);
     assert_finds("b/*/part-1", &parts[..1]);
+}
+
+#[test]
+fn braces_need_no_listing() {
+    let parts = ["d/9", "d/10", "d/11"];
+    if !is_alone() {
+        let store = holding(&[&parts[..], &["d/90"]].concat());
+        store.run("stores::braces_need_no_listing", &[]);
+        return assert_eq!(store.listed(), [""; 0]);
+    }
+    assert_finds("b/d/{9..11}", &parts);
+}
+
+#[test]
+fn braces_may_name_folders_or_nothing_or_be_a_name() {
+    if !is_alone() {
+        let store = holding(&["en/a", "en/README", "fr/a", "x{1,2}/a"]);
+        return store.run(
+            "stores::braces_may_name_folders_or_nothing_or_be_a_name",
+            &[],
+        );
+    }
+    assert_finds("b/x{1,2}", &["x{1,2}/a"]);
+    let patterns = ["s3://b/{fr,de,en}".to_owned()];
+    let listing = Storage::default().list_as(&patterns, FileOrder::Given, None);
+    let Listing { files, warnings } = listing.unwrap();
+    let locations: Vec<_> = files.iter().map(|file| &file.location).collect();
+    assert_eq!(locations, ["s3://b/fr/a", "s3://b/en/a"]);
+    assert!(warnings[0].contains("without s3://b/de,"), "{warnings:?}");
+    assert!(warnings[1].contains("s3://b/en/README"), "{warnings:?}");
 }
 
 #[test]

@@ -1,0 +1,194 @@
+//! Tells data from what tools leave beside it, by the names that a folder or a wildcard found.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::error::{Error, Result};
+use crate::index::Listed;
+use crate::pattern::{WILDCARDS, base_name};
+
+// All tables are in lower case, with a space between entries.
+
+/// Never data, without an extension or with one of [`PROSE`] or `txt`.
+const NOTICES: &str = "readme license licence license-mit license-apache checksums md5sum md5sums \
+    sha1sums sha256sum sha256sums sha512sums";
+/// Never data.
+const METADATA: &str = "_metadata _common_metadata _metadata.json citation.cff config.json \
+    copying croissant.json dataset_dict.json dataset_info.json dataset_infos.json desktop.ini \
+    features.json index.json info.json makefile manifest.json meta.json metadata.json notice \
+    requirements.txt schema.json shardindex.json sizes.json special_tokens_map.json state.json \
+    stats.json thumbs.db tokenizer.json tokenizer_config.json vocab.json";
+/// Never data, with or without a number before or after.
+const NUMBERED: &str = "_committed_ _started_ _stats.json";
+/// Endings that a download, a copy or a checksum adds to a file's name.
+const ADDED: &str = "_copying_ aria2 asc bak crc crdownload download filepart gstmp incomplete lock \
+    md5 part partial sha1 sha256 sha512 sig tmp";
+/// Endings of scripts, settings and the like.
+const TOOLING: &str = "bat cfg gif index ini ipynb jpeg jpg lst pdf pickle pkl png py pyc sbatch sh \
+    slurm svg toml yaml yml";
+/// Endings that are data if the user asks for lines of text.
+const PROSE: &str = "html log md rst";
+/// Endings that only shards have.
+const SHARDS: &str = "jsonl ndjson npy parquet rec recordio tar tfrecord tfrecords tgz";
+/// Endings that both shards and other files have.
+const TEXTS: &str = "json text txt";
+/// The formats under which an empty file has always been part of a data set, whatever its name.
+const TAKE_EMPTY_FILES: &str = "jsonl lines mlio mxnet recordio tfrecord";
+
+fn has(table: &str, entry: &str) -> bool {
+    table.split(' ').any(|known| known == entry)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Data,
+    /// Read, but the user is told, because it may not be meant.
+    Doubtful,
+    PassedOver,
+}
+
+/// A file, and the last name of the pattern that found it.
+pub(crate) struct Match<'a> {
+    pub file: &'a Listed,
+    pub found_by: &'a str,
+}
+
+/// What a file's own name says.
+#[derive(Clone, Copy, PartialEq)]
+enum Sign {
+    /// The pattern spells the name, or an ending that would count against it.
+    AskedFor,
+    Unremarkable,
+    /// It is data only if nothing else is.
+    Unlikely,
+    Sidecar,
+}
+
+/// The role of each of one pattern's matches. `format` may have options.
+pub(crate) fn roles(matches: &[Match], format: &str) -> Result<Vec<Role>> {
+    let format_name = format.split('?').next().unwrap_or_default();
+    let mut signs: Vec<_> = matches.iter().map(|it| sign(it, format)).collect();
+    mark_companions(matches, &mut signs, format_name)?;
+
+    let mut bytes_by_kind = BTreeMap::<_, u64>::new();
+    for (Match { file, .. }, sign) in matches.iter().zip(&signs) {
+        if *sign == Sign::Unremarkable && file.size > 0 {
+            let bytes = bytes_by_kind.entry(kind(file)).or_default();
+            *bytes = bytes.saturating_add(file.size);
+        }
+    }
+    // Any text can be read as lines, so scripts among other source code are data.
+    let is_plainly_data = |Kind { ending, .. }: &Kind| {
+        format_name != "lines"
+            || ending.is_empty()
+            || [SHARDS, TEXTS, "csv tsv"].iter().any(|it| has(it, ending))
+    };
+    let has_data = !bytes_by_kind.is_empty() && bytes_by_kind.keys().all(is_plainly_data);
+    let rank = |(kind, bytes): &(&Kind, &u64)| (has(SHARDS, &kind.ending), kind.packed, **bytes);
+    let usual = bytes_by_kind.iter().max_by_key(rank).map(|(kind, _)| kind);
+    let is_unusual = |file: &Listed| {
+        let kind = kind(file);
+        // Without a format, a file of any other ending is known by its content, or refused.
+        let joins = has(TEXTS, &kind.ending) || !format.is_empty() && !has(SHARDS, &kind.ending);
+        let differs = |usual: &Kind| match (&*kind.ending, kind.packed) {
+            ("json", true) => !usual.ending.contains("json"),
+            ("json", false) => kind != *usual,
+            (ending, _) => ending != usual.ending,
+        };
+        joins && file.size > 0 && usual.is_some_and(differs)
+    };
+    let role = |(Match { file, .. }, sign): (&Match, Sign)| match sign {
+        Sign::AskedFor => Role::Data,
+        Sign::Sidecar => Role::PassedOver,
+        Sign::Unlikely if has_data => Role::PassedOver,
+        _ if is_unusual(file) => Role::Doubtful,
+        _ => Role::Data,
+    };
+    Ok(matches.iter().zip(signs).map(role).collect())
+}
+
+fn sign(Match { file, found_by }: &Match, format: &str) -> Sign {
+    let name = base_name(&file.location);
+    if name == *found_by {
+        return Sign::AskedFor;
+    }
+    // It has no records, but fingerprints count it.
+    if file.size == 0 && (format.is_empty() || has(TAKE_EMPTY_FILES, format)) {
+        return Sign::Unremarkable;
+    }
+    let name = name.to_ascii_lowercase();
+    let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
+    let unnumbered = name.trim_matches(|it: char| it.is_ascii_digit());
+    let is_prose = has(PROSE, ending);
+    if has(NOTICES, stem) && (is_prose || ["", "txt"].contains(&ending))
+        || has(METADATA, &name)
+        || has(NUMBERED, unnumbered)
+    {
+        return Sign::Sidecar;
+    }
+    let is_added = has(ADDED, ending) || name.ends_with('~');
+    if !(is_added || has(TOOLING, ending) || is_prose && format != "lines") {
+        return Sign::Unremarkable;
+    }
+    let (_, inner) = stem.rsplit_once('.').unwrap_or_default();
+    let mut spelled = found_by.split(['.', '{', ',', '}', '*']);
+    if found_by.contains(WILDCARDS) && spelled.any(|it| it.eq_ignore_ascii_case(ending)) {
+        Sign::AskedFor
+    } else if is_added && [SHARDS, TEXTS, "gz zst"].iter().any(|it| has(it, inner)) {
+        Sign::Sidecar
+    } else {
+        Sign::Unlikely
+    }
+}
+
+/// Marks the files that describe a shard of the same name.
+fn mark_companions(matches: &[Match], signs: &mut [Sign], format_name: &str) -> Result<()> {
+    let locations: HashSet<_> = matches.iter().map(|it| &*it.file.location).collect();
+    for (Match { file, .. }, sign) in matches.iter().zip(signs) {
+        let is_beside = |ending: &str, other: &str| {
+            let stem = file.location.strip_suffix(ending);
+            stem.is_some_and(|stem| locations.contains(&*format!("{stem}{other}")))
+        };
+        if *sign != Sign::Unremarkable {
+            continue;
+        }
+        let is_companion = match format_name {
+            "" if is_beside(".parquet", ".tar") => {
+                let message = "a .tar of the same name lies beside it, as img2dataset leaves them, \
+                               and either could be the data; end the pattern with *.tar or *.parquet";
+                return Err(Error::invalid(message).in_file(&file.location));
+            }
+            "parquet" => is_beside(".tar", ".parquet"),
+            _ => is_beside(".parquet", ".tar") || is_beside(".csv.gz", ".npy"),
+        };
+        if is_companion {
+            *sign = Sign::Sidecar;
+        }
+    }
+    Ok(())
+}
+
+/// What the shards of one set have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    /// The letters that its extension starts with, so `tfrecord` for `a.tfrecord-00000-of-00004`.
+    ending: String,
+    packed: bool,
+}
+
+fn kind(file: &Listed) -> Kind {
+    let name = base_name(&file.location).to_ascii_lowercase();
+    let unpacked = [".gz", ".zst", ".zstd"]
+        .iter()
+        .find_map(|it| name.strip_suffix(it));
+    let (_, extension) = unpacked
+        .unwrap_or(&name)
+        .rsplit_once('.')
+        .unwrap_or_default();
+    Kind {
+        ending: extension
+            .chars()
+            .take_while(char::is_ascii_alphabetic)
+            .collect(),
+        packed: unpacked.is_some(),
+    }
+}

@@ -1,0 +1,143 @@
+//! Finds what one pattern matches, wherever that is kept.
+
+use std::ffi::OsString;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::Storage;
+use crate::braces::Braces;
+use crate::disk;
+use crate::error::{ErrorKind, Result};
+use crate::found::{Found, check_file_count};
+use crate::index::Listed;
+use crate::parallel::in_parallel;
+use crate::pattern::{WILDCARDS, base_name, is_clutter, is_url};
+
+/// A file, after the identity that all its names share.
+pub(super) type Entry = (OsString, Listed);
+
+#[derive(Default)]
+pub(super) struct Matches {
+    /// In the order of the pattern's braces. None is empty.
+    pub names: Vec<Named>,
+    pub missing: Missing,
+    pub has_range: bool,
+}
+
+/// What one of a pattern's names matches.
+pub(super) struct Named {
+    /// What follows the name's last slash.
+    pub last: String,
+    pub files: Vec<Entry>,
+}
+
+/// The names in a pattern's braces that match nothing.
+#[derive(Default)]
+pub(super) struct Missing {
+    pub count: usize,
+    pub first: Vec<String>,
+}
+
+const MISSING_NAMED: usize = 5;
+
+impl Storage {
+    /// The matches of a URL or an absolute pattern. A name that exists as written is no pattern.
+    pub(super) fn matches(&self, pattern: &str) -> Result<Matches> {
+        let literal = match is_url(pattern) {
+            true if pattern.contains('{') && self.describe(pattern).is_ok() => pattern.len(),
+            true => 0,
+            false => disk::literal_length(&self.roots, pattern),
+        };
+        let as_written = || {
+            self.named(pattern).map(|named| Matches {
+                names: named.into_iter().collect(),
+                ..Matches::default()
+            })
+        };
+        if let Some(braces) = Braces::parse(pattern, literal)? {
+            let expanded = self.expand(pattern, &braces);
+            // Only a listing shows that a store has a folder with braces in its name.
+            if is_url(pattern) && is_nothing(&expanded, ErrorKind::Forbidden) {
+                let folder = as_written().ok().filter(|it| !it.names.is_empty());
+                return folder.map_or(expanded, Ok);
+            }
+            return expanded;
+        }
+        let matches = as_written();
+        if is_nothing(&matches, ErrorKind::Unopenable)
+            && let Some(shards) = Braces::of_shards(pattern)?
+        {
+            let shards = self.expand(pattern, &shards)?;
+            if !shards.names.is_empty() {
+                // The shards' own names show which are missing.
+                let missing = Missing::default();
+                return Ok(Matches { missing, ..shards });
+            }
+        }
+        matches
+    }
+
+    fn expand(&self, pattern: &str, braces: &Braces) -> Result<Matches> {
+        let numbers: Vec<_> = (0..braces.count()).collect();
+        let files = AtomicUsize::new(0);
+        let outcomes = in_parallel(&numbers, |&number| {
+            let name = braces.name(number);
+            let named = match self.named(&name) {
+                Err(error) if error.kind() == ErrorKind::Unopenable && is_url(&name) => None,
+                outcome => outcome.map_err(|error| error.in_file(&name))?,
+            };
+            let count = named.as_ref().map_or(0, |named| named.files.len());
+            check_file_count(files.fetch_add(count, Relaxed) + count)?;
+            Ok(named)
+        })?;
+        let mut matches = Matches {
+            has_range: braces.has_range(),
+            ..Matches::default()
+        };
+        // As with a wildcard, `train.{rec,idx}` does not make an index data.
+        let last = base_name(pattern);
+        let skips_clutter = last.contains('{') && !last.starts_with('.');
+        for (number, named) in outcomes.into_iter().enumerate() {
+            match named {
+                Some(named) if skips_clutter && is_clutter(&named.last) => {}
+                Some(named) => matches.names.push(named),
+                None => {
+                    matches.missing.count += 1;
+                    if matches.missing.first.len() < MISSING_NAMED {
+                        matches.missing.first.push(braces.name(number));
+                    }
+                }
+            }
+        }
+        Ok(matches)
+    }
+
+    /// What a file's name, a folder, a glob or a Megatron prefix matches, if anything.
+    fn named(&self, name: &str) -> Result<Option<Named>> {
+        let mut found = Found::default();
+        let outcome = match is_url(name) {
+            true => self.find_remote(name, &mut found),
+            false => disk::find(&self.roots, name, &mut found),
+        };
+        if found.matches == 0
+            && !base_name(name).contains(WILDCARDS)
+            && (outcome.as_ref().err()).is_none_or(|error| error.kind() == ErrorKind::Unopenable)
+            && self.describe(&format!("{name}.idx")).is_ok()
+            && self.describe(&format!("{name}.bin")).is_ok()
+        {
+            return self.named(&format!("{name}.bin"));
+        }
+        outcome?;
+        Ok((found.matches > 0).then(|| Named {
+            last: base_name(name).to_owned(),
+            files: found.into_entries(),
+        }))
+    }
+}
+
+/// Whether nothing matched, or the search ended in an error of this `kind`.
+fn is_nothing(outcome: &Result<Matches>, kind: ErrorKind) -> bool {
+    match outcome {
+        Ok(matches) => matches.names.is_empty(),
+        Err(error) => error.kind() == kind,
+    }
+}
