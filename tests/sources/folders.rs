@@ -64,7 +64,37 @@ fn clutter_is_passed_over_and_an_unknown_file_is_named() {
         "{\"n\":1}\n{\"n\":2}\nthree\n\nfive\n"
     );
     fs::write(folder.path().join("notes.md"), "# Notes\n").unwrap();
-    read("cluttered").exits(1, "notes.md");
+    let annotated = read("annotated").exits(0, "notes.md");
+    assert_eq!(annotated.stdout.lines().count(), 5);
+    fs::write(folder.path().join("notes.doc"), "Notes\n").unwrap();
+    read("cluttered").exits(1, "notes.doc");
+}
+
+#[test]
+fn the_order_of_files_is_part_of_a_job_and_of_a_saved_list() {
+    let (mut master, folder) = (Master::start(""), TempDir::new().unwrap());
+    for name in ["1", "2", "10"] {
+        fs::write(folder.path().join(format!("{name}.txt")), name).unwrap();
+    }
+    let pattern = folder.path().join("{10,1,3,2}.txt");
+    let listed = croupier("inspect --list --file-order given")
+        .arg(&pattern)
+        .run()
+        .exits(0, "3.txt");
+    let list = master.folder().join("train.list");
+    fs::write(&list, listed.stdout).unwrap();
+    let saved = format!("@{}", list.display());
+    let submit = "job submit --file-order given";
+    master.command(submit).arg(&pattern).run().success();
+
+    master.restart();
+    let read = |order: &str| {
+        let mut command = master.command("read --output lines --file-order");
+        command.args([order, &saved]).run()
+    };
+    read("numeric").exits(1, "another order, with 10.txt in place of 1.txt");
+    read("sorted").exits(1, "another order");
+    assert_eq!(read("given").success().stdout, "10\n1\n2\n");
 }
 
 #[test]

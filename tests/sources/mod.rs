@@ -1,5 +1,6 @@
 //! Where records come from: disks, S3, saved lists and the master itself.
 
+mod compressed;
 mod fixtures;
 mod folders;
 mod next_record;

@@ -36,6 +36,8 @@ pub(super) struct Held {
     pub retry: bool,
     pub suspect: bool,
     pub started: bool,
+    /// The lease that it goes on from, in a file that is compressed as a whole.
+    pub continues: Option<u64>,
     /// The heartbeat that first said that all of it is accounted for.
     pub finished_in: Option<u64>,
     /// None is empty.
@@ -106,6 +108,7 @@ impl Held {
             retry: lease.retry,
             suspect: lease.suspect,
             started: false,
+            continues: None,
             finished_in: None,
             parts,
             untaken: end - dealt.start,
@@ -119,6 +122,18 @@ impl Held {
             placements,
             dealt,
         })
+    }
+
+    /// Whether it starts where `earlier` ends, in a file that is compressed as a whole.
+    pub fn goes_on_from(&self, earlier: &Held) -> bool {
+        let (Some(last), Some(first)) = (earlier.parts.back(), self.parts.front()) else {
+            return false;
+        };
+        let (last, first) = (&last.slot, &first.slot);
+        earlier.end == self.dealt.start
+            && last.piece.first_id + last.piece.chunk_records == first.piece.first_id
+            && last.streamed_file().is_some()
+            && last.streamed_file() == first.streamed_file()
     }
 
     #[inline]

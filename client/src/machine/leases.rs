@@ -1,7 +1,7 @@
 //! The leases that a trainer holds: how many it wants, and what it reports or hands back.
 
 use std::collections::BTreeMap;
-use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::ops::{Deref, DerefMut, Range, RangeInclusive};
 use std::sync::Arc;
 
 use croupier_proto::text::shorten;
@@ -15,6 +15,8 @@ use crate::read_ahead::{Chunks, Slot};
 
 /// How many leases are held beyond those being read: at first, and at most.
 const AHEAD: RangeInclusive<usize> = 3..=48;
+/// No more are asked for once this many are unread, however few runs they make.
+const MAX_UNREAD: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Leases {
@@ -58,6 +60,17 @@ impl Leases {
         self.held.iter().filter(|lease| lease.untaken > 0)
     }
 
+    /// The places of the unread leases, in runs. Reading two of a run at once would decompress
+    /// their file twice, so only the first is read.
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let mut next = 0;
+        let is_run = |a: &Held, b: &Held| b.continues == Some(a.id) && a.untaken.min(b.untaken) > 0;
+        self.held.chunk_by(is_run).filter_map(move |run| {
+            next += run.len();
+            (run[0].untaken > 0).then(|| next - run.len()..next)
+        })
+    }
+
     /// How many records are left to take.
     pub fn untaken(&self) -> u64 {
         self.held.iter().map(|lease| lease.untaken).sum()
@@ -74,13 +87,14 @@ impl Leases {
         parts.any(|part| Arc::ptr_eq(&part.slot, slot))
     }
 
-    /// How many more leases to ask for, if `width` are read at once.
+    /// How many more leases to ask for, if `width` runs are read at once.
     pub fn wanted(&self, width: usize) -> usize {
         let unread = self.unread().count();
         if self.is_halted || (self.has_shared && unread > 0) {
             return 0;
         }
-        (width + self.ahead).saturating_sub(unread)
+        let wanted = (width + self.ahead).saturating_sub(self.runs().count());
+        wanted.min(MAX_UNREAD.saturating_sub(unread))
     }
 
     /// The caller ran out while the master had more, so ask further ahead from now on.
@@ -106,6 +120,9 @@ impl Leases {
             held.hand_back_undelivered();
             link.make_urgent();
         }
+        // A suspect lease is read by itself, and soon.
+        let earlier = self.held.last().filter(|_| !held.suspect);
+        held.continues = earlier.filter(|it| held.goes_on_from(it)).map(|it| it.id);
         self.held.push(held);
         Ok(())
     }

@@ -182,10 +182,8 @@ impl Mix {
         link: &mut Link,
         is_mid_batch: bool,
     ) -> Result<(), NoRecord> {
-        let unread: Vec<_> = (0..leases.len())
-            .filter(|&at| leases[at].untaken > 0)
-            .collect();
-        let window = &unread[..unread.len().min(self.width)];
+        let runs = leases.runs().take(self.width);
+        let window: Vec<_> = runs.map(|run| run.start).collect();
         let suspect = window.iter().copied().find(|&at| leases[at].suspect);
         let alone = suspect.map(|at| leases[at].id);
         if alone != self.alone {
@@ -203,16 +201,17 @@ impl Mix {
             self.alone = alone;
             self.barrier = link.flush();
         }
-        let members = suspect.map_or_else(|| window.to_vec(), |at| vec![at]);
+        let members = suspect.map_or(window, |at| vec![at]);
         for &at in &members {
             if leases[at].retry && !leases[at].started {
                 leases[at].started = true;
                 self.barrier = link.flush();
             }
         }
-        self.is_last = unread.len() == members.len() && !link.last_saw(Verdict::Dealing);
+        let unread = leases.unread().count();
+        self.is_last = unread == members.len() && !link.last_saw(Verdict::Dealing);
         self.members = members;
-        if unread.is_empty() {
+        if unread == 0 {
             Err(NoRecord::Starved)
         } else {
             Ok(())

@@ -127,8 +127,8 @@ fn first_ahead(
     }
     let mixed = width + NEXT_IN_MIX;
     let row = |depth| {
-        let mixed = leases.unread().take(mixed);
-        mixed.filter_map(move |lease| lease.parts.get(depth))
+        let runs = leases.runs().take(mixed);
+        runs.filter_map(move |run| leases[run].iter().flat_map(|lease| &lease.parts).nth(depth))
     };
     let parts = (0..CHUNKS_AHEAD / mixed).flat_map(row);
     parts.map(|part| &part.slot).find(suits)

@@ -74,7 +74,8 @@ impl Slot {
         })
     }
 
-    fn streamed_file(&self) -> Option<&str> {
+    /// Its file, if that is compressed as a whole.
+    pub(crate) fn streamed_file(&self) -> Option<&str> {
         self.piece
             .chunk
             .as_ref()

@@ -41,10 +41,36 @@ impl Job {
                 line.push_back(id);
                 continue;
             };
-            if self.grant(step, id, range).is_some() && self.trainers[&id].wants(pass) {
+            if self.grant(step, id, range).is_none() {
+                continue;
+            }
+            while let Some(rest) = self.rest_of_stream(id, !line.is_empty())
+                && self.grant(step, id, rest).is_some()
+            {}
+            if self.trainers[&id].wants(pass) {
                 line.push_back(id);
             }
         }
+    }
+
+    /// The next range of todo, if the trainer's newest lease was full in the middle of a file that
+    /// is compressed as a whole. Another trainer would have to decompress all that comes before.
+    fn rest_of_stream(&mut self, trainer: Uuid, others_want: bool) -> Option<Range<u64>> {
+        let known = &self.trainers[&trainer];
+        let dealt = &known.request.as_ref()?.leases;
+        let lease = dealt
+            .last()
+            .filter(|it| it.pieces.len() == limits::PIECES)?;
+        if known.polled || dealt.len() >= limits::LEASES_PER_REPLY {
+            return None;
+        }
+        let last = lease.pieces.last()?.chunk.as_ref()?;
+        let rest = self.choose(trainer, others_want)?;
+        if !last.streamed || rest.start != lease.span?.end {
+            return None;
+        }
+        let next = self.order.pieces(rest.start..rest.start + 1).pop()?.chunk?;
+        (next.file == last.file).then_some(rest)
     }
 
     /// Retries come first. One that this trainer lost is left to others, if others want work.
@@ -111,7 +137,7 @@ impl Job {
         known.blocked_since = None;
         known.spare = known.spare.max(u64::from(!known.polled));
         if let Some(request) = &mut known.request {
-            request.want -= 1;
+            request.want = request.want.saturating_sub(1);
             request.leases.push(lease);
         }
     }

@@ -1,11 +1,13 @@
 //! Reads chunks for callers that cannot, a few at a time, so that dispatch is never starved.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use croupier_plan::indexed_chunk;
+use croupier_plan::{Plan, indexed_chunk};
 use croupier_proto::Error;
-use croupier_proto::v1::{Chunk, DatasetInfo};
+use croupier_proto::v1::{Chunk, DatasetInfo, Piece};
+use croupier_records::sync::Mutex;
 use croupier_records::{Block, Fault, MAX_CHUNK_BYTES, Storage};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
@@ -20,6 +22,14 @@ const READS_PER_JOB: usize = 8;
 const CACHE_BYTES: u64 = 2 * MAX_CHUNK_BYTES as u64;
 /// A chunk is wanted for a run of batches, and then not until the next pass.
 const CACHE_IDLE: Duration = Duration::from_secs(10);
+/// The most that is kept of what a decoder passes on its way to a chunk.
+const PASSED_BYTES: u64 = CACHE_BYTES / 4;
+const PASSED_CHUNKS: usize = 1024;
+/// More than the storage keeps decoders for.
+const MAX_PLACES: usize = 1024;
+
+/// A file's location, and the number in it of the record that a decoder has come to.
+type Place = (String, u64);
 
 /// The root, the chunk and its record count.
 type Key = (String, Chunk, u64);
@@ -28,6 +38,8 @@ type Key = (String, Chunk, u64);
 pub(super) struct Reader {
     storage: Arc<Storage>,
     cache: Cache<Key, Arc<Block>>,
+    /// Where reading stands in the files that are compressed as a whole, and not read to the end.
+    places: Arc<Mutex<BTreeSet<Place>>>,
     permits: Arc<Semaphore>,
     turns: Turns,
 }
@@ -42,6 +54,7 @@ impl Reader {
         Self {
             storage,
             cache: cache.build(),
+            places: Arc::default(),
             permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
             turns: Turns::new(READS_PER_JOB),
         }
@@ -72,11 +85,76 @@ impl Reader {
 pub(super) struct Blocking(Reader);
 
 impl Blocking {
+    /// Reads a chunk of `plan` whose first record is `first_id`.
+    ///
+    /// Callers that share a compressed file ask a little out of order, and a decoder cannot go
+    /// back. So the chunks that it would pass over are read into the cache first.
+    pub fn read_in_order(
+        &self,
+        plan: &Plan,
+        chunk: &Chunk,
+        first_id: u64,
+        records: u64,
+    ) -> Result<Arc<Block>, croupier_records::Error> {
+        let root = &plan.info().root;
+        let key = (root.clone(), chunk.clone(), records);
+        let (true, Some((file, file_start))) = (chunk.streamed, plan.file_holding(first_id)) else {
+            return self.read(root, chunk, records);
+        };
+        if let Some(block) = self.0.cache.get(&key) {
+            return Ok(block);
+        }
+        let location = chunk.location(root);
+        let place = |id: u64| (location.clone(), id - file_start);
+        let read = |chunk: &Chunk, first_id: u64, records: u64| {
+            self.read_then(root, chunk, records, || {
+                let end = first_id + records;
+                let goes_on = end < plan.info().records
+                    && plan.file_holding(end).is_some_and(|(next, _)| next == file);
+                self.move_place(&place(first_id), goes_on.then(|| place(end)));
+            })
+        };
+        let nearest = nearest_place(&self.0.places.lock(), &place(first_id));
+        let from = file_start + nearest.map_or(0, |(_, number)| number);
+        for piece in chunks_between(plan, from, first_id).unwrap_or_default() {
+            let passed = piece.chunk.unwrap_or_default();
+            // Whoever asks for that chunk hears of its fault.
+            if read(&passed, piece.first_id, piece.chunk_records).is_err() {
+                break;
+            }
+        }
+        read(chunk, first_id, records)
+    }
+
+    /// Notes that the decoder nearest before `from` now stands at `to`, or at its file's end.
+    fn move_place(&self, from: &Place, to: Option<Place>) {
+        let mut places = self.0.places.lock();
+        if let Some(nearest) = nearest_place(&places, from) {
+            places.remove(&nearest);
+        }
+        places.extend(to);
+        if places.len() > MAX_PLACES {
+            places.pop_first();
+        }
+        self.0.storage.expect_streams(places.len());
+    }
+
     pub fn read(
         &self,
         root: &str,
         chunk: &Chunk,
         records: u64,
+    ) -> Result<Arc<Block>, croupier_records::Error> {
+        self.read_then(root, chunk, records, || {})
+    }
+
+    /// Calls `was_read` if the chunk came from the storage, before any who wait for it go on.
+    fn read_then(
+        &self,
+        root: &str,
+        chunk: &Chunk,
+        records: u64,
+        was_read: impl FnOnce(),
     ) -> Result<Arc<Block>, croupier_records::Error> {
         let read = || {
             let (location, indexed) = (chunk.location(root), indexed_chunk(chunk, records));
@@ -84,7 +162,7 @@ impl Blocking {
                 .0
                 .storage
                 .read(&location, chunk.file_size, &chunk.format, &indexed);
-            block.map(Arc::new)
+            block.map(Arc::new).inspect(|_| was_read())
         };
         self.0
             .cache
@@ -96,4 +174,24 @@ impl Blocking {
         let samples = dataset.samples_under(&dataset.root);
         self.0.storage.fault(error, samples)
     }
+}
+
+fn nearest_place(places: &BTreeSet<Place>, goal: &Place) -> Option<Place> {
+    let before = places.range(..=goal).next_back();
+    before.filter(|(location, _)| *location == goal.0).cloned()
+}
+
+/// The chunks of the records from id `from` up to `to`, unless they are too many to keep.
+fn chunks_between(plan: &Plan, mut from: u64, to: u64) -> Option<Vec<Piece>> {
+    let (mut pieces, mut bytes) = (Vec::new(), 0_u64);
+    while from < to {
+        let piece = plan.chunk_holding(from)?;
+        bytes = bytes.saturating_add(piece.chunk.as_ref()?.size);
+        if bytes > PASSED_BYTES || pieces.len() == PASSED_CHUNKS {
+            return None;
+        }
+        from = piece.first_id + piece.chunk_records;
+        pieces.push(piece);
+    }
+    Some(pieces)
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use croupier_plan::Plan;
 use croupier_proto::Error;
 use croupier_proto::v1::{
     Damage, DamageKind, Lease, LeaseReport, NextRecordRequest, NextRecordResponse, Piece,
@@ -135,7 +136,7 @@ impl Service {
             )));
         }
         let read = reader.run(&job, move |blocking| {
-            let block = match blocking.read(&plan.info().root, &chunk, records) {
+            let block = match blocking.read_in_order(&plan, &chunk, first_id, records) {
                 Ok(block) => block,
                 Err(error) => {
                     return match damage_kind(blocking.fault(&error, plan.info()), &error) {
@@ -175,8 +176,14 @@ impl Service {
                 .all(|piece| batch.push_piece(piece, |_| Bytes::new()));
             return Ok((batch, None));
         }
+        // The plan costs a turn of the queue, and only compressed files need it.
+        let mut chunks = lease.pieces.iter().flat_map(|piece| &piece.chunk);
+        let plan = match chunks.any(|chunk| chunk.streamed) {
+            true => Some(self.plan(job).await?),
+            false => None,
+        };
         let read = self.reader()?.run(job, move |blocking| {
-            let fault = batch.read(blocking, &lease).err();
+            let fault = batch.read(blocking, &lease, plan.as_deref()).err();
             (batch, fault)
         });
         read.await
@@ -238,10 +245,19 @@ impl Batch {
         numbers.all(|number| self.push(piece.first_id + number, record(number as usize)))
     }
 
-    fn read(&mut self, blocking: &Blocking, lease: &Lease) -> Result<(), Unread> {
+    fn read(
+        &mut self,
+        blocking: &Blocking,
+        lease: &Lease,
+        plan: Option<&Plan>,
+    ) -> Result<(), Unread> {
         for piece in &lease.pieces {
             let Some(chunk) = &piece.chunk else { break };
-            let block = blocking.read(&lease.root, chunk, piece.chunk_records);
+            let records = piece.chunk_records;
+            let block = match plan.filter(|plan| plan.info().root == lease.root) {
+                Some(plan) => blocking.read_in_order(plan, chunk, piece.first_id, records),
+                None => blocking.read(&lease.root, chunk, records),
+            };
             let block = block.map_err(|error| Unread {
                 error,
                 records: piece.records,

@@ -110,14 +110,20 @@ fn file_difference(ours: &Recipe, theirs: &Recipe) -> String {
     if let Some(name) = our_names.difference(&their_names).next() {
         return format!("it also has {}{name} ({counts})", ours.root);
     }
+    let pairs = || ours.files.iter().zip(&theirs.files);
+    if let Some((a, b)) = pairs().find(|(a, b)| a.name != b.name) {
+        return format!(
+            "its files are in another order, with {} in place of {}; give the same file order",
+            a.name, b.name
+        );
+    }
     let describe =
         |file: &File| format!("{} bytes and {} records", file.size, file.index.records());
-    let mut pairs = ours.files.iter().zip(&theirs.files);
-    match pairs.find(|(a, b)| a.size != b.size || a.index.chunks != b.index.chunks) {
+    match pairs().find(|(a, b)| a.size != b.size || a.index.chunks != b.index.chunks) {
         Some((a, b)) if describe(a) != describe(b) => {
             format!("its {} has {}, not {}", a.name, describe(a), describe(b))
         }
         Some((a, _)) => format!("its {} has other content", a.name),
-        None => "its files are in another order".to_owned(),
+        None => "its files have other content".to_owned(),
     }
 }

@@ -9,6 +9,7 @@ mod polling;
 mod progress;
 mod properties;
 mod retries;
+mod streams;
 mod table;
 mod unreadable;
 
