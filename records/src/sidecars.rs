@@ -126,7 +126,8 @@ fn sign(Match { file, found_by }: &Match, format: &str) -> Sign {
         return Sign::Sidecar;
     }
     let is_added = has(ADDED, ending) || name.ends_with('~');
-    if !(is_added || has(TOOLING, ending) || is_prose && format != "lines") {
+    let may_be_lines = format == "lines" || ending == "log" && format.starts_with("jsonl");
+    if !(is_added || has(TOOLING, ending) || is_prose && !may_be_lines) {
         return Sign::Unremarkable;
     }
     let (_, inner) = stem.rsplit_once('.').unwrap_or_default();

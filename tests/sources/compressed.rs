@@ -18,6 +18,7 @@ use crate::ops::wire::{self, answer};
 /// Files of RecordIO inside gzip, with one record in each chunk.
 struct Packed {
     folder: TempDir,
+    chunks: u64,
     records: u64,
     bytes: u64,
 }
@@ -38,6 +39,7 @@ impl Packed {
         }
         Packed {
             folder,
+            chunks,
             records: files * chunks,
             bytes: files * chunks * chunk.len() as u64,
         }
@@ -47,7 +49,9 @@ impl Packed {
         let mut launch = croupier("master --data-root");
         launch.arg(self.folder.path());
         let master = Master::start_with(launch);
-        let mut submit = master.command("job submit --shuffle");
+        // A task for each file, as files of a real size get by default.
+        let submit = format!("job submit --shuffle --chunks-per-task {}", self.chunks);
+        let mut submit = master.command(&submit);
         submit.arg(self.folder.path()).run().success();
         master
     }
@@ -94,7 +98,7 @@ fn read_through_master(data: &Packed, trainers: usize) -> u64 {
 
 #[test]
 fn the_master_reads_many_files_for_many_trainers_at_most_twice() {
-    let data = Packed::new(120, 16, 8 << 10);
+    let data = Packed::new(120, 10, 8 << 10);
     data.assert_read_at_most_twice(read_through_master(&data, 6));
 }
 

@@ -127,10 +127,14 @@ impl Storage {
             return self.named(&format!("{name}.bin"));
         }
         outcome?;
-        Ok((found.matches > 0).then(|| Named {
-            last: base_name(name).to_owned(),
-            files: found.into_entries(),
-        }))
+        let files = found.into_entries();
+        // A web URL always names its file outright, though the location may be spelled anew.
+        let is_web = name.starts_with("https://") || name.starts_with("http://");
+        let spelled = files
+            .first()
+            .map(|(_, file)| if is_web { &file.location } else { name });
+        let last = spelled.map(|spelled| base_name(spelled).to_owned());
+        Ok(last.map(|last| Named { last, files }))
     }
 }
 

@@ -113,6 +113,7 @@ fn a_file_that_may_not_be_meant_is_read_with_a_warning() {
         ("a.tfrecord classes.txt", None, "classes.txt"),
         ("a.jsonl labels.csv", Some("lines"), "labels.csv"),
         ("a.txt run.log z.txt", Some("lines"), "run.log"),
+        ("a.log a.log.1 a.log.2", Some("jsonl"), "a.log"),
         ("a.c b.c c.py", Some("lines"), "c.py"),
     ] {
         let (files, warning) = Folder::with(names).warned("", format);
