@@ -20,6 +20,7 @@
 //! ```
 
 mod block;
+mod braces;
 mod budget;
 mod cache_folder;
 mod contents;
@@ -40,6 +41,7 @@ mod pattern;
 mod remote;
 mod roots;
 mod row;
+mod sidecars;
 mod source;
 mod spares;
 mod storage;

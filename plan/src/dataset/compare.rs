@@ -116,10 +116,17 @@ fn file_difference(ours: &Recipe, theirs: &Recipe) -> String {
     if let Some(name) = our_names.difference(&their_names).next() {
         return format!("it also has {}{name} ({counts})", ours.root);
     }
+    let pairs = || ours.files.iter().zip(&theirs.files);
+    if let Some((a, b)) = pairs().find(|(a, b)| ours.lasting_name(a) != theirs.lasting_name(b)) {
+        return format!(
+            "its files are in another order, with {} in place of {}; give the same file order",
+            ours.lasting_name(a),
+            theirs.lasting_name(b)
+        );
+    }
     let describe =
         |file: &File| format!("{} bytes and {} records", file.size, file.index.records());
-    let mut pairs = ours.files.iter().zip(&theirs.files);
-    match pairs.find(|(a, b)| a.size != b.size || a.index.chunks != b.index.chunks) {
+    match pairs().find(|(a, b)| a.size != b.size || a.index.chunks != b.index.chunks) {
         Some((a, b)) if describe(a) != describe(b) => {
             format!(
                 "its {} has {}, not {}",
@@ -129,6 +136,6 @@ fn file_difference(ours: &Recipe, theirs: &Recipe) -> String {
             )
         }
         Some((a, _)) => format!("its {} has other content", ours.lasting_name(a)),
-        None => "its files are in another order".to_owned(),
+        None => "its files have other content".to_owned(),
     }
 }

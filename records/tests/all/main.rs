@@ -15,6 +15,7 @@ mod mock_web;
 mod parquet;
 mod roots;
 mod samples;
+mod shards;
 mod stores;
 mod streaming;
 mod tokens;
