@@ -2,7 +2,7 @@
 
 use clap::value_parser;
 use croupier_client::Dataset;
-use croupier_records::{Error, Listed, ReadOptions, Storage, check_format};
+use croupier_records::{Error, FileOrder, Listed, ReadOptions, Storage, check_format};
 
 use crate::terminal;
 
@@ -52,12 +52,17 @@ impl FileFlags {
         Ok(format)
     }
 
-    /// Lists the files, and shows the listing's warnings.
+    /// The order of the files, if one is asked for.
+    pub fn order(&self) -> Result<Option<FileOrder>, Error> {
+        self.file_order.as_deref().map(str::parse).transpose()
+    }
+
+    /// Lists the files, and shows the listing's warnings. `storage` adopts a saved index.
     pub fn list(&self, storage: &Storage, patterns: &[String]) -> Result<Vec<Listed>, Error> {
-        let order = self.file_order.as_deref().unwrap_or_default().parse()?;
-        let listing = storage.list_as(patterns, order, self.format()?.as_deref())?;
-        listing.warnings.iter().for_each(terminal::warning);
-        Ok(listing.files)
+        let catalog = storage.catalog(patterns, self.order()?, self.format()?.as_deref())?;
+        catalog.warnings.iter().for_each(terminal::warning);
+        storage.adopt(&catalog);
+        Ok(catalog.files)
     }
 
     pub fn describe(self, dataset: &mut Dataset) {

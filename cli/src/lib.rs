@@ -8,6 +8,7 @@ mod convert;
 mod data_flags;
 mod exit;
 mod file_flags;
+mod index;
 mod inspect;
 mod job;
 mod logging;
@@ -39,6 +40,7 @@ enum Command {
     Job(job::Args),
     Convert(convert::Args),
     Inspect(inspect::Args),
+    Index(index::Args),
     /// Print a script that completes this command in a shell
     Completions {
         shell: clap_complete::Shell,
@@ -80,6 +82,7 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
         Command::Job(args) => job::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Index(args) => index::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "croupier", &mut script);

@@ -1,25 +1,24 @@
 //! Makes plans from patterns, on threads of its own, so that dispatch never waits for a file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use croupier_proto::message;
-use croupier_proto::v1::IndexingStatus;
-use croupier_proto::{Error, limits};
-use croupier_records::{Chunk, FileIndex, FileOrder, Listed, Listing, Storage, in_parallel};
+use croupier_proto::v1::{IndexingStatus, LeaseReport};
+use croupier_proto::{Error, limits, message};
+use croupier_records::{Catalog, Chunk, FileIndex, FileOrder, Listed, Scan, Storage, in_parallel};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use croupier_plan::{Plan, TaskSize, storage_error};
+use croupier_plan::{ChunkCount, Plan, TaskSize, storage_error};
 
 const CACHE_BYTES: u64 = 512 << 20;
 /// What a cached file costs beyond its name and its chunks.
-const CACHE_ENTRY_BYTES: usize = 384;
+const CACHE_ENTRY_BYTES: usize = 512;
 /// Different requests at once. Any more are told to try again.
 const RUNS: usize = 32;
 
@@ -29,37 +28,53 @@ pub(crate) struct Order {
     pub job: String,
     pub patterns: Vec<String>,
     pub format: Option<String>,
-    pub file_order: FileOrder,
+    pub file_order: Option<FileOrder>,
     pub task_size: TaskSize,
     pub seed: Option<u64>,
 }
 
 type Outcome = Result<Arc<Plan>, Error>;
 
+type Answer = watch::Sender<Option<Outcome>>;
+
 #[derive(Default)]
-struct Run {
+struct Progress {
     files: AtomicU64,
     files_done: AtomicU64,
     bytes: AtomicU64,
     bytes_done: AtomicU64,
-    outcome: watch::Sender<Option<Outcome>>,
+}
+
+/// The work on one order, in rounds that each list the files once.
+///
+/// A listing that began before a caller came could hide a change from it. So all who come during a
+/// round share the next, which indexes only if the listing differs.
+#[derive(Default)]
+struct Run {
+    progress: Arc<Progress>,
+    this_round: Answer,
+    /// While this round lists: how many callers it began with. The seat of one that has gone is
+    /// free for its retry, or a deadline shorter than a listing would never see an answer.
+    seats: usize,
+    next_round: Answer,
 }
 
 pub(crate) struct Indexer {
     storage: Arc<Storage>,
     /// By file, and by the format that was asked for.
-    cache: Cache<(Listed, Option<String>), Arc<FileIndex>>,
+    cache: Cache<(Listed, Option<String>), Arc<Scan>>,
     /// Loaded plans whose files are not in the cache yet.
     unlearned: Mutex<Vec<Weak<Plan>>>,
-    runs: Mutex<HashMap<Order, Arc<Run>>>,
+    runs: Mutex<HashMap<Order, Run>>,
     shutdown: CancellationToken,
 }
 
 impl Indexer {
     pub fn new(storage: Arc<Storage>, shutdown: CancellationToken) -> Arc<Self> {
-        let weigh = |(file, _): &(Listed, _), index: &Arc<FileIndex>| {
-            let bytes =
-                CACHE_ENTRY_BYTES + file.location.len() + index.chunks.len() * size_of::<Chunk>();
+        let weigh = |(file, _): &(Listed, _), scan: &Arc<Scan>| {
+            let bytes = CACHE_ENTRY_BYTES
+                + 2 * file.location.len()
+                + scan.index.chunks.len() * size_of::<Chunk>();
             u32::try_from(bytes).unwrap_or(u32::MAX)
         };
         let cache = Cache::builder()
@@ -93,7 +108,8 @@ impl Indexer {
 
     /// The runs for `job`, or for all jobs if that is empty.
     pub fn progress(&self, job: &str) -> Vec<IndexingStatus> {
-        let describe = |(order, run): (&Order, &Arc<Run>)| {
+        let describe = |(order, run): (&Order, &Run)| {
+            let run = &run.progress;
             message!(IndexingStatus {
                 job: order.job.clone(),
                 files: run.files.load(Relaxed),
@@ -112,27 +128,45 @@ impl Indexer {
         all
     }
 
+    /// A damaged chunk may only differ from a stale index, so its file is scanned again next time.
+    pub fn hear_of_damage(&self, reports: &[LeaseReport]) {
+        let damage = reports.iter().flat_map(|report| &report.damaged);
+        let causes: HashSet<_> = damage.map(|damage| &damage.cause).collect();
+        if causes.is_empty() {
+            return;
+        }
+        let causes = causes.into_iter().take(limits::LISTED_CAUSES);
+        let (causes, storage): (Vec<_>, _) = (causes.cloned().collect(), self.storage.clone());
+        tokio::task::spawn_blocking(move || causes.iter().for_each(|cause| storage.doubt(cause)));
+    }
+
     fn join_or_start(
         self: &Arc<Self>,
         order: Order,
     ) -> Result<watch::Receiver<Option<Outcome>>, Error> {
         let mut runs = self.runs.lock();
         if let Some(run) = runs.get(&order) {
-            return Ok(run.outcome.subscribe());
+            return Ok(match run.this_round.receiver_count() < run.seats {
+                true => run.this_round.subscribe(),
+                false => run.next_round.subscribe(),
+            });
         }
         if runs.len() >= RUNS {
             return Err(Error::Unavailable(format!(
                 "the master is indexing {RUNS} data sets already"
             )));
         }
-        let run = Arc::new(Run::default());
+        let run = Run {
+            seats: 1,
+            ..Run::default()
+        };
         let work = {
-            let (indexer, order, run) = (self.clone(), order.clone(), run.clone());
+            let (indexer, order, progress) = (self.clone(), order.clone(), run.progress.clone());
             move || {
-                let outcome = catch_unwind(AssertUnwindSafe(|| indexer.make_plan(&order, &run)));
-                indexer.runs.lock().remove(&order);
-                run.outcome
-                    .send_replace(Some(outcome.unwrap_or_else(|_| Err(broke_off()))));
+                let rounds = AssertUnwindSafe(|| indexer.run_rounds(&order, &progress));
+                if catch_unwind(rounds).is_err() {
+                    indexer.runs.lock().remove(&order);
+                }
             }
         };
         let started = std::thread::Builder::new()
@@ -141,50 +175,90 @@ impl Indexer {
         started.map_err(|error| {
             Error::Unavailable(format!("the master cannot start a thread: {error}"))
         })?;
-        let outcome = run.outcome.subscribe();
+        let outcome = run.this_round.subscribe();
         runs.insert(order, run);
         Ok(outcome)
     }
 
-    fn make_plan(&self, order: &Order, run: &Run) -> Result<Arc<Plan>, Error> {
-        let Listing { files, warnings } = self
-            .storage
-            .list_as(&order.patterns, order.file_order, order.format.as_deref())
-            .map_err(storage_error)?;
-        run.files.store(files.len() as u64, Relaxed);
-        run.bytes.store(
-            files
-                .iter()
-                .map(|file| file.size)
-                .fold(0, u64::saturating_add),
-            Relaxed,
-        );
-        self.learn();
-        let chunks = AtomicUsize::new(0);
-        // Chunks count as they are found, since one small gzip file can hold millions.
-        let count = |found| {
-            chunks.fetch_add(found, Relaxed) + found <= limits::CHUNKS
-                && !self.shutdown.is_cancelled()
+    fn run_rounds(&self, order: &Order, progress: &Progress) {
+        let mut last: Option<(Catalog, Outcome)> = None;
+        loop {
+            let format = order.format.as_deref();
+            let catalog = (self.storage).catalog(&order.patterns, order.file_order, format);
+            if let Some(run) = self.runs.lock().get_mut(order) {
+                run.seats = 0;
+            }
+            let outcome = catalog.map_err(storage_error).and_then(|catalog| {
+                let outcome = match last.take().filter(|(listed, _)| *listed == catalog) {
+                    Some((_, outcome)) => outcome,
+                    None => self.make_plan(order, &catalog, progress),
+                };
+                last = Some((catalog, outcome.clone()));
+                outcome
+            });
+            if !self.end_round(order, outcome) {
+                return;
+            }
+        }
+    }
+
+    /// Answers the round's callers, and says whether any wait for another.
+    fn end_round(&self, order: &Order, outcome: Outcome) -> bool {
+        let mut runs = self.runs.lock();
+        let Some(run) = runs.get_mut(order) else {
+            return false;
         };
-        let indexes = in_parallel(&files, |file| self.index(file, &order.format, run, &count))
-            .map_err(storage_error)?;
-        limits::check(
-            "chunks in the data set",
-            chunks.into_inner(),
-            limits::CHUNKS,
-        )?;
-        let indexed = files
-            .into_iter()
-            .zip(indexes)
-            .map(|(file, index)| Some((file, index?)))
-            .collect::<Option<_>>();
-        let indexed =
-            indexed.ok_or_else(|| Error::Unavailable("the master is shutting down".to_owned()))?;
+        run.this_round.send_replace(Some(outcome));
+        run.this_round = std::mem::take(&mut run.next_round);
+        run.seats = run.this_round.receiver_count();
+        let goes_on = run.seats > 0;
+        if !goes_on {
+            runs.remove(order);
+        }
+        goes_on
+    }
+
+    fn make_plan(&self, order: &Order, catalog: &Catalog, progress: &Progress) -> Outcome {
+        let indexes = match &catalog.saved {
+            Some(indexes) => indexes.clone(),
+            None => self.index_all(order, &catalog.files, progress)?,
+        };
+        let indexed = catalog.files.iter().cloned().zip(indexes).collect();
         Ok(Arc::new(
             Plan::of_files(indexed, order.task_size, order.seed)?
                 .indexed_as(order.format.clone())
-                .with_warnings(warnings),
+                .with_warnings(catalog.warnings.clone()),
         ))
+    }
+
+    fn index_all(
+        &self,
+        order: &Order,
+        files: &[Listed],
+        progress: &Progress,
+    ) -> Result<Vec<Arc<FileIndex>>, Error> {
+        let count = ChunkCount::new(files, order.format.as_deref())?;
+        if let Some(warning) = count.warning() {
+            tracing::warn!(job = ?order.job, "{warning}");
+        }
+        let sizes = files.iter().map(|file| file.size);
+        progress.files_done.store(0, Relaxed);
+        progress.bytes_done.store(0, Relaxed);
+        progress.files.store(files.len() as u64, Relaxed);
+        (progress.bytes).store(sizes.fold(0, u64::saturating_add), Relaxed);
+        self.learn();
+        self.forget_doubted(files);
+        // Chunks count as they are found, since one small gzip file can hold millions.
+        let goes_on = |found| count.add(found) && !self.shutdown.is_cancelled();
+        let indexes = in_parallel(files, |file| {
+            count.begin(file);
+            self.index(file, &order.format, progress, &goes_on)
+        });
+        let indexes: Option<_> = indexes.map_err(storage_error)?.into_iter().collect();
+        indexes.ok_or_else(|| match ChunkCount::check(count.least()) {
+            Err(too_many) => too_many,
+            Ok(()) => Error::Unavailable("the master is shutting down".to_owned()),
+        })
     }
 
     /// `count` adds chunks to the run's total, and says whether to go on. `None` means it said no.
@@ -192,38 +266,36 @@ impl Indexer {
         &self,
         file: &Listed,
         format: &Option<String>,
-        run: &Run,
-        count: &dyn Fn(usize) -> bool,
+        progress: &Progress,
+        count: &dyn Fn(u64) -> bool,
     ) -> Result<Option<Arc<FileIndex>>, croupier_records::Error> {
         let advance = |bytes| {
-            run.bytes_done.fetch_add(bytes, Relaxed);
+            progress.bytes_done.fetch_add(bytes, Relaxed);
         };
         let scan = || {
-            let index = self
-                .storage
-                .index_while(file, format.as_deref(), &advance, &|| count(1));
-            index.map_err(Some)?.map(Arc::new).ok_or(None)
+            let scan = (self.storage).scan(file, format.as_deref(), &advance, &|| count(1));
+            scan.map_err(Some)?.map(Arc::new).ok_or(None)
         };
+        let key = (file.clone(), format.clone());
         // Runs share the scan of a file. If another run gives it up, this one starts it again.
         while count(0) {
-            let key = (file.clone(), format.clone());
-            match self
-                .cache
-                .entry(key)
-                .or_try_insert_with(scan)
-                .map_err(Arc::unwrap_or_clone)
-            {
-                Ok(entry) => {
-                    if !entry.is_fresh() {
-                        advance(file.size);
-                        count(entry.value().chunks.len());
-                    }
-                    run.files_done.fetch_add(1, Relaxed);
-                    return Ok(Some(entry.into_value()));
-                }
+            let entry = self.cache.entry_by_ref(&key).or_try_insert_with(scan);
+            let entry = match entry.map_err(Arc::unwrap_or_clone) {
+                Ok(entry) => entry,
                 Err(Some(error)) => return Err(error),
-                Err(None) => {}
+                Err(None) => continue,
+            };
+            let index = &entry.value().index;
+            if !entry.is_fresh() {
+                if !self.storage.still_holds(entry.value(), file) {
+                    self.cache.invalidate(&key);
+                    continue;
+                }
+                advance(file.size);
+                count(index.chunks.len() as u64);
             }
+            progress.files_done.fetch_add(1, Relaxed);
+            return Ok(Some(index.clone()));
         }
         Ok(None)
     }
@@ -232,8 +304,23 @@ impl Indexer {
         let plans = std::mem::take(&mut *self.unlearned.lock());
         for plan in plans.iter().filter_map(Weak::upgrade) {
             for (file, index) in plan.files() {
-                self.cache
-                    .insert((file, plan.asked_format().cloned()), index.clone());
+                if let Some(scan) = Scan::behind(&file, index) {
+                    let key = (file, plan.asked_format().cloned());
+                    self.cache.insert(key, Arc::new(scan));
+                }
+            }
+        }
+    }
+
+    fn forget_doubted(&self, files: &[Listed]) {
+        let numbers = self.storage.forget_doubted(files).into_iter();
+        let doubted: HashSet<_> = numbers.map(|number| &files[number].location).collect();
+        if doubted.is_empty() {
+            return;
+        }
+        for (key, _) in &self.cache {
+            if doubted.contains(&key.0.location) {
+                self.cache.invalidate(&*key);
             }
         }
     }
@@ -249,20 +336,14 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn callers_share_a_run_that_outlives_them_and_shows_its_progress() {
+    type Waiting = watch::Receiver<Option<Outcome>>;
+
+    /// Starts a run whose caller leaves, and lets three others come once it has listed its files.
+    fn late_callers(meanwhile: impl FnOnce(&std::path::Path)) -> Arc<Plan> {
         let data = tempfile::tempdir().unwrap();
         std::fs::write(data.path().join("a.txt"), "1\n2\n").unwrap();
         let indexer = Indexer::new(Arc::default(), CancellationToken::new());
-        let patterns = vec![data.path().display().to_string()];
-        let order = Order {
-            job: "train".into(),
-            patterns,
-            format: None,
-            file_order: FileOrder::Sorted,
-            task_size: TaskSize::Default,
-            seed: None,
-        };
+        let order = order(data.path().display().to_string());
 
         // A run needs this lock once it has listed its files.
         let gate = indexer.unlearned.lock();
@@ -270,7 +351,8 @@ mod tests {
         while indexer.progress("train")[0].bytes == 0 {
             std::thread::sleep(Duration::from_millis(1));
         }
-        let retries = [(); 2].map(|()| indexer.join_or_start(order.clone()).unwrap());
+        meanwhile(data.path());
+        let callers = [(); 3].map(|()| indexer.join_or_start(order.clone()).unwrap());
         let listed = message!(IndexingStatus {
             job: "train".into(),
             files: 1,
@@ -284,19 +366,55 @@ mod tests {
         );
         drop(gate);
 
-        let mut plans = Vec::new();
-        for mut outcome in retries {
-            plans.push(
-                outcome
-                    .wait_for(Option::is_some)
-                    .await
-                    .unwrap()
-                    .clone()
-                    .unwrap()
-                    .unwrap(),
-            );
-        }
-        assert!(Arc::ptr_eq(&plans[0], &plans[1]) && plans[0].info().records == 2);
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        let plan = |mut caller: Waiting| {
+            let outcome = runtime.block_on(caller.wait_for(Option::is_some));
+            outcome.unwrap().clone().unwrap().unwrap()
+        };
+        let plans = callers.map(plan);
         assert_eq!(indexer.progress(""), []);
+        assert!(plans.iter().all(|plan| Arc::ptr_eq(plan, &plans[0])));
+        plans[0].clone()
+    }
+
+    fn order(pattern: String) -> Order {
+        Order {
+            job: "train".into(),
+            patterns: vec![pattern],
+            format: None,
+            file_order: None,
+            task_size: TaskSize::Default,
+            seed: None,
+        }
+    }
+
+    #[test]
+    fn callers_share_a_run_that_outlives_them_and_shows_its_progress() {
+        assert_eq!(late_callers(|_| {}).info().records, 2);
+    }
+
+    #[test]
+    fn callers_that_come_after_a_change_see_it_in_one_listing() {
+        let plan = late_callers(|data| std::fs::write(data.join("b.txt"), "3\n").unwrap());
+        assert_eq!(plan.info().records, 3);
+    }
+
+    #[test]
+    fn only_a_retry_joins_a_listing_that_has_begun() {
+        let indexer = Indexer::new(Arc::default(), CancellationToken::new());
+        let order = order("data".to_owned());
+        let listing = Run {
+            seats: 1,
+            ..Run::default()
+        };
+        let (first, round) = (listing.this_round.subscribe(), listing.this_round.clone());
+        indexer.runs.lock().insert(order.clone(), listing);
+        let _later = indexer.join_or_start(order.clone()).unwrap();
+        assert_eq!(round.receiver_count(), 1);
+        drop(first);
+        let _retry = indexer.join_or_start(order).unwrap();
+        assert_eq!(round.receiver_count(), 1);
     }
 }

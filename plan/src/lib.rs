@@ -2,6 +2,7 @@
 //!
 //! This crate is internal, and any release may change it.
 
+mod ceiling;
 mod dataset;
 mod lanes;
 mod progress;
@@ -9,6 +10,7 @@ mod schedule;
 mod seeds;
 mod storage;
 
+pub use ceiling::ChunkCount;
 pub use dataset::{PassOrder, Plan, Recipe, TaskSize, made_up_files};
 pub use lanes::{LaneRun, Lanes};
 pub use progress::{Progress, Share};

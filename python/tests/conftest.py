@@ -8,10 +8,11 @@ from harness import Master
 
 
 @pytest.fixture(scope="session", autouse=True)
-def environment():
+def environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("CROUPIER_")]:
             patch.delenv(name)
+        patch.setenv("CROUPIER_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
         if os.path.exists("/sys/class/net/lo"):
             patch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -64,7 +64,8 @@ impl Error {
 
     pub(crate) fn changed(offset: u64, sign: impl fmt::Display) -> Error {
         let message = format!(
-            "the file changed after it was indexed ({sign}); put it back, or start a new job"
+            "the file changed after it was indexed ({sign}); put it back, or start a new job, \
+             after running `croupier index` again if the data set is a saved index"
         );
         Error::new(ErrorKind::Damaged, message).at(offset)
     }

@@ -20,9 +20,9 @@ pub enum Fault {
 
 impl Storage {
     /// Whose fault an error of [`read`](Self::read) is. `samples` are the locations of a few of
-    /// the data set's files.
+    /// the data set's files. Damage also puts the file's cached index in doubt.
     pub fn fault(&self, error: &Error, samples: impl IntoIterator<Item = String>) -> Fault {
-        match error.kind() {
+        let fault = match error.kind() {
             ErrorKind::Damaged => Fault::Damage,
             // An error with an offset is about bytes, such as a chunk that inflates past the limit.
             ErrorKind::Invalid if error.offset().is_some() => Fault::Damage,
@@ -32,6 +32,10 @@ impl Storage {
                 Fault::Unreadable
             }
             ErrorKind::Unopenable => Fault::Mount,
+        };
+        if fault == Fault::Damage {
+            self.doubt(&error.to_string());
         }
+        fault
     }
 }

@@ -28,6 +28,9 @@ mod fault;
 mod formats;
 mod found;
 mod index;
+mod index_cache;
+mod index_check;
+mod index_codec;
 mod input;
 mod limits;
 mod objects;
@@ -52,12 +55,12 @@ pub use {
     fault::Fault,
     formats::{check_format, record_kind},
     index::{Chunk, FileIndex, Listed},
-    limits::{MAX_CHUNK_BYTES, MAX_FILES},
+    limits::{MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_FILES, TARGET_CHUNK_BYTES},
     options::ReadOptions,
     parallel::in_parallel,
     pattern::absolute,
     row::{RecordKind, extension},
     spares::buffer_size,
-    storage::{FileOrder, Listing, Storage},
+    storage::{Catalog, FileOrder, IndexWriter, Listing, Scan, Storage},
     writer::{Compression, Writer},
 };

@@ -5,6 +5,9 @@ use crate::error::Error;
 /// The most files that one data set may have.
 pub const MAX_FILES: usize = 1_000_000;
 
+/// The most chunks that one data set may have.
+pub const MAX_CHUNKS: usize = 20_000_000;
+
 /// The most bytes that a chunk may take, stored or decompressed. It bounds a record too.
 pub const MAX_CHUNK_BYTES: usize = 256 << 20;
 
@@ -12,7 +15,7 @@ pub const MAX_CHUNK_BYTES: usize = 256 << 20;
 pub(crate) const MAX_CHUNK_RECORDS: u32 = (MAX_CHUNK_BYTES / 8) as u32;
 
 /// The size at which we end a chunk, when writing and when indexing a format that has none.
-pub(crate) const TARGET_CHUNK_BYTES: usize = 1 << 20;
+pub const TARGET_CHUNK_BYTES: usize = 1 << 20;
 
 /// `what` completes "... past the limit".
 pub(crate) fn too_large(offset: u64, what: &str) -> Error {

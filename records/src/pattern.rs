@@ -50,7 +50,10 @@ pub(crate) fn is_url(location: &str) -> bool {
 
 /// Names that tools leave beside data. Folders and wildcards pass over them.
 pub(crate) fn is_clutter(name: &str) -> bool {
-    name.starts_with('.') || name.ends_with(".idx") || ["_SUCCESS", "_temporary"].contains(&name)
+    name.starts_with('.')
+        || name.ends_with(".idx")
+        || name.ends_with(".index")
+        || ["_SUCCESS", "_temporary"].contains(&name)
 }
 
 pub(crate) const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];

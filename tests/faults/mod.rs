@@ -1,6 +1,6 @@
 //! Faults that are not a record's own fail no record, and users can act on those that do fail.
 
-mod bucket;
+pub mod bucket;
 mod deaths;
 mod outages;
 mod retries;

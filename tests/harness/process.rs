@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Read;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
 
@@ -20,6 +21,8 @@ pub fn croupier(line: &str) -> Command {
 }
 
 /// Any program, without input or the user's settings for Croupier and object stores.
+///
+/// It caches no index, so that no test depends on another, unless [`Launch::caching_in`] says so.
 pub fn clean(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.stdin(Stdio::null());
@@ -32,11 +35,17 @@ pub fn clean(program: impl AsRef<OsStr>) -> Command {
             command.env_remove(name);
         }
     }
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache");
+    command.env("CROUPIER_CACHE_DIR", cache);
+    command.env("CROUPIER_INDEX_CACHE", "off");
     command
 }
 
 /// Ways to start a [`Command`].
 pub trait Launch {
+    /// Lets it cache indexes, as it does by default, with this as its cache folder.
+    fn caching_in(&mut self, folder: impl AsRef<Path>) -> &mut Self;
+
     /// Starts it, and captures its output.
     fn start(&mut self) -> Process;
 
@@ -52,6 +61,11 @@ pub trait Launch {
 }
 
 impl Launch for Command {
+    fn caching_in(&mut self, folder: impl AsRef<Path>) -> &mut Self {
+        self.env_remove("CROUPIER_INDEX_CACHE")
+            .env("CROUPIER_CACHE_DIR", folder.as_ref())
+    }
+
     fn start(&mut self) -> Process {
         Process::spawn(self, false)
     }

@@ -2,6 +2,7 @@
 
 mod fixtures;
 mod folders;
+mod index_once;
 mod next_record;
 mod s3;
 mod s3_server;

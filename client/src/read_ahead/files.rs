@@ -41,7 +41,7 @@ impl FileReader {
     /// A reader that waits out an outage for `timeout`.
     pub fn new(timeout: Duration) -> Self {
         Self {
-            storage: Storage::default(),
+            storage: Storage::default().with_index_cache(),
             has_read: false.into(),
             timeout,
         }

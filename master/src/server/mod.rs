@@ -122,7 +122,7 @@ pub async fn serve(
     shutdown: CancellationToken,
 ) -> Result<(), ServeError> {
     let settings = config.settings()?;
-    let storage = Arc::new(config.storage()?);
+    let storage = Arc::new(config.storage()?.with_index_cache());
     let stop = shutdown.child_token();
     let _stop_when_dropped = stop.clone().drop_guard();
 

@@ -140,6 +140,7 @@ impl Service {
     ) -> Result<SetDatasetResponse, Error> {
         let (task_size, settings) = check::dataset(&request)?;
         let (format, file_order) = croupier_plan::asked_reading(&request)?;
+        let file_order = (!request.file_order.is_empty()).then_some(file_order);
         let SetDatasetRequest {
             job,
             patterns,

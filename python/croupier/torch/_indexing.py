@@ -1,5 +1,6 @@
 """Gives all ranks the plan of a data set: a master's, or one that they index together."""
 
+import itertools
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from ._ranks import Ranks
 _QUIET_SECONDS = 2.0
 # Between two lines, when they go to a file and cannot replace each other.
 _LOG_SECONDS = 30.0
+# The ranks meet a few times a second while they index, and add up their chunks this seldom.
+_MEETINGS_PER_COUNT = 20
 
 
 class ProgressLine:
@@ -41,7 +44,10 @@ def index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
     indexing = Indexing(dataset)
     if dataset["length"] is not None:
         return indexing.plan(b"", [])
-    listing = ranks.ask_slowly("listing its files", indexing.listing)
+    listing, forecast = ranks.ask_slowly("listing its files", indexing.listing)
+    if forecast and ranks.leads:
+        warn(forecast)
+    surveys = ranks.gather("opening its cache", lambda: indexing.survey(listing))
 
     def text() -> str:
         done, total = indexing.progress()
@@ -49,15 +55,27 @@ def index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
         filled = 20 * done // max(total, 1)
         return f"indexing [{'#' * filled:<20}] {done / max(total, 1):.0%} of {share}"
 
-    line = ProgressLine(ranks, text)
+    line, meetings = ProgressLine(ranks, text), itertools.count(1)
+
+    def meet() -> None:
+        line.show()
+        if next(meetings) % _MEETINGS_PER_COUNT == 0:
+            indexing.check_chunks(sum(ranks.gather("counting its chunks", indexing.least_chunks)))
+
     try:
         outcome = ranks.keep_alive(
-            "indexing its files", lambda: indexing.index(listing, ranks.rank, ranks.size), line.show
+            "indexing its files", lambda: indexing.index(listing, ranks.rank, surveys), meet
         )
     finally:
         indexing.stop()
         line.close()
-    plan = indexing.plan(listing, ranks.gather("indexing its files", outcome.result))
+    shares = ranks.gather("indexing its files", outcome.result)
+    plan = indexing.plan(listing, shares)
+    if ranks.size > 1:
+        kept = ranks.keep_alive(
+            "caching its index", lambda: indexing.keep(ranks.rank, surveys, shares)
+        )
+        kept.result()
     for warning in plan.warnings() if ranks.leads else []:
         warn(warning)
     return plan

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use croupier_client::{Indexing, Readers};
-use croupier_plan::Plan;
+use croupier_plan::{ChunkCount, Plan};
 use pyo3::prelude::*;
 
 use crate::fork::Unshared;
@@ -51,8 +51,12 @@ impl PyIndexing {
             .map_err(exception)
     }
 
-    fn listing(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+    fn listing(&self, py: Python<'_>) -> PyResult<(Vec<u8>, Option<String>)> {
         wait(py, || self.0.list())
+    }
+
+    fn survey(&self, py: Python<'_>, listing: &[u8]) -> PyResult<Vec<u8>> {
+        wait(py, || self.0.survey(listing))
     }
 
     fn index(
@@ -60,9 +64,28 @@ impl PyIndexing {
         py: Python<'_>,
         listing: &[u8],
         rank: usize,
-        ranks: usize,
+        surveys: Vec<Vec<u8>>,
     ) -> PyResult<Vec<u8>> {
-        wait(py, || self.0.index(listing, rank, ranks))
+        wait(py, || self.0.index(listing, rank, &surveys))
+    }
+
+    fn keep(
+        &self,
+        py: Python<'_>,
+        rank: usize,
+        surveys: Vec<Vec<u8>>,
+        shares: Vec<Vec<u8>>,
+    ) -> PyResult<()> {
+        wait(py, || self.0.keep(rank, &surveys, &shares))
+    }
+
+    fn least_chunks(&self) -> u64 {
+        self.0.least_chunks()
+    }
+
+    #[staticmethod]
+    fn check_chunks(least: u64) -> PyResult<()> {
+        ChunkCount::check(least).map_err(exception)
     }
 
     fn progress(&self) -> (u64, u64) {

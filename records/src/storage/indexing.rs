@@ -1,14 +1,31 @@
 //! Splits files into chunks.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Storage;
+use super::{Catalog, Storage};
 use crate::error::{Error, Result};
-use crate::formats;
+use crate::formats::{self, File};
 use crate::index::{FileIndex, Listed};
+use crate::index_cache::IndexCache;
 use crate::source::Watched;
+use crate::sync::Mutex;
+
+/// Indexes that were made earlier.
+#[derive(Default)]
+pub(super) struct Known {
+    pub cache: IndexCache,
+    adopted: Mutex<HashMap<Listed, Arc<FileIndex>>>,
+}
 
 impl Storage {
+    /// Makes [`index`](Self::index) answer from a saved index, for as long as this storage lives.
+    pub fn adopt(&self, catalog: &Catalog) {
+        let indexes = catalog.saved.iter().flatten().cloned();
+        (self.known.adopted.lock()).extend(catalog.files.iter().cloned().zip(indexes));
+    }
+
     /// Splits a file into chunks. Without a `format`, its content and name decide.
     ///
     /// `progress` gets the bytes covered since its last call. They add up to the file's size.
@@ -19,6 +36,10 @@ impl Storage {
         format: Option<&str>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<FileIndex, Error> {
+        if let Some(index) = self.known.adopted.lock().get(file) {
+            progress(file.size);
+            return Ok(FileIndex::clone(index));
+        }
         let index = self.index_while(file, format, progress, &|| true)?;
         Ok(index.expect("nothing stops this scan"))
     }
@@ -32,6 +53,17 @@ impl Storage {
         progress: &(dyn Fn(u64) + Sync),
         count_chunk: &dyn Fn() -> bool,
     ) -> Result<Option<FileIndex>, Error> {
+        let file = self.file(&file.location, file.size);
+        self.split(&file, format, progress, count_chunk)
+    }
+
+    pub(super) fn split(
+        &self,
+        file: &dyn File,
+        format: Option<&str>,
+        progress: &(dyn Fn(u64) + Sync),
+        count_chunk: &dyn Fn() -> bool,
+    ) -> Result<Option<FileIndex>> {
         let covered = AtomicU64::new(0);
         let reached = |offset: u64| {
             let before = covered.fetch_max(offset, Relaxed);
@@ -39,22 +71,17 @@ impl Storage {
                 progress(offset - before);
             }
         };
-        let index = self.open(&file.location, file.size).and_then(|source| {
+        let index = file.open().and_then(|source| {
             let reached = &reached;
             let mut allowance = self.budget.admit(&*source, count_chunk);
             let source = Box::new(Watched { source, reached });
-            match formats::index(
-                source,
-                &self.file(&file.location, file.size),
-                format,
-                &mut allowance,
-            ) {
+            match formats::index(source, file, format, &mut allowance) {
                 Err(_) if allowance.stopped => Ok(None),
                 outcome => outcome.map(Some),
             }
         });
-        let index = index.map_err(|error| error.in_file(&file.location))?;
-        reached(file.size);
+        let index = index.map_err(|error| error.in_file(file.location()))?;
+        reached(file.size());
         Ok(index)
     }
 }

@@ -1,12 +1,16 @@
 //! Lists, indexes and reads files, wherever they are kept.
 
+mod caching;
 mod indexing;
 mod listing;
 mod opening;
+mod saved_index;
 
 use std::fmt;
 
+pub use self::caching::Scan;
 pub use self::listing::{FileOrder, Listing};
+pub use self::saved_index::{Catalog, IndexWriter};
 use crate::block::Block;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
@@ -26,6 +30,7 @@ use crate::streams::Streams;
 #[derive(Default)]
 pub struct Storage {
     roots: Roots,
+    known: indexing::Known,
     streams: Streams,
     objects: Objects,
     spares: Spares,

@@ -1,0 +1,293 @@
+//! Keeps files' indexes on disk between runs. Whatever goes wrong here only costs a scan.
+//!
+//! An entry is a file named by two hashes: of the location, and of all else that decides a scan.
+//! It appears by a rename and has a checksum, so any number of processes share the folder without
+//! a lock. Entries are spread over shelves, which are folders that are each pruned alone.
+
+use std::collections::HashSet;
+use std::fs::{self, DirBuilder, DirEntry, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::Access;
+use sha2::{Digest, Sha256};
+
+use crate::cache_folder::cache_folder;
+use crate::index::{FileIndex, Listed};
+use crate::index_check::check_index;
+use crate::index_codec::CachedV1;
+use crate::roots::Roots;
+use crate::sync::Mutex;
+
+/// Raise it when a scan comes to give another index, or a refusal, for a file that it took before.
+const SCAN_REVISION: u32 = 1;
+
+const SHELVES: u8 = 64;
+/// Together they have room for the most files that a data set may have.
+const SHELF_BYTES: u64 = 64 << 20;
+/// What the smallest file takes on most disks.
+const BLOCK_BYTES: u64 = 4096;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const LONGEST_UNUSED: Duration = DAY.saturating_mul(30);
+/// The shelf of empty files that mark the locations in doubt.
+const DOUBTS: &str = "doubts";
+const MAX_DOUBTS_IN_MEMORY: usize = 100_000;
+const HASH_DIGITS: usize = 32;
+
+/// The default one keeps nothing on disk.
+#[derive(Default)]
+pub(crate) struct IndexCache {
+    folder: Option<PathBuf>,
+    /// Hashes of locations. They matter without a folder too, to a master's indexes in memory.
+    doubts: Mutex<HashSet<String>>,
+}
+
+impl IndexCache {
+    pub fn at(folder: Option<PathBuf>) -> IndexCache {
+        IndexCache {
+            folder,
+            doubts: Mutex::default(),
+        }
+    }
+
+    pub fn of_user() -> IndexCache {
+        let setting = std::env::var("CROUPIER_INDEX_CACHE").unwrap_or_default();
+        let is_off = ["off", "0", "false", "no"].contains(&&*setting.to_ascii_lowercase());
+        let folder = cache_folder().filter(|_| !is_off);
+        IndexCache::at(folder.and_then(|folder| std::path::absolute(folder.join("indexes")).ok()))
+    }
+
+    /// The file's index, and its companions as they were then.
+    pub fn load(&self, file: &Listed, format: Option<&str>) -> Option<(FileIndex, Vec<Listed>)> {
+        let key = key(file, format);
+        let shelf = self.shelf(&key)?;
+        // An entry that could not be deleted, once it proved wrong, would be believed for ever.
+        rustix::fs::access(&shelf, Access::WRITE_OK).ok()?;
+        let entry = open(&shelf.join(&key))?;
+        let cached = CachedV1::read(BufReader::new(&entry)).ok()?;
+        if cached.key != key || check_index(&cached.index, file.size).is_err() {
+            return None;
+        }
+        let used = entry.metadata().and_then(|metadata| metadata.modified());
+        if used.is_ok_and(|used| age(used) > DAY) {
+            let _ = entry.set_modified(SystemTime::now());
+        }
+        Some((cached.index, cached.companions))
+    }
+
+    pub fn store(
+        &self,
+        file: &Listed,
+        format: Option<&str>,
+        index: &FileIndex,
+        companions: &[Listed],
+    ) {
+        let key = key(file, format);
+        let Some(shelf) = self.shelf(&key) else {
+            return;
+        };
+        let cached = CachedV1 {
+            key,
+            companions: companions.to_vec(),
+            index: index.clone(),
+        };
+        let _ = put(&shelf, &cached.key, |out| cached.write(BufWriter::new(out)));
+    }
+
+    /// Notes that the file is not what an index says. The mark outlives the entries, since the
+    /// index may have come from another machine's cache.
+    pub fn doubt(&self, location: &str) {
+        let mark = hash(&[location]);
+        let mut doubts = self.doubts.lock();
+        if doubts.len() >= MAX_DOUBTS_IN_MEMORY {
+            doubts.clear();
+        }
+        let is_new = doubts.insert(mark.clone());
+        drop(doubts);
+        if let Some(folder) = self.folder.as_ref().filter(|_| is_new) {
+            self.forget([location]);
+            let _ = put(&folder.join(DOUBTS), &mark, |_| Ok(()));
+        }
+    }
+
+    /// The numbers of the files that are in doubt, which they then no longer are.
+    pub fn take_doubts(&self, files: &[Listed]) -> Vec<usize> {
+        let shelf = self.folder.as_ref().map(|folder| folder.join(DOUBTS));
+        let mut marks = self.doubts.lock().clone();
+        let stored = shelf.iter().flat_map(|shelf| own_files(shelf));
+        marks.extend(stored.map(|(name, _)| name));
+        if marks.is_empty() {
+            return Vec::new();
+        }
+        let take = |number: &usize| {
+            let Some(mark) = marks.get(&hash(&[&files[*number].location])) else {
+                return false;
+            };
+            self.doubts.lock().remove(mark);
+            if let Some(shelf) = &shelf {
+                let _ = fs::remove_file(shelf.join(mark));
+            }
+            true
+        };
+        (0..files.len()).filter(take).collect()
+    }
+
+    /// Deletes the entries of these locations, for every version and format.
+    pub fn forget<'a>(&self, locations: impl IntoIterator<Item = &'a str>) {
+        let marks: HashSet<_> = locations.into_iter().map(|at| hash(&[at])).collect();
+        let shelves: HashSet<_> = marks.iter().filter_map(|mark| self.shelf(mark)).collect();
+        for (name, entry) in shelves.iter().flat_map(|shelf| own_files(shelf)) {
+            if marks.contains(&name[..HASH_DIGITS]) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+
+    /// A number that is the same for all who share the folder, on any machine.
+    pub fn identity(&self) -> Option<u64> {
+        let folder = self.folder.as_ref()?;
+        let path = folder.join("identity");
+        if !path.exists() {
+            make_folder(folder).ok()?;
+            let mut new = tempfile::NamedTempFile::new_in(folder).ok()?;
+            new.write_all(&random().to_le_bytes()).ok()?;
+            let _ = new.persist_noclobber(&path);
+        }
+        let mut bytes = [0; 8];
+        open(&path)?.read_exact(&mut bytes).ok()?;
+        Some(u64::from_le_bytes(bytes))
+    }
+
+    fn shelf(&self, name: &str) -> Option<PathBuf> {
+        let number = u8::from_str_radix(&name[..2], 16).ok()? % SHELVES;
+        Some(self.folder.as_ref()?.join(format!("{number:02}")))
+    }
+}
+
+fn key(file: &Listed, format: Option<&str>) -> String {
+    let numbers = format!("{SCAN_REVISION} {}", file.size);
+    let rest = hash(&[&numbers, &file.version, format.unwrap_or_default()]);
+    format!("{}-{rest}", hash(&[&file.location]))
+}
+
+fn hash(texts: &[&str]) -> String {
+    let mut hash = Sha256::new();
+    for text in texts {
+        hash.update((text.len() as u64).to_le_bytes());
+        hash.update(text);
+    }
+    format!("{:x}", hash.finalize())[..HASH_DIGITS].to_owned()
+}
+
+fn random() -> u64 {
+    RandomState::new().hash_one((std::process::id(), SystemTime::now()))
+}
+
+fn age(time: SystemTime) -> Duration {
+    time.elapsed().unwrap_or_default()
+}
+
+fn open(path: &Path) -> Option<File> {
+    let file = Roots::default().open(path).ok()?;
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn put(shelf: &Path, name: &str, write: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
+    make_folder(shelf)?;
+    let new = tempfile::Builder::new()
+        .prefix(&format!("{name}."))
+        .suffix(".partial")
+        .tempfile_in(shelf)?;
+    write(new.as_file())?;
+    let bytes = room_for(new.persist(shelf.join(name))?.metadata()?.len());
+    // By chance, so that many short runs prune as often as one long run, and need no shared count.
+    if random() % (SHELF_BYTES / 16) < bytes {
+        prune(shelf, SHELF_BYTES);
+    }
+    Ok(())
+}
+
+fn room_for(bytes: u64) -> u64 {
+    bytes.max(1).next_multiple_of(BLOCK_BYTES)
+}
+
+/// Keeps the entries that were used last, as far as they fit, and the very last in any case.
+fn prune(shelf: &Path, limit: u64) {
+    let describe = |(_, entry): (String, DirEntry)| {
+        let metadata = entry.metadata().ok()?;
+        Some((metadata.modified().ok()?, metadata.len(), entry.path()))
+    };
+    let mut entries: Vec<_> = own_files(shelf).filter_map(describe).collect();
+    entries.sort_unstable();
+    let mut total = 0_u64;
+    for (number, (used, bytes, path)) in entries.into_iter().rev().enumerate() {
+        total = total.saturating_add(room_for(bytes));
+        if number > 0 && total > limit || age(used) > LONGEST_UNUSED {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// The entries and marks on a shelf, with those that a killed process left unfinished.
+fn own_files(shelf: &Path) -> impl Iterator<Item = (String, DirEntry)> + use<> {
+    let is_hash = |text: &str| {
+        text.len() == HASH_DIGITS && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+    };
+    let entries = fs::read_dir(shelf).into_iter().flatten();
+    entries.map_while(Result::ok).filter_map(move |entry| {
+        let name = entry.file_name().into_string().ok()?;
+        let unfinished = (name.strip_suffix(".partial")).and_then(|rest| rest.split_once('.'));
+        let stem = unfinished.map_or(&*name, |(stem, _)| stem);
+        let is_own = stem.splitn(2, '-').all(is_hash) && entry.file_type().ok()?.is_file();
+        is_own.then_some((name, entry))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pruning_keeps_the_newest_entries_and_all_that_is_not_ours() {
+        let shelf = tempfile::tempdir().unwrap();
+        let entry = |number: u32| format!("{number:032x}-{number:032x}");
+        let make = |name: &str, days: u32| {
+            let file = File::create(shelf.path().join(name)).unwrap();
+            file.set_modified(SystemTime::now() - DAY * days).unwrap();
+        };
+        let left = || -> HashSet<_> {
+            let entries = fs::read_dir(&shelf).unwrap();
+            (entries.map(|entry| entry.unwrap().file_name().into_string().unwrap())).collect()
+        };
+        let foreign = ["notes.txt".to_owned(), format!("{}.bak", entry(1))];
+        foreign.iter().for_each(|name| make(name, 100));
+        (1..=5).for_each(|number| make(&entry(number), number));
+        make(&entry(6), 31);
+        make(&format!("{}.a1B2c3.partial", entry(7)), 31);
+
+        for (limit, kept) in [(SHELF_BYTES, 5), (3 * BLOCK_BYTES, 3), (0, 1)] {
+            prune(shelf.path(), limit);
+            assert_eq!(
+                left(),
+                (1..=kept).map(entry).chain(foreign.clone()).collect()
+            );
+        }
+    }
+
+    #[test]
+    fn storing_prunes() {
+        let shelf = tempfile::tempdir().unwrap();
+        for number in 0..40 {
+            let write = |file: &File| file.set_len(SHELF_BYTES / 16);
+            put(shelf.path(), &format!("{number:032x}"), write).unwrap();
+        }
+        assert_eq!(own_files(shelf.path()).count(), 16);
+    }
+}

@@ -1,0 +1,291 @@
+//! The bytes of stored indexes, in the cache and in saved indexes.
+//!
+//! Both are a magic number, a version, fields, and a CRC-32 of all that. Numbers are little-endian,
+//! and a text or a list follows its length in four bytes. Every later release must read version 1,
+//! so each field is spelled out here, and nothing is derived from the types that the rest uses.
+
+use std::io::{self, Read, Write};
+
+use crate::index::{Chunk, FileIndex, Listed};
+use crate::limits::{MAX_CHUNKS, MAX_FILES};
+
+const VERSION: u32 = 1;
+/// The zero byte keeps it from passing for text.
+pub(crate) const SAVED_MAGIC: &[u8; 16] = b"\0croupier index\n";
+const CACHED_MAGIC: &[u8; 16] = b"\0croupier cache\n";
+
+const MAX_TEXT_BYTES: usize = 64 << 10;
+/// For all of an index's texts together.
+pub(crate) const MAX_TEXTS_BYTES: usize = 512 << 20;
+/// Of a cached file's companions, and of a saved index's warnings.
+pub(crate) const MAX_NOTES: usize = 1024;
+
+/// A saved index, as it is stored.
+#[derive(Debug, PartialEq)]
+pub(crate) struct SavedV1 {
+    /// The format and options that were asked for, or nothing.
+    pub format: String,
+    pub file_order: String,
+    pub warnings: Vec<String>,
+    pub files: Vec<SavedFileV1>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct SavedFileV1 {
+    /// Whether the name starts at the index's folder.
+    pub is_relative: bool,
+    pub name: String,
+    pub size: u64,
+    pub index: FileIndex,
+}
+
+/// An entry of the cache, as it is stored.
+#[derive(Debug, PartialEq)]
+pub(crate) struct CachedV1 {
+    /// A hash of the file's location, size and version, and of how it was scanned.
+    pub key: String,
+    pub companions: Vec<Listed>,
+    pub index: FileIndex,
+}
+
+#[derive(Debug)]
+pub(crate) enum Flaw {
+    Io(io::Error),
+    Newer(u32),
+    Damaged { offset: u64, cause: &'static str },
+}
+
+impl SavedV1 {
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        let mut out = Encoder::begin(out, SAVED_MAGIC)?;
+        out.text(&self.format)?;
+        out.text(&self.file_order)?;
+        out.list(&self.warnings, |out, warning| out.text(warning))?;
+        out.list(&self.files, |out, file| {
+            out.put(&[file.is_relative.into()])?;
+            out.text(&file.name)?;
+            out.put(&file.size.to_le_bytes())?;
+            out.index(&file.index)
+        })?;
+        out.end()
+    }
+
+    pub fn read(input: impl Read) -> Result<Self, Flaw> {
+        let mut input = Decoder::begin(input, SAVED_MAGIC)?;
+        let saved = SavedV1 {
+            format: input.text()?,
+            file_order: input.text()?,
+            warnings: input.list(MAX_NOTES, Decoder::text)?,
+            files: input.list(MAX_FILES, |input| {
+                Ok(SavedFileV1 {
+                    is_relative: input.flag()?,
+                    name: input.text()?,
+                    size: u64::from_le_bytes(input.take()?),
+                    index: input.index()?,
+                })
+            })?,
+        };
+        input.end().map(|()| saved)
+    }
+}
+
+impl CachedV1 {
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        let mut out = Encoder::begin(out, CACHED_MAGIC)?;
+        out.text(&self.key)?;
+        out.list(&self.companions, |out, file| {
+            out.text(&file.location)?;
+            out.put(&file.size.to_le_bytes())?;
+            out.text(&file.version)
+        })?;
+        out.index(&self.index)?;
+        out.end()
+    }
+
+    pub fn read(input: impl Read) -> Result<Self, Flaw> {
+        let mut input = Decoder::begin(input, CACHED_MAGIC)?;
+        let cached = CachedV1 {
+            key: input.text()?,
+            companions: input.list(MAX_NOTES, |input| {
+                Ok(Listed {
+                    location: input.text()?,
+                    size: u64::from_le_bytes(input.take()?),
+                    version: input.text()?,
+                })
+            })?,
+            index: input.index()?,
+        };
+        input.end().map(|()| cached)
+    }
+}
+
+struct Encoder<W> {
+    out: W,
+    checksum: crc32fast::Hasher,
+    text_bytes: usize,
+}
+
+impl<W: Write> Encoder<W> {
+    fn begin(out: W, magic: &[u8]) -> io::Result<Self> {
+        let mut encoder = Encoder {
+            out,
+            checksum: crc32fast::Hasher::new(),
+            text_bytes: 0,
+        };
+        encoder.put(magic)?;
+        encoder.put(&VERSION.to_le_bytes())?;
+        Ok(encoder)
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.checksum.update(bytes);
+        self.out.write_all(bytes)
+    }
+
+    fn text(&mut self, text: &str) -> io::Result<()> {
+        self.text_bytes += text.len();
+        if text.len() > MAX_TEXT_BYTES || self.text_bytes > MAX_TEXTS_BYTES {
+            return Err(io::Error::other("the names are too long for an index"));
+        }
+        self.put(&(text.len() as u32).to_le_bytes())?;
+        self.put(text.as_bytes())
+    }
+
+    fn list<T>(
+        &mut self,
+        items: &[T],
+        put: impl Fn(&mut Self, &T) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let length = u32::try_from(items.len()).map_err(io::Error::other)?;
+        self.put(&length.to_le_bytes())?;
+        items.iter().try_for_each(|item| put(self, item))
+    }
+
+    fn index(&mut self, index: &FileIndex) -> io::Result<()> {
+        self.text(&index.format)?;
+        self.put(&[index.streamed.into()])?;
+        self.list(&index.chunks, |out, chunk| {
+            out.put(&chunk.offset.to_le_bytes())?;
+            out.put(&chunk.size.to_le_bytes())?;
+            out.put(&chunk.records.to_le_bytes())?;
+            out.put(&chunk.digest.to_le_bytes())
+        })
+    }
+
+    fn end(mut self) -> io::Result<()> {
+        self.out
+            .write_all(&self.checksum.finalize().to_le_bytes())?;
+        self.out.flush()
+    }
+}
+
+/// Its memory follows the bytes that exist, up to the limits, and never a length field.
+struct Decoder<R> {
+    input: R,
+    offset: u64,
+    checksum: crc32fast::Hasher,
+    chunks_left: usize,
+    text_bytes_left: usize,
+}
+
+impl<R: Read> Decoder<R> {
+    fn begin(input: R, magic: &[u8; 16]) -> Result<Self, Flaw> {
+        let mut decoder = Decoder {
+            input,
+            offset: 0,
+            checksum: crc32fast::Hasher::new(),
+            chunks_left: MAX_CHUNKS,
+            text_bytes_left: MAX_TEXTS_BYTES,
+        };
+        if decoder.take()? != *magic {
+            return Err(decoder.damaged("its magic number is missing"));
+        }
+        match u32::from_le_bytes(decoder.take()?) {
+            VERSION => Ok(decoder),
+            0 => Err(decoder.damaged("it has no version")),
+            newer => Err(Flaw::Newer(newer)),
+        }
+    }
+
+    fn damaged(&self, cause: &'static str) -> Flaw {
+        let offset = self.offset;
+        Flaw::Damaged { offset, cause }
+    }
+
+    fn fill(&mut self, bytes: &mut [u8]) -> Result<(), Flaw> {
+        (self.input.read_exact(bytes)).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.damaged("it is cut short"),
+            _ => Flaw::Io(error),
+        })?;
+        self.checksum.update(bytes);
+        self.offset += bytes.len() as u64;
+        Ok(())
+    }
+
+    fn take<const N: usize>(&mut self) -> Result<[u8; N], Flaw> {
+        let mut bytes = [0; N];
+        self.fill(&mut bytes).map(|()| bytes)
+    }
+
+    fn flag(&mut self) -> Result<bool, Flaw> {
+        match self.take()? {
+            [byte @ 0..=1] => Ok(byte == 1),
+            _ => Err(self.damaged("a flag is neither 0 nor 1")),
+        }
+    }
+
+    fn length(&mut self, limit: usize) -> Result<usize, Flaw> {
+        let length = u32::from_le_bytes(self.take()?) as usize;
+        if length > limit {
+            return Err(self.damaged("a length is past the limit"));
+        }
+        Ok(length)
+    }
+
+    fn text(&mut self) -> Result<String, Flaw> {
+        let mut bytes = vec![0; self.length(MAX_TEXT_BYTES.min(self.text_bytes_left))?];
+        self.text_bytes_left -= bytes.len();
+        self.fill(&mut bytes)?;
+        String::from_utf8(bytes).map_err(|_| self.damaged("a text is not UTF-8"))
+    }
+
+    fn list<T>(
+        &mut self,
+        limit: usize,
+        item: impl Fn(&mut Self) -> Result<T, Flaw>,
+    ) -> Result<Vec<T>, Flaw> {
+        let items = (0..self.length(limit)?).map(|_| item(self));
+        let mut items = items.collect::<Result<Vec<_>, _>>()?;
+        items.shrink_to_fit();
+        Ok(items)
+    }
+
+    fn index(&mut self) -> Result<FileIndex, Flaw> {
+        let (format, streamed) = (self.text()?, self.flag()?);
+        let chunks = self.list(self.chunks_left, |input| {
+            Ok(Chunk {
+                offset: u64::from_le_bytes(input.take()?),
+                size: u64::from_le_bytes(input.take()?),
+                records: u32::from_le_bytes(input.take()?),
+                digest: u32::from_le_bytes(input.take()?),
+            })
+        })?;
+        self.chunks_left -= chunks.len();
+        Ok(FileIndex {
+            format,
+            streamed,
+            chunks,
+        })
+    }
+
+    fn end(mut self) -> Result<(), Flaw> {
+        let expected = self.checksum.clone().finalize();
+        if u32::from_le_bytes(self.take()?) != expected {
+            return Err(self.damaged("it fails its checksum"));
+        }
+        match self.input.read(&mut [0]).map_err(Flaw::Io)? {
+            0 => Ok(()),
+            _ => Err(self.damaged("more bytes follow its end")),
+        }
+    }
+}
