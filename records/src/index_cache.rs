@@ -1,6 +1,6 @@
 //! Keeps files' indexes on disk between runs. Whatever goes wrong here only costs a scan.
 //!
-//! An entry is a file named by two hashes: of the location, and of all else that decides a scan.
+//! An entry is a file named by two hashes: of the location, and of all that decides a scan.
 //! It appears by a rename and has a checksum, so any number of processes share the folder without
 //! a lock. Entries are spread over shelves, which are folders that are each pruned alone.
 
@@ -19,6 +19,7 @@ use crate::cache_folder::cache_folder;
 use crate::index::{FileIndex, Listed};
 use crate::index_check::check_index;
 use crate::index_codec::CachedV1;
+use crate::pattern::without_query;
 use crate::roots::Roots;
 use crate::sync::Mutex;
 
@@ -100,7 +101,7 @@ impl IndexCache {
     /// Notes that the file is not what an index says. The mark outlives the entries, since the
     /// index may have come from another machine's cache.
     pub fn doubt(&self, location: &str) {
-        let mark = hash(&[location]);
+        let mark = mark(location);
         let mut doubts = self.doubts.lock();
         if doubts.len() >= MAX_DOUBTS_IN_MEMORY {
             doubts.clear();
@@ -123,7 +124,7 @@ impl IndexCache {
             return Vec::new();
         }
         let take = |number: &usize| {
-            let Some(mark) = marks.get(&hash(&[&files[*number].location])) else {
+            let Some(mark) = marks.get(&mark(&files[*number].location)) else {
                 return false;
             };
             self.doubts.lock().remove(mark);
@@ -137,7 +138,7 @@ impl IndexCache {
 
     /// Deletes the entries of these locations, for every version and format.
     pub fn forget<'a>(&self, locations: impl IntoIterator<Item = &'a str>) {
-        let marks: HashSet<_> = locations.into_iter().map(|at| hash(&[at])).collect();
+        let marks: HashSet<_> = locations.into_iter().map(mark).collect();
         let shelves: HashSet<_> = marks.iter().filter_map(|mark| self.shelf(mark)).collect();
         for (name, entry) in shelves.iter().flat_map(|shelf| own_files(shelf)) {
             if marks.contains(&name[..HASH_DIGITS]) {
@@ -169,8 +170,18 @@ impl IndexCache {
 
 fn key(file: &Listed, format: Option<&str>) -> String {
     let numbers = format!("{SCAN_REVISION} {}", file.size);
-    let rest = hash(&[&numbers, &file.version, format.unwrap_or_default()]);
-    format!("{}-{rest}", hash(&[&file.location]))
+    let rest = hash(&[
+        &numbers,
+        &file.location,
+        &file.version,
+        format.unwrap_or_default(),
+    ]);
+    format!("{}-{rest}", mark(&file.location))
+}
+
+/// Stands for a location. Errors name a web URL without its query, and must lead to the same mark.
+fn mark(location: &str) -> String {
+    hash(&[without_query(location)])
 }
 
 fn hash(texts: &[&str]) -> String {

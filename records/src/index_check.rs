@@ -20,7 +20,9 @@ pub(crate) fn check_index(index: &FileIndex, size: u64) -> Result<()> {
     let is_count = |records| (1..=MAX_CHUNK_RECORDS).contains(&records);
     require(counts.all(is_count), "a chunk's number of records")?;
     if matches!(layout.format.reader, Reader::Seeking { .. }) {
-        return Ok(());
+        // Such a format gives the fields their meaning, but readers add up the sizes.
+        let mut sizes = index.chunks.iter().map(|chunk| chunk.size);
+        return require(sizes.all(|size| size < 1 << 36), "a chunk's size");
     }
     let is_packed = layout.packing.is_some();
     require(index.streamed == is_packed, "its compression")?;

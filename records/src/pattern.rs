@@ -37,6 +37,14 @@ pub(crate) fn anchor(location: &str) -> Result<String> {
     Ok(as_text(&path)?.to_owned())
 }
 
+/// Only a web URL has one.
+pub(crate) fn without_query(location: &str) -> &str {
+    match location.split_once('?') {
+        Some((bare, _)) if bare.starts_with("https://") || bare.starts_with("http://") => bare,
+        _ => location,
+    }
+}
+
 pub(crate) fn as_text(path: &Path) -> Result<&str> {
     path.to_str()
         .ok_or_else(|| Error::invalid("the name is not UTF-8; rename it").in_file(path.display()))

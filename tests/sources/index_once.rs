@@ -63,7 +63,8 @@ fn a_change_that_keeps_the_version_fails_one_job_and_not_the_next() {
             let mut read = master.command(&format!("read {URL} {how} --output hex --job {job}"));
             read.envs(bucket.variables()).run()
         };
-        read("before").success();
+        let mut submit = master.command(&format!("job submit {URL} --job before"));
+        submit.run().success();
         fs::copy(data.file(0), data.file(1)).unwrap();
         read("stale").exits(3, "00001.recordio");
         assert_eq!(read("after").success().stdout.lines().count(), 20);

@@ -73,10 +73,11 @@ impl Storage {
         let is_settled = seen.as_ref().is_some_and(settle);
         let watched = Watching {
             storage: self,
+            location: &file.location,
             file: self.file(&file.location, file.size),
             companions: Mutex::new(Some(Vec::new())),
         };
-        let Some(index) = self.split(&watched, format, progress, count_chunk)? else {
+        let Some(index) = self.split(file, &watched, format, progress, count_chunk)? else {
             return Ok(None);
         };
         let companions = watched.companions.lock().take();
@@ -199,6 +200,7 @@ fn rest_of_tick(changed: Duration, now: Duration) -> Option<Duration> {
 /// A file that notes which others its scan opens.
 struct Watching<'a, F> {
     storage: &'a Storage,
+    location: &'a str,
     file: F,
     /// `None` once there is one whose version might not show a change.
     companions: Mutex<Option<Vec<Listed>>>,
@@ -218,7 +220,10 @@ impl<F: File> File for Watching<'_, F> {
     }
 
     fn open_other(&self, location: &str) -> Result<Option<Box<dyn Source>>> {
-        let companion = self.storage.companion(location).filter(settle);
+        // A file that formats know by another name has companions that only it can locate.
+        let is_plain = self.file.location() == self.location;
+        let companion = is_plain.then(|| self.storage.companion(location));
+        let companion = companion.flatten().filter(settle);
         match (companion, &mut *self.companions.lock()) {
             (Some(companion), Some(all)) if all.contains(&companion) => {}
             (Some(companion), Some(all)) => all.push(companion),
@@ -262,6 +267,7 @@ mod tests {
         for next in [Some("one"), Some("two"), None] {
             let watched = Watching {
                 storage: &storage,
+                location: &file.location,
                 file: storage.file(&file.location, file.size),
                 companions: Mutex::new(Some(Vec::new())),
             };

@@ -53,13 +53,14 @@ impl Storage {
         progress: &(dyn Fn(u64) + Sync),
         count_chunk: &dyn Fn() -> bool,
     ) -> Result<Option<FileIndex>, Error> {
-        let file = self.file(&file.location, file.size);
-        self.split(&file, format, progress, count_chunk)
+        let opener = self.file(&file.location, file.size);
+        self.split(file, &opener, format, progress, count_chunk)
     }
 
     pub(super) fn split(
         &self,
-        file: &dyn File,
+        file: &Listed,
+        opener: &dyn File,
         format: Option<&str>,
         progress: &(dyn Fn(u64) + Sync),
         count_chunk: &dyn Fn() -> bool,
@@ -71,17 +72,17 @@ impl Storage {
                 progress(offset - before);
             }
         };
-        let index = file.open().and_then(|source| {
+        let index = opener.open().and_then(|source| {
             let reached = &reached;
             let mut allowance = self.budget.admit(&*source, count_chunk);
             let source = Box::new(Watched { source, reached });
-            match formats::index(source, file, format, &mut allowance) {
+            match formats::index(source, opener, format, &mut allowance) {
                 Err(_) if allowance.stopped => Ok(None),
                 outcome => outcome.map(Some),
             }
         });
-        let index = index.map_err(|error| error.in_file(file.location()))?;
-        reached(file.size());
+        let index = index.map_err(|error| error.in_file(&file.location))?;
+        reached(file.size);
         Ok(index)
     }
 }

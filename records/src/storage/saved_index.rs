@@ -17,7 +17,7 @@ use crate::index_check::check_index;
 use crate::index_codec::{Flaw, MAX_NOTES, MAX_TEXTS_BYTES, SAVED_MAGIC, SavedFileV1, SavedV1};
 use crate::options::ReadOptions;
 use crate::parallel::in_parallel;
-use crate::pattern::{anchor, as_text, is_url};
+use crate::pattern::{anchor, as_text, is_url, without_query};
 use crate::source::Sequential;
 
 /// Folders and wildcards pass over names that end so.
@@ -46,7 +46,8 @@ impl Storage {
         order: Option<FileOrder>,
         format: Option<&str>,
     ) -> Result<Catalog, Error> {
-        for pattern in patterns.iter().filter(|name| name.ends_with(EXTENSION)) {
+        let is_named_so = |name: &&String| without_query(name).ends_with(EXTENSION);
+        for pattern in patterns.iter().filter(is_named_so) {
             let location = anchor(pattern.strip_prefix('@').unwrap_or(pattern))?;
             let open = || match self.find_saved(&location)? {
                 Some(_) if patterns.len() > 1 => Err(Error::invalid(
@@ -90,7 +91,7 @@ impl Storage {
         let input = Sequential::new(self.open(&index.location, index.size)?);
         let saved = SavedV1::read(input).map_err(explain)?;
         check_agreement(&saved, order, format)?;
-        let folder = folder_of(&index.location);
+        let folder = folder_of(without_query(&index.location));
         if folder.len() * saved.files.len() > MAX_TEXTS_BYTES {
             return Err(Error::invalid("its folder's name is too long; move it"));
         }

@@ -11,11 +11,11 @@ use tempfile::tempdir;
 use crate::samples::*;
 
 /// Where the entry of [`object`] lies, and its bytes.
-const PATH_1: &str = "36/a4d2141d6b95659b6d50da6b826fe4c8-0e79c0aca5ab5c926e10eecd74abed41";
+const PATH_1: &str = "36/a4d2141d6b95659b6d50da6b826fe4c8-2bc5d688f51e2594ddf17a5f5cc04ee6";
 const VERSION_1: &[u8] = b"\0croupier cache\n\x01\0\0\0\
-    \x41\0\0\0a4d2141d6b95659b6d50da6b826fe4c8-0e79c0aca5ab5c926e10eecd74abed41\0\0\0\0\
+    \x41\0\0\0a4d2141d6b95659b6d50da6b826fe4c8-2bc5d688f51e2594ddf17a5f5cc04ee6\0\0\0\0\
     \x05\0\0\0lines\0\x01\0\0\0\0\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\x02\0\0\0\x61\x78\xe1\x69\
-    \x0a\x6d\xef\xcc";
+    \x70\x2a\xa7\x0c";
 
 /// No store has its scheme, so only a cache can index it.
 fn object() -> Listed {
