@@ -29,9 +29,9 @@ pub(crate) fn is_about_bytes(error: &Error) -> bool {
 
 impl Storage {
     /// Whose fault an error of [`read`](Self::read) is. `samples` are the locations of a few of
-    /// the data set's files.
+    /// the data set's files. Damage also puts the file's cached index in doubt.
     pub fn fault(&self, error: &Error, samples: impl IntoIterator<Item = String>) -> Fault {
-        match error.kind() {
+        let fault = match error.kind() {
             ErrorKind::Damaged => Fault::Damage,
             ErrorKind::Invalid if is_about_bytes(error) => Fault::Damage,
             ErrorKind::Invalid | ErrorKind::Forbidden => Fault::Reader,
@@ -40,6 +40,10 @@ impl Storage {
                 Fault::Unreadable
             }
             ErrorKind::Unopenable => Fault::Mount,
+        };
+        if fault == Fault::Damage {
+            self.doubt(&error.to_string());
         }
+        fault
     }
 }

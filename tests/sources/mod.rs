@@ -3,6 +3,7 @@
 mod compressed;
 mod fixtures;
 mod folders;
+mod index_once;
 mod next_record;
 mod s3;
 mod s3_server;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use croupier_records::without_query;
 use sha2::{Digest, Sha256};
 
-use super::{File, Plan, Recipe, TaskSize, is_web_url};
+use super::{File, Plan, Recipe, TaskSize};
 
 impl Recipe {
     /// Covers all that decides which record stands where, but not the root or the files' versions.
@@ -44,13 +45,16 @@ impl Recipe {
             .collect()
     }
 
-    /// A file's name without the query of a web URL, which is secret if it holds a signature, and
-    /// changes when that is renewed.
+    /// A file's name without the query of a web URL.
     fn lasting_name<'a>(&self, file: &'a File) -> &'a str {
-        match is_web_url(&self.root) || is_web_url(&file.name) {
-            true => file.name.split('?').next().unwrap_or_default(),
-            false => &file.name,
+        if !file.name.contains('?') {
+            return &file.name;
         }
+        let location = format!("{}{}", self.root, file.name);
+        let length = without_query(&location)
+            .len()
+            .saturating_sub(self.root.len());
+        &file.name[..length]
     }
 
     /// What a user can set, in words.

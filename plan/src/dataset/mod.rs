@@ -14,7 +14,7 @@ use croupier_proto::message;
 use croupier_proto::v1::set_dataset_request::TaskSize as AskedSize;
 use croupier_proto::v1::{self, DatasetInfo};
 use croupier_proto::{Error, limits};
-use croupier_records::{Chunk, FileIndex, Listed, without_secrets};
+use croupier_records::{Chunk, FileIndex, Listed, without_query, without_secrets};
 use serde::{Deserialize, Serialize};
 
 pub use made_up::made_up_files;
@@ -308,10 +308,6 @@ impl Plan {
     }
 }
 
-fn is_web_url(location: &str) -> bool {
-    location.starts_with("https://") || location.starts_with("http://")
-}
-
 /// The longest prefix that ends in a slash and that all `locations` share.
 fn common_folder<'a>(locations: impl Iterator<Item = &'a str>) -> &'a str {
     let folder_within = |text: &'a str, bytes: usize| {
@@ -319,10 +315,6 @@ fn common_folder<'a>(locations: impl Iterator<Item = &'a str>) -> &'a str {
             .iter()
             .rposition(|&byte| byte == b'/');
         &text[..slash.map_or(0, |at| at + 1)]
-    };
-    let without_query = |location: &'a str| match is_web_url(location) {
-        true => location.split('?').next().unwrap_or_default(),
-        false => location,
     };
     let shared = locations.map(without_query).reduce(|shared, next| {
         folder_within(

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::matching::Missing;
+use crate::error::without_secrets;
 use crate::index::Listed;
 use crate::pattern::base_name;
 
@@ -54,7 +55,10 @@ impl Notes {
                 examples(&self.doubtful)
             ));
         }
-        warnings.iter().map(|line| as_plain_text(line)).collect()
+        warnings
+            .iter()
+            .map(|line| as_plain_text(&without_secrets(line)))
+            .collect()
     }
 }
 

@@ -1,14 +1,18 @@
 //! Lists, indexes and reads files, wherever they are kept.
 
+mod caching;
 mod indexing;
 mod listing;
 mod listing_warnings;
 mod matching;
 mod opening;
+mod saved_index;
 
 use std::fmt;
 
+pub use self::caching::Scan;
 pub use self::listing::{FileOrder, Listing};
+pub use self::saved_index::{Catalog, IndexWriter};
 use crate::block::Block;
 use crate::budget::Budget;
 use crate::data_cache::DataCache;
@@ -32,6 +36,7 @@ use crate::web::{self, Web, is_web};
 #[derive(Default)]
 pub struct Storage {
     roots: Roots,
+    known: indexing::Known,
     streams: Streams,
     objects: Objects,
     web: Web,
