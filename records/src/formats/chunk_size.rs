@@ -16,7 +16,7 @@ pub(super) fn target_bytes(file_bytes: u64) -> u64 {
 #[test]
 fn a_hundred_terabytes_in_equal_files_fit_twenty_million_chunks() {
     for files in [1, 1000, 33_333, 200_000, 900_000, 990_000, 1_000_000] {
-        let bytes = 100_000_000_000_000 / files;
+        let bytes: u64 = 100_000_000_000_000 / files;
         assert!(files * bytes.div_ceil(target_bytes(bytes)) <= 20_000_000);
     }
 }

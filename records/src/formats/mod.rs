@@ -73,11 +73,13 @@ pub(crate) enum Reader {
     },
     /// The format finds its own way through the file, and gives a chunk's fields their meaning.
     Seeking {
-        /// Gives the chunks, and whether they are cheap only when read in order.
-        index: fn(&dyn File, &mut dyn Meter, &mut ReadOptions) -> Result<(Vec<Chunk>, bool)>,
+        index: fn(&dyn File, &mut dyn Meter, &mut ReadOptions) -> Result<Split>,
         read: fn(&dyn File, &Chunk, &ReadOptions) -> Result<Block>,
     },
 }
+
+/// A file's chunks, and whether they are cheap only when read in order.
+type Split = (Vec<Chunk>, bool);
 
 /// A file, for a format that opens it itself.
 pub(crate) trait File {

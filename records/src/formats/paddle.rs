@@ -317,7 +317,11 @@ mod tests {
             counts: &counts,
         };
         let mut meter = budget.admit(&store, &|| true);
-        let chunks = scan(&mut Input::new(Box::new(store), None), &mut meter);
+        let chunks = scan(
+            &mut Input::new(Box::new(store), None),
+            &mut meter,
+            &mut ReadOptions::default(),
+        );
         (chunks, counts.map(AtomicUsize::into_inner))
     }
 
