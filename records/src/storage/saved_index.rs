@@ -20,7 +20,7 @@ use crate::parallel::in_parallel;
 use crate::pattern::{anchor, as_text, is_url, without_query};
 use crate::source::Sequential;
 
-/// Folders and wildcards pass over names that end so.
+/// Folders and wildcards pass over names that end so, with a warning.
 const EXTENSION: &str = ".index";
 /// How many files have their sizes checked at the start. Reading checks every file.
 const LOCAL_SAMPLES: usize = 10_000;
