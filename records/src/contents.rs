@@ -30,22 +30,47 @@ pub fn common_kind<'a>(
     Ok(kind)
 }
 
-/// A warning, if any of these named files end with tokens that fill no window.
+/// A warning, if these named files hold more than their records show: tokens that fill no window,
+/// or JSON that is all on one line.
 pub fn remainder_warning<'a>(
     files: impl IntoIterator<Item = (impl Display, &'a FileIndex)>,
 ) -> Option<String> {
-    let remainders = files.into_iter().filter_map(|(name, index)| {
+    let files: Vec<_> = files.into_iter().collect();
+    let warning = tokens_left_out(&files).or_else(|| single_lines(&files))?;
+    Some(without_secrets(&warning))
+}
+
+fn tokens_left_out(files: &[(impl Display, &FileIndex)]) -> Option<String> {
+    let remainders = files.iter().filter_map(|(name, index)| {
         let (_, options) = ReadOptions::split(&index.format).ok()?;
         Some((name, u128::from(options.remainder?)))
     });
     let remainders: Vec<_> = remainders.collect();
     let (name, _) = remainders.first()?;
     let tokens: u128 = remainders.iter().map(|(_, tokens)| tokens).sum();
-    let files = match remainders.len() {
-        1 => name.to_string(),
-        count => format!("{count} files, such as {name},"),
-    };
-    Some(without_secrets(&format!(
+    let files = such_as(remainders.len(), name);
+    Some(format!(
         "{tokens} tokens at the end of {files} fill no window, and are left out"
-    )))
+    ))
+}
+
+/// A short last shard is usual, but JSON Lines of one line in every file seldom are meant.
+fn single_lines(files: &[(impl Display, &FileIndex)]) -> Option<String> {
+    let mut filled = files.iter().filter(|(_, index)| !index.chunks.is_empty());
+    let ((name, _), count) = (filled.clone().next()?, filled.clone().count());
+    let is_single = |index: &FileIndex| index.format.starts_with("jsonl") && index.records() == 1;
+    filled.all(|(_, index)| is_single(index)).then(|| {
+        format!(
+            "the only line of {} is read as one record; \
+             if it holds many rows, write one row a line, as `jq -c '.[]'` does",
+            such_as(count, name)
+        )
+    })
+}
+
+fn such_as(count: usize, first: impl Display) -> String {
+    match count {
+        1 => first.to_string(),
+        _ => format!("{count} files, such as {first},"),
+    }
 }

@@ -17,6 +17,7 @@ enum Cure {
     Export,
     Bundle,
     Tabulate,
+    NameTokens,
     LeaveOut,
 }
 
@@ -48,6 +49,7 @@ pub(super) fn refuse_by_content(head: &[u8]) -> Result<()> {
         _ if has(0, b"\x89HDF\r\n\x1a\n") => ("HDF5", Export),
         _ if has(0, b"Obj\x01") => ("Avro", Export),
         _ if has(0, b"SQLite format 3\0") => ("an SQLite database", Export),
+        _ if has(0, b"MMIDIDX\0\0") => ("Megatron's index", NameTokens),
         [0x80, 2..=5, ..] => ("a Python pickle", Export),
         _ if has(0, b"\xff\xd8\xff") => ("a JPEG image", Bundle),
         _ if has(0, b"\x89PNG\r\n") => ("a PNG image", Bundle),
@@ -127,6 +129,7 @@ fn refusal(what: &str, cure: Cure) -> Error {
             "leave the file out, save it as Parquet or JSON Lines, \
              or give the format lines to make each line a record, a header too"
         }
+        Cure::NameTokens => "name the .bin beside it instead",
         Cure::LeaveOut => "leave the file out, or give the format lines if each line is a record",
     };
     Error::invalid(format!("this is {what}; {advice}")).at(0)

@@ -225,8 +225,7 @@ pub(crate) fn index(
 ) -> Result<FileIndex> {
     let (asked, options) = ReadOptions::split(asked.unwrap_or_default())?;
     let asked = Some(asked).filter(|name| !name.is_empty());
-    let (mut layout, mut input) =
-        recognition::choose(file.location(), source, asked, options, meter)?;
+    let (mut layout, mut input) = recognition::choose(file, source, asked, options, meter)?;
     layout.check_options()?;
     let (mut chunks, streamed) = match (&layout.format.reader, layout.packing) {
         (Reader::Sequential { scan, .. }, packing) => {

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::{FORMATS, Format, Layout, Meter, Reader, foreign, lines, named, paddle};
+use super::{FORMATS, File, Format, Layout, Meter, Reader, foreign, lines, named, paddle, tokens};
 use crate::error::{Error, ErrorKind, Result};
 use crate::input::Input;
 use crate::options::ReadOptions;
@@ -16,13 +16,13 @@ const HEAD_BYTES: usize = 4096;
 ///
 /// The input stands at the start of the content, for a format that is read in sequence.
 pub(super) fn choose<'a>(
-    location: &str,
+    file: &dyn File,
     mut source: Box<dyn Source + 'a>,
     asked: Option<&str>,
     options: ReadOptions,
     meter: &mut dyn Meter,
 ) -> Result<(Layout, Input<'a>)> {
-    let name = Name::of(location);
+    let name = Name::of(file.location());
     let by_name = name.format(FORMATS.iter().chain([&lines::NAMED_JSON]));
     let asked = match (asked, by_name) {
         (Some(asked), Some(finer)) if finer.refines == Some(asked) => Some(finer),
@@ -41,20 +41,27 @@ pub(super) fn choose<'a>(
         foreign::refuse_lfs_pointer(&head)?;
         return Ok((layout(format, name.packing), Input::new(source, None)));
     }
+    let expected = asked.or(by_name);
+    let packing = Packing::suggested_by(&head, name.packing)
+        .filter(|packing| *packing != Packing::Zlib || is_zlib(&head));
+    // Megatron's tokens can spell any signature by chance, so the index beside them outranks it.
+    if let Some(format) = expected.filter(|format| holds_tokens(format))
+        && (packing.is_some() || by_content(&head, Some(format)).is_err())
+        && tokens::has_idx(file)?
+    {
+        return Ok((layout(format, None), Input::new(source, None)));
+    }
     if let Some(format) = by_content(&head, asked)? {
         return Ok((layout(format, None), Input::new(source, None)));
     }
 
-    let packing = Packing::suggested_by(&head, name.packing)
-        .filter(|packing| *packing != Packing::Zlib || is_zlib(&head));
     let mut input = match packing {
         Some(Packing::Zstd) => Input::new(source, packing).watched(meter.admit_decoder()),
         _ => Input::new(source, packing),
     };
-    let expected = asked.or(by_name);
     if packing.is_some() {
         head = match (input.peek(HEAD_BYTES), expected) {
-            // Tokens that an index beside them describes can spell gzip's two bytes by chance.
+            // Bare tokens, whose format says that they need a dtype.
             (Err(error), Some(format))
                 if error.kind() == ErrorKind::Damaged
                     && holds_tokens(format)

@@ -15,6 +15,7 @@ use crate::index_cache::IndexCache;
 use crate::pattern::is_url;
 use crate::source::Source;
 use crate::sync::Mutex;
+use crate::web::Alias;
 
 /// The version of a companion that was looked for, and does not exist.
 const ABSENT: &str = "absent";
@@ -220,10 +221,11 @@ impl<F: File> File for Watching<'_, F> {
     }
 
     fn open_other(&self, location: &str) -> Result<Option<Box<dyn Source>>> {
-        // A file that formats know by another name has companions that only it can locate.
-        let is_plain = self.file.location() == self.location;
-        let companion = is_plain.then(|| self.storage.companion(location));
-        let companion = companion.flatten().filter(settle);
+        let located = Alias::of(self.location).map(|alias| alias.locate(location));
+        let companion = self
+            .storage
+            .companion(located.as_deref().unwrap_or(location));
+        let companion = companion.filter(settle);
         match (companion, &mut *self.companions.lock()) {
             (Some(companion), Some(all)) if all.contains(&companion) => {}
             (Some(companion), Some(all)) => all.push(companion),

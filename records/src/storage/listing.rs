@@ -12,7 +12,7 @@ use crate::found::{Found, check_file_count};
 use crate::index::Listed;
 use crate::limits::TARGET_CHUNK_BYTES;
 use crate::parallel::in_parallel;
-use crate::pattern::{anchor, base_name, is_url};
+use crate::pattern::{anchor, base_name, is_url, without_query};
 use crate::sidecars::{Match, Role, roles};
 
 /// The order of a data set's files, which decides its records' ids.
@@ -113,7 +113,7 @@ impl Storage {
     /// The locations in a list: one a line, and relative to the list's own folder.
     fn saved_list(&self, location: &str) -> Result<Vec<String>> {
         let (_, list) = self.describe(location)?;
-        let folder = location.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let (folder, _) = without_query(location).rsplit_once('/').unwrap_or_default();
         let index = self.index(&list, Some("lines"), &|_| {})?;
         check_file_count(index.records() as usize)?;
         let mut entries = Vec::new();

@@ -10,7 +10,7 @@ use crate::error::{ErrorKind, Result};
 use crate::found::{Found, check_file_count};
 use crate::index::Listed;
 use crate::parallel::in_parallel;
-use crate::pattern::{WILDCARDS, base_name, is_clutter, is_url};
+use crate::pattern::{WILDCARDS, base_name, is_clutter, is_url, without_query};
 
 /// A file, after the identity that all its names share.
 pub(super) type Entry = (OsString, Listed);
@@ -94,11 +94,12 @@ impl Storage {
             ..Matches::default()
         };
         // As with a wildcard, `train.{rec,idx}` does not make an index data.
-        let last = base_name(pattern);
+        let last = base_name(without_query(pattern));
         let skips_clutter = last.contains('{') && !last.starts_with('.');
+        let is_skipped = |number| is_clutter(base_name(without_query(&braces.name(number))));
         for (number, named) in outcomes.into_iter().enumerate() {
             match named {
-                Some(named) if skips_clutter && is_clutter(&named.last) => {}
+                Some(_) if skips_clutter && is_skipped(number) => {}
                 Some(named) => matches.names.push(named),
                 None => {
                     matches.missing.count += 1;
@@ -118,13 +119,14 @@ impl Storage {
             true => self.find_remote(name, &mut found),
             false => disk::find(&self.roots, name, &mut found),
         };
+        let (prefix, query) = name.split_at(without_query(name).len());
         if found.matches == 0
-            && !base_name(name).contains(WILDCARDS)
+            && !base_name(prefix).contains(WILDCARDS)
             && (outcome.as_ref().err()).is_none_or(|error| error.kind() == ErrorKind::Unopenable)
-            && self.describe(&format!("{name}.idx")).is_ok()
-            && self.describe(&format!("{name}.bin")).is_ok()
+            && self.describe(&format!("{prefix}.idx{query}")).is_ok()
+            && self.describe(&format!("{prefix}.bin{query}")).is_ok()
         {
-            return self.named(&format!("{name}.bin"));
+            return self.named(&format!("{prefix}.bin{query}"));
         }
         outcome?;
         let files = found.into_entries();

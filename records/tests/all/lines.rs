@@ -1,6 +1,7 @@
 //! Lines as people save them.
 
 use croupier_records::ErrorKind::{Damaged, Invalid};
+use croupier_records::remainder_warning;
 
 use crate::samples::*;
 use crate::zstandard::zstd;
@@ -149,4 +150,19 @@ fn padding_after_the_last_line_is_named() {
             assert_fails(read(name, saved, None), Invalid, &["offset 3", "padding"]);
         }
     }
+}
+
+#[test]
+fn json_that_is_all_on_one_line_is_read_with_a_warning() {
+    let folder = tempfile::tempdir().unwrap();
+    let indexed = |name, text| index(&put(&folder, name, text), None).unwrap().1;
+    let empty = indexed("empty.jsonl", "");
+    let usual = indexed("usual.jsonl", "1\n2\n");
+    for text in ["[{}, {}]\n", r#"["a", "b"]"#, r#"{"rows": [{}, {}]}"#] {
+        let one = indexed("one.jsonl", text);
+        let warning = remainder_warning([("empty", &empty), ("one", &one)]).unwrap();
+        assert!(warning.contains("only line of one is"), "{warning}");
+        assert_eq!(remainder_warning([("one", &one), ("usual", &usual)]), None);
+    }
+    assert_eq!(remainder_warning([("a", &indexed("a.txt", "a"))]), None);
 }

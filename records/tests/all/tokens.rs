@@ -5,6 +5,7 @@ use croupier_records::{Error, ReadOptions, RecordKind, Storage, record_kind};
 use tempfile::TempDir;
 
 use crate::long_records::sparse;
+use crate::mock_web::{Answer, Server};
 use crate::samples::*;
 use crate::webdataset::assert_located;
 
@@ -236,6 +237,65 @@ fn megatrons_records_are_its_documents() {
         assert_eq!(index(&path, None).unwrap().1.chunks.len(), 3);
         assert!(read_path(&path, None).unwrap() == expected);
     }
+}
+
+#[test]
+fn megatrons_tokens_may_spell_any_signature() {
+    let folder = tempfile::tempdir().unwrap();
+    put(&folder, "a.idx", idx(&[vec![100]]));
+    for start in [
+        &b"\x1f\x8b"[..],
+        &gzip(b"a"),
+        b"\x28\xb5\x2f\xfd\x00\xf8",
+        b"\x28\xb5\x2f\xfd\x01\x10\x05",
+        b"PAR1\x15\x00",
+        &words(&[0xced7_230a]),
+        &words(&[0x0102_0304]),
+    ] {
+        let bin = [start, &tokens(100)[start.len()..]].concat();
+        let path = put(&folder, "a.bin", &bin);
+        for format in [None, Some("tokens")] {
+            assert_eq!(read_path(&path, format), Ok(vec![bin.clone()]));
+        }
+    }
+}
+
+#[test]
+fn an_idx_by_itself_points_to_its_bin() {
+    let outcome = read("a.idx", idx(&few_documents()), None);
+    assert_fails(outcome, Invalid, &["Megatron", "name the .bin"]);
+}
+
+#[test]
+fn megatrons_files_behind_a_signed_url_are_found_and_indexed_once() {
+    let test = "tokens::megatrons_files_behind_a_signed_url_are_found_and_indexed_once";
+    let Some(server) = Server::alone(test, &[]) else {
+        return;
+    };
+    let serve = |documents: &[Vec<u32>], version| {
+        let idx = idx(documents);
+        server.answer(move |request| match (&*request.path, &*request.query) {
+            ("/a.bin", "sig=1") => Answer::file(request, &tokens(10), 1),
+            ("/a.idx", "sig=1") => Answer::file(request, &idx, version),
+            _ => Answer::new(404, ""),
+        });
+    };
+    let cache = tempfile::tempdir().unwrap();
+    let count_and_read = |name: &str| {
+        let storage = Storage::default().with_index_cache_in(cache.path().to_owned());
+        let files = storage.list(&[format!("{}/{name}?sig=1", server.url)]);
+        let [file] = files.unwrap().try_into().unwrap();
+        server.requests();
+        let scan = storage.scan(&file, None, &|_| {}, &|| true);
+        let is_read = (server.requests().iter()).any(|request| request.path == "/a.bin");
+        (scan.unwrap().unwrap().index.records(), is_read)
+    };
+    serve(&[vec![4], vec![6]], 1);
+    assert_eq!(count_and_read("a.bin"), (2, true));
+    assert_eq!(count_and_read("a"), (2, false));
+    assert_eq!(count_and_read("a.{bin,idx}"), (2, false));
+    serve(&[vec![10]], 2);
+    assert_eq!(count_and_read("a.bin"), (1, true));
 }
 
 #[test]

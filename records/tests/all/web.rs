@@ -232,6 +232,18 @@ fn a_query_is_no_glob_and_is_never_shown() {
 }
 
 #[test]
+fn a_signed_list_names_files_in_its_own_folder() {
+    let Some(server) = Server::alone("web::a_signed_list_names_files_in_its_own_folder", &[])
+    else {
+        return;
+    };
+    server.serve("a.txt\n", 1);
+    let files = Storage::default().list(&[format!("@{}/d/train.list?sig=x/y", server.url)]);
+    let locations: Vec<_> = files.unwrap().into_iter().map(|it| it.location).collect();
+    assert_eq!(locations, [format!("{}/d/a.txt", server.url)]);
+}
+
+#[test]
 fn no_url_or_redirect_leaves_the_roots() {
     let Some(server) = Server::alone("web::no_url_or_redirect_leaves_the_roots", &[]) else {
         return;

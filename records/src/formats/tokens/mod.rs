@@ -114,6 +114,15 @@ fn index(file: &dyn File, meter: &mut dyn Meter, options: &mut ReadOptions) -> R
     }
 }
 
+/// Whether Megatron's `.idx` lies beside the file.
+pub(super) fn has_idx(file: &dyn File) -> Result<bool> {
+    match Idx::open(file) {
+        // As in `find_idx`, this may only mean that there is none.
+        Err(error) if error.kind() == ErrorKind::Refused => Ok(false),
+        opened => Ok(opened?.is_some()),
+    }
+}
+
 fn find_idx(file: &dyn File, options: &ReadOptions) -> Result<Option<Idx>> {
     let is_needed = options.dtype.is_none() || options.window.is_none();
     let mut idx = match Idx::open(file) {
