@@ -119,10 +119,7 @@ fn sign(Match { file, found_by }: &Match, format: &str) -> Sign {
     let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
     let unnumbered = name.trim_matches(|it: char| it.is_ascii_digit());
     let is_prose = has(PROSE, ending);
-    if has(NOTICES, stem) && (is_prose || ["", "txt"].contains(&ending))
-        || has(METADATA, &name)
-        || has(NUMBERED, unnumbered)
-    {
+    if is_notice(&name) || has(METADATA, &name) || has(NUMBERED, unnumbered) {
         return Sign::Sidecar;
     }
     let is_added = has(ADDED, ending) || name.ends_with('~');
@@ -139,6 +136,20 @@ fn sign(Match { file, found_by }: &Match, format: &str) -> Sign {
     } else {
         Sign::Unlikely
     }
+}
+
+/// `gzip *` compresses a README along with the data.
+fn is_notice(name: &str) -> bool {
+    let name = unpacked(name).unwrap_or(name);
+    let (stem, ending) = name.rsplit_once('.').unwrap_or((name, ""));
+    has(NOTICES, stem) && (has(PROSE, ending) || ["", "txt"].contains(&ending))
+}
+
+/// The name without its packing's ending, if it has one.
+fn unpacked(name: &str) -> Option<&str> {
+    [".gz", ".zst", ".zstd"]
+        .iter()
+        .find_map(|it| name.strip_suffix(it))
 }
 
 /// Marks the files that describe a shard of the same name.
@@ -178,9 +189,7 @@ struct Kind {
 
 fn kind(file: &Listed) -> Kind {
     let name = base_name(&file.location).to_ascii_lowercase();
-    let unpacked = [".gz", ".zst", ".zstd"]
-        .iter()
-        .find_map(|it| name.strip_suffix(it));
+    let unpacked = unpacked(&name);
     let (_, extension) = unpacked
         .unwrap_or(&name)
         .rsplit_once('.')

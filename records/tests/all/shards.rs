@@ -79,6 +79,14 @@ fn what_lies_beside_data_is_passed_over_with_one_warning() {
 }
 
 #[test]
+fn a_notice_that_was_compressed_with_the_data_is_passed_over() {
+    let folder = Folder::with("LICENSE.zst README.txt.gz a.txt.gz");
+    let (files, warnings) = folder.warned("*", None);
+    assert_eq!(files, "a.txt.gz");
+    assert!(warnings.contains("LICENSE.zst") && warnings.contains("README.txt.gz"));
+}
+
+#[test]
 fn a_warning_names_each_kind_of_file_once_and_stays_text() {
     let stats: String = (10..99).map(|n| format!("{n}_stats.json ")).collect();
     let (_, warning) = Folder::with(&(stats + "0.tar z\x1b.sh")).warned("", None);
