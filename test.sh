@@ -15,19 +15,19 @@ python_tests() {
     build_binding && need_python && python -m pytest "$@"
 }
 
+#    command  conda-forge  Debian
+need weed     seaweedfs    -
 if [[ ${1:-} == python ]]; then
     python_tests "${@:2}"
     exit
 fi
 
-#    command  conda-forge  Debian
 need etcd     etcd         etcd-server
 need etcdctl  etcd         etcd-client
 need openssl  openssl      openssl
 need grpcurl  grpcurl      -
 need curl     curl         curl            system
 need promtool prometheus   prometheus
-need weed     seaweedfs    -
 need chromedriver -        chromium-driver system
 
 # The tests that need a missing program fail. The others are still worth running.

@@ -19,8 +19,9 @@ from typing import Any
 
 import grpc
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "proto"))
-messages, services = grpc.protos_and_services("croupier/v1/master.proto")
+# From its own folder, or its module would clash with an installed `croupier` package.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "proto/croupier/v1"))
+messages, services = grpc.protos_and_services("master.proto")
 
 # The status code alone tells these answers apart. Its details hold the exact reason.
 PASS_FINISHED = grpc.StatusCode.OUT_OF_RANGE

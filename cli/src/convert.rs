@@ -11,8 +11,8 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use croupier_records::{
-    Compression, ErrorKind, FileIndex, Listed, MAX_FILES, Storage, common_kind, in_parallel,
-    remainder_warning,
+    Compression, ErrorKind, FileIndex, Listed, MAX_FILES, Storage, common_kind, contents_warning,
+    in_parallel,
 };
 use encoding_rs_io::DecodeReaderBytes;
 
@@ -86,7 +86,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     );
     let counts = records_in_each_file(total, &args)?;
     let located = || (inputs.iter()).map(|(file, index)| (&file.location, index));
-    if let Some(warning) = remainder_warning(located()) {
+    if let Some(warning) = contents_warning(located()) {
         terminal::warning(warning);
     }
     let mut shards = Shards::new(&output, common_kind(located())?, args.compression, &counts);

@@ -5,7 +5,7 @@ mod record;
 use anyhow::ensure;
 use croupier_proto::text::printable;
 use croupier_records::{
-    Error, FileIndex, Listed, ReadOptions, Storage, in_parallel, remainder_warning,
+    Error, FileIndex, Listed, ReadOptions, Storage, contents_warning, in_parallel,
 };
 use serde_json::json;
 
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 
     let indexed =
         (reports.iter()).filter_map(|report| Some((&report.file.location, report.index.as_ref()?)));
-    if let Some(warning) = remainder_warning(indexed) {
+    if let Some(warning) = contents_warning(indexed) {
         terminal::warning(warning);
     }
     for Report { errors, .. } in &reports {

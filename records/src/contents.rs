@@ -32,7 +32,7 @@ pub fn common_kind<'a>(
 
 /// A warning, if these named files hold more than their records show: tokens that fill no window,
 /// or JSON that is all on one line.
-pub fn remainder_warning<'a>(
+pub fn contents_warning<'a>(
     files: impl IntoIterator<Item = (impl Display, &'a FileIndex)>,
 ) -> Option<String> {
     let files: Vec<_> = files.into_iter().collect();

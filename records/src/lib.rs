@@ -57,7 +57,7 @@ mod writer;
 #[doc(hidden)]
 pub use {
     block::Block,
-    contents::{common_kind, remainder_warning},
+    contents::{common_kind, contents_warning},
     error::{Error, ErrorKind, without_secrets},
     fault::Fault,
     formats::{check_format, record_kind},

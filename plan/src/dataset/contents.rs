@@ -1,7 +1,7 @@
 //! What a data set's records hold, and what its files leave out.
 
 use croupier_proto::Error;
-use croupier_records::{FileIndex, RecordKind, common_kind, remainder_warning};
+use croupier_records::{FileIndex, RecordKind, common_kind, contents_warning};
 
 use super::{Plan, Recipe};
 use crate::storage_error;
@@ -24,7 +24,7 @@ impl Plan {
 
     /// What the user should know about its files.
     pub fn warnings(&self) -> Vec<String> {
-        let left_out = remainder_warning(self.recipe.located_indexes());
+        let left_out = contents_warning(self.recipe.located_indexes());
         self.warnings.iter().cloned().chain(left_out).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! Lines as people save them.
 
 use croupier_records::ErrorKind::{Damaged, Invalid};
-use croupier_records::remainder_warning;
+use croupier_records::contents_warning;
 
 use crate::samples::*;
 use crate::zstandard::zstd;
@@ -160,9 +160,9 @@ fn json_that_is_all_on_one_line_is_read_with_a_warning() {
     let usual = indexed("usual.jsonl", "1\n2\n");
     for text in ["[{}, {}]\n", r#"["a", "b"]"#, r#"{"rows": [{}, {}]}"#] {
         let one = indexed("one.jsonl", text);
-        let warning = remainder_warning([("empty", &empty), ("one", &one)]).unwrap();
+        let warning = contents_warning([("empty", &empty), ("one", &one)]).unwrap();
         assert!(warning.contains("only line of one is"), "{warning}");
-        assert_eq!(remainder_warning([("one", &one), ("usual", &usual)]), None);
+        assert_eq!(contents_warning([("one", &one), ("usual", &usual)]), None);
     }
-    assert_eq!(remainder_warning([("a", &indexed("a.txt", "a"))]), None);
+    assert_eq!(contents_warning([("a", &indexed("a.txt", "a"))]), None);
 }
