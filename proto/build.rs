@@ -13,6 +13,7 @@ fn main() -> std::io::Result<()> {
             "IndexingStatus",
             "JobStatus",
             "Ledger",
+            "SourceStatus",
             "TrainerStatus",
         ],
     };

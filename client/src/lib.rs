@@ -35,7 +35,7 @@ mod stream;
 pub use batch::{Batch, Record};
 pub use client::Client;
 pub use croupier_proto::v1::{
-    DatasetInfo, FailedRecord, Failure, JobStatus, Ledger, TrainerStatus,
+    DatasetInfo, FailedRecord, Failure, JobStatus, Ledger, SourceStatus, TrainerStatus,
 };
 #[doc(hidden)]
 pub use croupier_proto::v1::{GetStatusResponse, IndexingStatus};

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use croupier_proto::Error;
-use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, RestoreRequest, SkipPassRequest};
+use croupier_proto::v1::{
+    HeartbeatRequest, HeartbeatResponse, RestoreRequest, SkipPassRequest, SourceStatus,
+};
 use croupier_records::sync::{Condvar, Mutex};
 use tokio::sync::Notify;
 use tonic::{Response, Status};
@@ -13,6 +15,7 @@ use uuid::Uuid;
 use super::machine::Machine;
 use super::mirror::Call;
 use super::progress::Failures;
+use super::source::SourceReport;
 use crate::connection::Stub;
 use crate::shared::Shared;
 
@@ -27,6 +30,7 @@ const QUIET_OUTAGE: Duration = Duration::from_secs(5);
 pub(super) struct Mailbox {
     pub cursor: Option<u64>,
     pub failed: Failures,
+    pub source: Option<(SourceReport, SourceStatus)>,
     pub share_request: Option<u32>,
     /// For the caller to pass on.
     pub warning: Option<String>,
@@ -80,12 +84,16 @@ impl Link {
     }
 
     fn run<T>(&self, machine: &mut Machine, action: impl FnOnce(&mut Machine) -> T) -> T {
-        let (cursor, failed) = {
+        let (cursor, failed, source) = {
             let mut mailbox = self.mailbox.lock();
-            (mailbox.cursor.take(), std::mem::take(&mut mailbox.failed))
+            let failed = std::mem::take(&mut mailbox.failed);
+            (mailbox.cursor.take(), failed, mailbox.source.take())
         };
         if let Some(cursor) = cursor {
             machine.advance(cursor, failed);
+        }
+        if let Some((report, status)) = source {
+            machine.report_source(report, status);
         }
         let result = action(machine);
         let mut mailbox = self.mailbox.lock();

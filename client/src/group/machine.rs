@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use croupier_plan::Lanes;
-use croupier_proto::v1::{DatasetInfo, HeartbeatRequest, HeartbeatResponse};
+use croupier_proto::v1::{DatasetInfo, HeartbeatRequest, HeartbeatResponse, SourceStatus};
 use croupier_proto::{Error, Position};
 
 use super::leases::Leases;
 use super::mirror::{Call, Mirror};
 use super::progress::Failures;
 use super::sharing::Sharing;
+use super::source::SourceReport;
 
 #[derive(Debug)]
 enum Role {
@@ -23,6 +24,8 @@ enum Role {
 pub(super) struct Machine {
     leases: Leases,
     role: Role,
+    /// Every heartbeat carries it, since the master does not store it.
+    source: Option<SourceStatus>,
     is_urgent: bool,
     is_leaving: bool,
     /// The last heartbeat that was answered.
@@ -44,6 +47,7 @@ impl Machine {
                 true => Role::Named(Sharing::new()),
                 false => Role::Own(Mirror::new(dataset)),
             },
+            source: None,
             is_urgent: true,
             is_leaving: false,
             confirmed: 0,
@@ -69,6 +73,13 @@ impl Machine {
             Role::Own(mirror) => mirror.advance(cursor, failed),
             Role::Named(sharing) => sharing.advance(cursor, failed),
             Role::Over => {}
+        }
+    }
+
+    pub fn report_source(&mut self, report: SourceReport, status: SourceStatus) {
+        if let Role::Own(mirror) = &mut self.role {
+            mirror.report_source(report);
+            self.source = Some(status);
         }
     }
 
@@ -147,6 +158,7 @@ impl Machine {
             // Until one is answered, what was urgent in a lost heartbeat is urgent in the next.
             request.hold &= !self.is_urgent && self.confirmed + 1 == request.sequence;
             request.closing = self.is_leaving;
+            request.source.clone_from(&self.source);
         }
         self.is_urgent = false;
         Some(call)
@@ -159,7 +171,9 @@ impl Machine {
             _ if request.closing => self.stop(),
             Role::Own(mirror) => {
                 mirror.job_pass = response.standing.map(|standing| standing.pass);
-                self.is_urgent |= !mirror.is_level(&self.leases) && !request.hold;
+                // A tiny source is never level, and must not keep the master busy.
+                self.is_urgent |=
+                    self.source.is_none() && !mirror.is_level(&self.leases) && !request.hold;
             }
             Role::Named(sharing) => {
                 self.is_urgent |= sharing.answered(&self.leases, &news, response);

@@ -10,6 +10,7 @@ use rangemap::RangeSet;
 
 use super::leases::Leases;
 use super::progress::{Failures, Outcome, Progress, covers};
+use super::source::{PASSES_BETWEEN, SourceReport};
 
 /// What the link asks of the master.
 #[derive(Debug)]
@@ -34,6 +35,8 @@ pub(super) struct Mirror {
     dataset: DatasetInfo,
     /// The job is brought through these in order. The group is in the last.
     legs: VecDeque<Leg>,
+    /// Where a source has gone since the last leg. It waits until the job has reached that leg.
+    backlog: Option<SourceReport>,
     /// Whether the job has been moved to the first leg.
     is_placed: bool,
     /// Whether the master is being asked to move the job to the first leg.
@@ -50,6 +53,7 @@ impl Mirror {
     }
 
     pub fn follow(&mut self, start: &Position, lanes: Arc<Lanes>, cursor: u64) {
+        self.take_backlog();
         let mut consumed: RangeSet<_> = lanes.offsets_in(0..cursor);
         consumed.extend(start.offsets());
         let goes_on = self.legs.back().is_some_and(|leg| {
@@ -102,7 +106,45 @@ impl Mirror {
         }
     }
 
+    pub fn report_source(&mut self, report: SourceReport) {
+        self.backlog = Some(report.after(self.backlog.take()));
+    }
+
+    /// Reads the last leg to where the source stands, and adds legs for its later passes.
+    fn take_backlog(&mut self) {
+        let Some(mut report) = self.backlog.take() else {
+            return;
+        };
+        let pass = report.start.pass();
+        let last = self.legs.back().map(|leg| leg.start.pass());
+        let last = last.filter(|last| *last <= pass);
+        let first_new = last.map_or(pass, |last| {
+            (last + 1).max(pass.saturating_sub(PASSES_BETWEEN))
+        });
+        let whole = std::iter::once(0..self.dataset.records)
+            .filter(|all| !all.is_empty())
+            .collect();
+        for number in last.into_iter().chain(first_new..=pass) {
+            if Some(number) != last {
+                self.begin_leg(number, &RangeSet::new());
+            }
+            let Some(leg) = self.legs.back_mut().filter(|leg| !leg.is_ended) else {
+                continue;
+            };
+            leg.progress
+                .fail(report.failed.remove(&number).unwrap_or_default());
+            if number < pass {
+                leg.progress.settle(&whole, &Outcome::Consumed);
+            } else {
+                leg.progress
+                    .settle(&report.start.offsets().collect(), &Outcome::Consumed);
+                leg.progress.follow(report.lanes.clone(), report.cursor);
+            }
+        }
+    }
+
     pub fn end_pass(&mut self) {
+        self.take_backlog();
         if let Some(leg) = self.legs.back_mut() {
             leg.is_ended = true;
         }
@@ -110,12 +152,19 @@ impl Mirror {
 
     /// Whether the master has stored all that the group has done.
     pub fn is_level(&self, leases: &Leases) -> bool {
-        self.legs.front().is_none_or(|leg| {
-            !leg.is_ended && self.is_placed && leases.is_dealt() && !leases.has_news(&leg.progress)
-        })
+        self.backlog.is_none()
+            && self.legs.front().is_none_or(|leg| {
+                !leg.is_ended
+                    && self.is_placed
+                    && leases.is_dealt()
+                    && !leases.has_news(&leg.progress)
+            })
     }
 
     pub fn next_call(&mut self, leases: &mut Leases) -> Call {
+        if self.legs.len() <= 1 {
+            self.take_backlog();
+        }
         let (Some(leg), Some(job_pass)) = (self.legs.front(), self.job_pass) else {
             leases.turn_to(None);
             return Call::Heartbeat(leases.heartbeat(&Progress::default(), false).into());

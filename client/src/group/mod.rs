@@ -6,6 +6,7 @@ mod machine;
 mod mirror;
 mod progress;
 mod sharing;
+mod source;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use std::{fmt, thread};
 use croupier_plan::Lanes;
 use croupier_proto::v1::{
     DeleteJobRequest, GetPositionRequest, HeartbeatRequest, RestoreRequest, SkipPassRequest,
+    SourceStatus,
 };
 use croupier_proto::{Error, Position};
 use rangemap::RangeSet;
@@ -23,6 +25,7 @@ use uuid::Uuid;
 
 use self::link::Link;
 use self::machine::Machine;
+use self::source::SourceReport;
 use crate::Client;
 use crate::connection::Stub;
 use crate::jobs::call;
@@ -101,6 +104,37 @@ impl Group {
             let mut mailbox = self.link.mailbox.lock();
             mailbox.cursor = mailbox.cursor.max(Some(cursor));
             mailbox.failed.extend(failed);
+        }
+        self.pass_on_warning();
+    }
+
+    /// The source that an own job stands for has consumed `start` and the turns below `cursor` of
+    /// `lanes`. It has read the passes since the last call to their ends, except the `failed`
+    /// offsets, which come with their passes. This never waits for the master.
+    ///
+    /// The job shows as part of a mix from the first call on, so make one even for a source that
+    /// never moves. Any move but one forwards needs [`follow`](Self::follow) first.
+    pub fn report_source(
+        &self,
+        start: &Arc<Position>,
+        lanes: &Arc<Lanes>,
+        cursor: u64,
+        failed: Vec<(u64, Range<u64>, String)>,
+        status: SourceStatus,
+    ) {
+        let mut report = SourceReport {
+            start: start.clone(),
+            lanes: lanes.clone(),
+            cursor,
+            failed: Default::default(),
+        };
+        for (pass, offsets, cause) in failed {
+            report.add_failure(pass, offsets, cause);
+        }
+        {
+            let mut mailbox = self.link.mailbox.lock();
+            let earlier = mailbox.source.take().map(|(report, _)| report);
+            mailbox.source = Some((report.after(earlier), status));
         }
         self.pass_on_warning();
     }

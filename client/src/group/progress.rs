@@ -41,13 +41,17 @@ impl Progress {
         if self.lanes.is_none() {
             return;
         }
-        for (range, cause) in failed.into_iter().filter(|(range, _)| !range.is_empty()) {
-            let cause = shorten(&cause, limits::CAUSE_BYTES).into();
-            self.outcomes.insert(range, Outcome::Failed(cause));
-        }
+        self.fail(failed);
         if cursor > self.cursor {
             self.settle(&self.offsets_in(self.cursor..cursor), &Outcome::Consumed);
             self.cursor = cursor;
+        }
+    }
+
+    pub fn fail(&mut self, failed: Failures) {
+        for (range, cause) in failed.into_iter().filter(|(range, _)| !range.is_empty()) {
+            let cause = shorten(&cause, limits::CAUSE_BYTES).into();
+            self.outcomes.insert(range, Outcome::Failed(cause));
         }
     }
 

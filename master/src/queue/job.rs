@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use croupier_proto::v1::SourceStatus;
 use croupier_proto::{Error, Position};
 use uuid::Uuid;
 
@@ -40,6 +41,8 @@ pub(super) struct Job {
     pub granted_at: Millis,
     /// Records reported since this queue began, for rates.
     pub consumed: u64,
+    /// Its account as a source of a mix. It is not stored, since every heartbeat brings it.
+    pub source: Option<SourceStatus>,
     /// Its place in the queue's agenda.
     pub due: Option<Millis>,
 }
@@ -70,6 +73,7 @@ impl Job {
             heard_at: now,
             granted_at: now,
             consumed: 0,
+            source: None,
             due: None,
         }
     }
@@ -201,10 +205,13 @@ impl Job {
             "pass finished in {} ms: {} records done, {} dealt again, {} failed, {} skipped",
             ledger.duration_ms, ledger.done, ledger.redealt, ledger.failed, ledger.skipped
         );
-        step.output.notices.push(Notice {
-            warning: ledger.failed > 0,
-            ..self.notice(text)
-        });
+        // A tiny source of a mix finishes passes all the time.
+        if self.source.is_none() || ledger.failed > 0 {
+            step.output.notices.push(Notice {
+                warning: ledger.failed > 0,
+                ..self.notice(text)
+            });
+        }
         self.record(step, JobChange::PassEnded { at: step.now });
     }
 
@@ -254,8 +261,10 @@ impl Job {
                     at: step.now,
                 },
             );
-            let text = format!("restored, with {} records consumed", position.consumed());
-            step.output.notices.push(self.notice(text));
+            if self.source.is_none() {
+                let text = format!("restored, with {} records consumed", position.consumed());
+                step.output.notices.push(self.notice(text));
+            }
             self.advance(step);
         }
         Ok(Reply::Pass(self.state.pass()))

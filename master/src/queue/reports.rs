@@ -57,6 +57,11 @@ impl Job {
         )?;
         self.greet(step, id, heartbeat.name, false)?;
         self.trainer(id, step.now).group = heartbeat.group;
+        if heartbeat.source.is_some() && heartbeat.source != self.source {
+            // A long document gives tokens for many steps before its record is consumed.
+            self.trainer(id, step.now).progress_at = step.now;
+            self.source = heartbeat.source;
+        }
         if let Some(cause) = unknown_format(&heartbeat.leases) {
             self.take_back(step, id, |_| true);
             return Err(Error::BadData(format!(

@@ -46,6 +46,7 @@ impl Job {
             redealt: so_far.redealt,
             trainers,
             consumed: self.consumed,
+            source: self.source.clone(),
             failures: so_far.failures,
             ledgers: state
                 .ledgers

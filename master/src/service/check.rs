@@ -1,7 +1,7 @@
 //! Checks requests, so that the queue sees only what is within the limits.
 
 use croupier_proto::text::shorten;
-use croupier_proto::v1::{HeartbeatRequest, SetDatasetRequest};
+use croupier_proto::v1::{HeartbeatRequest, SetDatasetRequest, SourceStatus};
 use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
@@ -52,7 +52,38 @@ pub(super) fn poll(name: String, pass: u64, token: u64, max_records: u64) -> Res
     })
 }
 
+fn source(source: &SourceStatus) -> Result<(), Error> {
+    if source.mix.is_empty() {
+        return invalid("the mix's name is empty");
+    }
+    for (what, name) in [
+        ("bytes in the mix's name", &source.mix),
+        ("bytes in the source's name", &source.name),
+    ] {
+        limits::check(what, name.len(), limits::NAME_BYTES)?;
+    }
+    if !(0.0..=1.0).contains(&source.weight) {
+        return invalid(&format!(
+            "the weight of source {:?} must be its share of the mix, from 0 to 1, and not {:?}",
+            source.name, source.weight
+        ));
+    }
+    for (what, count) in [
+        ("the source's passes", source.passes),
+        ("the source's records", source.records),
+        ("the source's tokens", source.tokens),
+        ("the source's dropped records", source.dropped),
+        ("the source's failed records", source.failed),
+        ("the source's cut documents", source.cut),
+        ("the source's cut tokens", source.cut_tokens),
+    ] {
+        counter(what, count)?;
+    }
+    Ok(())
+}
+
 pub(super) fn heartbeat(request: &HeartbeatRequest) -> Result<(), Error> {
+    request.source.iter().try_for_each(source)?;
     label(&request.name)?;
     counter("the pass", request.pass.unwrap_or(0))?;
     counter("the newest lease", request.newest_lease)?;
