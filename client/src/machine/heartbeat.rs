@@ -64,6 +64,7 @@ impl Machine {
             crash: self.crash.clone(),
             reading_alone: Some(self.mix.alone().unwrap_or(0)),
             group: false,
+            source: None,
         }
     }
 
