@@ -49,4 +49,4 @@ pub use indexing::Indexing;
 pub use machine::Wait;
 pub use options::{OnFailure, Options};
 #[doc(hidden)]
-pub use stream::{Fetched, Readers, RecordStream, Unread, Wanted};
+pub use stream::{Fetched, Readers, RecordStream, Unread, Wanted, open_sources};

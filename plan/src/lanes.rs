@@ -6,7 +6,17 @@
 
 use std::ops::Range;
 
+use croupier_proto::Position;
+use croupier_proto::v1::DatasetInfo;
 use rangemap::RangeSet;
+
+pub(crate) const MOST_LANES: usize = 1 << 16;
+
+/// The offsets of `position`'s pass that it has yet to consume.
+pub(crate) fn unconsumed(position: &Position, dataset: &DatasetInfo) -> RangeSet<u64> {
+    let consumed: RangeSet<u64> = position.offsets().collect();
+    consumed.gaps(&(0..dataset.records)).collect()
+}
 
 /// Consecutive records of one lane.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +68,11 @@ impl Lanes {
             visits,
             lanes,
         }
+    }
+
+    /// `count` lanes over what `position` leaves of its pass.
+    pub(crate) fn after(position: &Position, dataset: &DatasetInfo, count: usize) -> Self {
+        Self::new(&unconsumed(position, dataset), count)
     }
 
     /// How many lanes there are.

@@ -5,17 +5,23 @@
 mod ceiling;
 mod dataset;
 mod lanes;
+mod mix;
 mod progress;
 mod schedule;
 mod seeds;
+mod state;
 mod storage;
 
 pub use ceiling::ChunkCount;
 pub use dataset::{PassOrder, Plan, Recipe, TaskSize, made_up_files};
 pub use lanes::{LaneRun, Lanes};
+pub use mix::{
+    Account, Dealt, MixAction, MixProgress, MixSchedule, MixStep, Packing, Part, Piece, Place,
+    Report, Source, Walk,
+};
 pub use progress::{Progress, Share};
 pub use schedule::{
-    Action, Gathered, Loss, LossKind, Numbers, Raised, Rounds, Schedule, Shape, Step,
+    Action, Gathered, Loss, LossKind, Numbers, Raised, Rounds, Schedule, Shape, Step, Unopened,
 };
-pub use seeds::{pass_seed, record_seed};
+pub use seeds::{pass_seed, record_seed, source_seed};
 pub use storage::{asked_reading, indexed_chunk, storage_error};

@@ -7,11 +7,9 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::Plan;
-use crate::lanes::Lanes;
+use crate::lanes::{Lanes, MOST_LANES, unconsumed};
 use crate::schedule::{Rounds, Schedule, Shape};
-
-const MAGIC: &[u8] = b"CRPL";
-const MOST_LANES: usize = 1 << 16;
+use crate::state::{Kind, damaged_state, seal, unseal};
 
 /// The part of a named job's pass that its master has given to the ranks.
 #[derive(Clone, Debug)]
@@ -74,17 +72,11 @@ impl Progress {
         step: u64,
         shape: Shape,
     ) -> Result<Self, Error> {
-        let damaged = || {
-            Error::InvalidArgument("the state is cut or damaged; use another checkpoint".to_owned())
-        };
-        let (counts, position) = match bytes.strip_prefix(MAGIC) {
+        let (counts, position) = match unseal(Kind::Pass, bytes)? {
             None => (None, bytes),
-            Some(sealed) => {
-                let (body, checksum) = sealed.split_last_chunk().ok_or_else(damaged)?;
-                if crc32fast::hash(body) != u32::from_le_bytes(*checksum) {
-                    return Err(damaged());
-                }
-                let (counts, position) = postcard::take_from_bytes(body).map_err(|_| damaged())?;
+            Some(body) => {
+                let parts = postcard::take_from_bytes(body);
+                let (counts, position) = parts.map_err(|_| damaged_state())?;
                 (Some(counts), position)
             }
         };
@@ -106,7 +98,7 @@ impl Progress {
         let left = plan.info().records - start.consumed();
         let has_lanes = counts.lanes > 0 || counts.cursor == 0;
         if counts.cursor > left || counts.lanes > MOST_LANES as u64 || !has_lanes {
-            return Err(damaged());
+            return Err(damaged_state());
         }
         let mut progress = Self {
             start,
@@ -129,7 +121,7 @@ impl Progress {
         }
         let mut body = postcard::to_stdvec(&self.counts).expect("numbers always encode");
         body.extend(self.start.to_bytes());
-        [MAGIC, &body, &crc32fast::hash(&body).to_le_bytes()].concat()
+        seal(Kind::Pass, &body)
     }
 
     /// The data set.
@@ -228,7 +220,7 @@ impl Progress {
         }
         if let Some(Share { position, offsets }) = share {
             self.follow(position);
-            if offsets != self.unconsumed(&self.position()) {
+            if offsets != unconsumed(&self.position(), self.plan.info()) {
                 self.lay_anew(self.position());
                 self.partial = Some(Arc::new(Lanes::new(&offsets, count)));
             }
@@ -263,13 +255,8 @@ impl Progress {
     /// The lanes that the cursor counts turns in.
     pub fn lanes(&self) -> Arc<Lanes> {
         self.partial.clone().unwrap_or_else(|| {
-            Lanes::new(&self.unconsumed(&self.start), self.counts.lanes as usize).into()
+            Lanes::after(&self.start, self.plan.info(), self.counts.lanes as usize).into()
         })
-    }
-
-    fn unconsumed(&self, position: &Position) -> RangeSet<u64> {
-        let consumed: RangeSet<u64> = position.offsets().collect();
-        consumed.gaps(&(0..self.plan.info().records)).collect()
     }
 
     fn start_pass(&mut self, pass: u64) {

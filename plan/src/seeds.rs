@@ -1,4 +1,4 @@
-//! Seeds for the user's random transforms. They depend on no rank, worker or batch.
+//! Seeds for the sources of a mix and for the user's transforms. They depend on no rank, worker or batch.
 
 use croupier_proto::mix;
 
@@ -13,4 +13,9 @@ pub fn pass_seed(seed: u64, pass: u64) -> u64 {
 /// The seed of record `id`.
 pub fn record_seed(pass_seed: u64, id: u64) -> u64 {
     mix(pass_seed, id)
+}
+
+/// The seed of a mix's source. Sources of one length would otherwise be shuffled alike.
+pub fn source_seed(seed: u64, name: &str) -> u64 {
+    name.bytes().fold(seed, |seed, byte| mix(seed, byte.into()))
 }

@@ -27,7 +27,7 @@ def _optional(name: str, value: int | None, bits: int = 64) -> int | None:
     return None if value is None else whole(name, value, bits=bits)
 
 
-def _columns(columns: Iterable[str] | None) -> list[str]:
+def column_names(columns: Iterable[str] | None) -> list[str]:
     if columns is None:
         return []
     names = [columns] if isinstance(columns, str) else list(columns)
@@ -99,7 +99,7 @@ def dataset(
         "patterns": [] if patterns is None else [os.fsdecode(pattern) for pattern in patterns],
         "length": _optional("length", length),
         "format": format,
-        "columns": _columns(columns),
+        "columns": column_names(columns),
         "dtype": None if dtype is None else _dtype_name(dtype),
         "window": _optional("window", window),
         "file_order": file_order,

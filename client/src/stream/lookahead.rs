@@ -11,8 +11,10 @@ use croupier_proto::{Error, Permutation};
 use super::queue::Queue;
 use crate::read_ahead::{CHUNKS_AHEAD, Slot};
 
-/// The most runs that are looked at before they are taken. It bounds their memory.
-const RUNS_AHEAD: usize = 1 << 16;
+/// How many runs are looked at before they are taken, at least and at most. Between those it is one
+/// for so many bytes of the budget, which bounds their memory when a rank has many streams.
+const RUNS_AHEAD: (usize, usize) = (1 << 10, 1 << 16);
+const BUDGET_PER_RUN: usize = 1 << 10;
 
 /// Records that will be taken one after another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +88,7 @@ pub(super) struct Lookahead {
     windows: Vec<Window>,
     free_windows: Vec<usize>,
     runs: VecDeque<Run>,
+    most_runs: usize,
     has_measured: bool,
 }
 
@@ -95,6 +98,7 @@ impl Lookahead {
         wanted: impl Iterator<Item = Wanted> + Send + 'static,
         lanes: usize,
     ) -> Self {
+        let budget = queue.state.lock().chunks.budget();
         Self {
             queue,
             wanted: Box::new(wanted.fuse()),
@@ -106,6 +110,7 @@ impl Lookahead {
             windows: Vec::new(),
             free_windows: Vec::new(),
             runs: VecDeque::new(),
+            most_runs: (budget / BUDGET_PER_RUN).clamp(RUNS_AHEAD.0, RUNS_AHEAD.1),
             has_measured: false,
         }
     }
@@ -161,7 +166,7 @@ impl Lookahead {
     fn may_look_further(&self) -> bool {
         let windows = self.windows.len() - self.free_windows.len();
         self.has_measured
-            && self.runs.len() < RUNS_AHEAD
+            && self.runs.len() < self.most_runs
             && windows < self.open_lanes + CHUNKS_AHEAD
     }
 

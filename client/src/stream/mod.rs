@@ -1,6 +1,7 @@
 //! Read-ahead that a schedule drives, with no leases.
 
 mod lookahead;
+mod mix;
 mod queue;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use crate::shared::SLICE;
 use crate::{Client, Options};
 use lookahead::Lookahead;
 pub use lookahead::Wanted;
+pub use mix::open_sources;
 use queue::{Queue, Source};
 
 /// The most room that is reserved before the records arrive.
@@ -55,7 +57,16 @@ impl Readers {
         lanes: usize,
         budget_bytes: usize,
     ) -> RecordStream {
-        let queue = Arc::new(Queue::new(self.source.clone(), plan, budget_bytes));
+        let queue = Queue::new(self.source.clone(), plan, budget_bytes, 1);
+        self.stream(Arc::new(queue), wanted, lanes)
+    }
+
+    fn stream(
+        &self,
+        queue: Arc<Queue>,
+        wanted: impl Iterator<Item = Wanted> + Send + 'static,
+        lanes: usize,
+    ) -> RecordStream {
         RecordStream {
             lookahead: Lookahead::new(queue.clone(), wanted, lanes),
             queue,

@@ -35,6 +35,8 @@ pub(super) struct Source {
 pub(super) struct Queue {
     pub source: Arc<Source>,
     pub plan: Arc<Plan>,
+    /// Its budget is one of this many parts of the rank's, whose other streams read beside it.
+    parts: usize,
     pub threads: ReaderThreads,
     pub state: Mutex<State>,
     pub read_ended: Condvar,
@@ -54,10 +56,11 @@ pub(super) struct State {
 }
 
 impl Queue {
-    pub fn new(source: Arc<Source>, plan: Arc<Plan>, budget_bytes: usize) -> Self {
+    pub fn new(source: Arc<Source>, plan: Arc<Plan>, budget_bytes: usize, parts: usize) -> Self {
         Self {
             source,
             plan,
+            parts,
             threads: ReaderThreads::default(),
             state: Mutex::new(State {
                 chunks: Chunks::new(budget_bytes),
@@ -77,7 +80,7 @@ impl Queue {
     pub fn request(&self, mut piece: Piece, lanes: usize) -> (Arc<Slot>, u64) {
         let (info, mut state) = (self.plan.info(), self.state.lock());
         let open_chunks = lanes.min(info.chunks as usize);
-        let slice = slice_records(&state.chunks, &piece, open_chunks);
+        let slice = slice_records(&state.chunks, &piece, open_chunks, self.parts);
         piece.records = piece.records.min(slice.unwrap_or(u64::MAX));
         let records = piece.records;
         let slot = match slice {
@@ -132,15 +135,16 @@ impl Queue {
 }
 
 /// How many records a lane may keep of `piece`'s chunk, unless it may keep them all.
-fn slice_records(chunks: &Chunks, piece: &Piece, lanes: usize) -> Option<u64> {
+fn slice_records(chunks: &Chunks, piece: &Piece, lanes: usize, parts: usize) -> Option<u64> {
+    let (lanes, budget) = (lanes * parts, chunks.budget().saturating_mul(parts));
     let chunk_bytes = chunks.decoded_size(piece).max(1);
     // To read a streamed chunk again, all of its file before it would be decompressed again.
     let is_streamed = piece.chunk.as_ref()?.streamed;
-    if is_streamed || lanes <= 1 || chunk_bytes.saturating_mul(lanes) <= chunks.budget() {
+    if is_streamed || lanes <= 1 || chunk_bytes.saturating_mul(lanes) <= budget {
         return None;
     }
     // A third of the budget is left for reads under way, and for the slices that come next.
-    let lane_bytes = (chunks.budget() / 3 * 2).max(chunk_bytes) / lanes;
+    let lane_bytes = (budget / 3 * 2).max(chunk_bytes) / lanes;
     let records = u128::from(piece.chunk_records) * lane_bytes as u128 / chunk_bytes as u128;
     Some((records as u64).max(1))
 }

@@ -4,7 +4,7 @@
 //! Only if those show a loss do they also gather each other's reports. All that decides when to
 //! send or receive is the same on every rank, so they make the same calls in the same order.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use croupier_proto::Error;
@@ -132,6 +132,17 @@ pub(super) fn read_report(report: &[u8]) -> Result<Vec<Loss>, Error> {
     postcard::from_bytes(report).map_err(|_| bad_report())
 }
 
-pub(super) fn bad_report() -> Error {
+pub(crate) fn bad_report() -> Error {
     Error::Internal("a rank's report makes no sense; run one version on all ranks".to_owned())
+}
+
+/// The files that a rank could not open, each with that rank and its cause.
+pub type Unopened = BTreeMap<String, (usize, String)>;
+
+pub(crate) fn unopened<'a>(losses: impl Iterator<Item = (usize, &'a Loss)>) -> Unopened {
+    let files = losses.filter_map(|(rank, loss)| match &loss.kind {
+        LossKind::Unopened(file) => Some((file.clone(), (rank, loss.cause.clone()))),
+        _ => None,
+    });
+    files.collect()
 }

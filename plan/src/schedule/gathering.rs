@@ -20,7 +20,7 @@ pub struct Gathered {
 
 /// `rows` are the step's, each with the rank that has it. Every rank keeps what it can, and the
 /// spare ones go to those that are short. The result is unsorted, apart from its filler.
-pub(super) fn gather(rows: &[(u64, u32)], shape: Shape) -> Gathered {
+pub(crate) fn gather(rows: &[(u64, u32)], shape: Shape) -> Gathered {
     let (count, ranks) = (rows.len() as u64, shape.ranks as u64);
     let due = |rank| equal_run(count, ranks, rank).count();
     let mut room: Vec<_> = (0..ranks).map(due).collect();

@@ -19,14 +19,17 @@ use croupier_proto::{Error, limits, message};
 use rangemap::RangeMap;
 
 use exchange::{Exchange, read_report};
-pub use exchange::{Loss, LossKind, Numbers};
+pub use exchange::{Loss, LossKind, Numbers, Unopened};
+pub(crate) use exchange::{bad_report, unopened};
 pub use gathering::Gathered;
+pub(crate) use gathering::gather;
 use outcomes::Outcomes;
 pub use outcomes::Raised;
 pub use rounds::Rounds;
+pub(crate) use rounds::equal_run;
 
 /// A transform that has dropped this many records and kept none may have forgotten to return.
-const SUSPICIOUS_DROPS: u64 = 10_000;
+pub(crate) const SUSPICIOUS_DROPS: u64 = 10_000;
 
 /// The ranks that step together, as one of them sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -217,16 +220,12 @@ impl Schedule {
         &mut self,
         maximum: Numbers,
         reports: &[impl AsRef<[u8]>],
-    ) -> Result<BTreeMap<String, (usize, String)>, Error> {
-        let (mut losses, mut unopened) = (Vec::new(), BTreeMap::new());
+    ) -> Result<Unopened, Error> {
+        let mut losses = Vec::new();
         for (rank, report) in reports.iter().enumerate() {
-            for loss in read_report(report.as_ref())? {
-                if let LossKind::Unopened(file) = &loss.kind {
-                    unopened.insert(file.clone(), (rank, loss.cause.clone()));
-                }
-                losses.push((rank, loss));
-            }
+            losses.extend(std::iter::repeat(rank).zip(read_report(report.as_ref())?));
         }
+        let unopened = unopened(losses.iter().map(|(rank, loss)| (*rank, loss)));
         let rounds = self.exchange.receive(maximum);
         self.agree(rounds, maximum, losses)?;
         Ok(unopened)
@@ -302,7 +301,7 @@ impl Schedule {
             Some(turns) => (turns.end, None),
             None => {
                 let rows = self.outcomes.next_rows(rows);
-                let mut gathered = gathering::gather(&rows, self.shape);
+                let mut gathered = gather(&rows, self.shape);
                 let real = gathered.rows.len() - gathered.padding;
                 let lanes = self.rounds.lanes();
                 gathered.rows[..real].sort_unstable_by_key(|&turn| lanes.locate(turn));

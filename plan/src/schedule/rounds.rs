@@ -111,7 +111,7 @@ impl Rounds {
 }
 
 /// The part of `0..count` that falls to `rank`. The first ranks get one more.
-pub(super) fn equal_run(count: u64, ranks: u64, rank: u64) -> Range<u64> {
+pub(crate) fn equal_run(count: u64, ranks: u64, rank: u64) -> Range<u64> {
     let start = |rank: u64| rank * (count / ranks) + rank.min(count % ranks);
     start(rank)..start(rank + 1)
 }

@@ -44,8 +44,10 @@ class Decoder:
         dataset: Any,
         transform: Callable[[Any], Any] | None,
         collate_fn: Callable[[list[Any]], Any],
+        looks_up_batches: bool = True,
     ) -> None:
         self.dataset = dataset
+        self._looks_up_batches = looks_up_batches
         self._transform = transform
         self._collate_fn = collate_fn
         self._seeding = Seeding()
@@ -86,7 +88,7 @@ class Decoder:
         self, dataset: Any, items: list[Any], order: Order, seed: Seeder | None
     ) -> tuple[list[Any], list[tuple[list[int], Exception]]]:
         steps = [] if self._transform is None else [self._transform]
-        if getattr(dataset, "__getitems__", None) and items:
+        if self._looks_up_batches and getattr(dataset, "__getitems__", None) and items:
             try:
                 if seed is not None:
                     seed(_batch_seed(order.pass_seed, order.ids[0], purpose=0))

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import warn
-from .._native import Indexing, Plan
+from .._errors import Error, warn
+from .._native import Indexing, Link, Plan
 from ._ranks import Ranks
 
 _QUIET_SECONDS = 2.0
@@ -17,7 +17,7 @@ _LOG_SECONDS = 30.0
 _MEETINGS_PER_COUNT = 20
 
 
-class ProgressLine:
+class _ProgressLine:
     """A line on rank 0's standard error, once the work has taken a while."""
 
     def __init__(self, ranks: Ranks, text: Callable[[], str]) -> None:
@@ -40,7 +40,37 @@ class ProgressLine:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
+def open_plan(
+    ranks: Ranks, master: dict[str, Any] | None, dataset: dict[str, Any]
+) -> tuple[Plan, Link | None]:
+    """With the options of a `master`, rank 0 also gets a link to the job."""
+    # Rank 0's task size counts, as does its seed.
+    dataset = ranks.ask("starting", lambda: dataset)
+    if master is None:
+        return _index_together(ranks, dataset), None
+    link = None
+
+    def connect() -> bytes | None:
+        nonlocal link
+        if not ranks.leads:
+            return None
+        link = Link(master, dataset)
+        return link.plan()
+
+    began = time.monotonic()
+    line = _ProgressLine(
+        ranks, lambda: f"waiting for the master's index, {time.monotonic() - began:.0f} s"
+    )
+    outcome = ranks.keep_alive("joining its job", connect, line.show)
+    line.close()
+    if (plan := ranks.ask("joining its job", outcome.result)) is not None:
+        return Plan(plan), link
+    if master["via_master"]:
+        raise Error("this master is too old to read for a Loader; upgrade it")
+    return _index_together(ranks, dataset), link
+
+
+def _index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
     indexing = Indexing(dataset)
     if dataset["length"] is not None:
         return indexing.plan(b"", [])
@@ -55,7 +85,7 @@ def index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
         filled = 20 * done // max(total, 1)
         return f"indexing [{'#' * filled:<20}] {done / max(total, 1):.0%} of {share}"
 
-    line, meetings = ProgressLine(ranks, text), itertools.count(1)
+    line, meetings = _ProgressLine(ranks, text), itertools.count(1)
 
     def meet() -> None:
         line.show()

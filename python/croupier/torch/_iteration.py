@@ -1,13 +1,16 @@
 """One iteration over a Loader: a pass, or what the ranks get of a shared job's pass."""
 
-from .._errors import AllTasksFailed, Error
+from typing import Any
+
+from .._errors import Error
 from ._driver import Driver, Step
+from ._pass_session import PassSession
 from ._session import Batching, Session
 from ._workers import Workers
 
 
 class Iteration:
-    def __init__(self, session: Session, batching: Batching, workers: Workers) -> None:
+    def __init__(self, session: Session[Any], batching: Batching, workers: Workers) -> None:
         self._session = session
         self._batching = batching
         self._workers = workers
@@ -18,7 +21,7 @@ class Iteration:
         self._needs_more = True
         self._is_over = False
         # The pass's steps, counting the one in hand.
-        self.step = session.progress.step
+        self.step: int = session.progress.step
 
     @property
     def is_overtaken(self) -> bool:
@@ -35,10 +38,9 @@ class Iteration:
             if self._needs_more and not self._start():
                 break
             assert self._driver is not None
-            run = self._driver.run
-            run.acknowledge()
+            session.before_step()
             step = self._driver.next()
-            run.deliver(session.progress, step is not None)
+            self._driver.deliver(step is not None)
             self.step = session.progress.step
             if step is None or step.is_last:
                 self._end_schedule(self._driver)
@@ -55,8 +57,8 @@ class Iteration:
             self._session.stop_driving()
 
     def _start(self) -> bool:
-        session, share = self._session, None
-        if session.is_shared:
+        session = self._session
+        if isinstance(session, PassSession) and session.is_shared:
             if self._driver is not None and self.step >= session.length(self._batching):
                 return False
             self._driver = None
@@ -66,18 +68,17 @@ class Iteration:
             # If these make no step, more must come before the next try.
             held = sum(end - start for start, end in share.offsets)
             self._least_records = held + 1 if self._batching.drop_last else 1
-        self._driver = session.start(self._batching, self._workers, share)
+            self._driver = session.start_share(self._batching, self._workers, share)
+        else:
+            self._driver = session.start(self._batching, self._workers)
         self._needs_more = False
         return True
 
     def _end_schedule(self, driver: Driver) -> None:
         session = self._session
         session.stop_driving()
-        if not self._has_all or driver.run.ends_early:
+        if not self._has_all or driver.ends_early:
             self._needs_more = True
             return
         self._is_over = True
-        failed, summary = driver.run.failures() or (0, None)
-        if failed == session.plan.records:
-            raise AllTasksFailed(f"nothing could be read: {summary}")
-        session.end_pass(self._batching, summary)
+        session.end_pass(self._batching, driver.failures())

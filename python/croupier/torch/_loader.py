@@ -5,28 +5,28 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch.distributed as dist
-from torch.utils.data import IterableDataset, default_collate
+from torch.utils.data import default_collate
 
 from .. import _arguments
 from .._arguments import FileOrder, OnFailure, whole
 from .._errors import Closed, Error, InvalidArgument, PassStalled, warn
+from . import _state
 from ._decoding import Decoder
 from ._iteration import Iteration
-from ._ranks import Ranks, default_group
-from ._session import Batching, Session, State
+from ._mix import Mix, Pack, Source, SourceAccount, dataset_of, names_files, sources_of
+from ._mix_decoding import MixDecoder
+from ._mix_session import MixSession
+from ._pass_session import PassSession
+from ._ranks import Ranks, default_group, group_of, world_size
+from ._session import Batching, Location, Session
+from ._state import State
 from ._workers import WorkerOptions, Workers
 
-_STATE_VERSION = 2
-
-
-class Location(NamedTuple):
-    """Record `number` of `file`, counting from 0. A map-style data set has no file."""
-
-    file: str | None
-    number: int
+# The name under which one packed data set is accounted for.
+_ONLY_SOURCE = "data"
 
 
 class Loader:
@@ -37,9 +37,11 @@ class Loader:
     `state_dict`, `locate`, `len` and `close` are local.
 
     Args:
-        data: File patterns, or a map-style data set.
+        data: File patterns, a map-style data set, or a `Mix` of those.
         batch_size: Rows for each rank and step.
         transform: Makes a row of a record, or of a data set's item. `None` drops the record.
+            In a mix it follows each source's own.
+        pack: Packs the token ids that the transform returns into rows: a length, or a `Pack`.
         seed: With the pass, it decides the shuffle and the random numbers that `transform` and
             the data set draw. Rank 0's counts. Global seeds have no effect on either.
         lanes: How many places of a pass's order are read side by side. Default: 64 for shuffled
@@ -59,7 +61,8 @@ class Loader:
     `transform`, and a change to one takes effect with the next iteration.
 
     Attributes:
-        ids: The record behind each row of the batch in hand.
+        ids: The record behind each row of the batch in hand, or behind each of its packed
+            sequences. In a mix, an id is a source's name and a number.
         padding: How many rows at the end of the batch in hand are filler.
         step: How many batches this pass has given, counting the one in hand.
         is_last: Whether the batch in hand ends the iteration.
@@ -76,6 +79,7 @@ class Loader:
         shuffle: bool = False,
         *,
         transform: Callable[[Any], Any] | None = None,
+        pack: int | Pack | None = None,
         num_workers: int = 0,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         pin_memory: bool = False,
@@ -101,7 +105,7 @@ class Loader:
         records_per_task: int | None = None,
         client_options: Mapping[str, Any] | None = None,
     ) -> None:
-        files = _names_files(data)
+        files = not isinstance(data, Mix) and names_files(data)
         if process_group is not None and not distributed:
             raise InvalidArgument("give process_group or distributed=False, not both")
         if job == "":
@@ -117,7 +121,7 @@ class Loader:
         self.multiprocessing_context = multiprocessing_context
         self.prefetch_factor = prefetch_factor
         self.persistent_workers = persistent_workers
-        self.ids: list[int] = []
+        self.ids: list[Any] = []
         self.padding = 0
         self.step = 0
         self.is_last = False
@@ -129,23 +133,31 @@ class Loader:
         self._options = _arguments.client_options(
             addr, job, auto_commit=False, on_failure=on_failure, **(client_options or {})
         )
-        self._data = _arguments.dataset(
-            data if files else None,
-            length=None if files else len(data),
+        source = Source(
+            data,
             format=format,
-            columns=columns,
+            columns=_arguments.column_names(columns) or None,
             dtype=dtype,
             window=window,
             file_order=file_order,
             chunks_per_task=chunks_per_task,
             records_per_task=records_per_task,
-            shuffle=shuffle,
-            seed=seed,
-            temporary=job is None,
         )
-        self._process_group = _group_of(process_group)
+        self._order = (self.shuffle, whole("seed", seed))
+        self._pack = pack if pack is None or isinstance(pack, Pack) else Pack(pack)
+        self._mix = data if isinstance(data, Mix) else None
+        # The one data set, as the binding takes it. Or else the sources to mix or pack.
+        self._data = {} if self._mix else dataset_of(source, shuffle, seed, temporary=job is None)
+        self._sources = {_ONLY_SOURCE: source} if self._pack else {}
+        if self._mix:
+            self._sources = sources_of(self._mix, defaults=source)
+        if self._sources and job is not None:
+            raise InvalidArgument(
+                "a Loader that mixes or packs cannot join a job; label it with name="
+            )
+        self._process_group = group_of(process_group)
         self._distributed = distributed
-        self._session: Session | None = None
+        self._session: Session[Any] | None = None
         # The workers, and the attributes that they were made from.
         self._workers: tuple[Workers, tuple[Any, ...]] | None = None
         # Where the next session starts.
@@ -174,10 +186,23 @@ class Loader:
         """It has `set_epoch`, for loops that were written for a `DistributedSampler`."""
         return _Epochs(self)
 
+    @property
+    def sources(self) -> dict[str, SourceAccount]:
+        """What each source of a mix has given so far. One packed data set is called "data"."""
+        session = self._last_or_new_session()
+        return session.accounts() if isinstance(session, MixSession) else {}
+
     def __len__(self) -> int:
         """The steps of a full pass, on each rank. Drops and failures can make a pass shorter."""
-        records = None if self.dataset is None else len(self.dataset)
-        return self._last_or_new_session().length(self._batching(), records)
+        if self._sources:
+            why = "a mix is endless" if self._mix else "packed rows cannot be counted ahead"
+            raise TypeError(f"this Loader has no len(), since {why}; train with loader.steps(n)")
+        session = self._last_or_new_session()
+        assert isinstance(session, PassSession)
+        return session.length(self._batching(), None if self.dataset is None else len(self.dataset))
+
+    def __bool__(self) -> bool:
+        return bool(self._sources) or len(self) > 0
 
     def __iter__(self) -> Iterator[Any]:
         return _Batches(self, goes_on=False)
@@ -185,6 +210,8 @@ class Loader:
     def passes(self, until: int) -> Iterator[int]:
         """Yields the pass that the next iteration reads, until that is `until`."""
         until = whole("until", until)
+        if self._mix:
+            raise InvalidArgument("a mix is endless, and has no passes; use loader.steps(n)")
         previous, self._is_spent = None, False
         while True:
             session = self._prepare()
@@ -246,16 +273,17 @@ class Loader:
             raise Error(f"pass {progress.pass_number} has no batch to come")
         return step.batch
 
-    def locate(self, id: int) -> Location:
+    def locate(self, id: int | tuple[str, int]) -> Location:
         """The file that holds a record, and its number there."""
-        plan, id = self._last_or_new_session().plan, whole("the id", id)
-        if id >= plan.records:
-            raise InvalidArgument(f"there is no record {id}: the data set has {plan.records}")
-        return Location(*(plan.locate(id) or (None, id)))
+        return self._last_or_new_session().locate(id)
 
     def set_epoch(self, epoch: int) -> None:
         """Has the next iteration read that pass, or go on in it after `load_state_dict`."""
-        epoch, session = whole("epoch", epoch), self._prepare()
+        epoch = whole("epoch", epoch)
+        if self._mix:
+            # Frameworks call this unasked, and a mix just goes on.
+            return
+        session = self._prepare()
         if session.is_named:
             session.catch_up()
             if epoch != (number := session.progress.pass_number):
@@ -273,12 +301,14 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Small, plain data, the same on every rank. It counts the batches in hand as trained."""
-        state = self._carried if self._session is None else self._session.state()
-        return {"version": _STATE_VERSION, "position": state.position.hex(), "step": state.step}
+        return _state.to_dict(self._carried if self._session is None else self._session.state())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes back, or on, to a state of any Loader with the same data, shuffle and seed."""
-        saved = _read_state(state)
+        """Goes back, or on, to a state of any Loader with the same data, shuffle and seed.
+
+        A mix may have other weights and sources than the one that saved the state.
+        """
+        saved = _state.from_dict(state)
         session = self._follow_dataset()
         self._iterations += 1
         session.load(saved, self._batching())
@@ -309,33 +339,36 @@ class Loader:
         session = self._prepare()
         if session.progress.is_begun and not goes_on:
             session.skip_pass()
-        if session.ranks.group is None and self._distributed and _world_size() > 1:
+        if session.ranks.group is None and self._distributed and world_size() > 1:
             warn(
-                f"WORLD_SIZE is {_world_size()} and there is no process group, so every process "
+                f"WORLD_SIZE is {world_size()} and there is no process group, so every process "
                 "gets all the data. Call init_process_group first, or pass distributed=False"
             )
-        for name in ("shuffle", "seed"):
-            if getattr(self, name) != self._data[name]:
+        for name, first in zip(("shuffle", "seed"), self._order, strict=True):
+            if getattr(self, name) != first:
                 warn(f"a change to loader.{name} has no effect; make a new Loader")
         self._iterations += 1
         self._is_stepping, self._ended_pass = goes_on, None
         self.ids, self.padding, self.is_last = [], 0, False
         return Iteration(session, self._batching(), self._current_workers())
 
-    def _prepare(self) -> Session:
+    def _prepare(self) -> Session[Any]:
         """Ends the iteration under way, if there is one."""
         self._open().finish_iteration()
         return self._follow_dataset()
 
-    def _follow_dataset(self) -> Session:
+    def _follow_dataset(self) -> Session[Any]:
         """A data set of another length needs another order, and starts its pass afresh."""
         old = self._open()
-        if self.dataset is not None and _names_files(self.dataset):
+        if not isinstance(old, PassSession):
+            return old
+        if self.dataset is not None and names_files(self.dataset):
             raise InvalidArgument("loader.dataset cannot name files; make a new Loader for those")
-        if self.dataset is None or len(self.dataset) == old.dataset["length"]:
+        if self.dataset is None or len(self.dataset) == self._data["length"]:
             return old
         self._data = self._data | {"patterns": [], "format": None, "length": len(self.dataset)}
         session = self._new_session(old.ranks)
+        assert isinstance(session, PassSession)
         if not session.is_shared:
             session.move_to(old.upcoming().on(session.plan))
         old.close(acknowledge=True)
@@ -347,8 +380,15 @@ class Loader:
         lanes = None if self.lanes is None else whole("lanes", self.lanes, least=1, bits=16)
         return Batching(size, bool(self.drop_last), lanes)
 
-    def _decoder(self) -> Decoder:
-        return Decoder(self.dataset, self.transform, self.collate_fn)
+    def _decoder(self) -> Decoder | MixDecoder:
+        if not self._sources:
+            return Decoder(self.dataset, self.transform, self.collate_fn)
+        if self.dataset is not None and self.dataset is not (
+            self._mix or self._sources[_ONLY_SOURCE].data
+        ):
+            raise InvalidArgument("to mix or pack other data, make a new Loader and load the state")
+        sources = list(self._sources.values())
+        return MixDecoder(self.dataset, sources, self.transform, self.collate_fn, self._pack)
 
     def _worker_options(self) -> WorkerOptions:
         return WorkerOptions(*(getattr(self, name) for name in WorkerOptions._fields))
@@ -380,18 +420,23 @@ class Loader:
         progress = self._session.upcoming()
         return State(bytes(progress), progress.step)
 
-    def _last_or_new_session(self) -> Session:
+    def _last_or_new_session(self) -> Session[Any]:
         """Closing, or the end of the process group, leaves what a session knows as it was."""
         if self._session is not None and (self._closed or self._group() is None):
             return self._session
         return self._open()
 
-    def _new_session(self, ranks: Ranks) -> Session:
-        session = Session(ranks, self._options, self._data, self._batching(), self._name)
+    def _new_session(self, ranks: Ranks) -> Session[Any]:
+        common = (ranks, self._options, self._name, self._batching())
+        session: Session[Any]
+        if self._sources:
+            session = MixSession(*common, self._sources, self._order, self._pack, bool(self._mix))
+        else:
+            session = PassSession(*common, self._data)
         weakref.finalize(self, session.close, False)
         return session
 
-    def _open(self) -> Session:
+    def _open(self) -> Session[Any]:
         """The session, which is made anew after a fork or a change of process group."""
         if self._closed:
             raise Closed("the Loader is closed")
@@ -464,46 +509,3 @@ class _Epochs:
         # Frameworks call this unasked, and a named job counts its own passes.
         if self._loader._options["job"] is None:
             self._loader.set_epoch(epoch)
-
-
-def _group_of(ranks: Any) -> "dist.ProcessGroup | None":
-    names = getattr(ranks, "mesh_dim_names", ())
-    if getattr(ranks, "ndim", 1) != 1:
-        raise InvalidArgument(
-            f"process_group is a mesh of {ranks.ndim} dimensions, named {names}; "
-            'give the one that divides the data, such as mesh["dp"]'
-        )
-    group: dist.ProcessGroup | None = ranks.get_group() if hasattr(ranks, "ndim") else ranks
-    return group
-
-
-def _world_size() -> int:
-    text = os.environ.get("WORLD_SIZE", "")
-    return int(text) if text.isdecimal() else 1
-
-
-def _names_files(data: Any) -> bool:
-    if isinstance(data, str | os.PathLike):
-        return True
-    if isinstance(data, list | tuple) and data:
-        return all(isinstance(item, str | os.PathLike) for item in data)
-    indexable = hasattr(data, "__getitem__") and hasattr(data, "__len__")
-    if isinstance(data, IterableDataset) or not indexable:
-        raise TypeError(
-            "data must be file patterns, or a data set with __len__ and __getitem__, "
-            f"not {type(data).__name__}"
-        )
-    return False
-
-
-def _read_state(state: Mapping[str, Any]) -> State:
-    try:
-        version = state["version"]
-        if version in range(1, _STATE_VERSION + 1):
-            return State(bytes.fromhex(state["position"]), whole("step", state["step"]))
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise InvalidArgument(f"this is not a state that a Loader saved: {error!r}") from None
-    raise InvalidArgument(
-        f"the state's version is {version!r}, and this Croupier reads up to {_STATE_VERSION}; "
-        "upgrade"
-    )

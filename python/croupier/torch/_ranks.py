@@ -49,6 +49,23 @@ def default_group() -> "dist.ProcessGroup | None":
     return dist.group.WORLD if dist.is_available() and dist.is_initialized() else None
 
 
+def group_of(ranks: Any) -> "dist.ProcessGroup | None":
+    names = getattr(ranks, "mesh_dim_names", ())
+    if getattr(ranks, "ndim", 1) != 1:
+        raise InvalidArgument(
+            f"process_group is a mesh of {ranks.ndim} dimensions, named {names}; "
+            'give the one that divides the data, such as mesh["dp"]'
+        )
+    group: dist.ProcessGroup | None = ranks.get_group() if hasattr(ranks, "ndim") else ranks
+    return group
+
+
+def world_size() -> int:
+    """As the launcher has set it."""
+    text = os.environ.get("WORLD_SIZE", "")
+    return int(text) if text.isdecimal() else 1
+
+
 def _warn_of_wait(doing: str) -> None:
     warn(
         f"this rank's Loader has waited {_WARN_SECONDS:g} s for the other ranks while {doing}. "

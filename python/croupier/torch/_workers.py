@@ -4,17 +4,27 @@ import pickle
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from .._errors import describe
-from ._decoding import Decoded, Decoder, Order
+from ._decoding import Decoded
 from ._rows import pack
 
+# Whatever the decoder takes.
+Order: TypeAlias = Any
 Orders = Callable[[], Order | None]
+
+
+class Decoder(Protocol):
+    dataset: Any
+
+    def decode(self, order: Order) -> Decoded: ...
+
+    def collate(self, rows: Any, pass_seed: int, first_id: int) -> Any: ...
 
 
 class WorkerOptions(NamedTuple):
@@ -115,6 +125,11 @@ class Workers:
         self._results: Iterator[Any] | None = None
         self._ready: deque[Decoded] = deque()
 
+    @property
+    def orders_ahead(self) -> int:
+        """How many orders keep the workers busy, counting the one that waits for its turn."""
+        return self._pool.num_workers * (self._pool.prefetch_factor or 0) + 1
+
     def start(self, orders: Orders, seed: int) -> None:
         self.stop()
         # PyTorch may have told of a persistent worker's death by a signal, unseen from here.
@@ -146,7 +161,7 @@ class Workers:
         self._sampler.is_paused = False
         return list(results)
 
-    def collate(self, rows: list[Any], pass_seed: int, first_id: int) -> Any:
+    def collate(self, rows: Any, pass_seed: int, first_id: int) -> Any:
         batch = self.decoder.collate(rows, pass_seed, first_id)
         return pin_memory(batch) if self._pins else batch
 

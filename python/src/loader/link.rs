@@ -94,4 +94,21 @@ impl PyLink {
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         self.call(py, Group::close)
     }
+
+    /// Side by side, since each waits a moment for a master that is away.
+    #[staticmethod]
+    fn close_all(py: Python<'_>, links: Vec<Py<Self>>) -> PyResult<()> {
+        let groups = links.iter().map(|link| link.get().group());
+        let groups: Vec<_> = groups.collect::<PyResult<_>>()?;
+        wait(py, || {
+            std::thread::scope(|scope| {
+                for group in groups {
+                    // Without a thread, it is closed when it is dropped.
+                    let closing = std::thread::Builder::new().spawn_scoped(scope, || group.close());
+                    closing.ok();
+                }
+            });
+            Ok(())
+        })
+    }
 }

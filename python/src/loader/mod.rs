@@ -1,6 +1,8 @@
 //! What `croupier.torch.Loader` drives: a plan, its progress, one schedule at a time, and a link.
 
 mod link;
+mod mix_progress;
+mod mix_run;
 mod progress;
 mod run;
 mod source;
@@ -14,6 +16,11 @@ fn record_seeds(pass_seed: u64, ids: Vec<u64>) -> Vec<u64> {
     ids.into_iter().map(seed).collect()
 }
 
+#[pyfunction]
+fn source_seed(seed: u64, name: &str) -> u64 {
+    croupier_plan::source_seed(seed, name)
+}
+
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<source::PyIndexing>()?;
     module.add_class::<source::PyPlan>()?;
@@ -21,5 +28,8 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<progress::PyProgress>()?;
     module.add_class::<link::PyLink>()?;
     module.add_class::<run::PyRun>()?;
+    module.add_class::<mix_progress::PyMixProgress>()?;
+    module.add_class::<mix_run::PyMixRun>()?;
+    module.add_function(wrap_pyfunction!(source_seed, module)?)?;
     module.add_function(wrap_pyfunction!(record_seeds, module)?)
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use croupier_client::{Fetched, Position, RecordStream, Wanted};
 use croupier_plan::{
-    Action, Loss, LossKind, Numbers, PassOrder, Rounds, Schedule, Share, pass_seed,
+    Action, Loss, LossKind, Numbers, PassOrder, Rounds, Schedule, Share, Unopened, pass_seed,
 };
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -211,22 +211,14 @@ impl PyRun {
     }
 
     /// Returns the files that a rank could not open, each with that rank and its cause.
-    fn received(
-        &mut self,
-        maximum: (u64, u64, u64),
-        reports: Vec<Vec<u8>>,
-    ) -> PyResult<Vec<(String, (usize, String))>> {
+    fn received(&mut self, maximum: (u64, u64, u64), reports: Vec<Vec<u8>>) -> PyResult<Unopened> {
         let (report_bytes, batch_bytes, rounds_to_leave) = maximum;
         let maximum = Numbers {
             report_bytes,
             batch_bytes,
             rounds_to_leave,
         };
-        let unopened = self
-            .schedule
-            .received(maximum, &reports)
-            .map_err(exception)?;
-        Ok(unopened.into_iter().collect())
+        self.schedule.received(maximum, &reports).map_err(exception)
     }
 
     /// The caller has what the last poll gave: `steps` is 1 for a batch, and 0 for the end.
@@ -317,7 +309,7 @@ fn wanted(rounds: Rounds, rank: usize, pass: u64) -> impl Iterator<Item = Wanted
 }
 
 /// Takes the records that could not be read out of `fetched` and `turns`.
-fn without_unread(fetched: &mut Fetched, turns: &mut Vec<u64>) -> Vec<Loss> {
+pub(super) fn without_unread(fetched: &mut Fetched, turns: &mut Vec<u64>) -> Vec<Loss> {
     let mut unread = std::mem::take(&mut fetched.unread);
     unread.sort_by_key(|unread| std::cmp::Reverse(unread.rows.start));
     let losses = unread.into_iter().map(|unread| {

@@ -1,0 +1,315 @@
+//! Makes one source's records into rows.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use croupier_proto::Error;
+use rangemap::RangeMap;
+
+use super::named;
+use super::packing::{Packing, Piece, best_fit};
+use super::source::Source;
+use super::supply::{Outcome, Supply};
+use super::walk::Walk;
+use crate::schedule::{Raised, SUSPICIOUS_DROPS};
+
+/// A small source may lose two passes to a random filter by chance, but not this many records.
+const LEAST_BARREN_RECORDS: u64 = 1000;
+/// How many causes of failure are remembered, so that each is told of once.
+const TOLD_CAUSES: usize = 1000;
+
+/// What is left of a record that waits for a row.
+#[derive(Debug)]
+struct Document {
+    number: u64,
+    tokens: Range<u64>,
+    cut_tokens: u64,
+}
+
+/// A row in the making.
+#[derive(Debug, Default)]
+pub(super) struct Row {
+    pub pieces: Vec<Piece>,
+    pub tokens: u64,
+}
+
+/// Why a row is not complete. After the first two it can go on.
+#[derive(Debug)]
+pub(super) enum Halt {
+    /// More records must be decoded.
+    Starved,
+    Raised(Raised),
+    /// The only pass is over.
+    Ended,
+    /// The source gives nothing.
+    Barren(Error),
+}
+
+/// What has happened to a source since it was last asked.
+#[derive(Debug, Default)]
+pub(super) struct News {
+    /// The offsets that failed and their causes, by pass.
+    pub failed: BTreeMap<u64, RangeMap<u64, Arc<str>>>,
+    /// The failures in words, if their cause is new.
+    pub failure: Option<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Feed {
+    /// Its place among the sources, and how many those are.
+    place: (usize, usize),
+    source: Source,
+    packing: Option<Packing>,
+    pub walk: Arc<Walk>,
+    pub supply: Supply,
+    /// Oldest first, and all of one pass, so that no record repeats before all have come.
+    window: VecDeque<Document>,
+    lost_in_a_row: u64,
+    last_failure: Option<Arc<str>>,
+    told_causes: BTreeSet<Arc<str>>,
+    has_cut: bool,
+    pub news: News,
+    pub warnings: Vec<String>,
+}
+
+impl Feed {
+    pub fn new(
+        place: (usize, usize),
+        source: Source,
+        packing: Option<Packing>,
+        walk: Walk,
+    ) -> Self {
+        Self {
+            place,
+            source,
+            packing,
+            walk: walk.into(),
+            supply: Supply::default(),
+            window: VecDeque::new(),
+            lost_in_a_row: 0,
+            last_failure: None,
+            told_causes: BTreeSet::new(),
+            has_cut: false,
+            news: News::default(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// The key of the record with this number.
+    pub fn key(&self, number: u64) -> u64 {
+        number * self.place.1 as u64 + self.place.0 as u64
+    }
+
+    /// Completes `row`.
+    pub fn fill(&mut self, row: &mut Row) -> Result<(), Halt> {
+        let packing = self.packing();
+        loop {
+            while self.window.len() < packing.window() && !self.is_all_taken() {
+                self.take()?;
+            }
+            if self.window.is_empty() {
+                self.end_pass()?;
+                continue;
+            }
+            let room = packing.length - row.tokens;
+            if packing.splits {
+                self.put(0, room, row);
+            } else {
+                let sizes: Vec<_> = self.window.iter().map(Document::size).collect();
+                for (gone, place) in best_fit(&sizes, room).into_iter().enumerate() {
+                    self.put(place - gone, room, row);
+                }
+            }
+            if row.tokens == packing.length || !self.window.is_empty() {
+                if self.window.is_empty() && self.is_all_taken() && self.walk.end().is_none() {
+                    self.end_pass()?;
+                }
+                return Ok(());
+            }
+        }
+    }
+
+    /// The numbers of the records to decode next, so that it can give `rows`. At most `most`.
+    pub fn plan(&mut self, rows: u64, most: u64) -> Range<u64> {
+        let packing = self.packing();
+        let mut tokens = rows.saturating_mul(packing.length);
+        if packing.splits {
+            tokens = tokens.saturating_sub(self.window.front().map_or(0, Document::size));
+        }
+        let missing = (packing.window() - self.window.len()) as u64 * rows.min(1);
+        let wanted = self.supply.shortfall(missing, tokens, packing.length);
+        let start = self.supply.planned;
+        self.supply.planned = (start + wanted.min(most)).min(self.walk.end().unwrap_or(u64::MAX));
+        start..self.supply.planned
+    }
+
+    /// Where the source stands. Only between two rows is that all that a resume needs.
+    pub fn standing(&self) -> Source {
+        let mut source = self.source.clone();
+        let counts = &mut source.counts;
+        counts.open.clear();
+        for document in &self.window {
+            counts.open.push(self.walk.turn(document.number).1);
+            if document.tokens.start > 0 {
+                let offset = self.walk.place(document.number).offset;
+                counts.begun.insert(offset, document.tokens.start);
+            }
+        }
+        let untaken = self.walk.open.iter().skip(self.supply.taken as usize);
+        counts.open.extend(untaken);
+        source
+    }
+
+    fn packing(&self) -> Packing {
+        self.packing.unwrap_or(Packing::NONE)
+    }
+
+    fn is_all_taken(&self) -> bool {
+        self.supply.taken == self.walk.end_of(self.source.start.pass())
+    }
+
+    fn end_pass(&mut self) -> Result<(), Halt> {
+        if self.walk.end().is_none() {
+            self.source.start_pass(self.source.start.pass() + 1);
+            return Ok(());
+        }
+        Err(match self.lost_in_a_row < self.source.plan.info().records {
+            true => Halt::Ended,
+            false => self.barren(),
+        })
+    }
+
+    /// Moves the next record to the window, unless it is lost.
+    fn take(&mut self) -> Result<(), Halt> {
+        let records = self.source.plan.info().records;
+        if self.lost_in_a_row >= LEAST_BARREN_RECORDS.max(2 * records) {
+            return Err(self.barren());
+        }
+        let number = self.supply.taken;
+        let outcome = self.supply.pop().ok_or(Halt::Starved)?;
+        let (place, counts) = (self.walk.place(number), &mut self.source.counts);
+        counts.cursor = counts.cursor.max(place.turn + 1);
+        let begun = counts.begun.remove(&place.offset);
+        let cause = match &outcome {
+            Outcome::Kept(size) => {
+                let start = begun.filter(|_| self.packing.is_some()).unwrap_or(0);
+                self.keep(number, start..*size);
+                return Ok(());
+            }
+            Outcome::Dropped => None,
+            Outcome::Unread(cause) | Outcome::Raised(cause) => Some(cause),
+        };
+        self.lost_in_a_row += 1;
+        if self.lost_in_a_row == SUSPICIOUS_DROPS {
+            self.warn(&format!(
+                "none of {SUSPICIOUS_DROPS} records in a row has given anything"
+            ));
+        }
+        let Some(cause) = cause else {
+            self.source.counts.account.dropped += 1;
+            return Ok(());
+        };
+        self.source.counts.account.failed += 1;
+        self.last_failure = Some(cause.clone());
+        let failed = self.news.failed.entry(place.pass).or_default();
+        failed.insert(place.offset..place.offset + 1, cause.clone());
+        if let Outcome::Unread(_) = outcome {
+            self.tell_of(cause);
+            return Ok(());
+        }
+        Err(Halt::Raised(Raised {
+            rank: self.walk.holder(number),
+            turn: self.key(number),
+            cause: cause.to_string(),
+        }))
+    }
+
+    fn keep(&mut self, number: u64, mut tokens: Range<u64>) {
+        (self.lost_in_a_row, self.last_failure) = (0, None);
+        // Since a state was saved, the transform may have made a begun document shorter.
+        if tokens.is_empty() {
+            return;
+        }
+        let (packing, size) = (self.packing(), tokens.end - tokens.start);
+        let cut_tokens = size.saturating_sub(packing.length) * u64::from(!packing.splits);
+        tokens.end -= cut_tokens;
+        self.window.push_back(Document {
+            number,
+            tokens,
+            cut_tokens,
+        });
+    }
+
+    /// Moves up to `room` tokens of the document at `place` in the window to `row`.
+    fn put(&mut self, place: usize, room: u64, row: &mut Row) {
+        let document = &mut self.window[place];
+        let tokens = document.tokens.start..document.tokens.start + document.size().min(room);
+        let (number, cut_tokens, size) = (
+            document.number,
+            document.cut_tokens,
+            tokens.end - tokens.start,
+        );
+        document.tokens.start = tokens.end;
+        let is_last = document.tokens.is_empty();
+        if is_last {
+            self.window.remove(place);
+        }
+        let account = &mut self.source.counts.account;
+        account.records += u64::from(tokens.start == 0);
+        account.tokens += size * u64::from(self.packing.is_some());
+        account.cut += u64::from(cut_tokens > 0);
+        account.cut_tokens += cut_tokens;
+        if cut_tokens > 0 && !std::mem::replace(&mut self.has_cut, true) {
+            self.warn(&format!(
+                "a document of {} tokens is cut to the row's {size}; loader.sources counts all \
+                 that are. With split=True no token is lost",
+                size + cut_tokens
+            ));
+        }
+        row.tokens += size;
+        row.pieces.push(Piece {
+            source: self.place.0,
+            key: self.key(number),
+            holder: self.walk.holder(number),
+            tokens,
+            is_last,
+        });
+    }
+
+    fn tell_of(&mut self, cause: &Arc<str>) {
+        if self.told_causes.len() == TOLD_CAUSES {
+            self.told_causes.clear();
+        }
+        if self.news.failure.is_none() && self.told_causes.insert(cause.clone()) {
+            self.news.failure = Some(format!(
+                "{}: records are left out, and counted as failed: {cause}",
+                named(&self.source.name)
+            ));
+        }
+    }
+
+    fn warn(&mut self, text: &str) {
+        let name = named(&self.source.name);
+        self.warnings.push(format!("{name}: {text}"));
+    }
+
+    fn barren(&self) -> Halt {
+        let name = named(&self.source.name);
+        Halt::Barren(match &self.last_failure {
+            Some(cause) => Error::AllTasksFailed(format!(
+                "{name}: a whole pass has given nothing; the last failure was: {cause}"
+            )),
+            None => Error::BadData(format!(
+                "{name}: every record of a whole pass was dropped, since the transform \
+                 returned None or no tokens"
+            )),
+        })
+    }
+}
+
+impl Document {
+    fn size(&self) -> u64 {
+        self.tokens.end - self.tokens.start
+    }
+}

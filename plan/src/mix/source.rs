@@ -1,0 +1,209 @@
+//! Where one source of a mix stands.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use croupier_proto::{Error, Position, v1};
+use serde::{Deserialize, Serialize};
+
+use super::holders::Holders;
+use super::named;
+use super::shares::WHOLE;
+use super::walk::Walk;
+use crate::Plan;
+use crate::lanes::{Lanes, MOST_LANES};
+use crate::state::damaged_state;
+
+/// On up to this many ranks, the default lanes are the same.
+const FEW_RANKS: usize = 16;
+
+/// What a source has given, over all its passes. A stored format: change no field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    /// The records that are in a row, wholly or in part.
+    pub records: u64,
+    /// Their tokens in rows, without padding. Zero without packing.
+    pub tokens: u64,
+    /// The records for which the transform gave nothing.
+    pub dropped: u64,
+    /// The records that could not be read, or whose transform raised.
+    pub failed: u64,
+    /// The documents that were cut to a row's length.
+    pub cut: u64,
+    /// The tokens that those lost.
+    pub cut_tokens: u64,
+}
+
+/// What a state holds of a source, beside its position. A stored format: change no field.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Counts {
+    /// Zero until an iteration chooses.
+    pub lanes: u64,
+    /// The turns below it are used up, apart from the open ones.
+    pub cursor: u64,
+    pub open: Vec<u64>,
+    /// By offset, how many tokens of a document are in earlier rows.
+    pub begun: BTreeMap<u64, u64>,
+    /// The share for which `lanes` and `credit` were worked out.
+    pub share: u64,
+    pub credit: i128,
+    pub account: Account,
+}
+
+/// One source's data, its share, and how far it has come.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub(super) name: Arc<str>,
+    pub(super) plan: Arc<Plan>,
+    pub(super) share: u64,
+    /// What was used up when the lanes were laid over the rest.
+    pub(super) start: Arc<Position>,
+    pub(super) counts: Counts,
+}
+
+impl Source {
+    pub(super) fn new(name: &str, plan: Arc<Plan>, share: u64) -> Self {
+        Self {
+            name: name.into(),
+            start: Position::new(plan.info(), 0).into(),
+            plan,
+            share,
+            counts: Counts::default(),
+        }
+    }
+
+    /// What the user calls it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its data set.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// Whether its weight is above zero.
+    pub fn is_read(&self) -> bool {
+        self.share > 0
+    }
+
+    /// What was used up when the lanes were laid.
+    pub fn start(&self) -> &Arc<Position> {
+        &self.start
+    }
+
+    /// The turns below this are in rows, or wait for one.
+    pub fn cursor(&self) -> u64 {
+        self.counts.cursor
+    }
+
+    /// The lanes that the cursor counts turns in.
+    pub fn lanes(&self) -> Arc<Lanes> {
+        Lanes::after(&self.start, self.plan.info(), self.counts.lanes as usize).into()
+    }
+
+    /// What it has given.
+    pub fn account(&self) -> Account {
+        self.counts.account
+    }
+
+    /// Its account, as a source of the mix named `mix`.
+    pub fn status(&self, mix: &str) -> v1::SourceStatus {
+        let account = self.account();
+        croupier_proto::message!(v1::SourceStatus {
+            mix: mix.to_owned(),
+            name: self.name.to_string(),
+            weight: self.share as f64 / WHOLE as f64,
+            passes: self.start.pass(),
+            records: account.records,
+            tokens: account.tokens,
+            dropped: account.dropped,
+            failed: account.failed,
+            cut: account.cut,
+            cut_tokens: account.cut_tokens,
+        })
+    }
+
+    /// Goes to where a state says that it stands.
+    pub(super) fn restore(&mut self, position: &[u8], counts: Counts) -> Result<(), Error> {
+        let start = Position::from_bytes(position)?;
+        start.check_dataset(self.plan.info()).map_err(|error| {
+            Error::DatasetMismatch(format!(
+                "{}: {error}. To start it afresh, give it a new name",
+                named(&self.name)
+            ))
+        })?;
+        let Account {
+            records,
+            tokens,
+            dropped,
+            failed,
+            cut,
+            cut_tokens,
+        } = counts.account;
+        let totals = [records, tokens, dropped, failed, cut, cut_tokens];
+        let is_sound = counts.cursor <= self.plan.info().records - start.consumed()
+            && counts.lanes <= MOST_LANES as u64
+            && (counts.lanes > 0 || counts.cursor == 0)
+            && counts.open.is_sorted_by(|first, next| first < next)
+            && counts.open.last().is_none_or(|last| *last < counts.cursor)
+            && counts.credit.unsigned_abs() < 1 << 100
+            && totals.iter().all(|total| *total < 1 << 63);
+        if !is_sound {
+            return Err(damaged_state());
+        }
+        (self.start, self.counts) = (start.into(), counts);
+        Ok(())
+    }
+
+    pub(super) fn start_pass(&mut self, pass: u64) {
+        self.start = Position::new(self.plan.info(), pass).into();
+        self.counts.cursor = 0;
+        self.counts.open.clear();
+        self.counts.begun.clear();
+    }
+
+    /// Takes its share of the user's `lanes`, or of the usual ones. With an unchanged share, it
+    /// keeps those of its state.
+    pub(super) fn choose_lanes(&mut self, lanes: Option<usize>, ranks: usize) {
+        let is_settled = self.counts.share == self.share && self.counts.lanes > 0;
+        self.counts.share = self.share;
+        if !self.is_read() || (is_settled && lanes.is_none()) {
+            return;
+        }
+        let usual = || match self.plan.info().shuffle || ranks > FEW_RANKS {
+            true => self.plan.default_lanes(ranks).min(MOST_LANES),
+            false => 1,
+        };
+        let count = (lanes.unwrap_or_else(usual) as u64 * self.share).div_ceil(WHOLE);
+        if count != self.counts.lanes {
+            self.start = self.used_up().into();
+            (self.counts.lanes, self.counts.cursor) = (count, 0);
+            self.counts.open.clear();
+        }
+    }
+
+    pub(super) fn walk(&self, holders: Holders, is_endless: bool) -> Walk {
+        let (info, lanes) = (self.plan.info(), self.counts.lanes as usize);
+        let whole_pass = || Lanes::after(&Position::new(info, 0), info, lanes).into();
+        Walk {
+            first_pass: self.start.pass(),
+            first_lanes: self.lanes(),
+            open: self.counts.open.clone(),
+            cursor: self.counts.cursor,
+            later_lanes: is_endless.then(whole_pass),
+            holders,
+        }
+    }
+
+    fn used_up(&self) -> Position {
+        let lanes = self.lanes();
+        let mut offsets = lanes.offsets_in(0..self.counts.cursor);
+        for offset in self.counts.open.iter().map(|turn| lanes.offset_of(*turn)) {
+            offsets.remove(offset..offset + 1);
+        }
+        let mut position = Position::clone(&self.start);
+        offsets.into_iter().for_each(|range| position.insert(range));
+        position
+    }
+}

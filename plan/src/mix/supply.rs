@@ -1,0 +1,116 @@
+//! Has a source's records decoded ahead of need, and keeps what became of each.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use croupier_proto::Error;
+use serde::{Deserialize, Serialize};
+
+use crate::schedule::{Loss, LossKind, bad_report};
+
+/// What one rank has made of its records of a round.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// The tokens of each that is not among the losses, in order. Zero drops the record.
+    pub sizes: Vec<u64>,
+    /// The records that could not be read or that raised, by their keys.
+    pub losses: Vec<Loss>,
+}
+
+impl Report {
+    /// For the other ranks.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("numbers and text always encode")
+    }
+
+    pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        postcard::from_bytes(bytes).map_err(|_| bad_report())
+    }
+}
+
+/// What became of a record.
+#[derive(Clone, Debug)]
+pub(super) enum Outcome {
+    /// It has this many tokens.
+    Kept(u64),
+    Dropped,
+    /// It could not be read, for this cause.
+    Unread(Arc<str>),
+    Raised(Arc<str>),
+}
+
+/// Reads one rank's report, record by record.
+pub(super) struct Outcomes {
+    sizes: std::vec::IntoIter<u64>,
+    lost: HashMap<u64, Outcome>,
+}
+
+impl Outcomes {
+    pub fn new(report: Report) -> Self {
+        let mut lost = HashMap::new();
+        for loss in report.losses {
+            let outcome = match loss.kind {
+                LossKind::Dropped => Outcome::Dropped,
+                LossKind::Damaged | LossKind::Unopened(_) => Outcome::Unread(loss.cause.into()),
+                LossKind::Raised | LossKind::Fatal => Outcome::Raised(loss.cause.into()),
+            };
+            lost.extend(loss.turns.into_iter().map(|key| (key, outcome.clone())));
+        }
+        let sizes = report.sizes.into_iter();
+        Self { sizes, lost }
+    }
+
+    /// Of the rank's next record, whose key is `key`.
+    pub fn next(&mut self, key: u64) -> Result<Outcome, Error> {
+        match self.lost.remove(&key) {
+            Some(outcome) => Ok(outcome),
+            None => match self.sizes.next() {
+                Some(0) => Ok(Outcome::Dropped),
+                Some(size @ ..=0xFFFF_FFFF_FFFF) => Ok(Outcome::Kept(size)),
+                _ => Err(bad_report()),
+            },
+        }
+    }
+}
+
+/// Each count is of records, and none is ahead of the one before it.
+#[derive(Debug, Default)]
+pub(super) struct Supply {
+    pub planned: u64,
+    decoded: u64,
+    pub taken: u64,
+    ready: VecDeque<Outcome>,
+    ready_tokens: u64,
+    decoded_tokens: u128,
+}
+
+impl Supply {
+    pub fn push(&mut self, outcome: Outcome) {
+        if let Outcome::Kept(tokens) = outcome {
+            self.ready_tokens = self.ready_tokens.saturating_add(tokens);
+            self.decoded_tokens += u128::from(tokens);
+        }
+        self.decoded += 1;
+        self.ready.push_back(outcome);
+    }
+
+    pub fn pop(&mut self) -> Option<Outcome> {
+        let outcome = self.ready.pop_front()?;
+        if let Outcome::Kept(tokens) = outcome {
+            self.ready_tokens = self.ready_tokens.saturating_sub(tokens);
+        }
+        self.taken += 1;
+        Some(outcome)
+    }
+
+    /// About how many more records to plan, for `documents` and then `tokens`. Until it has seen
+    /// some, it takes a record to fill a row of `row_length`.
+    pub fn shortfall(&self, documents: u64, tokens: u64, row_length: u64) -> u64 {
+        let tokens = u128::from(tokens.saturating_sub(self.ready_tokens));
+        let seen_tokens = self.decoded_tokens + u128::from(row_length);
+        let records = (tokens * u128::from(self.decoded + 1)).div_ceil(seen_tokens);
+        let documents = documents.saturating_sub(self.ready.len() as u64);
+        let records = u64::try_from(records + u128::from(documents)).unwrap_or(u64::MAX);
+        records.saturating_sub(self.planned - self.decoded)
+    }
+}

@@ -1,0 +1,134 @@
+//! The records that a source will give, from a state on.
+
+use std::sync::Arc;
+
+use super::holders::Holders;
+use crate::lanes::Lanes;
+
+/// A record of a pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The source's pass.
+    pub pass: u64,
+    /// Its turn in that pass's lanes.
+    pub turn: u64,
+    /// Its lane.
+    pub lane: usize,
+    /// Where it stands in the pass's order.
+    pub offset: u64,
+}
+
+/// Numbers a source's records from 0: the open ones of a state, the rest of its pass, and then
+/// whole passes.
+#[derive(Debug)]
+pub struct Walk {
+    pub(super) first_pass: u64,
+    pub(super) first_lanes: Arc<Lanes>,
+    /// The turns below `cursor` that are not used up, in order.
+    pub(super) open: Vec<u64>,
+    pub(super) cursor: u64,
+    /// The lanes of all later passes, if there are any.
+    pub(super) later_lanes: Option<Arc<Lanes>>,
+    pub(super) holders: Holders,
+}
+
+impl Walk {
+    /// The record with this number.
+    pub fn place(&self, number: u64) -> Place {
+        let (pass, turn) = self.turn(number);
+        self.place_of(pass, turn)
+    }
+
+    /// All that `rank` holds, in order. It may be endless.
+    pub fn held_by(self: Arc<Self>, rank: usize) -> impl Iterator<Item = Place> + Send {
+        let open = self.open.iter().copied();
+        let open = open.filter(|turn| self.holder_of(self.first_pass, *turn) == rank);
+        let open: Vec<_> = open
+            .map(|turn| self.place_of(self.first_pass, turn))
+            .collect();
+        let rest = self.clone().held_in(self.first_pass, self.cursor, rank);
+        // Later passes are dealt alike, so a rank that has nothing of one must not wait for any.
+        let next = self.first_pass + 1;
+        let has_more =
+            self.later_lanes.is_some() && self.clone().held_in(next, 0, rank).next().is_some();
+        let passes = next..if has_more { u64::MAX } else { next };
+        let later = passes.flat_map(move |pass| self.clone().held_in(pass, 0, rank));
+        open.into_iter().chain(rest).chain(later)
+    }
+
+    /// How many lanes `rank` reads side by side.
+    pub fn lanes_of(&self, rank: usize) -> usize {
+        let lanes = self.lanes(self.first_pass + 1).count();
+        let is_read = |lane: &usize| self.holders.shares_lane(lanes, *lane, rank);
+        (0..lanes).filter(is_read).count()
+    }
+
+    /// The lanes that count the turns of `pass`.
+    pub fn lanes(&self, pass: u64) -> &Arc<Lanes> {
+        let later = self.later_lanes.as_ref();
+        later
+            .filter(|_| pass != self.first_pass)
+            .unwrap_or(&self.first_lanes)
+    }
+
+    /// The rank that decodes the record with this number.
+    pub(super) fn holder(&self, number: u64) -> usize {
+        let (pass, turn) = self.turn(number);
+        self.holder_of(pass, turn)
+    }
+
+    /// The number of the first record after `pass`.
+    pub(super) fn end_of(&self, pass: u64) -> u64 {
+        let rest = self.open.len() as u64 + self.first_lanes.records() - self.cursor;
+        rest + (pass - self.first_pass) * self.lanes(pass).records()
+    }
+
+    /// How many records there are, unless they are endless.
+    pub(super) fn end(&self) -> Option<u64> {
+        (self.later_lanes.is_none()).then(|| self.end_of(self.first_pass))
+    }
+
+    /// The pass and the turn of the record with this number.
+    pub(super) fn turn(&self, number: u64) -> (u64, u64) {
+        let (open, rest) = (self.open.len() as u64, self.end_of(self.first_pass));
+        if number < open {
+            return (self.first_pass, self.open[number as usize]);
+        }
+        if number < rest {
+            return (self.first_pass, self.cursor + number - open);
+        }
+        let (later, records) = (number - rest, self.lanes(self.first_pass + 1).records());
+        (self.first_pass + 1 + later / records, later % records)
+    }
+
+    fn place_of(&self, pass: u64, turn: u64) -> Place {
+        let lanes = self.lanes(pass);
+        Place {
+            pass,
+            turn,
+            lane: lanes.locate(turn).0,
+            offset: lanes.offset_of(turn),
+        }
+    }
+
+    fn holder_of(&self, pass: u64, turn: u64) -> usize {
+        let lanes = self.lanes(pass);
+        let (lane, place) = lanes.locate(turn);
+        self.holders.of(lanes.count(), lane, place, turn)
+    }
+
+    /// What `rank` holds of `pass`, from the turn `from` on. It looks only at the rank's lanes.
+    fn held_in(self: Arc<Self>, pass: u64, from: u64, rank: usize) -> impl Iterator<Item = Place> {
+        let lanes = self.lanes(pass);
+        let (count, records) = (lanes.count(), lanes.records());
+        let read = (0..count).filter(|lane| self.holders.shares_lane(count, *lane, rank));
+        let mut visits: Vec<_> = read.map(|lane| lanes.turn(lane, 0)).collect();
+        visits.sort_unstable();
+        let (count, each) = (count as u64, visits.len() as u64);
+        (from / count * each..records.div_ceil(count) * each).filter_map(move |visit| {
+            let turn = visit / each * count + visits[(visit % each) as usize];
+            let is_held = (from..records).contains(&turn) && self.holder_of(pass, turn) == rank;
+            is_held.then(|| self.place_of(pass, turn))
+        })
+    }
+}

@@ -1,0 +1,172 @@
+"""What a Loader mixes and how it packs, as the user describes them."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple, SupportsFloat
+
+from torch.utils.data import IterableDataset
+
+from .. import _arguments
+from .._arguments import FileOrder, whole
+from .._errors import Error, InvalidArgument
+from .._native import MixProgress
+
+# With the Loader's name before it, it must fit a job's name.
+_NAME_BYTES = 128
+_READING = (
+    "format",
+    "columns",
+    "dtype",
+    "window",
+    "file_order",
+    "chunks_per_task",
+    "records_per_task",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One data set of a `Mix`.
+
+    Args:
+        data: File patterns, or a map-style data set.
+        weight: Its share of the rows, or of the tokens when packing, beside the other weights.
+        transform: Makes a row or a document of a record. `None` drops the record.
+
+    The other arguments are those of `Loader`.
+    """
+
+    data: Any
+    weight: float = 1.0
+    _: KW_ONLY
+    transform: Callable[[Any], Any] | None = None
+    format: str | None = None
+    columns: Iterable[str] | None = None
+    dtype: Any = None
+    window: int | None = None
+    file_order: FileOrder | None = None
+    chunks_per_task: int | None = None
+    records_per_task: int | None = None
+
+
+class Mix:
+    """Named sources that take turns by weight, without end. Each has passes of its own."""
+
+    def __init__(self, sources: Mapping[str, Source]) -> None:
+        if not isinstance(sources, Mapping):
+            raise TypeError(
+                f"a Mix takes a dict of names and sources, not {type(sources).__name__}"
+            )
+        checked = {name: _checked(name, source) for name, source in sources.items()}
+        # The core counts them in this order.
+        self._sources = dict(sorted(checked.items()))
+        MixProgress.check_weights([(name, each.weight) for name, each in self._sources.items()])
+
+    def __repr__(self) -> str:
+        return f"Mix({self._sources!r})"
+
+
+@dataclass(frozen=True)
+class Pack:
+    """How documents are packed into rows of `length` tokens.
+
+    Args:
+        split: Whether a document goes on in the next row. If not, documents stay whole, rows are
+            padded, and a document that is longer than a row is cut.
+        pad_id: The token that pads a row.
+        cu_seqlens: Adds `cu_seqlens` and `max_seqlen` to each batch.
+    """
+
+    length: int
+    split: bool = True
+    _: KW_ONLY
+    pad_id: int = 0
+    cu_seqlens: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.length, bool):
+            raise TypeError("give the length of a packed row in tokens, such as pack=2048")
+        whole("pad_id", self.pad_id, bits=63)
+        MixProgress.check_pack((whole("a packed row's length", self.length), bool(self.split)))
+
+
+class SourceAccount(NamedTuple):
+    """What a source has given to all ranks, since the first step of the run."""
+
+    # Its share of the mix, from 0 to 1.
+    weight: float
+    # The passes that it has completed.
+    passes: int
+    records: int
+    # Without padding, and zero without packing.
+    tokens: int
+    dropped: int
+    failed: int
+    # The documents that were cut to a row's length, and the tokens that they lost.
+    cut: int
+    cut_tokens: int
+
+
+def sources_of(mix: Mix, defaults: Source) -> dict[str, Source]:
+    """Sorted by name. Files are read as `defaults` says, where their source is silent."""
+
+    def completed(source: Source) -> Source:
+        unset = (name for name in _READING if getattr(source, name) is None)
+        filled = {name: getattr(defaults, name) for name in unset}
+        return replace(source, **filled) if names_files(source.data) else source
+
+    return {name: completed(source) for name, source in mix._sources.items()}
+
+
+def dataset_of(source: Source, shuffle: bool, seed: int, temporary: bool) -> dict[str, Any]:
+    """As the binding takes it."""
+    files = names_files(source.data)
+    return _arguments.dataset(
+        source.data if files else None,
+        length=None if files else len(source.data),
+        shuffle=shuffle,
+        seed=seed,
+        temporary=temporary,
+        **{name: getattr(source, name) for name in _READING},
+    )
+
+
+def names_files(data: Any) -> bool:
+    if isinstance(data, str | os.PathLike):
+        return True
+    if isinstance(data, list | tuple) and data:
+        return all(isinstance(item, str | os.PathLike) for item in data)
+    indexable = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    if isinstance(data, IterableDataset) or not indexable:
+        raise TypeError(
+            "data must be file patterns, or a data set with __len__ and __getitem__, "
+            f"not {type(data).__name__}"
+        )
+    return False
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Puts the source's name before the errors that its arguments or its files cause."""
+    try:
+        yield
+    except (Error, TypeError) as error:
+        error.args = (f"source {source!r}: {error}",)
+        raise
+
+
+def _checked(name: str, source: Source) -> Source:
+    if not isinstance(name, str) or not 0 < len(name.encode(errors="replace")) <= _NAME_BYTES:
+        raise InvalidArgument(f"a source's name must be 1 to {_NAME_BYTES} bytes of text: {name!r}")
+    with naming(name):
+        if not isinstance(source, Source):
+            raise TypeError(f"write Source(data, weight=...), not a bare {type(source).__name__}")
+        if not isinstance(source.weight, SupportsFloat):
+            raise TypeError(f"its weight must be a number, not {source.weight!r}")
+        if source.transform is not None and not callable(source.transform):
+            raise TypeError(f"its transform must be a function, not {source.transform!r}")
+        # An iterator of columns can be read only once.
+        columns = dataset_of(source, shuffle=False, seed=0, temporary=True)["columns"]
+    return replace(source, weight=float(source.weight), columns=columns or None)

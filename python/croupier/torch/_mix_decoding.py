@@ -1,0 +1,78 @@
+"""Runs the user's functions for a mix: records become rows or documents, and those a batch."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch.utils.data import default_collate
+
+from .._errors import InvalidArgument
+from ._decoding import Decoded, Decoder, Order
+from ._documents import to_batch, to_document
+from ._mix import Pack, Source, names_files
+
+Transform = Callable[[Any], Any]
+
+
+class MixDecoder:
+    def __init__(
+        self,
+        dataset: Any,
+        sources: list[Source],
+        transform: Transform | None,
+        collate_fn: Callable[[list[Any]], Any],
+        pack: Pack | None,
+    ) -> None:
+        if pack is not None and pack.cu_seqlens and collate_fn is not default_collate:
+            raise InvalidArgument("cu_seqlens describes the default batch; leave collate_fn out")
+        self.dataset = dataset
+        self._pack = pack
+        self._collate_fn = collate_fn
+        # Which records are decoded together varies with the ranks, so no seed may depend on that.
+        self._decoders = [
+            Decoder(
+                None if names_files(source.data) else source.data,
+                _chained(source.transform, transform),
+                collate_fn,
+                looks_up_batches=False,
+            )
+            for source in sources
+        ]
+
+    def decode(self, order: list[tuple[int, Order]]) -> Decoded:
+        """`order` has parts of the sources. Their records are counted one after another."""
+        rows: list[Any] = []
+        dropped, raised = [], []
+        for source, part in order:
+            decoded = self._decoders[source].decode(part)
+            dropped += [len(rows) + place for place in decoded.dropped]
+            raised += [([len(rows) + at for at in lost], error) for lost, error in decoded.raised]
+            rows += decoded.rows or []
+        if self._pack is not None:
+            for place, row in enumerate(rows):
+                try:
+                    rows[place] = None if row is None else to_document(row)
+                except Exception as error:
+                    rows[place] = None
+                    raised.append(([place], error))
+        return Decoded(rows, None, False, dropped, raised)
+
+    def collate(self, rows: Any, pass_seed: int, first_id: int) -> Any:
+        """With packing, `rows` are the rows' documents and a sample of those."""
+        if self._pack is not None:
+            batch = to_batch(rows[0], rows[1], self._pack)
+            if self._collate_fn is default_collate:
+                return batch
+            rows = [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+        return self._decoders[0].collate(rows, pass_seed, first_id)
+
+
+def _chained(first: Transform | None, second: Transform | None) -> Transform | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return partial(_apply_both, first, second)
+
+
+def _apply_both(first: Transform, second: Transform, record: Any) -> Any:
+    row = first(record)
+    return None if row is None else second(row)

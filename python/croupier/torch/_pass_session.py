@@ -1,0 +1,130 @@
+"""The session of one data set whose records are rows. Its job may be named, and shared."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from .._native import Link, Progress, Readers, Run
+from ._driver import Driver
+from ._indexing import open_plan
+from ._pass_driver import PassDriver
+from ._ranks import Ranks
+from ._session import Batching, Location, Session, locate_in, read_alike
+from ._state import State
+from ._workers import Workers
+
+T = TypeVar("T")
+
+
+class Share(NamedTuple):
+    """The part of a named job's pass that the ranks hold."""
+
+    position: bytes
+    offsets: list[tuple[int, int]]
+    is_all: bool
+
+
+class PassSession(Session[Progress]):
+    def __init__(
+        self,
+        ranks: Ranks,
+        options: dict[str, Any],
+        name: str | None,
+        batching: Batching,
+        dataset: dict[str, Any],
+    ) -> None:
+        alike = batching._asdict() | read_alike(dataset)
+        super().__init__(ranks, options, name, dataset["seed"], alike)
+        self.is_named = options["job"] is not None
+        self.is_shared = self.is_named and self._has_master
+        master = self._options if self._has_master else None
+        self.plan, self._link = open_plan(ranks, master, dataset | {"seed": self._seed})
+        self._readers = Readers(self._options)
+        self.progress = self._read(State(), batching)
+        self.progress.replace_seed(self._seed)
+        self.catch_up()
+
+    def length(self, batching: Batching, records: int | None = None) -> int:
+        records = self.plan.records if records is None else records
+        return Progress.steps_for(records, self.shape(batching))
+
+    def locate(self, id: Any) -> Location:
+        return locate_in(self.plan, id)
+
+    def move_to(self, progress: Progress) -> None:
+        self.progress = progress
+        if self.is_shared:
+            progress.follow(
+                self._ask_master("loading a state", lambda link: link.restore(progress))
+            )
+        elif self._link is not None:
+            self._link.follow(progress)
+
+    def start_share(self, batching: Batching, workers: Workers, share: Share) -> Driver:
+        self._meet(self.progress, batching)
+        return self._begin(self._drive(self.progress, batching, workers, False, share))
+
+    def skip_pass(self) -> None:
+        """A named job is left as it is."""
+        if self.is_named:
+            return
+        if self._link is not None:
+            if not self.progress.is_begun:
+                self._link.follow(self.progress)
+            self._link.end_pass()
+        super().skip_pass()
+
+    def catch_up(self) -> None:
+        if self.is_shared:
+            self.progress.follow(self._ask_master("finding its pass", Link.position))
+
+    def acquire(self, least: int) -> Share | None:
+        """Waits for records of a shared job's pass. None means that the pass is over."""
+        self._acknowledge()
+        number = self.progress.pass_number
+        granted = self._ask_master("waiting for records", lambda link: link.acquire(number, least))
+        if granted is not None:
+            return Share(*granted)
+        self.catch_up()
+        self.tell_of(self._ask_master("ending a pass", lambda link: link.failures(number)))
+        return None
+
+    def _read(self, state: State, batching: Batching) -> Progress:
+        if not state.position:
+            return Progress(self.plan)
+        return Progress.load(self.plan, *state, self.shape(batching))
+
+    def _drive(
+        self,
+        progress: Progress,
+        batching: Batching,
+        workers: Workers,
+        is_preview: bool,
+        share: Share | None = None,
+    ) -> Driver:
+        held = None if share is None else (share.position, share.offsets)
+        shape, link = self.shape(batching), None if is_preview else self._link
+        run = Run(progress, shape, self._seed, batching.lanes, held, self._readers, link)
+        return PassDriver(run, progress, self.plan, self.ranks, self._readers, workers)
+
+    def _report_end(self, batching: Batching) -> None:
+        if self.is_shared:
+            # Other trainers' records must never be skipped, so the master ends the pass itself.
+            if batching.drop_last:
+                self._ask_master("ending a pass", Link.end_pass)
+            self.catch_up()
+        elif self._link is not None:
+            self._link.end_pass()
+
+    def _leave(self, acknowledge: bool) -> None:
+        link, self._link = self._link, None
+        if link is not None and acknowledge:
+            if self._ended is not None and self._ended.drop_last:
+                link.end_pass()
+            link.close()
+
+    def _ask_master(self, doing: str, call: Callable[[Link], T]) -> T:
+        def work() -> T:
+            assert self._link is not None
+            return call(self._link)
+
+        return self.ranks.ask_slowly(doing, work)
