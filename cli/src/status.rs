@@ -1,12 +1,14 @@
 //! `croupier status`: where each job stands.
 
+mod mix;
 mod report;
 pub mod words;
 
 use std::time::{Duration, Instant};
 
 use console::Term;
-use croupier_client::{Client, Error};
+use croupier_client::{Client, Error, GetStatusResponse, SourceStatus};
+use croupier_master::{by_mix, mix_of};
 use croupier_proto::text::printable;
 
 use self::report::Rates;
@@ -35,14 +37,54 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     if args.watch {
         watch(&client, job, args.json)?;
     } else if args.json {
-        print(serde_json::to_string_pretty(&client.master_status(job)?)? + "\n")?;
+        print(serde_json::to_string_pretty(&Json::of(&fetch(&client, job)?))? + "\n")?;
     } else {
-        print(report::render(
-            &client.master_status(job)?,
-            &Rates::default(),
-        ))?;
+        print(report::render(&fetch(&client, job)?, &Rates::default()))?;
     }
     Ok(Exit::Done)
+}
+
+/// A `name` that is no job's may be a mix's.
+fn fetch(client: &Client, name: Option<&str>) -> Result<GetStatusResponse, Error> {
+    let unknown = match client.master_status(name) {
+        Err(error @ Error::UnknownJob(_)) => error,
+        other => return other,
+    };
+    let mut status = client.master_status(None)?;
+    status.jobs.retain(|job| mix_of(job) == name);
+    status.indexing.clear();
+    match status.jobs.is_empty() {
+        true => Err(unknown),
+        false => Ok(status),
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    status: &'a GetStatusResponse,
+    mixes: Vec<JsonMix<'a>>,
+}
+
+#[derive(serde::Serialize)]
+struct JsonMix<'a> {
+    name: &'a str,
+    sources: Vec<&'a SourceStatus>,
+}
+
+impl<'a> Json<'a> {
+    fn of(status: &'a GetStatusResponse) -> Self {
+        let lists = by_mix(&status.jobs, |job| job).into_iter();
+        let mixes = lists.filter_map(|jobs| {
+            let name = mix_of(jobs[0])?;
+            let sources = jobs.iter().filter_map(|job| job.source.as_ref()).collect();
+            Some(JsonMix { name, sources })
+        });
+        Self {
+            status,
+            mixes: mixes.collect(),
+        }
+    }
 }
 
 /// Goes on until nobody reads it. Once a master has answered, its absence is only news.
@@ -50,14 +92,14 @@ fn watch(client: &Client, job: Option<&str>, json: bool) -> anyhow::Result<()> {
     let mut rates = Rates::default();
     let mut answered = false;
     loop {
-        let status = match client.master_status(job) {
+        let status = match fetch(client, job) {
             Err(error @ Error::Unavailable(_)) if answered => Err(error),
             Err(error @ Error::UnknownJob(_)) => Err(error),
             status => Ok(status?),
         };
         answered = true;
         let frame = match status {
-            Ok(status) if json => serde_json::to_string(&status)? + "\n",
+            Ok(status) if json => serde_json::to_string(&Json::of(&status))? + "\n",
             Err(error) if json => {
                 format!("{}\n", serde_json::json!({ "error": error.to_string() }))
             }

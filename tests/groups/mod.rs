@@ -3,6 +3,7 @@
 mod named;
 mod own;
 mod plans;
+pub mod sources;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -5,6 +5,7 @@ mod browser;
 pub mod http;
 mod isolation;
 mod limits;
+mod mixes;
 mod monitoring;
 mod page;
 mod stalls;

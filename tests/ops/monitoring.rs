@@ -20,6 +20,17 @@ pub fn metrics_with(master: &Master, line: &str) -> String {
     })
 }
 
+#[track_caller]
+pub fn assert_documented(text: &str) {
+    for series in text.lines().filter(|line| !line.starts_with('#')) {
+        let name = series.split(['{', ' ']).next().unwrap();
+        assert!(
+            MANUAL.contains(&format!("`{name}`")),
+            "the manual lacks {name}"
+        );
+    }
+}
+
 #[test]
 fn metrics_count_what_happened_and_prometheus_reads_them() {
     let (master, data) = (Master::start(""), Data::new(4, 250));
@@ -49,13 +60,7 @@ fn metrics_count_what_happened_and_prometheus_reads_them() {
             "{line} is not in:\n{text}"
         );
     }
-    for series in text.lines().filter(|line| !line.starts_with('#')) {
-        let name = series.split(['{', ' ']).next().unwrap();
-        assert!(
-            MANUAL.contains(&format!("`{name}`")),
-            "the manual lacks {name}"
-        );
-    }
+    assert_documented(&text);
 
     // The linter reads only the older text format, so it is asked just whether this parses.
     let [scrape, rules] = ["scrape", "rules.yaml"].map(|name| master.folder().join(name));

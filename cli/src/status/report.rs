@@ -3,12 +3,13 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
-use croupier_client::{Failure, GetStatusResponse, IndexingStatus, JobStatus, TrainerStatus};
-use croupier_master::waiting_for;
+use croupier_client::{GetStatusResponse, IndexingStatus, JobStatus, TrainerStatus};
+use croupier_master::{by_mix, mix_of, waiting_for};
 use croupier_proto::text::printable;
 use indicatif::HumanBytes;
 
-use super::words::{self, duration};
+use super::mix;
+use super::words::{self, duration, failure};
 use crate::terminal::counted;
 
 const LEDGERS_SHOWN: usize = 5;
@@ -41,7 +42,11 @@ impl Rates {
 }
 
 pub fn render(status: &GetStatusResponse, rates: &Rates) -> String {
-    let jobs = status.jobs.iter().map(|status| job(status, rates));
+    let lists = by_mix(&status.jobs, |job| job);
+    let jobs = lists.iter().map(|jobs| match mix_of(jobs[0]) {
+        Some(name) if jobs.len() > 1 => mix::render(name, jobs),
+        _ => job(jobs[0], rates),
+    });
     let parts: Vec<_> = status.indexing.iter().map(indexing).chain(jobs).collect();
     if parts.is_empty() {
         return "The master has no jobs.\n".to_owned();
@@ -78,6 +83,7 @@ fn job(job: &JobStatus, rates: &Rates) -> String {
         ),
         format!("  {}", waiting_for(job).0),
     ];
+    lines.extend(mix::table(&[job]));
     if !job.failures.is_empty() {
         lines.push("Failures:".to_owned());
         lines.extend(
@@ -116,14 +122,6 @@ fn progress(job: &JobStatus) -> String {
         line += &format!(", {:.0} records/s, about {left} left", per_ms * 1000.0);
     }
     line
-}
-
-fn failure(failure: &Failure) -> String {
-    let (records, ranges) = (
-        counted(failure.records, "record"),
-        counted(failure.ranges, "range"),
-    );
-    format!("{records} in {ranges}: {}", printable(&failure.cause))
 }
 
 /// A straggler holds records, and reads at under half the median rate of those that read any.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use croupier_client::{DatasetInfo, Ledger};
+use croupier_client::{DatasetInfo, Failure, Ledger};
+use croupier_proto::text::printable;
 
 use crate::terminal::counted;
 
@@ -24,6 +25,14 @@ pub fn dataset(info: &DatasetInfo) -> String {
         text += &format!(", shuffled with seed {}", info.seed);
     }
     text
+}
+
+pub fn failure(failure: &Failure) -> String {
+    let (records, ranges) = (
+        counted(failure.records, "record"),
+        counted(failure.ranges, "range"),
+    );
+    format!("{records} in {ranges}: {}", printable(&failure.cause))
 }
 
 pub fn ledger(ledger: &Ledger) -> String {

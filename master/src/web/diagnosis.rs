@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use croupier_proto::text::printable;
-use croupier_proto::v1::{JobStatus, TrainerStatus};
+use croupier_proto::v1::{Failure, JobStatus, TrainerStatus};
 
 use super::rates::Meter;
 
@@ -134,7 +134,12 @@ pub fn waiting_for(job: &JobStatus) -> (String, bool) {
         );
         return (text, true);
     }
-    if idlest.idle_ms >= IDLE_MS {
+    // A source with a small share rests for most of the time.
+    let may_rest = job
+        .source
+        .as_ref()
+        .is_some_and(|source| source.weight < 1.0);
+    if idlest.idle_ms >= IDLE_MS && !may_rest {
         let who = one_of(
             idlest,
             holders
@@ -174,6 +179,40 @@ pub fn waiting_for(job: &JobStatus) -> (String, bool) {
     }
 }
 
+/// How the mix of these `jobs` is doing, and whether someone should look at it. One process
+/// reports for all its sources, so any sign of life counts for the whole mix.
+pub fn mix_activity(jobs: &[&JobStatus]) -> (String, bool) {
+    let trainers = || jobs.iter().flat_map(|job| &job.trainers);
+    let Some(trainer) = trainers().min_by_key(|trainer| trainer.silent_ms) else {
+        return ("No trainer is connected.".to_owned(), true);
+    };
+    let who = printable(&trainer.name);
+    let idle_ms = trainers().map(|trainer| trainer.idle_ms).min().unwrap_or(0);
+    if trainer.silent_ms >= SILENT_MS {
+        let time = span(trainer.silent_ms);
+        (
+            format!("Waiting for {who}, which has been silent for {time}."),
+            true,
+        )
+    } else if idle_ms >= IDLE_MS {
+        let time = span(idle_ms);
+        (
+            format!("Waiting for {who}, which is alive, but has read from no source for {time}."),
+            true,
+        )
+    } else {
+        (format!("Being read by {who}."), false)
+    }
+}
+
+/// This pass and its failures, or else the latest pass that had any.
+pub fn latest_failures(job: &JobStatus) -> (u64, &[Failure]) {
+    match job.ledgers.iter().rfind(|ledger| ledger.failed > 0) {
+        Some(ledger) if job.failures.is_empty() => (ledger.pass, &ledger.failures),
+        _ => (job.pass, &job.failures),
+    }
+}
+
 fn counted(count: u64, noun: &str) -> String {
     let mut digits = count.to_string();
     for at in (1..digits.len()).rev().skip(2).step_by(3) {
@@ -189,6 +228,7 @@ fn span(millis: u64) -> String {
 #[cfg(test)]
 mod tests {
     use croupier_proto::message;
+    use croupier_proto::v1::SourceStatus;
 
     use super::super::rates::Mark;
     use super::*;
@@ -241,6 +281,35 @@ mod tests {
             conditions(&trainers[..2], &[meter(10.0, 0); 2]),
             [Working, Working]
         );
+    }
+
+    #[test]
+    fn a_resting_source_is_no_alarm_but_a_resting_mix_is() {
+        let source = |weight, idle_ms, silent_ms| {
+            message!(JobStatus {
+                pending: 1200,
+                source: Some(message!(SourceStatus { weight })),
+                trainers: vec![message!(TrainerStatus {
+                    idle_ms,
+                    silent_ms,
+                    ..holder("a")
+                })],
+            })
+        };
+        let (busy, resting) = (source(0.9, 10, 0), source(0.0001, 61_000, 0));
+        let silent = source(0.1, 4000, 4000);
+        assert!(!waiting_for(&resting).1);
+        assert!(waiting_for(&source(1.0, 61_000, 0)).1);
+        for (jobs, words, alarming) in [
+            ([&resting, &busy], "Being read by a", false),
+            ([&silent, &busy], "Being read by a", false),
+            ([&resting, &resting], "no source for 1m 1s", true),
+            ([&silent, &silent], "silent for 4s", true),
+            ([&JobStatus::default(); 2], "No trainer", true),
+        ] {
+            let said = mix_activity(&jobs);
+            assert!(said.0.contains(words) && said.1 == alarming, "{said:?}");
+        }
     }
 
     #[test]

@@ -1,9 +1,11 @@
 //! Metrics for Prometheus. No client can make the number of series grow without bound.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
 use croupier_proto::text::printable;
+use croupier_proto::v1::SourceStatus;
 use prometheus_client::encoding::EncodeMetric;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -17,6 +19,8 @@ use super::observer::{Job, Sample};
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Jobs that get series of their own. Those with trainers come first.
 const JOBS: usize = 100;
+/// Sources of mixes that get series of their own.
+const SOURCES: usize = 500;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -107,10 +111,14 @@ pub(super) fn render(
         "Requests and connections that were not let in",
         traffic.refusals.clone(),
     );
-    register_jobs(
-        registry.sub_registry_with_prefix("job"),
-        &jobs[..jobs.len().min(JOBS)],
-    );
+    // A large mix must not crowd out the other jobs that are being read.
+    let mut shown: Vec<_> = jobs.iter().collect();
+    shown.sort_by_key(|job| (job.trainers.is_empty(), job.status.source.is_some()));
+    shown.truncate(JOBS);
+    register_jobs(registry.sub_registry_with_prefix("job"), &shown);
+    let sources = jobs.iter().filter_map(|job| job.status.source.as_ref());
+    let sources: Vec<_> = sources.take(SOURCES).collect();
+    register_sources(registry.sub_registry_with_prefix("source"), &sources);
 
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
@@ -118,7 +126,7 @@ pub(super) fn render(
     text
 }
 
-fn register_jobs(registry: &mut Registry, jobs: &[Job]) {
+fn register_jobs(registry: &mut Registry, jobs: &[&Job]) {
     let consumed: Family<Labels, Counter> = family(
         registry,
         "consumed_records",
@@ -167,6 +175,43 @@ fn register_jobs(registry: &mut Registry, jobs: &[Job]) {
             trainers
                 .get_or_create(&with("state", condition.name()))
                 .set(job.trainers_in(condition) as i64);
+        }
+    }
+}
+
+/// The counts are gauges, because they go back when a Loader loads an earlier state.
+fn register_sources(registry: &mut Registry, sources: &[&SourceStatus]) {
+    let weight = family::<Gauge<f64, AtomicU64>>(registry, "weight", "Its share of the mix");
+    let counts = [
+        ("passes", "Passes over the source"),
+        ("records", "Records read from the source"),
+        ("tokens", "Tokens taken from the source"),
+        ("dropped_records", "Records that the transform dropped"),
+        ("failed_records", "Records that could not be read"),
+        (
+            "cut_documents",
+            "Documents that were cut to the row's length",
+        ),
+        ("cut_tokens", "Tokens that cut documents lost"),
+    ]
+    .map(|(name, help)| family::<Gauge>(registry, name, help));
+    for source in sources {
+        let labels = vec![
+            ("mix", printable(&source.mix)),
+            ("source", printable(&source.name)),
+        ];
+        weight.get_or_create(&labels).set(source.weight);
+        let values = [
+            source.passes,
+            source.records,
+            source.tokens,
+            source.dropped,
+            source.failed,
+            source.cut,
+            source.cut_tokens,
+        ];
+        for (count, value) in counts.iter().zip(values) {
+            count.get_or_create(&labels).set(value as i64);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod diagnosis;
 mod metrics;
+mod mixes;
 mod observer;
 mod rates;
 mod report;
@@ -16,8 +17,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::sync::watch;
 
-pub use self::diagnosis::waiting_for;
+pub use self::diagnosis::{latest_failures, mix_activity, waiting_for};
 pub(crate) use self::metrics::Traffic;
+pub use self::mixes::{by_mix, mix_of};
 use self::observer::Sample;
 use crate::driver::Role;
 use crate::service::Service;

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::diagnosis::{Condition, conditions};
+use super::mixes::mix_of;
 use super::rates::{History, Mark, Meter};
 use crate::service::Service;
 
@@ -28,7 +29,8 @@ pub(super) struct Job {
     pub status: JobStatus,
     pub meter: Meter,
     pub history: History,
-    /// When a record was last consumed, as far as this master has seen.
+    /// When a record was last consumed, as far as this master has seen. For a source, in any of its
+    /// mix's.
     pub progress_at: Instant,
     /// In the order of the status's trainers.
     pub trainers: Vec<(Meter, Condition)>,
@@ -56,6 +58,7 @@ impl Sample {
         };
         let mut jobs: Vec<_> = status.jobs.into_iter().map(follow).collect();
         jobs.sort_by_key(|job| job.trainers.is_empty());
+        share_progress(&mut jobs);
         Self {
             taken: Instant::now(),
             jobs,
@@ -104,7 +107,9 @@ impl Job {
         };
         let mut history = before.map_or_else(|| History::new(mark), |job| job.history.clone());
         history.add(mark);
-        let unmoved = before.filter(|job| job.status.consumed == status.consumed);
+        let unmoved = before.filter(|job| {
+            job.status.consumed == status.consumed && job.status.source == status.source
+        });
         Self {
             meter: advance(before.map(|job| job.meter), status.consumed),
             history,
@@ -115,6 +120,22 @@ impl Job {
                 .zip(conditions(&status.trainers, &meters))
                 .collect(),
             status,
+        }
+    }
+}
+
+/// A source with a small share rests for most of the time, so it is only as idle as its mix.
+fn share_progress(jobs: &mut [Job]) {
+    let mut latest = HashMap::new();
+    for job in &*jobs {
+        if let Some(mix) = mix_of(&job.status) {
+            let at = latest.entry(mix.to_owned()).or_insert(job.progress_at);
+            *at = job.progress_at.max(*at);
+        }
+    }
+    for job in jobs {
+        if let Some(mix) = mix_of(&job.status) {
+            job.progress_at = latest[mix];
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use croupier_proto::message;
 use croupier_proto::text::printable;
-use croupier_proto::v1::{Failure, IndexingStatus, Ledger};
+use croupier_proto::v1::{Failure, IndexingStatus, JobStatus, Ledger, SourceStatus};
 use serde_json::{Value, json};
 
-use super::diagnosis::{Condition, waiting_for};
+use super::diagnosis::{Condition, latest_failures, mix_activity, waiting_for};
+use super::mixes::{by_mix, mix_of};
 use super::observer::{Job, Sample};
 use crate::driver::Role;
 
@@ -14,6 +15,9 @@ const TRAINERS: usize = 10;
 /// For the one job that the viewer has expanded.
 const TRAINERS_EXPANDED: usize = 2000;
 const LEDGERS: usize = 10;
+/// For each mix.
+const SOURCES: usize = 500;
+const MIX_FAILURES: usize = 10;
 
 /// What the viewer has asked to see.
 #[derive(Default)]
@@ -39,6 +43,15 @@ impl Wanted {
     fn matches(&self, name: &str) -> bool {
         self.search.is_empty() || name.to_lowercase().contains(&self.search)
     }
+
+    fn finds(&self, job: &JobStatus) -> bool {
+        let trainers = job.trainers.iter().map(|trainer| &trainer.name);
+        let source = job
+            .source
+            .iter()
+            .flat_map(|source| [&source.mix, &source.name]);
+        self.matches(&job.name) || source.chain(trainers).any(|name| self.matches(name))
+    }
 }
 
 pub(super) fn report(role: &Role, sample: &Sample, wanted: &Wanted) -> Value {
@@ -46,15 +59,12 @@ pub(super) fn report(role: &Role, sample: &Sample, wanted: &Wanted) -> Value {
     if let Role::Standby { leader } = role {
         return json!({ "version": version, "leading": false, "leader": leader.as_deref().map(printable) });
     }
-    let found = |job: &&Job| {
-        wanted.matches(&job.status.name)
-            || job
-                .status
-                .trainers
-                .iter()
-                .any(|trainer| wanted.matches(&trainer.name))
+    let mut cards = by_mix(&sample.jobs, |job| &job.status);
+    cards.retain(|jobs| jobs.iter().any(|job| wanted.finds(&job.status)));
+    let card = |jobs: &Vec<&Job>| match jobs[..] {
+        [job] => describe(job, wanted),
+        _ => describe_mix(jobs, wanted),
     };
-    let jobs: Vec<_> = sample.jobs.iter().filter(found).collect();
     let indexing = sample
         .indexing
         .iter()
@@ -71,8 +81,8 @@ pub(super) fn report(role: &Role, sample: &Sample, wanted: &Wanted) -> Value {
         "leading": true,
         "age_seconds": sample.taken.elapsed().as_secs(),
         "indexing": indexing.collect::<Vec<_>>(),
-        "jobs_found": jobs.len(),
-        "jobs": jobs.iter().take(JOBS).map(|job| describe(job, wanted)).collect::<Vec<_>>(),
+        "jobs_found": cards.len(),
+        "jobs": cards.iter().take(JOBS).map(card).collect::<Vec<_>>(),
     })
 }
 
@@ -81,14 +91,7 @@ fn describe(job: &Job, wanted: &Wanted) -> Value {
     let (words, alarming) = waiting_for(status);
     let rate = job.meter.rate();
     let moving = rate.filter(|rate| *rate > 0.0 && !status.trainers.is_empty());
-    let failing = status
-        .ledgers
-        .iter()
-        .rfind(|ledger| ledger.failed > 0)
-        .filter(|_| status.failures.is_empty());
-    let (failed_pass, failures) = failing.map_or((status.pass, &status.failures), |ledger| {
-        (ledger.pass, &ledger.failures)
-    });
+    let (failed_pass, failures) = latest_failures(status);
     let failures = failures.iter().map(|failure| {
         message!(Failure {
             cause: printable(&failure.cause),
@@ -106,6 +109,7 @@ fn describe(job: &Job, wanted: &Wanted) -> Value {
         "dataset": status.dataset.as_ref().map(|data| json!({
             "records": data.records, "files": data.files, "tasks": data.tasks, "shuffle": data.shuffle,
         })),
+        "source": status.source.as_ref().map(printable_source),
         "pass": status.pass,
         "elapsed_ms": status.elapsed_ms,
         "queues": { "done": status.done, "pending": status.pending, "todo": status.todo, "failed": status.failed },
@@ -119,6 +123,47 @@ fn describe(job: &Job, wanted: &Wanted) -> Value {
         "failed_pass": failed_pass,
         "failures": failures.collect::<Vec<_>>(),
         "ledgers": ledgers.collect::<Vec<_>>(),
+    })
+}
+
+fn describe_mix(jobs: &[&Job], wanted: &Wanted) -> Value {
+    let all: Vec<_> = jobs.iter().map(|job| &job.status).collect();
+    let (words, alarming) = mix_activity(&all);
+    let found = all.iter().filter(|job| wanted.finds(job));
+    let found: Vec<_> = found
+        .filter_map(|job| Some((job, job.source.as_ref()?)))
+        .collect();
+    let failures = found.iter().flat_map(|(job, source)| {
+        let (pass, failures) = latest_failures(job);
+        failures.iter().map(move |failure| {
+            json!({
+                "source": printable(&source.name),
+                "cause": printable(&failure.cause),
+                "pass": pass,
+                "records": failure.records,
+            })
+        })
+    });
+    let sources = found
+        .iter()
+        .take(SOURCES)
+        .map(|(_, source)| printable_source(source));
+    json!({
+        "mix": all.iter().find_map(|job| mix_of(job)).map(printable),
+        "activity": words,
+        "alarming": alarming,
+        "source_count": all.len(),
+        "sources": sources.collect::<Vec<_>>(),
+        "failures_found": found.iter().map(|(job, _)| latest_failures(job).1.len()).sum::<usize>(),
+        "failures": failures.take(MIX_FAILURES).collect::<Vec<_>>(),
+    })
+}
+
+fn printable_source(source: &SourceStatus) -> SourceStatus {
+    message!(SourceStatus {
+        mix: printable(&source.mix),
+        name: printable(&source.name),
+        ..source.clone()
     })
 }
 

@@ -4,6 +4,7 @@ import { html, svg } from "./dom.js";
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 const rough = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 }).format;
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const orDash = (value, format) => (value === null ? "–" : format(value));
 const quiet = (...text) => html("span", { class: "quiet" }, ...text);
@@ -22,11 +23,11 @@ export function duration(ms) {
 
 export function overview(report, search) {
   if (!report.leading) return [standby(report.leader)];
-  const cards = [...report.indexing.map(indexing), ...report.jobs.map(job)];
+  const cards = [...report.indexing.map(indexing), ...report.jobs.map((entry) => ("mix" in entry ? mix(entry) : job(entry)))];
   const hidden = report.jobs_found - report.jobs.length;
   if (hidden > 0) cards.push(note(`${counted(hidden, "more job")}. Search to find one.`));
   if (cards.length > 0) return cards;
-  if (search) return [card(html("h2", {}, "Nothing matches"), note("No job or trainer has that in its name."))];
+  if (search) return [card(html("h2", {}, "Nothing matches"), note("No job, source or trainer has that in its name."))];
   return [card(html("h2", {}, "No jobs yet"), note("A job appears when a trainer sets its data set, or with `croupier job submit`."))];
 }
 
@@ -65,8 +66,35 @@ function job(job) {
           Object.entries({ done, pending, todo, failed }).map(([queue, count]) => figure(queue, whole(count), `key ${queue}`))),
         job.redealt > 0 && note(`${counted(job.redealt, "record")} dealt again in this pass.`)),
       plot(job.history)),
+    job.source && sources([job.source]),
     html("div", { class: "columns" }, trainers(job), html("div", {}, failures(job), ledgers(job.ledgers))),
   );
+}
+
+function mix(mix) {
+  const { failures, failures_found, source_count } = mix;
+  const cells = ({ source, cause, pass, records }) => [name(source), name(cause), String(pass), whole(records)];
+  const partly = (shown, all) => shown < all && note(`${whole(shown)} of ${whole(all)} shown. The search box narrows them by source.`);
+  return card(
+    html("div", { class: "heading" }, html("h2", {}, name(mix.mix)), quiet(`a mix of ${counted(source_count, "source")}`)),
+    html("p", { class: mix.alarming ? "words alarming" : "words" }, mix.activity),
+    sources(mix.sources),
+    partly(mix.sources.length, source_count),
+    html("h3", {}, "Failures ", failures.length === 0 && quiet("none")),
+    failures.length > 0 && table("failures by-source", ["Source", "Cause", "Pass", "Records"], failures.map(cells)),
+    partly(failures.length, failures_found),
+  );
+}
+
+function sources(sources) {
+  const cells = (source) => [
+    name(source.name),
+    percent(source.weight),
+    ...[source.passes, source.records, source.tokens, source.dropped].map(whole),
+    html("span", { class: source.failed > 0 ? "bad" : "" }, whole(source.failed)),
+    source.cut > 0 ? `${whole(source.cut)} (${counted(source.cut_tokens, "token")})` : "0",
+  ];
+  return table("sources", ["Source", "Weight", "Passes", "Records", "Tokens", "Dropped", "Failed", "Cut"], sources.map(cells));
 }
 
 function bar(parts) {
