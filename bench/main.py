@@ -20,6 +20,7 @@ PARTS: dict[str, Callable[[Report], None]] = {
     "reading": reading.run,
     "loader": loader.run,
     "order": loader.costs,
+    "mix": loader.mix,
     "dispatch": dispatch.run,
     "crowd": dispatch.crowd,
     "passes": passes.run,

@@ -47,3 +47,11 @@ def costs(report: Report) -> None:
     report.at_most("A `Loader`'s state with 64 lanes, bytes", state, 4096)
     for budget, growth in cost("memory").items():
         report.at_most(f"A rank's growth with a budget of {budget} MiB, MiB", growth, int(budget))
+
+
+def mix(report: Report) -> None:
+    with scratch() as folder:
+        growths = worker("mix_costs.py", folder, python=os.environ["BENCH_TORCH_PYTHON"])
+    for budget, growth in growths.items():
+        name = f"A rank's growth over 50 sources with a budget of {budget} MiB, MiB"
+        report.at_most(name, growth, int(budget))

@@ -6,6 +6,10 @@ use croupier_plan::{MixSchedule, Source};
 
 use super::{Queue, Readers, RecordStream, Wanted};
 
+/// What an open lane takes beside its chunks, for its decoder and its buffers. Up to half of the
+/// budget is kept for that.
+const LANE_BYTES: usize = 2 << 20;
+
 /// A stream of all that `rank` holds of each source that has files. Each source comes with its
 /// readers, and gets as much of `budget_bytes` as it has of the rank's lanes.
 pub fn open_sources(
@@ -20,6 +24,7 @@ pub fn open_sources(
     });
     let lanes: Vec<_> = lanes.collect();
     let all_lanes: usize = lanes.iter().sum();
+    let budget_bytes = budget_bytes - (all_lanes * LANE_BYTES).min(budget_bytes / 2);
     let open = |(at, (source, readers)): (usize, &(&Source, &Readers))| {
         has_files(source).then(|| {
             let places = schedule.walk(at).clone().held_by(rank);

@@ -175,8 +175,11 @@ impl Source {
             true => self.plan.default_lanes(ranks).min(MOST_LANES),
             false => 1,
         };
-        let count = (lanes.unwrap_or_else(usual) as u64 * self.share).div_ceil(WHOLE);
-        if count != self.counts.lanes {
+        let count = ((lanes.unwrap_or_else(usual) as u64 * self.share + WHOLE / 2) / WHOLE).max(1);
+        // Each new laying adds ranges to the pass's states, so a small change is not worth it.
+        let is_near =
+            lanes.is_none() && count.max(self.counts.lanes) <= 2 * count.min(self.counts.lanes);
+        if count != self.counts.lanes && !is_near {
             self.start = self.used_up().into();
             (self.counts.lanes, self.counts.cursor) = (count, 0);
             self.counts.open.clear();

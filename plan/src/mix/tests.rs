@@ -31,8 +31,8 @@ impl World {
     fn plan(&self, source: usize) -> Arc<Plan> {
         let (shape, seed) = (&self.shapes[source], Some(self.seed));
         let plan = match &shape[..] {
-            [file] if file.len() == 1 => Plan::of_length(file[0].into(), TaskSize::default(), seed),
-            _ => Plan::of_files(made_up_files("/", shape, false), TaskSize::default(), seed),
+            [file] if file.len() == 1 => Plan::of_length(file[0].into(), TaskSize::Default, seed),
+            _ => Plan::of_files(made_up_files("/", shape, false), TaskSize::Default, seed),
         };
         plan.unwrap().into()
     }
@@ -447,5 +447,8 @@ fn the_rows_and_the_state_are_pinned() {
     let rows = format!("{:?}", [group.step(), group.step()]);
     let state = group.progress.to_bytes();
     let sums = [rows.as_bytes(), &state].map(crc32fast::hash);
-    assert_eq!((sums, crate::source_seed(1, "web")), ([0, 0], 0));
+    assert_eq!(
+        (sums, crate::source_seed(1, "web")),
+        ([2128159487, 3603650674], 6501587829751960363)
+    );
 }
