@@ -8,6 +8,7 @@ from collections import Counter
 from itertools import islice
 
 import pytest
+import torch
 from harness import Master, damage, until, write_numbers
 from mixing import Tokenize, all_tokens, ranks, rows_of, three_sources, tokens_of
 from ranks import on_ranks
@@ -197,6 +198,8 @@ def test_a_damaged_file_is_told_of_counted_and_raised_on_request(tmp_path):
         (Source(range(5), float("nan")), croupier.InvalidArgument, "not NaN"),
         (Source(range(5), float("inf")), croupier.InvalidArgument, "not inf"),
         (Source(range(5), "0.5"), TypeError, "weight must be a number"),
+        (Source(range(5), torch.ones(2)), TypeError, "weight must be a number"),
+        (Source(range(5), 10**400), TypeError, "weight must be a number"),
         (Source(range(5), transform="gpt2"), TypeError, "transform must be a function"),
         (Source(iter([1])), TypeError, "data must be file patterns"),
         (range(5), TypeError, "write Source"),
@@ -225,6 +228,9 @@ def test_what_a_mix_cannot_do_says_what_to_write(pattern):
     for sources in ({}, {"a": Source(range(3), 0)}):
         with pytest.raises(croupier.InvalidArgument, match="weight is above 0"):
             Mix(sources)
+    for unmixed in ({"a": Source(range(3))}, [Source(range(3))]):
+        with pytest.raises(TypeError, match="write Mix"):
+            Loader(unmixed)
     with pytest.raises(croupier.InvalidArgument, match="name="):
         Loader(mix, job="shared")
     with pytest.raises(TypeError, match=r"steps\(n\)"):

@@ -68,6 +68,12 @@ def test_ids_may_be_arrays_tensors_or_token_files(tmp_path):
     assert rows == [[1, 2, 3, 4, 5, 6], [7, 8, 9, 10, 7, 8]]
 
 
+@pytest.mark.parametrize("half", [numpy.float32(0.5), numpy.float64(0.5), torch.tensor(0.5)])
+def test_a_list_may_hold_floats_of_any_type(half):
+    (batch,) = Loader([{"input_ids": [1, 2], "weights": [1, half]}], pack=2)
+    assert batch["weights"].tolist() == [[1, 0.5]]
+
+
 def test_a_long_document_resumes_in_its_middle_from_a_state_without_tokens():
     book, tokens, state = [list(range(100_000))], [], None
     for stop in (3, 50, 100):
@@ -160,6 +166,11 @@ def test_a_pass_that_gives_nothing_is_an_error():
 def test_a_bad_length_is_refused(pack):
     with pytest.raises((croupier.InvalidArgument, TypeError), match="packed row"):
         Loader([[1]], pack=pack)
+
+
+def test_a_pad_id_in_the_place_of_split_is_refused():
+    with pytest.raises(TypeError, match="True or False, not 50256"):
+        Pack(2048, 50256)
 
 
 def test_a_hugging_face_model_keeps_the_documents_of_a_row_apart():

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate, compress
 from typing import Any, TypeAlias
 
@@ -89,9 +90,11 @@ def _listed(key: str, values: Any) -> Sequence[Any]:
 
 
 def _numbers(key: str, values: Sequence[Any]) -> "array[Any]":
-    is_float = key != "input_ids" and float in map(type, values)
     try:
-        return array("f" if is_float else "q", values)
+        with suppress(TypeError):
+            return array("q", values)
+        # Floats come in many types, so it is quickest to try.
+        return array("q" if key == "input_ids" else "f", values)
     except (OverflowError, TypeError) as error:
         raise InvalidArgument(f"to pack, {key!r} must hold token ids or numbers: {error}") from None
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, SupportsFloat
 
@@ -72,6 +72,8 @@ class Mix:
 class Pack:
     """How documents are packed into rows of `length` tokens.
 
+    Call a Hugging Face model with `use_cache=False`, or it attends across a row's documents.
+
     Args:
         split: Whether a document goes on in the next row. If not, documents stay whole, rows are
             padded, and a document that is longer than a row is cut.
@@ -88,6 +90,8 @@ class Pack:
     def __post_init__(self) -> None:
         if isinstance(self.length, bool):
             raise TypeError("give the length of a packed row in tokens, such as pack=2048")
+        if self.split not in (True, False):
+            raise TypeError(f"split must be True or False, not {self.split!r}")
         whole("pad_id", self.pad_id, bits=63)
         MixProgress.check_pack((whole("a packed row's length", self.length), bool(self.split)))
 
@@ -136,6 +140,10 @@ def dataset_of(source: Source, shuffle: bool, seed: int, temporary: bool) -> dic
 def names_files(data: Any) -> bool:
     if isinstance(data, str | os.PathLike):
         return True
+    if isinstance(data, dict | list | tuple):
+        first = next(iter(data.values() if isinstance(data, dict) else data), None)
+        if isinstance(first, Source):
+            raise TypeError('to mix sources, write Mix({"name": Source(...), ...})')
     if isinstance(data, list | tuple) and data:
         return all(isinstance(item, str | os.PathLike) for item in data)
     indexable = hasattr(data, "__getitem__") and hasattr(data, "__len__")
@@ -163,10 +171,17 @@ def _checked(name: str, source: Source) -> Source:
     with naming(name):
         if not isinstance(source, Source):
             raise TypeError(f"write Source(data, weight=...), not a bare {type(source).__name__}")
-        if not isinstance(source.weight, SupportsFloat):
-            raise TypeError(f"its weight must be a number, not {source.weight!r}")
+        weight = _weight(source.weight)
         if source.transform is not None and not callable(source.transform):
             raise TypeError(f"its transform must be a function, not {source.transform!r}")
         # An iterator of columns can be read only once.
         columns = dataset_of(source, shuffle=False, seed=0, temporary=True)["columns"]
-    return replace(source, weight=float(source.weight), columns=columns or None)
+    return replace(source, weight=weight, columns=columns or None)
+
+
+def _weight(given: Any) -> float:
+    # An array of several numbers also claims to be a float.
+    with suppress(OverflowError, RuntimeError, TypeError, ValueError):
+        if isinstance(given, SupportsFloat):
+            return float(given)
+    raise TypeError(f"its weight must be a number, not {given!r}")
