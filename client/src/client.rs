@@ -90,7 +90,10 @@ impl Client {
             shared: shared.clone(),
             trainer,
         };
-        ReaderThreads::start(&shared).map_err(cannot_start)?;
+        shared
+            .readers
+            .start(std::slice::from_ref(&shared))
+            .map_err(cannot_start)?;
         let network = move || {
             runtime.spawn(link::run(shared.clone()));
             runtime.block_on(shared.stopped.cancelled());

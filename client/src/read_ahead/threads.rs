@@ -34,7 +34,7 @@ pub(crate) trait ReadQueue: Send + Sync + 'static {
     fn warn(&self, text: String);
 }
 
-/// The threads of one queue. They start others while all are busy.
+/// The threads of one queue, or of the queues of a mix. They start others while all are busy.
 #[derive(Default)]
 pub(crate) struct ReaderThreads {
     state: Mutex<State>,
@@ -50,9 +50,13 @@ struct State {
 }
 
 impl ReaderThreads {
-    /// Starts the first thread.
-    pub fn start(queue: &Arc<impl ReadQueue>) -> io::Result<()> {
-        spawn(queue, &mut queue.threads().state.lock())
+    /// Starts the first thread for `queues`, which share these threads, unless it runs.
+    pub fn start(&self, queues: &[Arc<impl ReadQueue>]) -> io::Result<()> {
+        let mut state = self.state.lock();
+        match state.started {
+            0 => spawn(queues, &mut state),
+            _ => Ok(()),
+        }
     }
 
     /// Has a thread ask the queue for work.
@@ -86,20 +90,21 @@ impl ReaderThreads {
     }
 }
 
-fn spawn(queue: &Arc<impl ReadQueue>, state: &mut State) -> io::Result<()> {
-    let queue = queue.clone();
+fn spawn(queues: &[Arc<impl ReadQueue>], state: &mut State) -> io::Result<()> {
+    let queues = queues.to_vec();
     thread::Builder::new()
         .name("croupier-reader".to_owned())
-        .spawn(move || run(&queue))?;
+        .spawn(move || run(&queues))?;
     state.started += 1;
     Ok(())
 }
 
-fn run(queue: &Arc<impl ReadQueue>) {
-    let threads = queue.threads();
+fn run(queues: &[Arc<impl ReadQueue>]) {
+    let (threads, mut in_turn) = (queues[0].threads(), queues.iter().cycle());
     while threads.wait_for_work() {
         while !threads.is_stopped()
-            && let Some(slot) = queue.next_read()
+            && let Some((queue, slot)) = (in_turn.by_ref().take(queues.len()))
+                .find_map(|queue| Some((queue, queue.next_read()?)))
         {
             let root = queue.root(&slot);
             let most = match &root {
@@ -110,7 +115,7 @@ fn run(queue: &Arc<impl ReadQueue>) {
             let mut state = threads.state.lock();
             if state.idle == 0 && state.started < most {
                 // If no thread can be had, those that run do the work.
-                spawn(queue, &mut state).ok();
+                spawn(queues, &mut state).ok();
             }
             drop(state);
             queue.read(&slot, root.as_deref());

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use croupier_plan::Plan;
 use croupier_proto::Error;
 
-use crate::read_ahead::{FileReader, ReadFailure, ReaderThreads, Slot};
+use crate::read_ahead::{FileReader, ReadFailure, Slot};
 use crate::shared::SLICE;
 use crate::{Client, Options};
 use lookahead::Lookahead;
@@ -57,19 +57,28 @@ impl Readers {
         lanes: usize,
         budget_bytes: usize,
     ) -> RecordStream {
-        let queue = Queue::new(self.source.clone(), plan, budget_bytes, 1);
-        self.stream(Arc::new(queue), wanted, lanes)
+        let queue = Arc::new(Queue::new(
+            self.source.clone(),
+            plan,
+            Arc::default(),
+            budget_bytes,
+            1,
+        ));
+        self.stream([queue].into(), 0, wanted, lanes)
     }
 
+    /// The stream of the queue `at` this place among those that share threads.
     fn stream(
         &self,
-        queue: Arc<Queue>,
+        queues: Arc<[Arc<Queue>]>,
+        at: usize,
         wanted: impl Iterator<Item = Wanted> + Send + 'static,
         lanes: usize,
     ) -> RecordStream {
         RecordStream {
-            lookahead: Lookahead::new(queue.clone(), wanted, lanes),
-            queue,
+            lookahead: Lookahead::new(queues[at].clone(), wanted, lanes),
+            queue: queues[at].clone(),
+            queues,
             client: self.client.clone(),
             gathered: Fetched::default(),
             has_threads: false,
@@ -150,6 +159,8 @@ impl Fetched {
 /// The wanted records, read ahead by threads of its own. Dropping it stops its reads.
 pub struct RecordStream {
     queue: Arc<Queue>,
+    /// All that its threads work for.
+    queues: Arc<[Arc<Queue>]>,
     lookahead: Lookahead,
     client: Option<Arc<Client>>,
     /// What a take that failed had already. The next one goes on from there.
@@ -162,7 +173,7 @@ impl RecordStream {
     /// After an error nothing is lost, and a later call tries again.
     pub fn take(&mut self, count: usize) -> Result<Fetched, Error> {
         if !self.has_threads {
-            ReaderThreads::start(&self.queue).map_err(|error| {
+            self.queue.threads.start(&self.queues).map_err(|error| {
                 Error::Internal(format!("cannot start the reader threads: {error}"))
             })?;
             self.has_threads = true;

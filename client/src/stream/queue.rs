@@ -37,7 +37,7 @@ pub(super) struct Queue {
     pub plan: Arc<Plan>,
     /// Its budget is one of this many parts of the rank's, whose other streams read beside it.
     parts: usize,
-    pub threads: ReaderThreads,
+    pub threads: Arc<ReaderThreads>,
     pub state: Mutex<State>,
     pub read_ended: Condvar,
 }
@@ -56,12 +56,18 @@ pub(super) struct State {
 }
 
 impl Queue {
-    pub fn new(source: Arc<Source>, plan: Arc<Plan>, budget_bytes: usize, parts: usize) -> Self {
+    pub fn new(
+        source: Arc<Source>,
+        plan: Arc<Plan>,
+        threads: Arc<ReaderThreads>,
+        budget_bytes: usize,
+        parts: usize,
+    ) -> Self {
         Self {
             source,
             plan,
             parts,
-            threads: ReaderThreads::default(),
+            threads,
             state: Mutex::new(State {
                 chunks: Chunks::new(budget_bytes),
                 waiting: VecDeque::new(),
