@@ -23,5 +23,5 @@ pub use progress::{Progress, Share};
 pub use schedule::{
     Action, Gathered, Loss, LossKind, Numbers, Raised, Rounds, Schedule, Shape, Step, Unopened,
 };
-pub use seeds::{pass_seed, record_seed, source_seed};
+pub use seeds::{draw_seed, pass_seed, record_seed, source_seed};
 pub use storage::{asked_reading, indexed_chunk, storage_error};

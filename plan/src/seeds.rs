@@ -1,13 +1,19 @@
-//! Seeds for the sources of a mix and for the user's transforms. They depend on no rank, worker or batch.
+//! Seeds for the sources of a mix and for the user's code. They depend on no rank, worker or batch.
 
 use croupier_proto::mix;
 
 /// Keeps these seeds apart from the keys of the shuffle.
 const TRANSFORMS: u64 = 1;
+const SAMPLERS: u64 = 2;
 
 /// What the seeds of a pass's records are derived from.
 pub fn pass_seed(seed: u64, pass: u64) -> u64 {
     mix(mix(seed, TRANSFORMS), pass)
+}
+
+/// The seed under which a user's sampler draws a pass.
+pub fn draw_seed(seed: u64, pass: u64) -> u64 {
+    mix(mix(seed, SAMPLERS), pass)
 }
 
 /// The seed of record `id`.

@@ -21,7 +21,7 @@ class Order(NamedTuple):
 
     pass_seed: int
     ids: list[int]
-    # None for a map-style data set.
+    # None for a map-style data set, unless a sampler has chosen its indices.
     records: list[Any] | None
     record_kind: str
     # Collate the rows, unless some are lost.
@@ -92,7 +92,7 @@ class Decoder:
             try:
                 if seed is not None:
                     seed(_batch_seed(order.pass_seed, order.ids[0], purpose=0))
-                items = _get_items(dataset, items)
+                items = get_items(dataset, items)
             except Exception as error:
                 return [None] * len(items), [(list(range(len(items))), error)]
         elif dataset is not None:
@@ -137,8 +137,13 @@ def _batch_seed(pass_seed: int, first_id: int, purpose: int) -> int:
     return record_seeds(of_record, [purpose])[0]
 
 
-def _get_items(dataset: Any, indices: list[int]) -> list[Any]:
+def get_items(dataset: Any, indices: list[int]) -> list[Any]:
     rows = dataset.__getitems__(indices)
     if isinstance(rows, list) and len(rows) == len(indices):
         return rows
     raise TypeError("the data set's __getitems__ must return a list with a row for each index")
+
+
+def collate_alone(collate_fn: Callable[[Any], Any], rows: list[Any]) -> Any:
+    """For `batch_size=None`, where a row is a batch."""
+    return collate_fn(rows[0])

@@ -59,7 +59,9 @@ class Iteration:
     def _start(self) -> bool:
         session = self._session
         if isinstance(session, PassSession) and session.is_shared:
-            if self._driver is not None and self.step >= session.length(self._batching):
+            if self._driver is not None and self.step >= session.length(
+                self._batching, session.records
+            ):
                 return False
             self._driver = None
             if (share := session.acquire(self._least_records)) is None:

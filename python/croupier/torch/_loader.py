@@ -4,24 +4,29 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from types import TracebackType
 from typing import Any
 
+import torch
 import torch.distributed as dist
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, default_convert
 
 from .. import _arguments
 from .._arguments import FileOrder, OnFailure, whole
-from .._errors import Closed, Error, InvalidArgument, PassStalled, warn
+from .._errors import Closed, DatasetMismatch, Error, InvalidArgument, PassStalled, warn
 from . import _state
-from ._decoding import Decoder
+from ._decoding import Decoder, collate_alone
+from ._driver import Step
 from ._iteration import Iteration
 from ._mix import Mix, Pack, Source, SourceAccount, dataset_of, names_files, sources_of
 from ._mix_decoding import MixDecoder
 from ._mix_session import MixSession
 from ._pass_session import PassSession
 from ._ranks import Ranks, default_group, group_of, world_size
+from ._sampling import BatchDecoder, Sampling, check_sampler
 from ._session import Batching, Location, Session
+from ._stand_ins import Files, Sampler
 from ._state import State
 from ._workers import WorkerOptions, Workers
 
@@ -39,11 +44,14 @@ class Loader:
     Args:
         data: File patterns, a map-style data set, or a `Mix` of those.
         batch_size: Rows for each rank and step.
+        sampler, batch_sampler: They give a pass of a map-style data set for all ranks together.
+            Rank 0 draws it under the pass's seed, and the Loader deals it.
         transform: Makes a row of a record, or of a data set's item. `None` drops the record.
             In a mix it follows each source's own.
         pack: Packs the token ids that the transform returns into rows: a length, or a `Pack`.
         seed: With the pass, it decides the shuffle and the random numbers that `transform` and
             the data set draw. Rank 0's counts. Global seeds have no effect on either.
+            Default: that of `generator`, or 0.
         lanes: How many places of a pass's order are read side by side. Default: 64 for shuffled
             files. A state keeps it.
         name: Labels the job that the Loader makes on a master.
@@ -57,8 +65,8 @@ class Loader:
             `Client.set_dataset`.
         client_options: More arguments of `Client`, such as `token` or `via_master`.
 
-    The other arguments are those of `DataLoader`. They are also attributes, as are `dataset` and
-    `transform`, and a change to one takes effect with the next iteration.
+    The other arguments are those of `DataLoader`. They are also attributes, as is `transform`, and
+    a change to one takes effect with the next iteration.
 
     Attributes:
         ids: The record behind each row of the batch in hand, or behind each of its packed
@@ -69,26 +77,30 @@ class Loader:
         wait_seconds: How long this rank has waited for batches so far.
     """
 
-    # Lightning reads it from whatever has a `sampler`.
-    batch_sampler = None
-
     def __init__(
         self,
-        data: Any,
-        batch_size: int = 1,
-        shuffle: bool = False,
-        *,
-        transform: Callable[[Any], Any] | None = None,
-        pack: int | Pack | None = None,
+        data: Any = None,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
         num_workers: int = 0,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
+        timeout: float = 0,
         worker_init_fn: Callable[[int], None] | None = None,
         multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
-        seed: int = 0,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        dataset: Any = None,
+        transform: Callable[[Any], Any] | None = None,
+        pack: int | Pack | None = None,
+        seed: int | None = None,
         lanes: int | None = None,
         name: str | None = None,
         addr: str | None = None,
@@ -105,22 +117,43 @@ class Loader:
         records_per_task: int | None = None,
         client_options: Mapping[str, Any] | None = None,
     ) -> None:
-        files = not isinstance(data, Mix) and names_files(data)
+        if (data is None) == (dataset is None):
+            raise TypeError("give the Loader its data once: first, or as data= or dataset=")
+        data = dataset if data is None else data
+        is_map_style = not isinstance(data, Mix) and not names_files(data)
+        if pin_memory_device:
+            raise InvalidArgument("leave pin_memory_device out, and call torch.cuda.set_device")
+        if generator is not None and seed is not None:
+            raise InvalidArgument("give seed= or generator=, not both")
+        if seed is None:
+            seed = 0 if generator is None else generator.initial_seed()
         if process_group is not None and not distributed:
             raise InvalidArgument("give process_group or distributed=False, not both")
         if job == "":
             raise InvalidArgument("job is empty; give a name, or None for a fresh job")
-        self.dataset = None if files else data
-        self.batch_size = whole("batch_size", batch_size, least=1)
+        self._sampling = None
+        if sampler is not None or batch_sampler is not None:
+            batching = batch_size not in (1, None) or drop_last
+            check_sampler(data, sampler, batch_sampler, shuffle, batching, pack or job)
+            given = batch_sampler if sampler is None else sampler
+            self._sampling = Sampling(given, sampler is None, len(data))
+        self._dataset = data if is_map_style else None
+        self.batch_size = batch_size if batch_sampler is None else None
         self.drop_last = drop_last
         self.transform = transform
-        self.collate_fn = collate_fn or default_collate
+        is_unbatched = batch_size is None and batch_sampler is None
+        self.collate_fn = collate_fn or (default_convert if is_unbatched else default_collate)
         self.num_workers = num_workers
         self.pin_memory = pin_memory
         self.worker_init_fn = worker_init_fn
         self.multiprocessing_context = multiprocessing_context
         self.prefetch_factor = prefetch_factor
         self.persistent_workers = persistent_workers
+        self.timeout = timeout
+        self.generator = generator
+        self.pin_memory_device = pin_memory_device
+        # It only allows another order.
+        self.in_order = in_order
         self.ids: list[Any] = []
         self.padding = 0
         self.step = 0
@@ -147,7 +180,9 @@ class Loader:
         self._pack = pack if pack is None or isinstance(pack, Pack) else Pack(pack)
         self._mix = data if isinstance(data, Mix) else None
         # The one data set, as the binding takes it. Or else the sources to mix or pack.
-        self._data = {} if self._mix else dataset_of(source, shuffle, seed, temporary=job is None)
+        self._data = {} if self._mix else dataset_of(source, *self._order, temporary=job is None)
+        if self._sampling is not None:
+            self._data["length"] = self._sampling.stamp.length
         self._sources = {_ONLY_SOURCE: source} if self._pack else {}
         if self._mix:
             self._sources = sources_of(self._mix, defaults=source)
@@ -182,9 +217,31 @@ class Loader:
         return self._open().job
 
     @property
-    def sampler(self) -> "_Epochs":
-        """It has `set_epoch`, for loops that were written for a `DistributedSampler`."""
-        return _Epochs(self)
+    def dataset(self) -> Any:
+        """For files or a mix, it has only `len`: their records."""
+        return Files(self._records) if self._dataset is None else self._dataset
+
+    @dataset.setter
+    def dataset(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    @property
+    def sampler(self) -> Any:
+        """It has `set_epoch` and `len`, for loops that were written for a `DistributedSampler`."""
+
+        def set_epoch(epoch: int) -> None:
+            # Frameworks call this unasked, and a named job counts its own passes.
+            if self._options["job"] is None:
+                self.set_epoch(epoch)
+
+        def count() -> int:
+            return -(-self._records() // self._last_or_new_session().ranks.size)
+
+        return Sampler(set_epoch, count, self._given_sampler(gives_batches=False))
+
+    @property
+    def batch_sampler(self) -> Any:
+        return self._given_sampler(gives_batches=True)
 
     @property
     def sources(self) -> dict[str, SourceAccount]:
@@ -199,7 +256,7 @@ class Loader:
             raise TypeError(f"this Loader has no len(), since {why}; train with loader.steps(n)")
         session = self._last_or_new_session()
         assert isinstance(session, PassSession)
-        return session.length(self._batching(), None if self.dataset is None else len(self.dataset))
+        return session.length(self._batching(), self._records())
 
     def __bool__(self) -> bool:
         return bool(self._sources) or len(self) > 0
@@ -263,6 +320,8 @@ class Loader:
             session = self._follow_dataset()
         goes_on = session.is_driving or self._is_stepping
         progress = session.progress.copy() if goes_on else session.upcoming()
+        if (drawn := self._draw(session, progress.pass_number)) is not session:
+            session, progress = drawn, drawn.progress.copy()
         options = self._worker_options()._replace(persistent_workers=False)
         driver = session.preview(progress, self._batching(), Workers(self._decoder(), options))
         try:
@@ -271,10 +330,12 @@ class Loader:
             driver.stop()
         if step is None:
             raise Error(f"pass {progress.pass_number} has no batch to come")
-        return step.batch
+        return self._finish(step).batch
 
-    def locate(self, id: int | tuple[str, int]) -> Location:
+    def locate(self, id: Any) -> Location:
         """The file that holds a record, and its number there."""
+        if self._sampling is not None:
+            return Location(None, id)
         return self._last_or_new_session().locate(id)
 
     def set_epoch(self, epoch: int) -> None:
@@ -301,15 +362,23 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Small, plain data, the same on every rank. It counts the batches in hand as trained."""
-        return _state.to_dict(self._carried if self._session is None else self._session.state())
+        state = self._carried if self._session is None else self._session.state()
+        return _state.to_dict(state, self._sampling.stamp if self._sampling else None)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes back, or on, to a state of any Loader with the same data, shuffle and seed.
 
         A mix may have other weights and sources than the one that saved the state.
         """
-        saved = _state.from_dict(state)
+        saved, stamp = _state.from_dict(state)
         session = self._follow_dataset()
+        stamp, is_start = session.ranks.ask("loading a state", lambda: (stamp, not saved.position))
+        if (stamp is None) != (self._sampling is None) and not is_start:
+            raise DatasetMismatch("of the state's Loader and this one, only one has a sampler")
+        if self._sampling is not None and stamp is not None:
+            session.finish_iteration()
+            self._sampling.restore(stamp)
+            session = self._resize(session, stamp.length)
         self._iterations += 1
         session.load(saved, self._batching())
         self.ids, self.padding, self.step, self.is_last = [], 0, session.progress.step, False
@@ -339,6 +408,7 @@ class Loader:
         session = self._prepare()
         if session.progress.is_begun and not goes_on:
             session.skip_pass()
+        session = self._draw(session, session.progress.pass_number)
         if session.ranks.group is None and self._distributed and world_size() > 1:
             warn(
                 f"WORLD_SIZE is {world_size()} and there is no process group, so every process "
@@ -358,15 +428,30 @@ class Loader:
         return self._follow_dataset()
 
     def _follow_dataset(self) -> Session[Any]:
-        """A data set of another length needs another order, and starts its pass afresh."""
-        old = self._open()
-        if not isinstance(old, PassSession):
-            return old
-        if self.dataset is not None and names_files(self.dataset):
+        session = self._open()
+        if self._sources or self._sampling is not None or self._dataset is None:
+            return session
+        if names_files(self._dataset):
             raise InvalidArgument("loader.dataset cannot name files; make a new Loader for those")
-        if self.dataset is None or len(self.dataset) == self._data["length"]:
+        return self._resize(session, len(self._dataset))
+
+    def _draw(self, session: Session[Any], pass_number: int) -> Session[Any]:
+        """The session for that pass of the sampler, if there is one."""
+        if self._sampling is not None:
+            indices = self._sampling.draw(session.ranks, session.seed, pass_number)
+            session = self._resize(session, len(indices))
+            assert isinstance(session, PassSession)
+            session.indices = indices
+        return session
+
+    def _finish(self, step: Step) -> Step:
+        return step if self._sampling is None else self._sampling.finish(step)
+
+    def _resize(self, old: Session[Any], length: int) -> Session[Any]:
+        """Another length needs another order, and starts its pass afresh."""
+        if length == self._data["length"]:
             return old
-        self._data = self._data | {"patterns": [], "format": None, "length": len(self.dataset)}
+        self._data = self._data | {"patterns": [], "format": None, "length": length}
         session = self._new_session(old.ranks)
         assert isinstance(session, PassSession)
         if not session.is_shared:
@@ -375,27 +460,44 @@ class Loader:
         self._session = session
         return session
 
+    def _records(self) -> int:
+        """Of a pass. A `batch_sampler`'s are its batches."""
+        if self._sampling is not None:
+            return len(self._sampling.sampler)
+        if self._dataset is not None:
+            return len(self._dataset)
+        return self._last_or_new_session().records
+
+    def _given_sampler(self, gives_batches: bool) -> Any:
+        sampling = self._sampling
+        return sampling.sampler if sampling and sampling.gives_batches == gives_batches else None
+
     def _batching(self) -> Batching:
-        size = whole("batch_size", self.batch_size, least=1)
+        size = 1 if self.batch_size is None else whole("batch_size", self.batch_size, least=1)
         lanes = None if self.lanes is None else whole("lanes", self.lanes, least=1, bits=16)
+        if self.batch_sampler is not None and self.batch_size is not None:
+            raise InvalidArgument("the batch_sampler decides each batch's size; change that")
         return Batching(size, bool(self.drop_last), lanes)
 
-    def _decoder(self) -> Decoder | MixDecoder:
+    def _decoder(self) -> Decoder | BatchDecoder | MixDecoder:
+        dataset, collate_fn = self._dataset, self.collate_fn
+        if self.batch_sampler is not None:
+            return BatchDecoder(dataset, self.transform, collate_fn)
+        if self.batch_size is None:
+            collate_fn = partial(collate_alone, collate_fn)
         if not self._sources:
-            return Decoder(self.dataset, self.transform, self.collate_fn)
-        if self.dataset is not None and self.dataset is not (
-            self._mix or self._sources[_ONLY_SOURCE].data
-        ):
+            return Decoder(dataset, self.transform, collate_fn)
+        if dataset is not None and (self._mix or dataset is not self._sources[_ONLY_SOURCE].data):
             raise InvalidArgument("to mix or pack other data, make a new Loader and load the state")
         sources = list(self._sources.values())
-        return MixDecoder(self.dataset, sources, self.transform, self.collate_fn, self._pack)
+        return MixDecoder(dataset, sources, self.transform, collate_fn, self._pack)
 
     def _worker_options(self) -> WorkerOptions:
         return WorkerOptions(*(getattr(self, name) for name in WorkerOptions._fields))
 
     def _current_workers(self) -> Workers:
         options = self._worker_options()
-        parts = (self.dataset, self.transform, self.collate_fn, *options)
+        parts = (self._dataset, self.transform, self.collate_fn, self.batch_size is None, *options)
         if self._workers is None or list(map(id, parts)) != list(map(id, self._workers[1])):
             self._workers = Workers(self._decoder(), options), parts
         return self._workers[0]
@@ -489,7 +591,7 @@ class _Batches:
         if step is None:
             self._is_closed = True
             raise StopIteration
-        batch, loader.ids, loader.padding, loader.is_last = step
+        batch, loader.ids, loader.padding, loader.is_last = loader._finish(step)
         loader.step = self._iteration.step
         return batch
 
@@ -499,13 +601,3 @@ class _Batches:
             self._iteration.stop()
 
     __del__ = close
-
-
-class _Epochs:
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-
-    def set_epoch(self, epoch: int) -> None:
-        # Frameworks call this unasked, and a named job counts its own passes.
-        if self._loader._options["job"] is None:
-            self._loader.set_epoch(epoch)

@@ -41,11 +41,12 @@ class MixSession(Session[MixProgress]):
         for key, dataset in datasets.items():
             own = self._options | {"job": f"{self.job}/{key}" if is_mix else self.job}
             with naming(key) if is_mix else nullcontext():
-                seeded = dataset | {"seed": source_seed(self._seed, key)}
+                seeded = dataset | {"seed": source_seed(self.seed, key)}
                 plans[key], link = open_plan(ranks, own if self._has_master else None, seeded)
             self._links += [] if link is None else [link]
             # A master that reads for the ranks must be told which job.
             readers.append(readers[0] if readers and not own["via_master"] else Readers(own))
+        self.records = sum(plan.records for plan in plans.values())
         self._opened = Opened(plans, readers, pack is not None, is_mix)
         packing = None if pack is None else (pack.length, bool(pack.split))
         if is_mix or packing is None:
@@ -53,7 +54,7 @@ class MixSession(Session[MixProgress]):
             self.progress = MixProgress.of_mix(weighted, packing)
         else:
             self.progress = MixProgress.of_one(*next(iter(plans.items())), packing)
-        self.progress.replace_seed(self._seed)
+        self.progress.replace_seed(self.seed)
 
     def locate(self, id: Any) -> Location:
         plans = self._opened.plans
@@ -97,7 +98,7 @@ class MixSession(Session[MixProgress]):
         ahead = max(self.ranks.gather("starting", check))
         links = (self.job, [] if is_preview else self._links)
         shape, readers = self.shape(batching), self._opened.readers
-        run = MixRun(progress, shape, self._seed, batching.lanes, ahead, readers, links)
+        run = MixRun(progress, shape, self.seed, batching.lanes, ahead, readers, links)
         tell_of = warn if is_preview else self.tell_of
         return MixDriver(run, progress, self._opened, self.ranks, workers, tell_of)
 

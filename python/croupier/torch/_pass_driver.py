@@ -1,7 +1,9 @@
 """Drives the schedule of one pass over records that are rows."""
 
 import copy
+import reprlib
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +29,7 @@ class PassDriver(Driver):
         run: Run,
         progress: Progress,
         plan: Plan,
+        indices: Sequence[Any] | None,
         ranks: Ranks,
         readers: Readers,
         workers: Workers,
@@ -35,6 +38,7 @@ class PassDriver(Driver):
         self._run = run
         self._progress = progress
         self._plan = plan
+        self._indices = indices
         self._pass_seed = run.pass_seed
         self._ordered: deque[tuple[list[int], Order]] = deque()
         self._decoded: deque[_Round] = deque()
@@ -94,6 +98,8 @@ class PassDriver(Driver):
         if (ordered := self._run.order()) is None:
             return None
         turns, ids, records, collate = ordered
+        if self._indices is not None:
+            records = [self._indices[place] for place in ids]
         order = Order(self._pass_seed, ids, records, self._plan.record_kind, collate)
         self._ordered.append((turns, order))
         return order
@@ -201,6 +207,8 @@ class PassDriver(Driver):
 
     def _name_records(self, ids: list[int]) -> str:
         where = name_record(self._plan, ids[0])
+        if self._indices is not None:
+            where = f"the sampler's {reprlib.repr(self._indices[ids[0]])}"
         return f"in {where}" if len(ids) == 1 else f"in the batch that starts with {where}"
 
 

@@ -1,6 +1,6 @@
 """The session of one data set whose records are rows. Its job may be named, and shared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .._native import Link, Progress, Readers, Run
@@ -37,14 +37,16 @@ class PassSession(Session[Progress]):
         self.is_named = options["job"] is not None
         self.is_shared = self.is_named and self._has_master
         master = self._options if self._has_master else None
-        self.plan, self._link = open_plan(ranks, master, dataset | {"seed": self._seed})
+        self.plan, self._link = open_plan(ranks, master, dataset | {"seed": self.seed})
+        self.records = self.plan.records
+        # With a sampler, the index that each record of the next iteration stands for.
+        self.indices: Sequence[Any] | None = None
         self._readers = Readers(self._options)
         self.progress = self._read(State(), batching)
-        self.progress.replace_seed(self._seed)
+        self.progress.replace_seed(self.seed)
         self.catch_up()
 
-    def length(self, batching: Batching, records: int | None = None) -> int:
-        records = self.plan.records if records is None else records
+    def length(self, batching: Batching, records: int) -> int:
         return Progress.steps_for(records, self.shape(batching))
 
     def locate(self, id: Any) -> Location:
@@ -103,8 +105,10 @@ class PassSession(Session[Progress]):
     ) -> Driver:
         held = None if share is None else (share.position, share.offsets)
         shape, link = self.shape(batching), None if is_preview else self._link
-        run = Run(progress, shape, self._seed, batching.lanes, held, self._readers, link)
-        return PassDriver(run, progress, self.plan, self.ranks, self._readers, workers)
+        run = Run(progress, shape, self.seed, batching.lanes, held, self._readers, link)
+        return PassDriver(
+            run, progress, self.plan, self.indices, self.ranks, self._readers, workers
+        )
 
     def _report_end(self, batching: Batching) -> None:
         if self.is_shared:

@@ -37,6 +37,8 @@ class Session(ABC, Generic[P]):
     """All methods but `state`, `locate` and `close` are collective."""
 
     progress: P
+    # Of all its data.
+    records: int
     # The user has named its job.
     is_named = False
     # And other trainers may move that too.
@@ -65,7 +67,7 @@ class Session(ABC, Generic[P]):
 
         self._compare({**alike, "job": options["job"], "addr": self._has_master})
         job = options["job"] or f"{name or 'loader'}-{uuid.uuid4().hex[: 8 if name else 32]}"
-        self.job, self._seed = ranks.ask("starting", lambda: (job, seed))
+        self.job, self.seed = ranks.ask("starting", lambda: (job, seed))
         via_master = options["via_master"] and self._has_master
         self._options = options | {"job": self.job, "via_master": via_master}
 
@@ -88,9 +90,9 @@ class Session(ABC, Generic[P]):
     def load(self, state: State, batching: Batching) -> None:
         """Rank 0's `state` counts."""
         progress = self._read(self.ranks.ask("loading a state", lambda: state), batching)
-        if (saved_seed := progress.replace_seed(self._seed)) is not None:
+        if (saved_seed := progress.replace_seed(self.seed)) is not None:
             warn(
-                f"the state was saved with seed={saved_seed}, and this Loader has {self._seed}, "
+                f"the state was saved with seed={saved_seed}, and this Loader has {self.seed}, "
                 "so transforms now draw other random numbers"
             )
         self._failure = None

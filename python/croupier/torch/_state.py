@@ -15,15 +15,25 @@ class State(NamedTuple):
     step: int = 0
 
 
-def to_dict(state: State) -> dict[str, Any]:
-    return {"version": _VERSION, "position": state.position.hex(), "step": state.step}
+class Stamp(NamedTuple):
+    """What a state holds of a sampler's draw, to tell whether it gives the same again."""
+
+    pass_number: int
+    length: int
+    checksum: int
 
 
-def from_dict(state: Mapping[str, Any]) -> State:
+def to_dict(state: State, stamp: Stamp | None) -> dict[str, Any]:
+    saved = {"version": _VERSION, "position": state.position.hex(), "step": state.step}
+    return saved if stamp is None else saved | {"draw": list(stamp)}
+
+
+def from_dict(state: Mapping[str, Any]) -> tuple[State, Stamp | None]:
     try:
         version = state["version"]
         if version in range(1, _VERSION + 1):
-            return State(bytes.fromhex(state["position"]), whole("step", state["step"]))
+            stamp = Stamp(*map(int, state["draw"])) if "draw" in state else None
+            return State(bytes.fromhex(state["position"]), whole("step", state["step"])), stamp
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InvalidArgument(f"this is not a state that a Loader saved: {error!r}") from None
     raise InvalidArgument(

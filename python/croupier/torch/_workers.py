@@ -36,6 +36,7 @@ class WorkerOptions(NamedTuple):
     multiprocessing_context: Any
     prefetch_factor: int | None
     persistent_workers: bool
+    timeout: float
 
 
 class _WorkerTraceback(Exception):

@@ -21,6 +21,11 @@ fn source_seed(seed: u64, name: &str) -> u64 {
     croupier_plan::source_seed(seed, name)
 }
 
+#[pyfunction]
+fn draw_seed(seed: u64, pass: u64) -> u64 {
+    croupier_plan::draw_seed(seed, pass)
+}
+
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<source::PyIndexing>()?;
     module.add_class::<source::PyPlan>()?;
@@ -30,6 +35,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<run::PyRun>()?;
     module.add_class::<mix_progress::PyMixProgress>()?;
     module.add_class::<mix_run::PyMixRun>()?;
+    module.add_function(wrap_pyfunction!(draw_seed, module)?)?;
     module.add_function(wrap_pyfunction!(source_seed, module)?)?;
     module.add_function(wrap_pyfunction!(record_seeds, module)?)
 }

@@ -1,0 +1,49 @@
+"""What `loader.dataset` and `loader.sampler` are, for code that was written for a `DataLoader`."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+
+class Files:
+    """The `dataset` of a Loader that reads files or a mix. It has only a length."""
+
+    def __init__(self, count: Callable[[], int]) -> None:
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count()
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError(
+            "this data is read in batches, not by index; use loader.peek() for a batch, or "
+            "`croupier inspect DATA --record ID` for one record"
+        )
+
+
+class Sampler:
+    """It moves the Loader with `set_epoch`. All else is the user's sampler's, if there is one."""
+
+    def __init__(
+        self, set_epoch: Callable[[int], None], count: Callable[[], int], given: Any
+    ) -> None:
+        self.set_epoch = set_epoch
+        self._count = count
+        self._given = given
+
+    def __len__(self) -> int:
+        """A rank's rows in a pass, as for a `DistributedSampler`."""
+        return self._count()
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            "the Loader keeps no list of a rank's indices; read loader.ids at each step"
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_given"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if vars(self).get("_given") is None:
+            super().__setattr__(name, value)
+        else:
+            setattr(self._given, name, value)
