@@ -1,0 +1,135 @@
+"""Where a Hugging Face Trainer stands in its Loader, and how many steps are still to come."""
+
+import json
+import math
+from collections.abc import Callable, Generator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from transformers.trainer_utils import has_length
+
+from .._errors import InvalidArgument
+from ..torch import Loader
+from ._trainer_batches import Batch, batches, rank_and_size, records
+
+_FILE = "loader_state.json"
+
+
+@dataclass(frozen=True)
+class Position:
+    # The Loader's own state. None leaves the Loader where it is.
+    loader: dict[str, Any] | None = None
+    epoch: int = 0
+    # The Trainer's step count when that epoch began.
+    first_step: int = 0
+    # What all ranks together have taken of that epoch.
+    records: int = 0
+    # The records of a micro-batch on all ranks, and the micro-batches of a step.
+    shape: tuple[int, ...] = ()
+    # How much longer the run is than one that had this shape from its start. It may be negative.
+    extra_steps: int = 0
+
+    def save(self, checkpoint: Path) -> None:
+        checkpoint.mkdir(parents=True, exist_ok=True)
+        (checkpoint / _FILE).write_text(json.dumps(asdict(self)))
+
+    @staticmethod
+    def load(checkpoint: Path) -> "Position":
+        path = checkpoint / _FILE
+        cure = "To start the epoch's data afresh, set ignore_data_skip=True"
+        try:
+            saved = json.loads(path.read_bytes())
+            names = ("epoch", "first_step", "records", "extra_steps")
+            numbers = {name: int(saved[name]) for name in names}
+            return Position(dict(saved["loader"]), shape=tuple(saved["shape"]), **numbers)
+        except FileNotFoundError:
+            raise InvalidArgument(f"{checkpoint} holds no Loader's state. {cure}") from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise InvalidArgument(f"{path} is damaged: {error!r}. {cure}") from None
+
+
+class Epochs:
+    """One training run. A step is an update of the weights, from one or more batches."""
+
+    def __init__(self, loader: Loader, accumulation: int, global_step: Callable[[], int]) -> None:
+        self.loader = loader
+        self.ranks = rank_and_size(loader)[1]
+        # The real rows that this rank has taken in this run.
+        self.rows = 0
+        self._width = self.ranks * (loader.batch_size or 1)
+        self._accumulation = accumulation
+        self._global_step = global_step
+        self._position = Position(shape=(self._width, accumulation))
+        # The latest step that has taken batches, and the position before it did.
+        self._before: tuple[int, Position] | None = None
+
+    @property
+    def epoch(self) -> int:
+        """That of the next batch."""
+        return self._position.epoch
+
+    @property
+    def trained_epochs(self) -> int:
+        """The whole epochs that the weights have seen."""
+        return self.epoch - (self._position.first_step > self._global_step())
+
+    @property
+    def extra_steps(self) -> int:
+        return self._position.extra_steps
+
+    def start_at(self, position: Position, step: int) -> None:
+        shape = self._position.shape
+        self._position = replace(position, shape=shape)
+        if position.shape not in ((), shape) and has_length(self.loader):
+            due = self._steps(len(self.loader)) * (self.epoch + 1) - self._steps(self._left())
+            self._position = replace(self._position, extra_steps=step - due)
+
+    def begin(self, epoch: int) -> None:
+        if self._position.loader is not None:
+            self.loader.load_state_dict(self._position.loader)
+            self._position = replace(self._position, loader=None)
+        if epoch != self.epoch:
+            self._move_to(epoch, self._global_step())
+        self._before = None
+        self.loader.sampler.set_epoch(epoch)
+
+    def extent(self, max_steps: int) -> tuple[int, int]:
+        """This epoch's batches that are done, as whole steps, and the most that it can have."""
+        if not has_length(self.loader):
+            steps = self._global_step() - self._position.first_step
+            return steps * self._accumulation, max_steps * self._accumulation
+        done = self._steps(self._position.records / self._width) * self._accumulation
+        return done, done + self._left()
+
+    def read(self, mean_of_ranks: Callable[[int], float]) -> Generator[Batch, None, None]:
+        """The rest of the epoch."""
+        self._remember()
+        for batch in batches(self.loader):
+            self.rows += batch.rows
+            self._position = replace(self._position, records=self._position.records + self._width)
+            if self.loader.is_last:
+                batch.share = batch.rows / (mean_of_ranks(batch.rows) or 1)
+                self._move_to(self.epoch + 1, self._global_step() + 1)
+            yield batch
+            self._remember()
+
+    def trained(self) -> Position:
+        """The position that fits the weights, which lack the batches of a step under way."""
+        if self._before is not None and self._before[0] == self._global_step():
+            return self._before[1]
+        return replace(self._position, loader=self.loader.state_dict())
+
+    def _remember(self) -> None:
+        self._before = self._global_step(), self.trained()
+
+    def _move_to(self, epoch: int, first_step: int) -> None:
+        self._position = replace(self._position, epoch=epoch, first_step=first_step, records=0)
+
+    def _left(self) -> int:
+        """The batches that the epoch still has, if no record is dropped."""
+        whole, rest = divmod(max(records(self.loader) - self._position.records, 0), self._width)
+        return whole + bool(rest and not self.loader.drop_last)
+
+    def _steps(self, batches: float) -> int:
+        return math.ceil(batches / self._accumulation)

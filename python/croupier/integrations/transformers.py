@@ -1,0 +1,359 @@
+"""The Hugging Face `Trainer`, for Loaders."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
+
+from .._errors import InvalidArgument, warn
+from ..torch import Loader
+from ._trainer_batches import Batch, fitted, replaced
+from ._trainer_epochs import Epochs, Position
+from ._trainer_evaluation import Evaluation
+
+__all__ = ["Trainer"]
+
+# Without these, a run would seem to work and resume at the wrong place.
+for _hook in ("_run_epoch", "_init_training_state", "_finalize_training", "get_resumed_dataloader"):
+    if not hasattr(transformers.Trainer, _hook):
+        raise ImportError(
+            f"the Trainer of transformers {transformers.__version__} has no {_hook}; "
+            "Croupier is tested with 5.27"
+        )
+
+# Its methods are typed for data sets and DataLoaders alone.
+_Base: Any = transformers.Trainer
+
+
+class Trainer(_Base):  # type: ignore[misc]
+    """A `transformers.Trainer` that also takes Loaders as its data sets.
+
+    A checkpoint holds the train Loader's state, and resumes on any number of ranks. Filler counts
+    in no loss or metric. To combine it with another subclass, name this one first:
+    `class Both(Trainer, Seq2SeqTrainer)`.
+
+    Attributes:
+        prediction_ids: The record behind each row of the latest `predict` or `evaluate` on a
+            Loader, or behind each packed sequence.
+    """
+
+    control: transformers.TrainerControl
+    prediction_ids: list[Any] | None = None
+
+    # While a Loader trains, and while one is evaluated.
+    __epochs: Epochs | None = None
+    __is_evaluating = False
+    # The Loader and its state when `train` began, for further trials and smaller batches.
+    __start: tuple[Loader, dict[str, Any]] | None = None
+    # The `data_collator`, and its wrapper. A new wrapper would restart persistent workers.
+    __collators: tuple[Any, Any] | None = None
+
+    def get_train_dataloader(self) -> Any:
+        loader = self.train_dataset
+        if not isinstance(loader, Loader):
+            return super().get_train_dataloader()
+        if self.args.auto_find_batch_size and self.is_in_train:
+            loader.batch_size = self._train_batch_size
+        return loader
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        data = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(data, str) and self.eval_dataset is not None:
+            data = self.eval_dataset[data]
+        return data if isinstance(data, Loader) else super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if isinstance(test_dataset, Loader):
+            return test_dataset
+        return super().get_test_dataloader(test_dataset)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if self.__epochs is not None:
+            return dataloader
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def train(
+        self, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        if trial is None:
+            self.__start = None
+        if isinstance(self.train_dataset, Loader) and self.args.auto_find_batch_size:
+            if self.train_dataset.batch_size is None:
+                raise InvalidArgument("auto_find_batch_size needs a Loader with a batch_size")
+            self._train_batch_size = self.train_dataset.batch_size
+        return super().train(resume_from_checkpoint, trial, *args, **kwargs)
+
+    def _inner_training_loop(self, batch_size: int | None = None, **kwargs: Any) -> Any:
+        self.__checkpoint = kwargs.get("resume_from_checkpoint")
+        with ExitStack() as self.__until_trained:
+            return super()._inner_training_loop(batch_size, **kwargs)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        if not isinstance(dataloader, Loader):
+            return super().set_initial_training_values(args, dataloader)
+        epochs = Epochs(
+            dataloader, args.gradient_accumulation_steps, lambda: self.state.global_step
+        )
+        self.__check_ranks(epochs.ranks)
+        self.__follow_batch_size(dataloader.batch_size)
+        self.__until_trained.enter_context(replaced(self, "_Trainer__epochs", epochs))
+        values = super().set_initial_training_values(args, dataloader)
+        count, per_epoch, *sizes, max_steps = values
+        position, step = self.__starting_point(dataloader, per_epoch)
+        epochs.start_at(position, step)
+        if args.max_steps < 0:
+            max_steps += epochs.extra_steps
+        elif has_length(dataloader):
+            count = max(math.ceil((max_steps - epochs.extra_steps) / per_epoch), epochs.epoch + 1)
+        if step >= max_steps:
+            count = epochs.epoch
+        return count, per_epoch, *sizes, max_steps
+
+    def _init_training_state(self, *args: Any, **kwargs: Any) -> Any:
+        start = super()._init_training_state(*args, **kwargs)
+        if self.__epochs is None:
+            return start
+        self.state.train_batch_size = self._train_batch_size
+        return self.__epochs.epoch, 0
+
+    def _run_epoch(self, **kwargs: Any) -> None:
+        if (epochs := self.__epochs) is None:
+            super()._run_epoch(**kwargs)
+            return
+        while True:
+            self.__run_pass(epochs, kwargs)
+            kwargs["epoch"] += 1
+            # Dropped records make epochs shorter, so max_steps may take more than were planned.
+            is_planned = kwargs["epoch"] < self.state.num_train_epochs
+            if is_planned or self.args.max_steps < 0 or self.control.should_training_stop:
+                return
+            self.control = self.callback_handler.on_epoch_begin(self.args, self.state, self.control)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        batches, labels = super().get_batch_samples(*args, **kwargs)
+        if (epochs := self.__epochs) is not None:
+            if not batches:
+                self.control.should_epoch_stop = True
+            elif self.args.max_steps < 0 and epochs.epoch >= self.args.num_train_epochs:
+                # The data may end early, and the last step must still save and evaluate.
+                self.state.max_steps = self.state.global_step + 1
+        return batches, labels
+
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
+        counted = [_unlabelled(batch) if _is_filler(batch) else batch for batch in batch_samples]
+        count = super()._get_num_items_in_batch(counted, device)
+        if count is None:
+            return None
+        if self.__is_evaluating:
+            # The base class divides as if it had summed over the tensor-parallel peers.
+            return count * self.get_tp_size()
+        return count.clamp(min=1) if any(map(_is_filler, batch_samples)) else count
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        weight = inputs.share if isinstance(inputs, Batch) else 1.0
+        # A loss that is divided by the labels of all ranks has its weight already.
+        if weight and num_items_in_batch is not None and self.args.average_tokens_across_devices:
+            weight = 1.0
+        with ExitStack() as stack:
+            if weight != 1:
+                weighted = _weighted(self.compute_loss, weight)
+                stack.enter_context(replaced(self, "compute_loss", weighted))
+            return super().training_step(model, inputs, num_items_in_batch)
+
+    def _track_num_input_tokens(self, inputs: Any) -> None:
+        if isinstance(inputs, Batch):
+            if (
+                inputs.tokens is not None
+                and self.args.include_num_input_tokens_seen == "non_padding"
+            ):
+                self.state.num_input_tokens_seen += inputs.tokens
+                return
+            if inputs.is_filler:
+                inputs = {k: v[:0] for k, v in inputs.items() if getattr(v, "ndim", 0)}
+        super()._track_num_input_tokens(inputs)
+
+    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
+        if self.__epochs is not None and self.state.epoch is not None:
+            # A pass of unknown length, or with drops, ends before the base class expects it.
+            self.state.epoch = max(self.state.epoch, float(self.__epochs.trained_epochs))
+        super()._maybe_log_save_evaluate(*args, **kwargs)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        # First, so that a checkpoint is never complete or uploaded without it.
+        if self.__epochs is not None and self.args.should_save:
+            folder = f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
+            self.__epochs.trained().save(Path(self._get_output_dir(trial=trial), folder))
+        super()._save_checkpoint(model, trial)
+
+    def _finalize_training(self, trial: Any, num_train_samples: float, start_time: float) -> Any:
+        if (epochs := self.__epochs) is not None:
+            rows = self.__mean_of_ranks(epochs.rows) * epochs.ranks
+            steps = self.state.global_step - self._initial_global_step
+            # The base class scales this down to the steps of this run.
+            num_train_samples = rows * self.state.max_steps / max(steps, 1)
+        return super()._finalize_training(trial, num_train_samples, start_time)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        with self.__keeping_eval_batch_size():
+            return super().evaluate(*args, **kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        with self.__keeping_eval_batch_size():
+            return super().predict(*args, **kwargs)
+
+    def evaluation_loop(
+        self,
+        dataloader: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> Any:
+        rest = (description, prediction_loss_only, ignore_keys, metric_key_prefix)
+        if not isinstance(dataloader, Loader):
+            self.prediction_ids = None
+            return super().evaluation_loop(dataloader, *rest)
+        if self.__epochs is not None and dataloader is self.__epochs.loader:
+            raise InvalidArgument("the Loader that trains cannot be evaluated too; make a second")
+        evaluation = Evaluation(dataloader, self.accelerator, self.args.eval_use_gather_object)
+        if dataloader.batch_size is not None:
+            self.args.per_device_eval_batch_size = self.__per_device(dataloader.batch_size)
+        with ExitStack() as stack:
+            self.__route_results(evaluation, stack)
+            stack.enter_context(fitted(dataloader, self.model, self.__collator()))
+            output = super().evaluation_loop(evaluation, *rest)
+        if (loss := evaluation.mean_loss(self.args.logging_nan_inf_filter)) is not None:
+            output.metrics[f"{metric_key_prefix}_loss"] = loss
+        if self.args.eval_do_concat_batches:
+            evaluation.sort()
+        self.prediction_ids = evaluation.ids
+        return output._replace(
+            predictions=evaluation.in_order(output.predictions),
+            label_ids=evaluation.in_order(output.label_ids),
+            num_samples=evaluation.rows,
+        )
+
+    def __run_pass(self, epochs: Epochs, arguments: dict[str, Any]) -> None:
+        epochs.begin(arguments["epoch"])
+        done, most = epochs.extent(self.state.max_steps)
+        with (
+            fitted(epochs.loader, self.model, self.__collator()),
+            closing(epochs.read(self.__mean_of_ranks)) as batches,
+        ):
+            ours = {
+                "train_dataloader": batches,
+                "steps_in_epoch": most,
+                "steps_trained_in_current_epoch": done,
+                "num_update_steps_per_epoch": -(-most // self.args.gradient_accumulation_steps),
+            }
+            super()._run_epoch(**arguments | ours)
+            if epochs.epoch > arguments["epoch"]:
+                # The Loader reports a pass's end, and its failures, when it is asked for more.
+                next(batches, None)
+
+    def __starting_point(self, loader: Loader, per_epoch: int) -> tuple[Position, int]:
+        """And the steps that are done by then."""
+        state = None
+        if self.__start is not None and self.__start[0] is loader:
+            state = self.__start[1]
+        else:
+            self.__start = loader, loader.state_dict()
+        if self.__checkpoint is None:
+            return Position(state), 0
+        trainer_state = str(Path(self.__checkpoint, TRAINER_STATE_NAME))
+        step = transformers.TrainerState.load_from_json(trainer_state).global_step
+        if self.args.ignore_data_skip:
+            return Position(state, epoch=step // per_epoch, first_step=step), step
+        return Position.load(Path(self.__checkpoint)), step
+
+    def __check_ranks(self, ranks: int) -> None:
+        peers = self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
+        if ranks != (replicas := self.args.world_size // peers):
+            raise InvalidArgument(
+                f"the Trainer has {replicas} data-parallel ranks, and the Loader divides its data "
+                f"among {ranks}; give the Loader their process_group"
+            )
+
+    def __follow_batch_size(self, size: int | None) -> None:
+        """Has the Trainer's logs and checkpoints tell of the Loader's batch size."""
+        if size is None:
+            return
+        name, ours = "per_device_train_batch_size", self.__per_device(size)
+        expected = (ours, getattr(transformers.TrainingArguments, name))
+        if (
+            theirs := getattr(self.args, name)
+        ) not in expected and not self.args.auto_find_batch_size:
+            warn(f"{name}={theirs} has no effect: the Loader's batch_size={size} counts")
+        self.__until_trained.enter_context(replaced(self.args, name, ours))
+        self.__until_trained.enter_context(replaced(self, "_train_batch_size", size))
+
+    def __keeping_eval_batch_size(self) -> Any:
+        """The loop sets it to a Loader's, from which the base class then counts the steps."""
+        name = "per_device_eval_batch_size"
+        return replaced(self.args, name, getattr(self.args, name))
+
+    def __route_results(self, evaluation: Evaluation, stack: ExitStack) -> None:
+        """Has the base class's loop hand its results to `evaluation`, until `stack` is closed."""
+        prediction_step, compute_metrics = self.prediction_step, self.compute_metrics
+
+        def step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            labels = self._get_num_items_in_batch([dict(inputs)], self.args.device)
+            loss, *outputs = prediction_step(model, inputs, *args, **kwargs)
+            if loss is not None:
+                evaluation.add_loss(loss.mean(), None if labels is None else labels.sum())
+            return loss, *outputs
+
+        def metrics(results: Any) -> Any:
+            evaluation.sort()
+            parts = ("predictions", "label_ids", "inputs", "losses")
+            ordered = {part: evaluation.in_order(getattr(results, part)) for part in parts}
+            return compute_metrics(transformers.EvalPrediction(**ordered))
+
+        stack.enter_context(replaced(self, "prediction_step", step))
+        stack.enter_context(replaced(self, "gather_function", evaluation.gather))
+        stack.enter_context(replaced(self, "_Trainer__is_evaluating", True))
+        # Each rank's loss is then the mean over its own rows, whatever the model.
+        stack.enter_context(replaced(self.args, "average_tokens_across_devices", False))
+        is_whole = self.args.eval_do_concat_batches and not self.args.batch_eval_metrics
+        if compute_metrics is not None and is_whole:
+            stack.enter_context(replaced(self, "compute_metrics", metrics))
+        # From this, Accelerate knows the last batch.
+        evaluation.begin()
+        stack.callback(evaluation.end)
+
+    def __collator(self) -> Any:
+        if self.__collators is None or self.__collators[0] is not self.data_collator:
+            wrapper = self._get_collator_with_removed_columns(self.data_collator, "Loader's")
+            self.__collators = self.data_collator, wrapper
+        return self.__collators[1]
+
+    def __per_device(self, batch_size: int) -> int:
+        return max(batch_size // max(int(self.args.n_gpu), 1), 1)
+
+    def __mean_of_ranks(self, number: int) -> float:
+        numbers = self.accelerator.gather(torch.tensor([number], device=self.args.device))
+        return int(numbers.sum()) / len(numbers)
+
+
+def _is_filler(batch: Any) -> bool:
+    return isinstance(batch, Batch) and batch.is_filler
+
+
+def _unlabelled(batch: Batch) -> dict[str, Any]:
+    labels = [key for key in ("labels", "shift_labels") if torch.is_tensor(batch.get(key))]
+    return batch | {key: torch.full_like(batch[key], -100) for key in labels}
+
+
+def _weighted(compute_loss: Callable[..., Any], weight: float) -> Callable[..., Any]:
+    def weighted(*args: Any, **kwargs: Any) -> Any:
+        loss = compute_loss(*args, **kwargs)
+        # Packed filler has no labels, and its mean loss is NaN.
+        return (loss if weight else loss.nan_to_num()) * weight
+
+    return weighted
