@@ -29,6 +29,7 @@ pub mod machine;
 mod options;
 mod read_ahead;
 mod reader;
+mod replica;
 mod shared;
 mod stream;
 
@@ -48,5 +49,7 @@ pub use indexing::Indexing;
 #[doc(hidden)]
 pub use machine::Wait;
 pub use options::{OnFailure, Options};
+#[doc(hidden)]
+pub use replica::ReplicaClient;
 #[doc(hidden)]
 pub use stream::{Fetched, Readers, RecordStream, Unread, Wanted, open_sources};

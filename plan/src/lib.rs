@@ -7,6 +7,7 @@ mod dataset;
 mod lanes;
 mod mix;
 mod progress;
+mod replica;
 mod schedule;
 mod seeds;
 mod state;
@@ -20,6 +21,7 @@ pub use mix::{
     Report, Source, Walk,
 };
 pub use progress::{Progress, Share};
+pub use replica::{Conclusion, Replica};
 pub use schedule::{
     Action, Gathered, Loss, LossKind, Numbers, Raised, Rounds, Schedule, Shape, Step, Unopened,
 };

@@ -228,10 +228,10 @@ class Client:
         if error is None:
             self.close()
         else:
-            self._native.abort(describe(error) if _may_be_a_records_fault(error) else None)
+            self._native.abort(describe(error) if may_be_a_records_fault(error) else None)
 
 
-def _may_be_a_records_fault(error: BaseException) -> bool:
+def may_be_a_records_fault(error: BaseException) -> bool:
     if isinstance(error, SystemExit):
         return error.code not in (None, 0)
     return isinstance(error, Exception) and not isinstance(error, Error | CroupierWarning)

@@ -183,6 +183,11 @@ impl Machine {
             && self.holds_leases()
     }
 
+    /// Whether the master has no more to deal for now, and all that it has dealt here is taken.
+    pub fn has_run_dry(&self) -> bool {
+        self.link.verdict() == Some(Verdict::NoMoreTasks) && self.leases.untaken() == 0
+    }
+
     /// Whether the master has yet to hear the end of any lease.
     pub fn holds_leases(&self) -> bool {
         !self.leases.is_empty()

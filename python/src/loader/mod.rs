@@ -4,6 +4,7 @@ mod link;
 mod mix_progress;
 mod mix_run;
 mod progress;
+mod replica;
 mod run;
 mod source;
 
@@ -33,6 +34,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<progress::PyProgress>()?;
     module.add_class::<link::PyLink>()?;
     module.add_class::<run::PyRun>()?;
+    module.add_class::<replica::PyReplica>()?;
     module.add_class::<mix_progress::PyMixProgress>()?;
     module.add_class::<mix_run::PyMixRun>()?;
     module.add_function(wrap_pyfunction!(draw_seed, module)?)?;

@@ -1,0 +1,90 @@
+"""The optimizer of a torchft replica, which sends a step's records the way of its gradients."""
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from torch.distributed import ReduceOp
+from torchft import Manager, OptimizerWrapper
+from torchft.local_sgd import DiLoCo, LocalSGD
+
+from .._errors import InvalidArgument
+
+LOCAL_STEPS = (
+    "LocalSGD and DiLoCo are not supported, since they commit many steps at once; "
+    "average the gradients at every step"
+)
+
+
+class Optimizer(OptimizerWrapper):
+    """As torchft's wrapper: `zero_grad` starts the quorum, and `step` holds the vote."""
+
+    def __init__(
+        self,
+        manager: Manager,
+        optimizer: torch.optim.Optimizer,
+        on_zero_grad: Callable[[], None],
+        vote: Callable[[], bool],
+    ) -> None:
+        super().__init__(manager, optimizer)
+        self._on_zero_grad = on_zero_grad
+        self._vote = vote
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self.refuse_local_steps()
+        self._on_zero_grad()
+        super().zero_grad(set_to_none)
+
+    def step(self, closure: Any = None) -> None:
+        if closure is not None:
+            raise InvalidArgument("torchft takes no optimizer that needs a closure")
+        if self._vote():
+            self.optim.step()
+
+    def register_step_pre_hook(self, hook: Any) -> Any:
+        _refuse_local_steps(hook)
+        return self.optim.register_step_pre_hook(hook)
+
+    def register_step_post_hook(self, hook: Any) -> Any:
+        _refuse_local_steps(hook)
+        return self.optim.register_step_post_hook(hook)
+
+    def refuse_local_steps(self) -> None:
+        for hook in self.optim._optimizer_step_post_hooks.values():
+            _refuse_local_steps(hook)
+
+    def parameters(self) -> list[torch.Tensor]:
+        return [each for group in self.param_groups for each in group["params"]]
+
+
+def gather_claims(
+    manager: Manager, claim: list[int], device: torch.device
+) -> list[list[int]] | None:
+    """The claim of each replica whose gradient counts, or None if the step has failed.
+
+    torchft zeroes what the others send, as it does their gradients.
+    """
+    place = manager.participating_rank()
+
+    def add_up(length: int, start: int, mine: list[int]) -> list[int] | None:
+        numbers = torch.zeros(length, dtype=torch.int64)
+        if place is not None:
+            numbers[start : start + len(mine)] = torch.tensor(mine, dtype=torch.int64)
+        numbers = numbers.to(device)
+        if length:
+            manager.allreduce(numbers, reduce_op=ReduceOp.SUM).wait()
+        return None if manager.errored() else numbers.tolist()
+
+    claim = claim if manager.is_participating() else []
+    sizes = add_up(manager.num_participants(), place or 0, [len(claim)])
+    if sizes is None:
+        return None
+    starts = [0, *accumulate(sizes)]
+    numbers = add_up(starts[-1], starts[place or 0], claim)
+    return None if numbers is None else [numbers[a:b] for a, b in pairwise(starts)]
+
+
+def _refuse_local_steps(hook: Any) -> None:
+    if isinstance(getattr(hook, "__self__", None), LocalSGD | DiLoCo):
+        raise InvalidArgument(LOCAL_STEPS)
