@@ -17,6 +17,8 @@ python_tests() {
 
 #    command  conda-forge  Debian
 need weed     seaweedfs    -
+need ip       -            iproute2        system
+need unshare  util-linux   util-linux
 if [[ ${1:-} == python ]]; then
     python_tests "${@:2}"
     exit

@@ -15,8 +15,8 @@ PATIENCE_SECONDS = 600
 
 
 class Master:
-    def __init__(self, folder, *flags):
-        arguments = ["master", "--listen", "127.0.0.1:0", "--state-dir", folder / "state", *flags]
+    def __init__(self, folder, *flags, listen="127.0.0.1:0"):
+        arguments = ["master", "--listen", listen, "--state-dir", folder / "state", *flags]
         self.process = subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, text=True)
         self.addr = self.process.stdout.readline().strip()
         assert self.addr, "the master did not start"

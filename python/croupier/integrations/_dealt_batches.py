@@ -66,7 +66,11 @@ class DealtBatches:
         order = self._order(*records, pass_seed)
         rows, _, _, dropped, raised = self._workers.decoder.decode(order)
         lost = {*dropped, *(place for places, _ in raised for place in places)}
-        kept = (each for at, each in enumerate(zip(order.ids, rows or [], strict=True)) if at not in lost)
+        kept = (
+            each
+            for at, each in enumerate(zip(order.ids, rows or [], strict=True))
+            if at not in lost
+        )
         self.filler = next(kept, None)
         if self.filler is None and raised:
             raise self.placed(raised[0][1], order.ids[raised[0][0][0]])

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from types import TracebackType
 from typing import Any
@@ -121,7 +122,9 @@ class Loader:
         has_files = names_files(data)
         decoder = Decoder(None if has_files else data, transform, collate_fn or default_collate)
         starting = (worker_init_fn, multiprocessing_context, prefetch_factor)
-        self._workers = Workers(decoder, WorkerOptions(num_workers, pin_memory, *starting, False, 0))
+        self._workers = Workers(
+            decoder, WorkerOptions(num_workers, pin_memory, *starting, False, 0)
+        )
         seed = self._seed + ranks.rank
         self._batches = DealtBatches(self._plan, has_files, self._workers, share, seed)
         self._optimizer: Optimizer | None = None
@@ -211,7 +214,9 @@ class Loader:
         assert self._replica is not None
         while self._raised:
             id, cause = self._raised.popitem()
-            self._replica.fail([id], cause)
+            # Its lease may be gone, and then it is dealt again.
+            with suppress(InvalidArgument):
+                self._replica.fail([id], cause)
         new = self._replica.take(self._group_batch_size, self._workers.orders_ahead)
         return new, self._replica.standing()
 

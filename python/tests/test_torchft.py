@@ -1,0 +1,289 @@
+"""Under real torchft, the surviving weights hold each record once in each pass."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+import warnings
+from contextlib import ExitStack
+
+import pytest
+import torch
+from harness import ROOT, Master, damage, run, until, write_numbers
+from replicas import (
+    JOB,
+    PASSES,
+    RECORDS,
+    Replica,
+    die,
+    exit_code,
+    free_port,
+    in_private_network,
+    lighthouse,
+    processes,
+    result,
+)
+from torchft import WorldSizeMode
+from torchft.local_sgd import DiLoCo, LocalSGD
+
+import croupier
+from croupier.integrations.torchft import Loader
+
+ONCE = [[1] * RECORDS] * PASSES
+# When the third replica dies in each of its lives, and in which pass at the earliest.
+DEATHS = [
+    ("before the all-reduce", 0),
+    ("after the all-reduce", 0),
+    ("in the vote", 1),
+    ("after the commit", 1),
+]
+
+
+def master_in(folder, addr="127.0.0.1:0"):
+    master = Master(folder, "--trainer-timeout", "2s", listen=addr)
+    os.environ["CROUPIER_ADDR"] = master.addr
+    return master
+
+
+def survive(folder, name):
+    replica, failures = Replica(folder, name), []
+    replica.meet("a", "b", "life0")
+
+    def at(moment):
+        # It waits for the third to come back, or the passes could end without it.
+        lives = len(list(folder.glob("*.dead")))
+        until((folder / f"life{lives}-0.here").exists)
+        if moment == "after the all-reduce" and replica.real_batches in (5, 30) and name == "a":
+            failures.append(replica.manager.report_error(RuntimeError("on purpose")))
+        if replica.pass_number == 2:
+            until((folder / "restarted").exists)
+
+    replica.train(at)
+    assert len(failures) >= 2 or name != "a"
+
+
+def live_and_die(folder, life):
+    replica = Replica(folder, f"life{life}")
+    replica.meet("a", "b")
+    fatal, first_pass = DEATHS[life] if life < len(DEATHS) else (None, PASSES)
+
+    def at(moment):
+        is_due = replica.real_batches > 2 and replica.pass_number >= first_pass
+        if moment == fatal and is_due and not replica.loader.padding:
+            (folder / f"{life}.dead").touch()
+            die()
+
+    vote = replica.manager.should_commit
+    replica.manager.should_commit = lambda: at("in the vote") or vote()
+    replica.train(at)
+
+
+def kill_heal_fail_and_restart(folder):
+    with ExitStack() as stack, lighthouse(), processes() as start:
+        master = stack.enter_context(master_in(folder))
+        survivors = [start(survive, folder, name) for name in "ab"]
+        for life in range(len(DEATHS)):
+            assert exit_code(start(live_and_die, folder, life)) == -signal.SIGKILL
+            if life == 2:
+                master.__exit__()
+                master = stack.enter_context(master_in(folder, master.addr))
+                (folder / "restarted").touch()
+        last = start(live_and_die, folder, len(DEATHS))
+        assert [exit_code(each) for each in [*survivors, last]] == [0, 0, 0]
+        ledgers = {each["pass"]: each["done"] for each in master.status(JOB)["ledgers"]}
+        assert ledgers == dict.fromkeys(range(PASSES), RECORDS)
+
+
+def test_replicas_die_at_any_moment_and_rejoin_and_the_master_restarts(tmp_path):
+    in_private_network(kill_heal_fail_and_restart, tmp_path)
+    a, b, healed = (result(tmp_path, name) for name in ("a", "b", f"life{len(DEATHS)}"))
+    assert a["counts"] == b["counts"] == healed["counts"] == ONCE
+    assert a["ends"] == b["ends"] and a["ends"]["2"] == healed["ends"]["2"]
+    assert healed["real_batches"] > 0
+
+
+def save_and_die(folder, name, names, saves_in, dies_in):
+    replica, checkpoint = Replica(folder, name), folder / "checkpoint.pt"
+    if checkpoint.exists():
+        for key, state in torch.load(checkpoint).items():
+            replica.parts[key].load_state_dict(state)
+    replica.meet(*names)
+    steps = []
+
+    def at(moment):
+        steps.extend([replica.pass_number] * (moment == "after the commit"))
+        if moment == "after the commit" and name == names[0] and steps.count(saves_in) == 8:
+            torch.save({key: part.state_dict() for key, part in replica.parts.items()}, checkpoint)
+        if steps.count(dies_in) == 16:
+            die()
+
+    replica.train(at)
+
+
+def lose_everything(folder):
+    stages = [("ab", 0, 1), ("cde", 1, 1), ("fg", None, None)]
+    for names, saves_in, dies_in in stages:
+        with lighthouse(), master_in(folder), processes() as start:
+            group = [start(save_and_die, folder, it, names, saves_in, dies_in) for it in names]
+            expected = 0 if dies_in is None else -signal.SIGKILL
+            assert [exit_code(each) for each in group] == [expected] * len(names)
+        # The first master comes back ahead of the checkpoint, and the second knows nothing.
+        if names == "cde":
+            shutil.rmtree(folder / "state")
+
+
+def test_a_checkpoint_resumes_after_every_replica_and_the_master_have_died(tmp_path):
+    in_private_network(lose_everything, tmp_path)
+    assert result(tmp_path, "f")["counts"] == result(tmp_path, "g")["counts"] == ONCE
+
+
+def commit_alone(folder, name):
+    replica = Replica(folder, name)
+    replica.meet("a", "b")
+    manager, dead = replica.manager, folder / "dead"
+    vote = manager.should_commit
+
+    def fail_once():
+        if manager.current_step() == 12 and not dead.exists():
+            manager.report_error(OSError())
+            until(dead.exists)
+        return vote()
+
+    def tell_the_master_and_die(moment):
+        if manager.current_step() == 13:
+            assert not replica.loader.padding
+            replica.loader.close()
+            dead.touch()
+            die()
+
+    if name == "b":
+        replica.train(tell_the_master_and_die)
+    manager.should_commit = fail_once
+    replica.train()
+
+
+def lose_a_commit(folder):
+    with lighthouse(), master_in(folder), processes() as start:
+        pair = [start(commit_alone, folder, name) for name in "ab"]
+        assert list(map(exit_code, pair)) == [0, -signal.SIGKILL]
+
+
+def test_records_that_the_master_counts_and_no_weights_hold_are_dealt_again(tmp_path):
+    in_private_network(lose_a_commit, tmp_path)
+    assert result(tmp_path, "a")["counts"] == ONCE
+
+
+def drop_sevens(record):
+    return None if int(record) % 7 == 0 else int(record)
+
+
+def be_a_rank(folder, name, rank, port):
+    options = {"transform": drop_sevens, "num_workers": rank, "store_port": port}
+    replica = Replica(folder, name, folder / "data", (rank, 2), **options)
+    replica.meet("a", "b")
+    with warnings.catch_warnings(record=True) as told:
+        warnings.simplefilter("always")
+        replica.train(lambda _: name == "b" and replica.pass_number == 1 and die())
+    assert rank or any("009.recordio" in str(each.message) for each in told)
+
+
+def train_in_groups(folder):
+    write_numbers(folder / "data", RECORDS, files=10)
+    damage(folder / "data/009.recordio")
+    with lighthouse(), master_in(folder), processes() as start:
+        ports = {name: free_port() for name in "ab"}
+        ranks = [start(be_a_rank, folder, it, rank, ports[it]) for it in "ab" for rank in (0, 1)]
+        assert [exit_code(each) == 0 for each in ranks] == [True, True, False, False]
+
+
+def test_groups_of_ranks_read_files_with_drops_and_damage(tmp_path):
+    in_private_network(train_in_groups, tmp_path)
+    expected = [[int(id % 7 > 0 and id < 270) for id in range(RECORDS)]] * PASSES
+    for rank in (0, 1):
+        assert result(tmp_path, "a", rank)["counts"] == expected
+        assert result(tmp_path, "a", rank)["real_batches"] > 10
+
+
+def accumulate(folder, name):
+    spares = {"world_size_mode": WorldSizeMode.FIXED_WITH_SPARES, "min_replica_size": 2}
+    replica = Replica(folder, name, managing={"use_async_quorum": False, **spares})
+    for number in replica.loader.passes(PASSES):
+        for count, ids in enumerate(replica.loader):
+            if count % 3 == 0:
+                replica.optimizer.zero_grad()
+            replica.real_batches += not replica.loader.padding
+            (2 * replica.model(number, ids)).backward()
+            if count % 3 == 2:
+                replica.manager.allreduce(replica.model.counts.grad).wait()
+                replica.optimizer.step()
+    replica.finish()
+
+
+def train_with_a_spare(folder):
+    with lighthouse(least=3), master_in(folder), processes() as start:
+        trio = [start(accumulate, folder, name) for name in "abc"]
+        assert list(map(exit_code, trio)) == [0, 0, 0]
+
+
+def test_a_spare_takes_no_records_and_a_step_may_have_several_batches(tmp_path):
+    in_private_network(train_with_a_spare, tmp_path)
+    results = [result(tmp_path, name) for name in "abc"]
+    assert [each["counts"] for each in results] == [ONCE] * 3
+    assert sorted(each["real_batches"] > 0 for each in results) == [False, True, True]
+
+
+def raise_on_five(id):
+    return 1 // (id - 5) * 0 + id
+
+
+def make_mistakes(folder):
+    with lighthouse(), master_in(folder) as master:
+        options = {"transform": raise_on_five, "managing": {"use_async_quorum": False}}
+        replica = Replica(folder, "a", range(20), **options)
+        manager, model, loader = replica.manager, replica.model, replica.loader
+        with pytest.raises(ZeroDivisionError, match="in record 5"):
+            replica.train()
+        for ids in loader:
+            replica.optimizer.zero_grad()
+            model(0, ids).backward()
+            replica.optimizer.step()
+        assert model.counts[0, :20].tolist() == [id != 5 for id in range(20)]
+        until(lambda: [each["failed"] for each in master.status(JOB)["ledgers"]] == [1])
+
+        inner, outer = replica.optimizer.optim, torch.optim.SGD(model.parameters())
+        for optimizer in (inner, replica.optimizer):
+            local = LocalSGD(manager, model, optimizer, sync_every=2)
+            with pytest.raises(croupier.InvalidArgument, match="LocalSGD and DiLoCo"), local:
+                next(iter(loader))
+        unwrapped = Loader(manager, range(9), job="other")
+        diloco = DiLoCo(manager, [model], inner, outer, sync_every=2, pin_memory=False)
+        with pytest.raises(croupier.InvalidArgument, match="LocalSGD and DiLoCo"), diloco:
+            next(iter(unwrapped))
+        with pytest.raises(croupier.DatasetMismatch):
+            unwrapped.load_state_dict(loader.state_dict())
+        with pytest.raises(croupier.InvalidArgument, match="not a state"):
+            loader.load_state_dict({"model": 1})
+        with pytest.raises(croupier.BadData, match="gives a row"):
+            Loader(manager, range(9), job="third", transform=lambda _: None)
+        manager.shutdown()
+
+
+def test_mistakes_are_named(tmp_path):
+    in_private_network(make_mistakes, tmp_path)
+
+
+def run_the_example(folder):
+    examples = ROOT / "examples"
+    run([sys.executable, examples / "digits.py", folder])
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    with lighthouse(), master_in(folder):
+        for epochs in (2, 3):
+            output = run([*torchrun, examples / "replica.py", folder, "--epochs", epochs])
+            (folder / f"{epochs}.txt").write_text(output)
+
+
+def test_the_example_trains_and_goes_on_from_its_checkpoint(tmp_path):
+    in_private_network(run_the_example, tmp_path)
+    epochs = [re.findall(r"epoch (\d)", (tmp_path / f"{n}.txt").read_text()) for n in (2, 3)]
+    assert epochs == [["0", "1"], ["1", "2"]]
