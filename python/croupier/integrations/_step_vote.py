@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch.distributed import ReduceOp
-from torchft import Manager, OptimizerWrapper
+from torchft import Manager
 from torchft.local_sgd import DiLoCo, LocalSGD
+from torchft.optim import OptimizerWrapper
 
 from .._errors import InvalidArgument
 

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.utils.data import default_collate
-from torchft import Manager, OptimizerWrapper
+from torchft import Manager
+from torchft.optim import OptimizerWrapper
 
 from .. import _arguments
 from .._arguments import FileOrder, OnFailure, whole
