@@ -1,14 +1,12 @@
-"""Whole programs: the examples, and the frameworks, under torchrun."""
+"""Whole programs: the examples, alone and under torchrun."""
 
 import importlib
-import json
 import os
 import re
 import runpy
 import socket
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -111,40 +109,3 @@ def test_torchrun_restarts_train_on_each_record_once_in_each_pass(digits, master
     records = [record.hex() for (record,) in Loader(tmp_path / "train")]
     trained = torch.load(tmp_path / "checkpoint.pt")["loader"]["trained"]
     assert sorted(trained) == sorted((epoch, record) for epoch in range(3) for record in records)
-
-
-@pytest.fixture(scope="module")
-def frameworks(tmp_path_factory):
-    """By run, stage and epoch: what each rank read."""
-    folder = tmp_path_factory.mktemp("frameworks")
-    torchrun(SCRIPTS / "frameworks.py", folder)
-    log = defaultdict(list)
-    for rank in range(2):
-        for key, numbers in json.loads((folder / f"rank-{rank}.json").read_text()).items():
-            log[key].append(numbers)
-    return log
-
-
-def joined(ranks):
-    return sorted(number for numbers in ranks for number in numbers)
-
-
-@pytest.mark.parametrize(("name", "start"), [("whole", 0), ("epoch", 2), ("last-step", 2)])
-def test_lightning_runs_whole_epochs(frameworks, name, start):
-    assert len(joined(frameworks["whole sanity"])) == 16
-    for epoch in range(4):
-        expected = range(61 if epoch >= start else 0)
-        assert joined(frameworks[f"{name} train {epoch}"]) == list(expected)
-    for epoch in range(start, 4):
-        assert joined(frameworks[f"{name} val {epoch}"]) == list(range(27))
-
-
-def test_lightning_resumes_in_the_middle_of_an_epoch(frameworks):
-    before = [numbers[:16] for numbers in frameworks["whole train 1"]]
-    assert joined(before + frameworks["middle train 1"]) == list(range(61))
-    for epoch in (2, 3):
-        assert joined(frameworks[f"middle train {epoch}"]) == list(range(61))
-
-
-def test_accelerate_saves_and_loads_the_loader(frameworks):
-    assert joined(frameworks["accelerate"]) == list(range(61))

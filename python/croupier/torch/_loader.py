@@ -26,7 +26,7 @@ from ._pass_session import PassSession
 from ._ranks import Ranks, default_group, group_of, world_size
 from ._sampling import BatchDecoder, Sampling, check_sampler
 from ._session import Batching, Location, Session
-from ._stand_ins import Files, Sampler
+from ._stand_ins import Files, Sampler, warn_of_missing_callback
 from ._state import State
 from ._workers import WorkerOptions, Workers
 
@@ -203,6 +203,9 @@ class Loader:
         # The pass that a loaded state has just ended, and whether `set_epoch` has asked for it.
         self._ended_pass: int | None = None
         self._is_spent = False
+        # Lightning's callback chooses the passes, and undoes an iteration that Lightning began.
+        self._has_callback = False
+        self._began_at: dict[str, Any] | None = None
         self._closed = False
         self._batching()
         self._current_workers()
@@ -230,8 +233,9 @@ class Loader:
         """It has `set_epoch` and `len`, for loops that were written for a `DistributedSampler`."""
 
         def set_epoch(epoch: int) -> None:
+            warn_of_missing_callback()
             # Frameworks call this unasked, and a named job counts its own passes.
-            if self._options["job"] is None:
+            if self._options["job"] is None and not self._has_callback:
                 self.set_epoch(epoch)
 
         def count() -> int:
@@ -419,6 +423,7 @@ class Loader:
                 warn(f"a change to loader.{name} has no effect; make a new Loader")
         self._iterations += 1
         self._is_stepping, self._ended_pass = goes_on, None
+        self._began_at = self.state_dict()
         self.ids, self.padding, self.is_last = [], 0, False
         return Iteration(session, self._batching(), self._current_workers())
 

@@ -1,0 +1,120 @@
+"""The train Loaders of a Lightning Trainer, as its fit loop iterates over them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import DatasetMismatch, warn
+from ..torch import Loader
+
+
+def is_loader_state(state: Any) -> bool:
+    return isinstance(state, Mapping) and {"version", "position", "step"} <= state.keys()
+
+
+class TrainLoaders:
+    """Lightning makes a new `CombinedLoader` for each fit and reload, and this follows one."""
+
+    def __init__(self, combined: Any) -> None:
+        self.combined = combined
+        self.loaders = [each for each in combined.flattened if isinstance(each, Loader)]
+        beside = combined.flattened if self.loaders else []
+        others = [_length(each) for each in beside if not isinstance(each, Loader)]
+        self.has_unsized_others = math.inf in others
+        self._longest_other = max(others, default=0)
+        # Which Loaders have ended a pass in this epoch.
+        self.ended = [False] * len(self.loaders)
+
+    def take_over(self, fetcher: Any) -> None:
+        """Turns off Lightning's `set_epoch` and its prefetching, which runs ahead of training."""
+        for loader in self.loaders:
+            loader._has_callback = True
+        if hasattr(fetcher, "prefetch_batches"):
+            fetcher.prefetch_batches = 0
+        if getattr(fetcher, "batches", None):
+            for loader in self.loaders:
+                assert loader._began_at is not None
+                loader.load_state_dict(loader._began_at)
+            iter(fetcher)
+
+    def release(self) -> None:
+        for loader in self.loaders:
+            loader._has_callback = False
+
+    def states(self) -> list[dict[str, Any]]:
+        return [loader.state_dict() for loader in self.loaders]
+
+    def rows_per_step(self) -> list[int]:
+        """Of all ranks together."""
+        return [
+            loader._last_or_new_session().ranks.size * (loader.batch_size or 1)
+            for loader in self.loaders
+        ]
+
+    def resume_inside_epoch(self, states: list[dict[str, Any]], ended: list[bool]) -> None:
+        if len(states) != len(self.loaders):
+            raise DatasetMismatch(
+                f"the checkpoint has {len(states)} train Loaders, and the Trainer has "
+                f"{len(self.loaders)}; to change them, resume from the end of an epoch"
+            )
+        self.ended = list(ended)
+        for loader, state, has_ended in zip(self.loaders, states, ended, strict=True):
+            loader.load_state_dict(state)
+            if has_ended and self.combined._mode == "max_size":
+                # This makes its iteration empty.
+                _move(loader, _next_pass(loader) - 1)
+
+    def follow(self, states: list[dict[str, Any]], is_reloaded: bool) -> None:
+        """Goes on after an earlier epoch, whose Loaders may have had other data."""
+        for loader, state in zip(self.loaders, states, strict=False):
+            try:
+                loader.load_state_dict(state)
+            except DatasetMismatch as error:
+                if not is_reloaded:
+                    warn(f"the checkpoint's Loader state is not used: {error}")
+            else:
+                if loader.step:
+                    _move(loader, _next_pass(loader) + 1)
+
+    def follow_reloaded(self, earlier: "TrainLoaders") -> None:
+        for loader, old in zip(self.loaders, earlier.loaders, strict=False):
+            if loader is old:
+                continue
+            if loader._mix is None:
+                _move(loader, _next_pass(old))
+            elif old._mix is not None and loader._last_or_new_session().progress.steps == 0:
+                try:
+                    loader.load_state_dict(old.state_dict())
+                except DatasetMismatch as error:
+                    warn(f"the reloaded mix starts from its beginning: {error}")
+
+    def start_epoch(self, epoch: int) -> None:
+        """A Loader is past the epoch's number if it has cycled, or has served another fit."""
+        self.ended = [False] * len(self.loaders)
+        for loader in self.loaders:
+            _move(loader, max(epoch, _next_pass(loader)))
+
+    def note_batch(self, count: int) -> bool:
+        """Whether the batch in hand, the epoch's `count`th, is its last."""
+        pairs = zip(self.ended, self.loaders, strict=True)
+        self.ended = [has_ended or loader.is_last for has_ended, loader in pairs]
+        if self.combined._mode == "min_size":
+            return any(self.ended)
+        return all(self.ended) and count >= self._longest_other
+
+
+def _length(iterable: Any) -> float:
+    try:
+        return len(iterable)
+    except (TypeError, NotImplementedError):
+        return math.inf
+
+
+def _next_pass(loader: Loader) -> int:
+    return int(loader._last_or_new_session().upcoming().pass_number)
+
+
+def _move(loader: Loader, pass_number: int) -> None:
+    # A named job counts its own passes.
+    if loader._options["job"] is None:
+        loader.set_epoch(pass_number)
