@@ -7,6 +7,7 @@ import warnings
 import pytest
 import torch
 from harness import ROOT
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.utilities import CombinedLoader
 from lightning_runs import (
     EPOCHS,
@@ -115,6 +116,23 @@ def test_a_run_that_stops_or_crashes_resumes_exactly(case, tmp_path):
             Run(**options, crashes_at=batches, callbacks=[last]).fit()
         resumed = Run(**options).fit(last.last_model_path)
         assert resumed.steps == after(whole, whole[batches].updates)
+
+
+def test_a_checkpoint_from_any_hook_resumes_exactly(tmp_path):
+    saved = {}
+
+    def save(trainer, *_):
+        if trainer.current_epoch == 0 or trainer.fit_loop.batch_idx > 3:
+            saved[path := tmp_path / f"{len(saved)}.ckpt"] = trainer.global_step
+            trainer.save_checkpoint(path)
+
+    hooks = ["train_start", "train_epoch_start", "train_batch_start", "validation_batch_start"]
+    saving = LambdaCallback(**{f"on_{hook}": save for hook in hooks})
+    options = BOTH | {"max_epochs": 2, "num_sanity_val_steps": 0, "enable_checkpointing": False}
+    whole = Run(packed, callbacks=[saving], **options).fit().steps
+    assert len(saved) > 8
+    for path, updates in saved.items():
+        assert Run(packed, **options).fit(path).steps == after(whole, updates), path
 
 
 @pytest.mark.parametrize("data", [plain, dropping, packed])

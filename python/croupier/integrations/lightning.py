@@ -75,6 +75,10 @@ class ResumeLoaders(Callback):
         self._mark = _Mark(states, extra["ended"], extra["rows_per_step"], *counts)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        # Another callback saves before this one has undone Lightning's first prefetch.
+        if self._mark is None and getattr(trainer.fit_loop._data_fetcher, "batches", None):
+            self._take_over(trainer)
+            self._set_mark(trainer, is_last=False)
         self._advance_mark(trainer)
         loop = checkpoint["loops"]["fit_loop"]
         saved = loop["state_dict"].get("combined_loader", [])
