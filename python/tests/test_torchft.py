@@ -24,8 +24,8 @@ from replicas import (
     processes,
     result,
 )
-from torchft import WorldSizeMode
 from torchft.local_sgd import DiLoCo, LocalSGD
+from torchft.manager import WorldSizeMode
 
 import croupier
 from croupier.integrations.torchft import Loader
