@@ -15,6 +15,7 @@ fn main() -> std::io::Result<()> {
             "Ledger",
             "SourceStatus",
             "TrainerStatus",
+            "WaitStatus",
         ],
     };
     croupier_codegen::compile(&["croupier/v1/master.proto"], &["."], options)

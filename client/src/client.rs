@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
+use croupier_plan::WaitMeter;
 use croupier_proto::{Error, limits};
 use croupier_records::sync::{Condvar, Mutex};
 use tokio::sync::Notify;
@@ -14,7 +15,7 @@ use crate::connection::Connection;
 use crate::machine::{Machine, Settings, closed};
 use crate::read_ahead::{FileReader, ReaderThreads};
 use crate::shared::{QUIET_WAIT, SLICE, Shared, State, waiting_for_master};
-use crate::{OnFailure, Options, link};
+use crate::{OnFailure, Options, WaitTimer, link};
 
 /// How long a client that has nothing to lose waits to say goodbye.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -85,6 +86,7 @@ impl Client {
             readers: ReaderThreads::default(),
             wake_callers: Condvar::default(),
             began: Instant::now(),
+            waits: WaitTimer::new(WaitMeter::default()),
         });
         let client = Self {
             shared: shared.clone(),

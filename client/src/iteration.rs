@@ -3,6 +3,7 @@
 use std::iter;
 use std::time::Instant;
 
+use croupier_plan::Cause;
 use croupier_proto::Error;
 
 use crate::machine::{Call, Machine, Step, Wait};
@@ -103,6 +104,7 @@ impl Client {
         if wait == Wait::Never {
             return Ok(Some(Batch::default()));
         }
+        let waits = &self.shared.waits;
         let mut attempt = || {
             self.shared.lock().machine.come_back();
             self.tell_failures()?;
@@ -110,11 +112,19 @@ impl Client {
                 |machine| match machine.take(self.shared.now(), &mut call)? {
                     Step::Batch(batch) => Ok(Some(Some(batch))),
                     Step::Over => Ok(Some(None)),
-                    Step::Pending => Ok(None),
+                    Step::Pending => {
+                        match machine.has_untaken() {
+                            true => waits.switch(Cause::Master, Cause::Reading),
+                            false => waits.switch(Cause::Reading, Cause::Master),
+                        };
+                        Ok(None)
+                    }
                 },
             )
         };
+        waits.begin(Cause::Reading);
         let result = attempt();
+        waits.end();
         if !matches!(result, Ok(Some(_))) {
             self.shared.lock().machine.drop_gathered();
             self.tell_failures()?;

@@ -31,11 +31,12 @@ mod read_ahead;
 mod reader;
 mod shared;
 mod stream;
+mod waits;
 
 pub use batch::{Batch, Record};
 pub use client::Client;
 pub use croupier_proto::v1::{
-    DatasetInfo, FailedRecord, Failure, JobStatus, Ledger, SourceStatus, TrainerStatus,
+    DatasetInfo, FailedRecord, Failure, JobStatus, Ledger, SourceStatus, TrainerStatus, WaitStatus,
 };
 #[doc(hidden)]
 pub use croupier_proto::v1::{GetStatusResponse, IndexingStatus};
@@ -50,3 +51,5 @@ pub use machine::Wait;
 pub use options::{OnFailure, Options};
 #[doc(hidden)]
 pub use stream::{Fetched, Readers, RecordStream, Unread, Wanted, open_sources};
+#[doc(hidden)]
+pub use waits::WaitTimer;

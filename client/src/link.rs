@@ -20,7 +20,8 @@ pub(crate) async fn run(shared: Arc<Shared>) {
         while !shared.lock().machine.is_active() {
             shared.wake_link.notified().await;
         }
-        let request = shared.lock().machine.heartbeat(shared.now());
+        let mut request = shared.lock().machine.heartbeat(shared.now());
+        request.waits = shared.waits.status();
         let (sequence, hold, closing) = (request.sequence, request.hold, request.closing);
         // A task of its own runs to its end when overtaken. Servers distrust many resets.
         let exchange = tokio::spawn(exchange(shared.clone(), search.clone(), request));

@@ -12,10 +12,10 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
 
-use crate::Options;
 use crate::connection::{Connection, Search, Stub};
 use crate::machine::{Machine, Millis, closed};
 use crate::read_ahead::{FileReader, ReaderThreads};
+use crate::{Options, WaitTimer};
 
 /// How often a waiting caller looks for an interrupt.
 pub(crate) const SLICE: Duration = Duration::from_millis(100);
@@ -33,6 +33,7 @@ pub(crate) struct Shared {
     pub readers: ReaderThreads,
     pub wake_callers: Condvar,
     pub began: Instant,
+    pub waits: WaitTimer,
 }
 
 pub(crate) struct State {

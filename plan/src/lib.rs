@@ -11,6 +11,7 @@ mod schedule;
 mod seeds;
 mod state;
 mod storage;
+mod waits;
 
 pub use ceiling::ChunkCount;
 pub use dataset::{PassOrder, Plan, Recipe, TaskSize, made_up_files};
@@ -25,3 +26,4 @@ pub use schedule::{
 };
 pub use seeds::{draw_seed, pass_seed, record_seed, source_seed};
 pub use storage::{asked_reading, indexed_chunk, storage_error};
+pub use waits::{Cause, WaitMeter};

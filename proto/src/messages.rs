@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::text::printable;
-use crate::v1::{Chunk, DatasetInfo, Failure, Ledger, Piece, Span, Verdict};
+use crate::v1::{Chunk, DatasetInfo, Failure, Ledger, Piece, Span, Verdict, WaitStatus};
 use crate::{Error, Permutation};
 
 /// A struct literal for the messages that users see, which are `non_exhaustive`.
@@ -91,6 +91,25 @@ impl Ledger {
             "pass {} ended with {} failed records: {causes}",
             self.pass, self.failed
         )
+    }
+}
+
+#[doc(hidden)]
+impl WaitStatus {
+    /// The parts of its share, by name.
+    pub fn causes(&self) -> [(&'static str, f64); 3] {
+        [
+            ("reading", self.reading),
+            ("decoding", self.decoding),
+            ("master", self.master),
+        ]
+    }
+
+    /// The name of the largest part.
+    pub fn main_cause(&self) -> &'static str {
+        let [first, rest @ ..] = self.causes();
+        let larger = |a: (_, f64), b: (_, f64)| if b.1 > a.1 { b } else { a };
+        rest.into_iter().fold(first, larger).0
     }
 }
 

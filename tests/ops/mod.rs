@@ -11,4 +11,5 @@ mod page;
 mod stalls;
 mod standby;
 mod tls;
+mod waits;
 pub mod wire;

@@ -1,7 +1,7 @@
 //! Lays the sources of a mix out as text.
 
 use croupier_client::{JobStatus, SourceStatus};
-use croupier_master::{latest_failures, mix_activity};
+use croupier_master::{latest_failures, mix_activity, mix_trainer, wait_summary};
 use croupier_proto::text::printable;
 
 use super::words;
@@ -15,6 +15,8 @@ pub fn render(name: &str, jobs: &[&JobStatus]) -> String {
         format!("Mix {}: {sources}", printable(name)),
         format!("  {}", mix_activity(jobs).0),
     ];
+    let loader = mix_trainer(jobs).filter(|trainer| trainer.waits.is_some());
+    lines.extend(loader.map(|trainer| format!("  Waits for data: {}", wait_summary(trainer))));
     lines.extend(table(jobs));
     let mut failures = jobs.iter().flat_map(|job| {
         let (pass, failures) = latest_failures(job);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 use croupier_client::{GetStatusResponse, IndexingStatus, JobStatus, TrainerStatus};
-use croupier_master::{by_mix, mix_of, waiting_for};
+use croupier_master::{by_mix, mix_of, wait_summary, waiting_for};
 use croupier_proto::text::printable;
 use indicatif::HumanBytes;
 
@@ -137,19 +137,21 @@ fn trainers(trainers: &[TrainerStatus], rates: &Rates) -> Vec<String> {
     let has_rates = !known.is_empty();
     known.retain(|rate| *rate > 0.0);
     let median = known.get(known.len() / 2).copied();
-    let row = |[pending, consumed, rate, heard, name]: [&str; 5]| {
+    let waits: Vec<_> = trainers.iter().map(wait_summary).collect();
+    let width = waits.iter().map(String::len).fold(6, usize::max);
+    let row = |[pending, consumed, rate, waits, heard, name]: [&str; 6]| {
         let rate = if has_rates {
             format!(" {rate:>10}")
         } else {
             String::new()
         };
-        format!("  {pending:>10} {consumed:>12}{rate} {heard:>10}  {name}")
+        format!("  {pending:>10} {consumed:>12}{rate}  {waits:>width$} {heard:>10}  {name}")
     };
     let mut lines = vec![
         format!("{}:", counted(trainers.len() as u64, "trainer")),
-        row(["PENDING", "CONSUMED", "RECORDS/S", "HEARD", "NAME"]),
+        row(["PENDING", "CONSUMED", "RECORDS/S", "WAITS", "HEARD", "NAME"]),
     ];
-    for trainer in trainers {
+    for (trainer, waits) in trainers.iter().zip(&waits) {
         let rate = rates.of(trainer);
         let lags = rate
             .zip(median)
@@ -163,6 +165,7 @@ fn trainers(trainers: &[TrainerStatus], rates: &Rates) -> Vec<String> {
             &trainer.pending.to_string(),
             &trainer.consumed.to_string(),
             &rate.map_or("-".to_owned(), |rate| format!("{rate:.0}")),
+            waits,
             &format!("{:.1}s ago", trainer.silent_ms as f64 / 1000.0),
             &(printable(&trainer.name) + &note),
         ]));
@@ -199,7 +202,9 @@ fn rates_come_from_observations_and_mark_the_straggler() {
     let text = render(&later, &rates);
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
-        words.ends_with("300 100 0.0s ago a 1 120 10 0.0s ago b (straggler) 1 280 90 0.0s ago c"),
+        words.ends_with(
+            "300 100 - 0.0s ago a 1 120 10 - 0.0s ago b (straggler) 1 280 90 - 0.0s ago c"
+        ),
         "{text}"
     );
 }

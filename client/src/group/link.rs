@@ -1,6 +1,6 @@
 //! The thread that makes a group's calls, and what it shares with the group's caller.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use croupier_proto::Error;
@@ -16,6 +16,7 @@ use super::machine::Machine;
 use super::mirror::Call;
 use super::progress::Failures;
 use super::source::SourceReport;
+use crate::WaitTimer;
 use crate::connection::Stub;
 use crate::shared::Shared;
 
@@ -46,6 +47,7 @@ pub(super) struct Link {
     /// Locked before the mailbox.
     machine: Mutex<Machine>,
     pub mailbox: Mutex<Mailbox>,
+    pub waits: OnceLock<Arc<WaitTimer>>,
     /// A call has ended.
     news: Condvar,
     /// A call is urgent: for the thread between calls, and during a held one.
@@ -59,6 +61,7 @@ impl Link {
             is_shared,
             machine: Mutex::new(machine),
             mailbox: Mutex::default(),
+            waits: OnceLock::new(),
             news: Condvar::default(),
             urgency: Default::default(),
         }
@@ -132,7 +135,8 @@ impl Link {
     fn make(self: &Arc<Self>, call: Call) -> Result<(), Error> {
         let job = self.shared.options.job.clone();
         let pass = match call {
-            Call::Heartbeat(request) => {
+            Call::Heartbeat(mut request) => {
+                request.waits = self.waits.get().and_then(|waits| waits.status());
                 let link = self.clone();
                 let send = move |stub, request| link.clone().heartbeat(stub, request);
                 let response = self.request((*request).clone(), send)?;

@@ -26,9 +26,9 @@ use uuid::Uuid;
 use self::link::Link;
 use self::machine::Machine;
 use self::source::SourceReport;
-use crate::Client;
 use crate::connection::Stub;
 use crate::jobs::call;
+use crate::{Client, WaitTimer};
 
 /// The longest wait for something that training does not depend on.
 const BRIEF: Duration = Duration::from_secs(2);
@@ -137,6 +137,11 @@ impl Group {
             mailbox.source = Some((report.after(earlier), status));
         }
         self.pass_on_warning();
+    }
+
+    /// From now on each heartbeat carries what `waits` shows.
+    pub fn report_waits(&self, waits: Arc<WaitTimer>) {
+        self.link.waits.get_or_init(|| waits);
     }
 
     /// Ends the pass, with what is left skipped. For an own job it waits only briefly, and never

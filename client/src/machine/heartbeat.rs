@@ -65,6 +65,7 @@ impl Machine {
             reading_alone: Some(self.mix.alone().unwrap_or(0)),
             group: false,
             source: None,
+            waits: None,
         }
     }
 

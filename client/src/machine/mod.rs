@@ -183,6 +183,11 @@ impl Machine {
             && self.holds_leases()
     }
 
+    /// Whether any record that it was dealt is still to be taken.
+    pub fn has_untaken(&self) -> bool {
+        self.leases.untaken() > 0
+    }
+
     /// Whether the master has yet to hear the end of any lease.
     pub fn holds_leases(&self) -> bool {
         !self.leases.is_empty()

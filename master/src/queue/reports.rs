@@ -100,6 +100,7 @@ impl Job {
         let trainer = self.trainer(id, step.now);
         trainer.sequence = heartbeat.sequence;
         trainer.closed = heartbeat.closing;
+        trainer.waits = heartbeat.waits;
         trainer.spare = heartbeat.spare.max(u64::from(!leases.is_empty()));
         trainer.ask(
             step.now,

@@ -23,6 +23,7 @@ impl Job {
                         .map(|(_, lease)| size(lease.remaining.iter()))
                         .sum(),
                     consumed: trainer.consumed,
+                    waits: trainer.waits,
                     silent_ms: now.saturating_sub(trainer.heard_at),
                     idle_ms: now.saturating_sub(trainer.progress_at),
                     waiting_for_pass: trainer

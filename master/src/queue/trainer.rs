@@ -1,6 +1,6 @@
 //! What the queue remembers of a trainer. None of it is stored: heartbeats bring it all again.
 
-use croupier_proto::v1::{Lease, Standing};
+use croupier_proto::v1::{Lease, Standing, WaitStatus};
 use uuid::Uuid;
 
 use super::{Millis, Ticket};
@@ -22,6 +22,8 @@ pub(super) struct Trainer {
     /// The pass that its caller last asked for.
     pub pass: Option<u64>,
     pub blocked_since: Option<Millis>,
+    /// As its last heartbeat gave them.
+    pub waits: Option<WaitStatus>,
     /// Records that it would hand back. Not yet known after a deal or a restart, so then 1.
     pub spare: u64,
     /// Set until its next request, which brings its answer.

@@ -1,7 +1,7 @@
 //! Checks requests, so that the queue sees only what is within the limits.
 
 use croupier_proto::text::shorten;
-use croupier_proto::v1::{HeartbeatRequest, SetDatasetRequest, SourceStatus};
+use croupier_proto::v1::{HeartbeatRequest, SetDatasetRequest, SourceStatus, WaitStatus};
 use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
@@ -82,7 +82,20 @@ fn source(source: &SourceStatus) -> Result<(), Error> {
     Ok(())
 }
 
+fn waits(waits: &WaitStatus) -> Result<(), Error> {
+    let others = [("share", waits.share), ("other_ranks", waits.other_ranks)];
+    for (field, share) in others.into_iter().chain(waits.causes()) {
+        if !(0.0..=1.0).contains(&share) {
+            return invalid(&format!(
+                "waits.{field} must be a share of the time, from 0 to 1, and not {share:?}"
+            ));
+        }
+    }
+    counter("waits.window_ms", waits.window_ms).map(drop)
+}
+
 pub(super) fn heartbeat(request: &HeartbeatRequest) -> Result<(), Error> {
+    request.waits.iter().try_for_each(waits)?;
     request.source.iter().try_for_each(source)?;
     label(&request.name)?;
     counter("the pass", request.pass.unwrap_or(0))?;

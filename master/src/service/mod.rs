@@ -6,6 +6,7 @@ mod plans;
 mod reader;
 mod records;
 mod turns;
+mod waits;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use uuid::Uuid;
 use self::plans::Plans;
 use self::reader::Reader;
 use self::turns::Turns;
+use self::waits::Waits;
 use crate::driver::{Handle, Role};
 use crate::indexer::{Indexer, Order};
 use crate::queue::{Command, Millis, Poll, Reply};
@@ -53,6 +55,7 @@ pub(crate) struct Service {
     reader: Option<Reader>,
     plans: Plans,
     costly: Turns,
+    waits: Waits,
 }
 
 impl Service {
@@ -70,6 +73,7 @@ impl Service {
             reader: served.map(Reader::new),
             plans: Plans::new(),
             costly: Turns::new(COSTLY_AT_ONCE),
+            waits: Waits::new(),
         }
     }
 
@@ -106,10 +110,11 @@ impl Service {
             "" => self.ask_in_turn(job, Command::Status).await,
             _ => self.ask(job, Command::Status).await,
         };
-        let jobs = match reply {
+        let mut jobs = match reply {
             Err(Error::UnknownJob(_)) if !indexing.is_empty() => Vec::new(),
             reply => content!(reply?, Status)?,
         };
+        self.waits.add_to(&mut jobs);
         Ok(message!(GetStatusResponse { jobs, indexing }))
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use croupier_plan::Plan;
+use croupier_plan::{Cause, Plan};
 use croupier_proto::Error;
 use croupier_proto::v1::{
     Damage, DamageKind, Lease, LeaseReport, NextRecordRequest, NextRecordResponse, Piece,
@@ -49,12 +49,17 @@ impl Service {
                 .await?;
             return Ok(NextRecordResponse::default());
         }
+        check::job(&job)?;
+        let call = self.waits.begin(&job, trainer);
+        let wait_for = |cause| call.iter().for_each(|call| call.switch(cause));
         if self.reader.is_none() && self.plan(&job).await?.info().files > 0 {
             return Err(no_data_root());
         }
         let until = after(wait_ms);
         loop {
+            wait_for(Cause::Master);
             let lease = self.lease(&job, trainer, &poll, until).await?;
+            wait_for(Cause::Reading);
             let (token, span): (_, Range<u64>) = (lease.id, lease.span.unwrap_or_default().into());
             let (Batch { records, ids, .. }, fault) = self.read_lease(&job, lease).await?;
             let end = span.start + ids.len() as u64;

@@ -6,9 +6,10 @@ use croupier_proto::text::printable;
 use croupier_proto::v1::{Failure, JobStatus, TrainerStatus};
 
 use super::rates::Meter;
+use super::waits::advice;
 
 /// Three heartbeats in a row are missing.
-const SILENT_MS: u64 = 3_000;
+pub(super) const SILENT_MS: u64 = 3_000;
 /// A holder that consumes nothing for this long is worth naming.
 const IDLE_MS: u64 = 30_000;
 /// A rate over less time than this says too little to compare.
@@ -153,15 +154,13 @@ pub fn waiting_for(job: &JobStatus) -> (String, bool) {
         } else {
             "consumed"
         };
-        return (
-            format!(
-                "Waiting for {who}, which is alive and holds {held}, but has {what} none for {time}."
-            ),
-            true,
+        let text = format!(
+            "Waiting for {who}, which is alive and holds {held}, but has {what} none for {time}."
         );
+        return with_waits((text, true), job.trainers.iter());
     }
     let readers = counted(holders.len() as u64, "trainer");
-    match job.todo {
+    let said = match job.todo {
         0 => (
             format!(
                 "All is dealt. Waiting for {readers} to finish {}.",
@@ -176,6 +175,18 @@ pub fn waiting_for(job: &JobStatus) -> (String, bool) {
             ),
             false,
         ),
+    };
+    with_waits(said, job.trainers.iter())
+}
+
+/// Adds to what is `said` that one of the `trainers` waits for data, if so.
+fn with_waits<'a>(
+    said: (String, bool),
+    trainers: impl Iterator<Item = &'a TrainerStatus>,
+) -> (String, bool) {
+    match advice(trainers.filter(|trainer| trainer.silent_ms < SILENT_MS)) {
+        Some((text, alarming)) => (format!("{} {text}", said.0), said.1 || alarming),
+        None => said,
     }
 }
 
@@ -183,12 +194,12 @@ pub fn waiting_for(job: &JobStatus) -> (String, bool) {
 /// reports for all its sources, so any sign of life counts for the whole mix.
 pub fn mix_activity(jobs: &[&JobStatus]) -> (String, bool) {
     let trainers = || jobs.iter().flat_map(|job| &job.trainers);
-    let Some(trainer) = trainers().min_by_key(|trainer| trainer.silent_ms) else {
+    let Some(trainer) = mix_trainer(jobs) else {
         return ("No trainer is connected.".to_owned(), true);
     };
     let who = printable(&trainer.name);
     let idle_ms = trainers().map(|trainer| trainer.idle_ms).min().unwrap_or(0);
-    if trainer.silent_ms >= SILENT_MS {
+    let said = if trainer.silent_ms >= SILENT_MS {
         let time = span(trainer.silent_ms);
         (
             format!("Waiting for {who}, which has been silent for {time}."),
@@ -202,7 +213,14 @@ pub fn mix_activity(jobs: &[&JobStatus]) -> (String, bool) {
         )
     } else {
         (format!("Being read by {who}."), false)
-    }
+    };
+    with_waits(said, trainers())
+}
+
+/// The Loader of the mix of these `jobs`, as last heard from.
+pub fn mix_trainer<'a>(jobs: &[&'a JobStatus]) -> Option<&'a TrainerStatus> {
+    let trainers = jobs.iter().flat_map(|job| &job.trainers);
+    trainers.min_by_key(|trainer| trainer.silent_ms)
 }
 
 /// This pass and its failures, or else the latest pass that had any.

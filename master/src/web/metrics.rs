@@ -1,5 +1,6 @@
 //! Metrics for Prometheus. No client can make the number of series grow without bound.
 
+use std::collections::HashSet;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tonic::Code;
 
-use super::diagnosis::Condition;
+use super::diagnosis::{Condition, SILENT_MS};
+use super::mixes::mix_of;
 use super::observer::{Job, Sample};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -21,6 +23,8 @@ pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0
 const JOBS: usize = 100;
 /// Sources of mixes that get series of their own.
 const SOURCES: usize = 500;
+/// Trainers that get series of their own. Those that wait most come first.
+const TRAINERS: usize = 200;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -119,6 +123,7 @@ pub(super) fn render(
     let sources = jobs.iter().filter_map(|job| job.status.source.as_ref());
     let sources: Vec<_> = sources.take(SOURCES).collect();
     register_sources(registry.sub_registry_with_prefix("source"), &sources);
+    register_waits(registry.sub_registry_with_prefix("trainer"), jobs);
 
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
@@ -212,6 +217,38 @@ fn register_sources(registry: &mut Registry, sources: &[&SourceStatus]) {
         ];
         for (count, value) in counts.iter().zip(values) {
             count.get_or_create(&labels).set(value as i64);
+        }
+    }
+}
+
+fn register_waits(registry: &mut Registry, jobs: &[Job]) {
+    let mut ratio = |name, help| family::<Gauge<f64, AtomicU64>>(registry, name, help);
+    let share = ratio(
+        "wait_ratio",
+        "Its share of recent time spent waiting for data",
+    );
+    let causes = ratio("wait_cause_ratio", "The same for each cause");
+    let slowest = family::<Gauge>(registry, "slowest_rank", "A Loader's rank that waits most");
+    let mut known = Vec::new();
+    for Job { status, .. } in jobs {
+        let job = mix_of(status).unwrap_or(&status.name);
+        let heard = (status.trainers.iter()).filter(|trainer| trainer.silent_ms < SILENT_MS);
+        known.extend(heard.filter_map(|trainer| Some((job, &trainer.name, trainer.waits?))));
+    }
+    known.sort_by(|a, b| b.2.share.total_cmp(&a.2.share));
+    // A mix's Loader reports to each of its jobs, and two trainers may have one name.
+    let mut seen = HashSet::new();
+    let distinct = (known.into_iter()).filter(|(job, name, _)| seen.insert((*job, *name)));
+    for (job, name, waits) in distinct.take(TRAINERS) {
+        let own = vec![("job_name", printable(job)), ("trainer", printable(name))];
+        share.get_or_create(&own).set(waits.share);
+        let other_ranks = (waits.slowest_rank).and(Some(("other_ranks", waits.other_ranks)));
+        for (cause, part) in waits.causes().into_iter().chain(other_ranks) {
+            let labels = [&own[..], &[("cause", cause.to_owned())]].concat();
+            causes.get_or_create(&labels).set(part);
+        }
+        if let Some(rank) = waits.slowest_rank {
+            slowest.get_or_create(&own).set(rank.into());
         }
     }
 }

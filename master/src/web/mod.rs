@@ -6,6 +6,7 @@ mod mixes;
 mod observer;
 mod rates;
 mod report;
+mod waits;
 
 use std::sync::Arc;
 
@@ -17,10 +18,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::sync::watch;
 
-pub use self::diagnosis::{latest_failures, mix_activity, waiting_for};
+pub use self::diagnosis::{latest_failures, mix_activity, mix_trainer, waiting_for};
 pub(crate) use self::metrics::Traffic;
 pub use self::mixes::{by_mix, mix_of};
 use self::observer::Sample;
+pub use self::waits::wait_summary;
 use crate::driver::Role;
 use crate::service::Service;
 

@@ -5,9 +5,10 @@ use croupier_proto::text::printable;
 use croupier_proto::v1::{Failure, IndexingStatus, JobStatus, Ledger, SourceStatus};
 use serde_json::{Value, json};
 
-use super::diagnosis::{Condition, latest_failures, mix_activity, waiting_for};
+use super::diagnosis::{Condition, latest_failures, mix_activity, mix_trainer, waiting_for};
 use super::mixes::{by_mix, mix_of};
 use super::observer::{Job, Sample};
+use super::waits::wait_summary;
 use crate::driver::Role;
 
 const JOBS: usize = 20;
@@ -151,6 +152,7 @@ fn describe_mix(jobs: &[&Job], wanted: &Wanted) -> Value {
     json!({
         "mix": all.iter().find_map(|job| mix_of(job)).map(printable),
         "activity": words,
+        "waits": mix_trainer(&all).map(wait_summary),
         "alarming": alarming,
         "source_count": all.len(),
         "sources": sources.collect::<Vec<_>>(),
@@ -188,6 +190,7 @@ fn trainers(job: &Job, wanted: &Wanted) -> Value {
                 "name": printable(&trainer.name),
                 "condition": condition.name(),
                 "rate": meter.rate(),
+                "waits": wait_summary(trainer),
                 "pending": trainer.pending,
                 "consumed": trainer.consumed,
                 "silent_ms": trainer.silent_ms,

@@ -55,6 +55,7 @@ def open_plan(
         if not ranks.leads:
             return None
         link = Link(master, dataset)
+        link.report_waits(ranks.waits)
         return link.plan()
 
     began = time.monotonic()

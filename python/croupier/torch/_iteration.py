@@ -12,6 +12,7 @@ from ._workers import Workers
 class Iteration:
     def __init__(self, session: Session[Any], batching: Batching, workers: Workers) -> None:
         self._session = session
+        self._waits = session.ranks.waits
         self._batching = batching
         self._workers = workers
         self._driver: Driver | None = None
@@ -29,28 +30,32 @@ class Iteration:
 
     def next(self) -> Step | None:
         session = self._session
-        while not self._is_over:
-            if self.is_overtaken:
-                raise Error(
-                    "this iteration is over: the Loader has begun another, loaded a state "
-                    "or been closed"
-                )
-            if self._needs_more and not self._start():
-                break
-            assert self._driver is not None
-            session.before_step()
-            step = self._driver.next()
-            self._driver.deliver(step is not None)
-            self.step = session.progress.step
-            if step is None or step.is_last:
-                self._end_schedule(self._driver)
-            if step is not None:
-                self._least_records = 1
-                return step._replace(is_last=self._is_over) if step.is_last else step
-        self._is_over = True
-        if not self.is_overtaken:
-            session.finish_iteration()
-        return None
+        self._waits.begin()
+        try:
+            while not self._is_over:
+                if self.is_overtaken:
+                    raise Error(
+                        "this iteration is over: the Loader has begun another, loaded a state "
+                        "or been closed"
+                    )
+                if self._needs_more and not self._start():
+                    break
+                assert self._driver is not None
+                session.before_step()
+                step = self._driver.next()
+                self._driver.deliver(step is not None)
+                self.step = session.progress.step
+                if step is None or step.is_last:
+                    self._end_schedule(self._driver)
+                if step is not None:
+                    self._least_records = 1
+                    return step._replace(is_last=self._is_over) if step.is_last else step
+            self._is_over = True
+            if not self.is_overtaken:
+                session.finish_iteration()
+            return None
+        finally:
+            self._waits.end()
 
     def stop(self) -> None:
         if self._driver is not None and not self.is_overtaken:

@@ -78,7 +78,7 @@ class MixDriver(Driver):
                 return self._step(is_last, *dealt) if action == "step" else None
 
     def _next_order(self) -> list[tuple[int, Order]] | None:
-        if (parts := self._run.order()) is None:
+        if (parts := self._run.order(self._ranks.waits)) is None:
             return None
         order, records = [], []
         for source, seed, keys, ids, data in parts:

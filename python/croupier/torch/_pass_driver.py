@@ -95,7 +95,7 @@ class PassDriver(Driver):
                 return None
 
     def _next_order(self) -> Order | None:
-        if (ordered := self._run.order()) is None:
+        if (ordered := self._run.order(self._ranks.waits)) is None:
             return None
         turns, ids, records, collate = ordered
         if self._indices is not None:

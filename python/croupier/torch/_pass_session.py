@@ -10,6 +10,7 @@ from ._pass_driver import PassDriver
 from ._ranks import Ranks
 from ._session import Batching, Location, Session, locate_in, read_alike
 from ._state import State
+from ._waits import timed
 from ._workers import Workers
 
 T = TypeVar("T")
@@ -131,4 +132,5 @@ class PassSession(Session[Progress]):
             assert self._link is not None
             return call(self._link)
 
-        return self.ranks.ask_slowly(doing, work)
+        with timed(self.ranks.waits.await_master):
+            return self.ranks.ask_slowly(doing, work)

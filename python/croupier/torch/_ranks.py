@@ -19,6 +19,8 @@ import torch
 import torch.distributed as dist
 
 from .._errors import Error, InvalidArgument, describe, of_rank, warn
+from .._native import WaitTimer
+from ._waits import timed
 
 T = TypeVar("T")
 
@@ -101,7 +103,14 @@ def _tensor(buffer: Any, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
         return torch.frombuffer(buffer, dtype=dtype)
 
 
-def _finish(work: Any, doing: str) -> None:
+def _finish(work: Any, doing: str, waits: WaitTimer) -> None:
+    if not work.is_completed():
+        with timed(waits.await_ranks):
+            _block_on(work, doing)
+    work.wait()
+
+
+def _block_on(work: Any, doing: str) -> None:
     began, warned = time.monotonic(), False
     while not work.is_completed():
         # A failure of the operation itself is raised below.
@@ -110,28 +119,32 @@ def _finish(work: Any, doing: str) -> None:
         if not warned and time.monotonic() - began > _WARN_SECONDS:
             warned = True
             _warn_of_wait(doing)
-    work.wait()
 
 
 class Maximum:
-    """The largest of each number over all ranks. It is taken in the background."""
+    """The largest of each number over all ranks. It is taken in the background.
 
-    def __init__(self, channel: Any, doing: str, numbers: Sequence[int]) -> None:
+    One more number goes along, from which every rank learns the slowest.
+    """
+
+    def __init__(self, channel: Any, doing: str, numbers: Sequence[int], waits: WaitTimer) -> None:
         tag = zlib.crc32(doing.encode())
-        self._doing, self._count = doing, len(numbers)
-        self._numbers = array("q", [tag, -tag, *numbers, *[0] * (_NUMBERS - len(numbers))])
+        self._doing, self._count, self._waits = doing, len(numbers), waits
+        padding = [0] * (_NUMBERS - len(numbers))
+        self._numbers = array("q", [tag, -tag, *numbers, *padding, waits.packed()])
         options = dist.AllreduceOptions()
         options.reduceOp = cast(Any, dist.ReduceOp.MAX)
         self._work = channel.allreduce([_tensor(self._numbers, torch.int64)], options)
         _recent.append(self._work)
 
     def result(self) -> tuple[int, ...]:
-        _finish(self._work, self._doing)
+        _finish(self._work, self._doing, self._waits)
         if self._numbers[0] != -self._numbers[1]:
             raise Error(
                 f"the ranks are out of step: this one is {self._doing}, and another is not. "
                 "Make the same calls on all ranks, or pass distributed=False"
             )
+        self._waits.agree(self._numbers[-1])
         return tuple(self._numbers[2 : 2 + self._count])
 
 
@@ -148,6 +161,7 @@ class Ranks:
             raise InvalidArgument("this rank is not a member of process_group")
         self.size = 1 if group is None else dist.get_world_size(group)
         self.leads = self.rank == 0
+        self.waits = WaitTimer(self.rank)
         self._channel: Any = None
         if group is not None and self.size > 1:
             if group not in _channels:
@@ -156,7 +170,7 @@ class Ranks:
 
     def maximum(self, doing: str, numbers: Sequence[int]) -> Maximum:
         """Only for several ranks."""
-        return Maximum(self._channel, doing, numbers)
+        return Maximum(self._channel, doing, numbers, self.waits)
 
     def meet(self, doing: str) -> None:
         """Raises unless all ranks are doing the same."""
@@ -215,11 +229,17 @@ class Ranks:
         """Every rank's message, padded with zeros to `size`."""
         everyones = bytearray(size * self.size)
         outputs, mine = _tensor(everyones).split(size), bytearray(message.ljust(size, b"\0"))
-        _finish(self._channel.allgather([list(outputs)], [_tensor(mine)]), doing)
+        _finish(self._channel.allgather([list(outputs)], [_tensor(mine)]), doing, self.waits)
         return [bytes(everyones[at : at + size]) for at in range(0, len(everyones), size)]
 
     def swap(self, messages: dict[int, bytes], senders: Sequence[int]) -> list[bytearray]:
         """Sends each message to its rank, and returns one from each of `senders`."""
+        if not messages and not senders:
+            return []
+        with timed(self.waits.await_ranks):
+            return self._swap(messages, senders)
+
+    def _swap(self, messages: dict[int, bytes], senders: Sequence[int]) -> list[bytearray]:
         sending = []
         for rank, message in messages.items():
             size = _tensor(array("q", [len(message)]), torch.int64)
@@ -251,5 +271,5 @@ class Ranks:
     def _broadcast(self, doing: str, message: bytes, size: int, root: int) -> bytearray:
         buffer, options = bytearray(message.ljust(size, b"\0")), dist.BroadcastOptions()
         options.rootRank = root
-        _finish(self._channel.broadcast([_tensor(buffer)], options), doing)
+        _finish(self._channel.broadcast([_tensor(buffer)], options), doing, self.waits)
         return buffer

@@ -13,6 +13,7 @@ from .._native import MixProgress, Plan, Progress
 from ._driver import Driver
 from ._ranks import Ranks
 from ._state import State
+from ._waits import Waits, timed
 from ._workers import Workers
 
 P = TypeVar("P", Progress, MixProgress)
@@ -34,7 +35,7 @@ class Location(NamedTuple):
 
 
 class Session(ABC, Generic[P]):
-    """All methods but `state`, `locate` and `close` are collective."""
+    """All methods but `state`, `locate`, `waits` and `close` are collective."""
 
     progress: P
     # Of all its data.
@@ -79,6 +80,11 @@ class Session(ABC, Generic[P]):
 
     def state(self) -> State:
         return State(bytes(self.progress), self.progress.step)
+
+    def waits(self) -> Waits | None:
+        """None until a batch has been asked for."""
+        summary = self.ranks.waits.summary()
+        return None if summary is None else Waits(*summary)
 
     def upcoming(self) -> P:
         """Where a new iteration would start."""
@@ -143,7 +149,8 @@ class Session(ABC, Generic[P]):
         self._acknowledge()
         ended, self._ended = self._ended, None
         if ended is not None:
-            self._report_end(ended)
+            with timed(self.ranks.waits.await_master):
+                self._report_end(ended)
         self._raise_failure()
 
     def skip_pass(self) -> None:

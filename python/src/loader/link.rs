@@ -4,6 +4,7 @@ use croupier_client::{Client, Error, Group};
 use pyo3::prelude::*;
 
 use super::progress::PyProgress;
+use super::waits::PyWaitTimer;
 use crate::fork::Unshared;
 use crate::items::{DatasetItems, OptionItems};
 use crate::waiting::{exception, wait};
@@ -54,6 +55,11 @@ impl PyLink {
         let start = progress.start().clone();
         self.group()?
             .follow(start, progress.lanes(), progress.cursor());
+        Ok(())
+    }
+
+    fn report_waits(&self, waits: &PyWaitTimer) -> PyResult<()> {
+        self.group()?.report_waits(waits.0.clone());
         Ok(())
     }
 

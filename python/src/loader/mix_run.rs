@@ -17,6 +17,7 @@ use super::mix_progress::PyMixProgress;
 use super::progress::ShapeItems;
 use super::run::without_unread;
 use super::source::PyReaders;
+use super::waits::{PyWaitTimer, reading};
 use crate::fork::Unshared;
 use crate::waiting::{exception, wait};
 
@@ -107,14 +108,18 @@ impl PyMixRun {
     }
 
     /// This rank's records of the next round, without those that could not be read.
-    fn order<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Vec<PartItems<'py>>>> {
+    fn order<'py>(
+        &mut self,
+        py: Python<'py>,
+        waits: &PyWaitTimer,
+    ) -> PyResult<Option<Vec<PartItems<'py>>>> {
         let Some(parts) = self.schedule.order() else {
             return Ok(None);
         };
         let mut losses = Vec::new();
         let parts = parts
             .into_iter()
-            .map(|part| self.fetch(py, part, &mut losses));
+            .map(|part| self.fetch(py, part, &mut losses, waits));
         let parts = parts.collect::<PyResult<_>>()?;
         self.unread.push_back(losses);
         Ok(Some(parts))
@@ -198,13 +203,14 @@ impl PyMixRun {
         py: Python<'py>,
         mut part: Part,
         losses: &mut Vec<Loss>,
+        waits: &PyWaitTimer,
     ) -> PyResult<PartItems<'py>> {
         let (at, source) = (part.source, &self.start.sources()[part.source]);
         let seed = pass_seed(source_seed(self.seed, source.name()), part.pass);
         let streams = self.streams.get_mut();
         let streams = streams.unwrap_or_else(|poisoned| poisoned.into_inner());
         if let Some(stream) = &mut streams.get_mut().map_err(exception)?[at] {
-            let mut fetched = wait(py, || stream.take(part.keys.len()))?;
+            let mut fetched = wait(py, || reading(&waits.0, || stream.take(part.keys.len())))?;
             losses.extend(without_unread(&mut fetched, &mut part.keys));
             let records = fetched.records.iter().map(|each| PyBytes::new(py, each));
             return Ok((at, seed, part.keys, fetched.ids, Some(records.collect())));

@@ -6,6 +6,7 @@ mod mix_run;
 mod progress;
 mod run;
 mod source;
+mod waits;
 
 use pyo3::prelude::*;
 
@@ -35,6 +36,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<run::PyRun>()?;
     module.add_class::<mix_progress::PyMixProgress>()?;
     module.add_class::<mix_run::PyMixRun>()?;
+    module.add_class::<waits::PyWaitTimer>()?;
     module.add_function(wrap_pyfunction!(draw_seed, module)?)?;
     module.add_function(wrap_pyfunction!(source_seed, module)?)?;
     module.add_function(wrap_pyfunction!(record_seeds, module)?)

@@ -14,6 +14,7 @@ use pyo3::types::PyBytes;
 use super::link::PyLink;
 use super::progress::{PyProgress, ShapeItems};
 use super::source::PyReaders;
+use super::waits::{PyWaitTimer, reading};
 use crate::fork::Unshared;
 use crate::waiting::{exception, wait};
 
@@ -109,7 +110,7 @@ impl PyRun {
     }
 
     /// This rank's records of the next round, without those that could not be read.
-    fn order<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Order<'py>>> {
+    fn order<'py>(&mut self, py: Python<'py>, waits: &PyWaitTimer) -> PyResult<Option<Order<'py>>> {
         let round = self.rounds_ordered;
         if !self.schedule.reads(round) {
             return Ok(None);
@@ -132,7 +133,8 @@ impl PyRun {
                 }
             }
             Records::Files(stream) => {
-                let mut fetched = wait(py, || stream.get_mut()?.take(turns.len()))?;
+                let take = || stream.get_mut()?.take(turns.len());
+                let mut fetched = wait(py, || reading(&waits.0, take))?;
                 losses = without_unread(&mut fetched, &mut turns);
                 let bytes = fetched
                     .records

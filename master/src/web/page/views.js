@@ -78,6 +78,7 @@ function mix(mix) {
   return card(
     html("div", { class: "heading" }, html("h2", {}, name(mix.mix)), quiet(`a mix of ${counted(source_count, "source")}`)),
     html("p", { class: mix.alarming ? "words alarming" : "words" }, mix.activity),
+    mix.waits && html("p", { class: "waits" }, quiet("Waits for data: "), mix.waits),
     sources(mix.sources),
     partly(mix.sources.length, source_count),
     html("h3", {}, "Failures ", failures.length === 0 && quiet("none")),
@@ -135,6 +136,7 @@ function trainers(job) {
     name(trainer.name),
     html("span", { class: `badge ${trainer.condition}` }, trainer.condition),
     orDash(trainer.rate, rough),
+    trainer.waits,
     whole(trainer.pending),
     whole(trainer.consumed),
     `${duration(trainer.silent_ms)} ago`,
@@ -142,7 +144,7 @@ function trainers(job) {
   const more = found > rows.length;
   return html("div", {},
     html("h3", {}, "Trainers ", quiet(summary.join(" · ") || "none")),
-    rows.length > 0 && table("trainers", ["Name", "State", "Records/s", "Holds", "Consumed", "Heartbeat"], rows.map(cells)),
+    rows.length > 0 && table("trainers", ["Name", "State", "Records/s", "Waits", "Holds", "Consumed", "Heartbeat"], rows.map(cells)),
     (more || expanded) && html("p", {},
       html("button", { type: "button", value: job.name }, expanded ? "Show fewer" : "Show more"),
       quiet(` ${whole(rows.length)} of ${whole(found)} shown, those in trouble first`)));
