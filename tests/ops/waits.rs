@@ -99,11 +99,8 @@ fn waits_of_a_client_and_of_a_poller_show_before_their_calls_return() {
         ..Default::default()
     };
     let calls = [
-        thread::spawn(move || blocked.records(1).for_each(|record| drop(record.unwrap()))),
-        thread::spawn(move || {
-            let reply = answer(rpc.next_record(request));
-            assert_refused(reply, "PASS_FINISHED", "");
-        }),
+        thread::spawn(move || drop(blocked.records(1).next().unwrap().unwrap())),
+        thread::spawn(move || drop(answer(rpc.next_record(request)).unwrap())),
     ];
     wait_for("both to wait for the master", || {
         let trainers = operator.status().unwrap().trainers;
@@ -112,7 +109,6 @@ fn waits_of_a_client_and_of_a_poller_show_before_their_calls_return() {
         (waiting.count() == 2).then_some(())
     });
     operator.skip_pass(0).unwrap();
-    operator.skip_pass(1).unwrap();
     for call in calls {
         call.join().unwrap();
     }

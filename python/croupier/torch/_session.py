@@ -148,7 +148,7 @@ class Session(ABC, Generic[P]):
         """Acknowledges the batch in hand, and tells the master if that ended a pass."""
         self._acknowledge()
         ended, self._ended = self._ended, None
-        if ended is not None:
+        if ended is not None and self._has_master:
             with timed(self.ranks.waits.await_master):
                 self._report_end(ended)
         self._raise_failure()
