@@ -32,11 +32,12 @@ mod reader;
 mod replica;
 mod shared;
 mod stream;
+mod waits;
 
 pub use batch::{Batch, Record};
 pub use client::Client;
 pub use croupier_proto::v1::{
-    DatasetInfo, FailedRecord, Failure, JobStatus, Ledger, SourceStatus, TrainerStatus,
+    DatasetInfo, FailedRecord, Failure, JobStatus, Ledger, SourceStatus, TrainerStatus, WaitStatus,
 };
 #[doc(hidden)]
 pub use croupier_proto::v1::{GetStatusResponse, IndexingStatus};
@@ -53,3 +54,5 @@ pub use options::{OnFailure, Options};
 pub use replica::ReplicaClient;
 #[doc(hidden)]
 pub use stream::{Fetched, Readers, RecordStream, Unread, Wanted, open_sources};
+#[doc(hidden)]
+pub use waits::WaitTimer;

@@ -7,6 +7,7 @@ mod progress;
 mod replica;
 mod run;
 mod source;
+mod waits;
 
 use pyo3::prelude::*;
 
@@ -37,6 +38,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<replica::PyReplica>()?;
     module.add_class::<mix_progress::PyMixProgress>()?;
     module.add_class::<mix_run::PyMixRun>()?;
+    module.add_class::<waits::PyWaitTimer>()?;
     module.add_function(wrap_pyfunction!(draw_seed, module)?)?;
     module.add_function(wrap_pyfunction!(source_seed, module)?)?;
     module.add_function(wrap_pyfunction!(record_seeds, module)?)
