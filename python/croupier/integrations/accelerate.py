@@ -1,0 +1,324 @@
+"""Fits the Loader to Hugging Face Accelerate."""
+
+# Accelerate has no types.
+# mypy: disable-error-code="import-untyped"
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from accelerate import Accelerator
+from accelerate.utils import gather_object, recursively_apply, send_to_device
+from torch.utils.data import default_collate
+
+from .._errors import InvalidArgument, warn
+from ..torch import Loader
+
+__all__ = ["PreparedLoader", "prepare"]
+
+
+def prepare(
+    accelerator: Accelerator, loader: "Loader | PreparedLoader", *, checkpoint: bool = True
+) -> "PreparedLoader":
+    """Does for a Loader what `accelerator.prepare` does for a `DataLoader`.
+
+    Args:
+        checkpoint: Whether `save_state` and `load_state` include it. Evaluation needs no state.
+    """
+    if isinstance(loader, PreparedLoader):
+        if loader._accelerator is accelerator:
+            return loader
+        raise InvalidArgument("this Loader is prepared for another Accelerator; make a new one")
+    if not isinstance(loader, Loader):
+        raise TypeError(
+            f"prepare takes a croupier.torch.Loader; give a {type(loader).__name__} "
+            "to accelerator.prepare"
+        )
+    _check_mesh(accelerator, loader)
+    if accelerator.split_batches:
+        _split_batches(loader)
+    prepared = PreparedLoader(accelerator, loader)
+    if checkpoint:
+        accelerator.register_for_checkpointing(prepared._checkpoint)
+    # Accelerate has no hook for either. Both behave as before for other loaders.
+    accelerator.gather_for_metrics = partial(_gather_for_metrics, accelerator)
+    accelerator.skip_first_batches = partial(_skip_first_batches, accelerator)
+    return prepared
+
+
+class PreparedLoader:
+    """What `prepare` returns. It has all the Loader's methods and attributes."""
+
+    # Accelerate reads these two of the loader whose batch is in hand.
+    end_of_dataloader = False
+    # It can only cut the end off gathered rows, and filler is at the end of each rank's.
+    remainder = 0
+    # How many rows the batch in hand has, filler included. None if that cannot be told.
+    _rows: int | None = None
+    # Stands for the iteration that gave that batch.
+    _iteration: object = None
+    _accelerator: Accelerator
+    _loader: Loader
+    _checkpoint: "_Checkpoint"
+
+    def __init__(self, accelerator: Accelerator, loader: Loader) -> None:
+        checkpoint = _Checkpoint(accelerator, loader)
+        vars(self).update(_accelerator=accelerator, _loader=loader, _checkpoint=checkpoint)
+
+    @property
+    def total_batch_size(self) -> int | None:
+        """The rows of a step on all ranks together, unless a `batch_sampler` decides them."""
+        size = self._loader.batch_size
+        return None if size is None else size * _ranks(self._loader)
+
+    @property
+    def total_dataset_length(self) -> int:
+        return len(self._loader.dataset)
+
+    def __iter__(self) -> Iterator[Any]:
+        return _Batches(self, iter(self._loader), until=None)
+
+    def steps(self, until: int) -> Iterator[tuple[int, Any]]:
+        """As `Loader.steps`. The last step also ends a group of `accumulate`."""
+        return _Batches(self, self._loader.steps(until), until)
+
+    def peek(self) -> Any:
+        return self._to_device(self._loader.peek())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._checkpoint.load_state_dict(state)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __bool__(self) -> bool:
+        return bool(self._loader)
+
+    def __enter__(self) -> "PreparedLoader":
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._loader.__exit__(*exception)
+
+    def __getattr__(self, name: str) -> Any:
+        # A copy is asked for attributes before it has a Loader.
+        return getattr(vars(self).get("_loader"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(PreparedLoader, name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._loader, name, value)
+
+    def _to_device(self, batch: Any) -> Any:
+        accelerator = self._accelerator
+        if not accelerator.device_placement:
+            return batch
+        return send_to_device(batch, accelerator.device, non_blocking=accelerator.non_blocking)
+
+    def _activate(self, iteration: object, batch: Any, is_end: bool) -> None:
+        """Makes this the loader that `accumulate` and `gather_for_metrics` look at."""
+        loader, state = self._loader, self._accelerator.gradient_state
+        self._iteration, self.end_of_dataloader = iteration, is_end
+        self._rows = _count_rows(loader, batch)
+        if state.active_dataloader is not self:
+            state._remove_dataloader(self)
+            state._add_dataloader(self)
+
+    def _deactivate(self, iteration: object) -> None:
+        state = self._accelerator.gradient_state
+        # An abandoned iteration may be collected after Accelerate's state was reset.
+        if iteration is self._iteration and state.initialized:
+            self._iteration, self.end_of_dataloader = None, False
+            state._remove_dataloader(self)
+            self._checkpoint.after_loop()
+
+    def _real(self, length: int) -> int:
+        """How many of `length` values, made from the batch in hand, are for real rows."""
+        padding = self._loader.padding
+        rows = length if self._rows is None else self._rows
+        # Scripts weigh a batch's loss with loss.repeat(batch_size), also in a short last step.
+        if rows <= padding or length in (rows, self._loader.batch_size):
+            return max(rows - padding, 0)
+        if padding and length > 1:
+            warn(
+                f"gather_for_metrics got {length} values for {rows} rows, so it cannot "
+                "leave out the filler. Give it one value for each row, or use loader.padding"
+            )
+        return length
+
+
+class _Batches:
+    """Not a generator, since a Loader's iteration can go on after an error."""
+
+    def __init__(self, prepared: PreparedLoader, items: Any, until: int | None) -> None:
+        self._prepared = prepared
+        self._items = items
+        self._until = until
+        # The loader must not hold this object, which ends the loop when a `break` drops it.
+        self._identity = object()
+
+    def __iter__(self) -> "_Batches":
+        return self
+
+    def __next__(self) -> Any:
+        prepared = self._prepared
+        prepared._checkpoint.before_batch()
+        try:
+            item = next(self._items)
+        except StopIteration:
+            self.close()
+            prepared._checkpoint.after_loop()
+            raise
+        step, batch = (None, item) if self._until is None else item
+        is_end = prepared.is_last or (step is not None and step + 1 == self._until)
+        prepared._activate(self._identity, batch, is_end)
+        batch = prepared._to_device(batch)
+        return batch if step is None else (step, batch)
+
+    def close(self) -> None:
+        self._prepared._deactivate(self._identity)
+        self._items.close()
+
+    __del__ = close
+
+
+class _Checkpoint:
+    """Accelerate saves no gradients, so batches count as trained only once their update is made."""
+
+    def __init__(self, accelerator: Accelerator, loader: Loader) -> None:
+        self._accelerator = accelerator
+        self._loader = loader
+        # The state from before the group that is being accumulated.
+        self._before_group: dict[str, Any] | None = None
+        self.is_loaded = False
+
+    def before_batch(self) -> None:
+        if self._accelerator.gradient_accumulation_steps > 1 and not self._accumulated():
+            self._before_group = self._now()
+
+    def after_loop(self) -> None:
+        if not self._accumulated():
+            self._before_group = None
+
+    def state_dict(self) -> dict[str, Any]:
+        before, accumulated = self._before_group, self._accumulated()
+        group_start = self._accelerator.step - accumulated
+        if accumulated and before is not None and before["accelerator_step"] == group_start:
+            return before
+        return self._now() | {"accelerator_step": group_start}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._loader.load_state_dict(state)
+        self._before_group, self.is_loaded = None, True
+        if "accelerator_step" in state:
+            # Accelerate keeps this count for each rank, so ranks that are new would have none.
+            self._accelerator.step = state["accelerator_step"]
+            # The groups may now have another size.
+            self._accelerator.step -= self._accumulated()
+
+    def _now(self) -> dict[str, Any]:
+        return self._loader.state_dict() | {"accelerator_step": self._accelerator.step}
+
+    def _accumulated(self) -> int:
+        return int(self._accelerator.step % self._accelerator.gradient_accumulation_steps)
+
+
+def _gather_for_metrics(
+    accelerator: Accelerator, input_data: Any, use_gather_object: bool = False
+) -> Any:
+    prepared = accelerator.gradient_state.active_dataloader
+    if not isinstance(prepared, PreparedLoader):
+        return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
+    mesh = _mesh(accelerator)
+    # Tensor-parallel peers have the same rows and the same results.
+    is_copy = _size(mesh, "tp") > 1 and mesh.get_local_rank("tp") > 0
+
+    def real(length: int) -> int:
+        return 0 if is_copy else prepared._real(length)
+
+    def gather_tensor(tensor: torch.Tensor) -> torch.Tensor:
+        if accelerator.num_processes == 1:
+            return tensor[: real(len(tensor))] if tensor.ndim else tensor
+        tensor = torch.atleast_1d(tensor)
+        return _gather_uneven(accelerator, tensor[: real(len(tensor))])
+
+    if not use_gather_object and _holds_only_tensors(input_data):
+        return recursively_apply(gather_tensor, input_data)
+    if hasattr(input_data, "__getitem__") and not isinstance(input_data, Mapping | str):
+        input_data = input_data[: real(len(input_data))]
+    return gather_object(input_data)
+
+
+def _gather_uneven(accelerator: Accelerator, tensor: torch.Tensor) -> torch.Tensor:
+    """The ranks' tensors, one after another. They may differ in length."""
+    lengths = accelerator.gather(torch.tensor([len(tensor)], device=tensor.device)).tolist()
+    longest = max(lengths)
+    filled = torch.cat([tensor, tensor.new_zeros(longest - len(tensor), *tensor.shape[1:])])
+    parts = accelerator.gather(filled).tensor_split(len(lengths))
+    return torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
+
+
+def _holds_only_tensors(data: Any) -> bool:
+    if isinstance(data, Mapping):
+        data = list(data.values())
+    if isinstance(data, list | tuple):
+        return all(map(_holds_only_tensors, data))
+    return isinstance(data, torch.Tensor)
+
+
+def _count_rows(loader: Loader, batch: Any) -> int | None:
+    if loader._pack is None:
+        return len(loader.ids)
+    # Packed rows have an id for each sequence, and a collate_fn may give them any shape.
+    return len(batch["input_ids"]) if loader.collate_fn is default_collate else None
+
+
+def _skip_first_batches(accelerator: Accelerator, dataloader: Any, num_batches: int = 0) -> Any:
+    if not isinstance(dataloader, PreparedLoader):
+        return type(accelerator).skip_first_batches(accelerator, dataloader, num_batches)
+    if num_batches and not dataloader._checkpoint.is_loaded:
+        raise InvalidArgument(
+            "a Loader resumes from its state, and skips no batches; "
+            "call accelerator.load_state after prepare, and leave skip_first_batches out"
+        )
+    return dataloader
+
+
+def _split_batches(loader: Loader) -> None:
+    ranks = _ranks(loader)
+    if ranks == 1:
+        return
+    if loader.batch_size is None or loader.batch_size % ranks:
+        raise InvalidArgument(
+            f"split_batches needs a batch_size that {ranks} ranks can divide, "
+            f"not {loader.batch_size}"
+        )
+    loader.batch_size //= ranks
+
+
+def _check_mesh(accelerator: Accelerator, loader: Loader) -> None:
+    peers = math.prod(_size(_mesh(accelerator), name) for name in ("tp", "cp"))
+    wanted = accelerator.num_processes // peers
+    if peers > 1 and _ranks(loader) != wanted:
+        group = 'process_group=accelerator.torch_device_mesh["dp"]'
+        raise InvalidArgument(
+            "tensor- and context-parallel peers need the same batches; "
+            f"make the Loader with {group if wanted > 1 else 'distributed=False'}"
+        )
+
+
+def _mesh(accelerator: Accelerator) -> Any:
+    return getattr(accelerator.state, "ds_device_mesh", accelerator.torch_device_mesh)
+
+
+def _size(mesh: Any, name: str) -> int:
+    return mesh[name].size() if name in (getattr(mesh, "mesh_dim_names", None) or ()) else 1
+
+
+def _ranks(loader: Loader) -> int:
+    group = loader._group()
+    return 1 if group is None else dist.get_world_size(group)

@@ -1,0 +1,234 @@
+"""The Loader under Accelerate."""
+
+import copy
+from itertools import islice, pairwise
+
+import pytest
+import torch
+from accelerate.state import AcceleratorState, GradientState
+from ranks import on_ranks
+from scripts.accelerating import accelerate, keep_some, run_all
+from torch.utils.data import DataLoader
+
+from croupier import Closed, InvalidArgument
+from croupier.integrations.accelerate import prepare
+from croupier.torch import Loader, Mix, Source
+
+CASES = pytest.mark.parametrize(
+    ("group", "validates"), [(1, False), (1, True), (4, False), (4, True)]
+)
+# An epoch and a step: at an update, within a group, at the last batch, and after the loop.
+PLACES = pytest.mark.parametrize("place", [(1, 4), (1, 6), (1, 10), (1, "end")], ids=str)
+
+
+def forget_accelerators():
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    """Accelerate keeps its settings for the whole process."""
+    forget_accelerators()
+    yield
+    forget_accelerators()
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """By the number of ranks, what each rank saw. Two ranks also resume what one has saved."""
+    folder = tmp_path_factory.mktemp("accelerate")
+    forget_accelerators()
+    return {1: [run_all(folder)], **{size: on_ranks(size, run_all, folder) for size in (2, 3)}}
+
+
+def steps_kept(group, place):
+    """The steps whose updates a checkpoint holds."""
+    step = 10 if place[1] == "end" else place[1]
+    return 10 * place[0] + (step if step == 10 else step - step % group)
+
+
+@CASES
+@pytest.mark.parametrize("size", [1, 2])
+def test_each_epoch_ends_with_an_update(runs, size, group, validates):
+    for rank in runs[size]:
+        steps = rank["whole", group, validates]
+        due = [4, 8, 10] if group == 4 else list(range(1, 11))
+        assert [step["place"][1] for step in steps if step["updates"]] == due * 3
+        moved = [a["weights"] != b["weights"] for a, b in pairwise(steps)]
+        assert moved == [step["updates"] for step in steps[1:]]
+        assert steps[-1]["scheduled"] == 3 * len(due) * size
+        validated = [step["validated"] for step in steps if "validated" in step]
+        assert validated == [list(range(13))] * (6 if validates else 0)
+
+
+@CASES
+@PLACES
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_resumed_run_has_the_steps_of_an_unbroken_one(runs, size, place, group, validates):
+    for rank in runs[size]:
+        rest = rank["whole", group, validates][steps_kept(group, place) :]
+        assert rank["resumed", group, validates, place, size] == rest
+
+
+@CASES
+@PLACES
+def test_two_ranks_after_one_train_on_each_record_once(runs, place, group, validates):
+    whole = runs[1][0]["whole", group, validates]
+    for rank in runs[2]:
+        steps = whole[: steps_kept(group, place)] + rank["resumed", group, validates, place, 1]
+        assert [step["updates"] for step in steps] == [step["updates"] for step in whole]
+        for epoch in range(3):
+            rows = [row for step in steps if step["place"][0] == epoch for row in step["rows"]]
+            assert sorted(rows) == list(range(77))
+
+
+GATHERED = {
+    **dict.fromkeys(["tensors", "nested", "objects", "as objects", "batch_sampler"], range(37)),
+    **dict.fromkeys(["spread filler", "packed", "packed list", "DataLoader"], range(37)),
+    "one row": [0],
+    "drops": filter(keep_some, range(37)),
+    "repeated loss": [1] * 37,
+}
+
+
+@pytest.mark.parametrize(("name", "rows"), [(k, list(v)) for k, v in GATHERED.items()])
+def test_gather_for_metrics_gives_each_row_once(runs, name, rows):
+    for size, ranks in runs.items():
+        assert [sorted(rank[name]) for rank in ranks] == [rows] * size
+
+
+def test_a_rank_with_only_filler_adds_no_scalar(runs):
+    assert {rank["scalar"] for ranks in runs.values() for rank in ranks} == {1}
+
+
+def test_values_that_match_no_rows_get_a_warning(runs):
+    assert runs[1][0]["flattened"] == []
+    (warning,) = [text for rank in runs[2] for text in rank["flattened"]]
+    assert "15 values for 3 rows" in warning
+
+
+def test_split_batches_divides_the_batch(runs):
+    for rank in runs[2]:
+        rows, total, gathered = rank["split"]
+        assert (rows, total, sorted(gathered)) == (3, 6, list(range(37)))
+        assert "2 ranks can divide, not 5" in rank["cannot split"]
+
+
+def test_tensor_parallel_peers_share_batches_and_count_once(runs):
+    for rank in runs[2]:
+        assert "distributed=False" in rank["peers differ"]
+        assert rank["peers"] == (4, list(range(37)))
+
+
+def updates(accelerator, batches, between=lambda: None):
+    """The batches that end a group, counting from 1."""
+    ends = []
+    for number, _ in enumerate(batches, 1):
+        between()
+        with accelerator.accumulate():
+            ends += [number] * accelerator.sync_gradients
+    return ends
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "steps", "expected"),
+    [
+        (range(20), {}, 13, [4, 8, 10, 13]),
+        (range(21), {"drop_last": True}, None, [4, 8, 10]),
+        (range(37), {"transform": keep_some}, None, [4, 8, 10]),
+        ([[1, 2]] * 40, {"pack": 4}, None, [4, 8, 10]),
+        (Mix({"a": Source(range(3)), "b": Source(range(5))}), {}, 10, [4, 8, 10]),
+    ],
+)
+def test_groups_end_with_a_pass_and_with_the_steps(data, options, steps, expected):
+    accelerator = accelerate(4)
+    loader = prepare(accelerator, Loader(data, 2, **options))
+    assert updates(accelerator, loader.steps(steps) if steps else loader) == expected
+
+
+def test_an_evaluation_that_breaks_leaves_training_alone():
+    accelerator = accelerate(4)
+    loader, validation = (prepare(accelerator, Loader(range(n), 2)) for n in (20, 2))
+
+    def evaluate():
+        for _ in validation:
+            break
+
+    assert updates(accelerator, loader, evaluate) == [4, 8, 10]
+    assert not accelerator.gradient_state.in_dataloader
+
+
+def test_a_state_saved_after_a_break_goes_back_to_the_last_update(tmp_path):
+    accelerator = accelerate(4)
+    loader = prepare(accelerator, Loader(Mix({"a": Source(range(50))}), 2))
+    validation = prepare(accelerator, Loader(range(9), 2), checkpoint=False)
+    batches = []
+    for step, batch in loader.steps(10):
+        with accelerator.accumulate():
+            batches.append((step, batch.tolist()))
+        if step == 5:
+            break
+    next(iter(validation))
+    accelerator.save_state(tmp_path)
+    accelerator.load_state(tmp_path)
+    assert [(step, batch.tolist()) for step, batch in loader.steps(6)] == batches[4:]
+    assert len(list(validation)) == 5
+
+
+def test_a_resume_with_larger_groups_starts_a_whole_one(tmp_path):
+    accelerator = accelerate(2)
+    updates(accelerator, islice(prepare(accelerator, Loader(range(20), 2)), 2))
+    accelerator.save_state(tmp_path)
+    accelerator = accelerate(4)
+    loader = prepare(accelerator, Loader(range(20), 2))
+    accelerator.load_state(tmp_path)
+    assert updates(accelerator, loader) == [4, 8]
+
+
+def test_a_checkpoint_of_a_registered_loader_still_loads(tmp_path):
+    accelerator, plain = accelerate(), Loader(range(6), 2)
+    accelerator.register_for_checkpointing(plain)
+    next(iter(plain))
+    accelerator.save_state(tmp_path)
+    accelerator = accelerate()
+    loader = prepare(accelerator, Loader(range(6), 2))
+    accelerator.load_state(tmp_path)
+    assert torch.cat(list(loader)).tolist() == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("places", "device"), [(True, "meta"), (False, "cpu")])
+def test_batches_go_to_the_device(places, device):
+    accelerator = accelerate(device_placement=places)
+    accelerator.state.device = torch.device("meta")
+    loader = prepare(accelerator, Loader([{"x": 1, "name": "a"}] * 4, 2))
+    batches = [loader.peek(), *loader, *(batch for _, batch in loader.steps(3))]
+    assert [batch["x"].device.type for batch in batches] == [device] * 4
+
+
+def test_it_offers_the_loaders_surface():
+    accelerator, plain = accelerate(), Loader(range(10), 2, transform=lambda n: n + 0 // (n - 1))
+    with prepare(accelerator, plain) as loader:
+        assert prepare(accelerator, loader) is accelerator.prepare(loader) is loader
+        loader.batch_size = 5
+        assert (len(loader), plain.batch_size, copy.copy(loader).batch_size) == (2, 5, 5)
+        assert (loader.total_batch_size, loader.total_dataset_length) == (5, 10)
+        batches = iter(loader)
+        with pytest.raises(ZeroDivisionError):
+            next(batches)
+        assert next(batches).tolist() == loader.ids == [0, 2, 3, 4, 5]
+        assert loader.state_dict() == plain.state_dict()
+    with pytest.raises(Closed):
+        plain.peek()
+
+
+def test_misuse_is_named():
+    accelerator = accelerate()
+    loader = prepare(accelerator, Loader(range(10), 2))
+    with pytest.raises(InvalidArgument, match="load_state"):
+        accelerator.skip_first_batches(loader, 2)
+    with pytest.raises(InvalidArgument, match="another Accelerator"):
+        prepare(accelerate(), loader)
+    with pytest.raises(TypeError, match=r"give a DataLoader to accelerator\.prepare"):
+        prepare(accelerator, DataLoader(range(10)))
+    assert len(accelerator.skip_first_batches(DataLoader(range(10)), 2)) == 8
