@@ -29,6 +29,8 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      # torchft's tests run in a network namespace, which Ubuntu otherwise denies to users.
+      - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       # The script fetches what the runner lacks, with the runner's conda.
       - run: .ci/run
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use croupier_plan::{Conclusion, PassOrder, Plan, Replica};
+use croupier_plan::{Cause, Conclusion, PassOrder, Plan, Replica};
 use croupier_proto::{Error, Position};
 
 use crate::machine::{Call, Step, Wait};
@@ -84,7 +84,10 @@ impl ReplicaClient {
     /// for the first, and not for one that the master may never deal.
     pub fn take(&mut self, size: usize, ahead: usize) -> Result<Vec<(u64, Batch)>, Error> {
         let first = self.taken;
-        match self.take_until(size, ahead) {
+        self.client.shared.waits.begin(Cause::Reading);
+        let outcome = self.take_until(size, ahead);
+        self.client.shared.waits.end();
+        match outcome {
             // The master has lost its state, which the weights can make up for.
             Err(Error::UnknownJob(_)) => {
                 self.client.set_dataset(&self.dataset)?;

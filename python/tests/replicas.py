@@ -101,7 +101,7 @@ class Replica:
         if rank[1] > 1:
             dist.init_process_group("gloo", store=self.store, rank=rank[0], world_size=rank[1])
         self.manager = torchft.Manager(
-            torchft.ProcessGroupGloo(TIMEOUT),
+            torchft.ProcessGroupGloo(timedelta(seconds=4)),
             self.model.load_state_dict,
             self.model.state_dict,
             **{"min_replica_size": 1, **(managing or {})},

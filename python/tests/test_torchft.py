@@ -86,7 +86,7 @@ def kill_heal_fail_and_restart(folder):
         for life in range(len(DEATHS)):
             assert exit_code(start(live_and_die, folder, life)) == -signal.SIGKILL
             if life == 2:
-                master.__exit__()
+                stack.close()
                 master = stack.enter_context(master_in(folder, master.addr))
                 (folder / "restarted").touch()
         last = start(live_and_die, folder, len(DEATHS))
@@ -230,7 +230,8 @@ def test_a_spare_takes_no_records_and_a_step_may_have_several_batches(tmp_path):
     in_private_network(train_with_a_spare, tmp_path)
     results = [result(tmp_path, name) for name in "abc"]
     assert [each["counts"] for each in results] == [ONCE] * 3
-    assert sorted(each["real_batches"] > 0 for each in results) == [False, True, True]
+    # One that has healed learns only from its next step that it is a spare.
+    assert sorted(each["real_batches"] > 3 for each in results) == [False, True, True]
 
 
 def raise_on_five(id):

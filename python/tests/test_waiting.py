@@ -17,10 +17,6 @@ from croupier.torch import Loader, Mix, Source
 SLOW_SECONDS = 0.1
 
 
-def waits_of(loader):
-    return loader._open().waits()
-
-
 def slowly(record):
     time.sleep(SLOW_SECONDS)
     return int(record)
@@ -74,9 +70,9 @@ def decode_slowly_on_rank_1(addr):
         with Loader(data, 1, transform=transform, name=f"waits-{name}", **options) as loader:
             for _ in loader.steps(12):
                 pass
-            results.append(waits_of(loader))
+            results.append(loader.waits())
             if "addr" in options and dist.get_rank() == 0:
-                status = [*COMMAND, "status", "--addr", addr, "--job", loader._open().job]
+                status = [*COMMAND, "status", "--addr", addr, "--job", loader.job]
                 until(lambda status=status: "(decoding, rank 1)" in run(status))
             dist.barrier()
     return results
@@ -92,7 +88,7 @@ def read_once_indexed(pattern, indexed):
         assert len(loader) == 20
         dist.barrier()
         indexed.touch()
-        return [int(batch) for batch in loader], waits_of(loader)
+        return [int(batch) for batch in loader], loader.waits()
 
 
 def test_a_slow_file_is_blamed_on_the_rank_that_reads_it(tmp_path):
@@ -113,12 +109,12 @@ def test_a_slow_file_is_blamed_on_the_rank_that_reads_it(tmp_path):
 def test_time_outside_the_loader_is_no_wait():
     with Loader(range(10), 1, transform=slowly) as loader:
         loader.peek()
-        assert waits_of(loader) is None
+        assert loader.waits() is None
         batches = iter(loader)
         next(batches)
-        first = waits_of(loader)
+        first = loader.waits()
         assert (first.slowest_rank, first.cause, first.other_ranks) == (0, "decoding", 0)
-        until(lambda: waits_of(loader).share < first.share / 2)
+        until(lambda: loader.waits().share < first.share / 2)
 
 
 @pytest.mark.parametrize("kind", ["client", "loader"])

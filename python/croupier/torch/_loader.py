@@ -28,6 +28,7 @@ from ._sampling import BatchDecoder, Sampling, check_sampler
 from ._session import Batching, Location, Session
 from ._stand_ins import Files, Sampler, warn_of_missing_callback
 from ._state import State
+from ._waits import Waits
 from ._workers import WorkerOptions, Workers
 
 # The name under which one packed data set is accounted for.
@@ -39,7 +40,7 @@ class Loader:
 
     Each iteration is a new pass, except that the one after `load_state_dict` finishes the saved
     pass. Under `torch.distributed`, all ranks must make the Loader and use it alike; only
-    `state_dict`, `locate`, `len` and `close` are local.
+    `state_dict`, `locate`, `len`, `waits` and `close` are local.
 
     Args:
         data: File patterns, a map-style data set, or a `Mix` of those.
@@ -335,6 +336,13 @@ class Loader:
         if step is None:
             raise Error(f"pass {progress.pass_number} has no batch to come")
         return self._finish(step).batch
+
+    def waits(self) -> Waits | None:
+        """How much of the last 15 to 30 seconds went to waiting for data, on which rank and why.
+
+        It waits for no other rank. None until a batch has been asked for.
+        """
+        return None if self._session is None else self._session.waits()
 
     def locate(self, id: Any) -> Location:
         """The file that holds a record, and its number there."""
