@@ -25,6 +25,7 @@ from ranks import on_ranks
 from torch.utils.data import DataLoader
 
 from croupier import CroupierWarning
+from croupier.integrations import _lightning_plugin
 from croupier.integrations.lightning import ResumeLoaders
 from croupier.torch import Loader
 
@@ -37,6 +38,15 @@ def combined(mode):
 
 def sampled():
     return Loader(range(RECORDS), 4, sampler=torch.utils.data.RandomSampler(range(RECORDS)))
+
+
+def batch_sampled():
+    sampler = torch.utils.data.RandomSampler(range(RECORDS))
+    return Loader(range(RECORDS), batch_sampler=torch.utils.data.BatchSampler(sampler, 4, False))
+
+
+def unbatched():
+    return Loader(torch.arange(20).view(5, 4), None, shuffle=True)
 
 
 BOTH = {"validates": True, "accumulate_grad_batches": 2}
@@ -57,6 +67,8 @@ CASES = BASIC | {
     "reload": BOTH | RELOAD,
     "drops": BOTH | {"data": dropping},
     "sampler": BOTH | {"data": sampled},
+    "batch_sampler": BOTH | {"data": batch_sampled, "max_epochs": 2},
+    "unbatched": BOTH | {"data": unbatched, "max_epochs": 2},
     "packed": BOTH | {"data": packed, "estimates": True},
     "packed, reload": BOTH | RELOAD | {"data": packed},
     "mix": BOTH | {"data": mix, "max_steps": 6, "val_check_interval": 4},
@@ -222,6 +234,12 @@ def test_installing_adds_the_callback_only_where_the_loader_is_imported(tmp_path
     assert has_callback("lightning.pytorch") and has_callback("pytorch_lightning")
     monkeypatch.delitem(sys.modules, "croupier.torch")
     assert not has_callback("lightning.pytorch") and not has_callback("pytorch_lightning")
+
+
+def test_lightning_1_gets_no_callback(monkeypatch):
+    assert _lightning_plugin.callbacks()
+    monkeypatch.setattr("lightning.pytorch.__version__", "1.9.5")
+    assert not _lightning_plugin.callbacks()
 
 
 def test_a_trainer_with_all_its_defaults_resumes(tmp_path):

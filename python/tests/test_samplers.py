@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from harness import write_numbers
 from mixing import ranks
 from ranks import on_ranks
@@ -143,6 +144,10 @@ class Endless:
         return itertools.repeat(0)
 
 
+class Share(list):
+    rank, num_replicas = 0, 2
+
+
 SPLIT = DistributedSampler(DATA, num_replicas=2, rank=0)
 
 
@@ -151,6 +156,7 @@ SPLIT = DistributedSampler(DATA, num_replicas=2, rank=0)
     [
         ({"sampler": SPLIT}, "remove the DistributedSampler"),
         ({"batch_sampler": BatchSampler(SPLIT, 2, False)}, "remove the DistributedSampler"),
+        ({"sampler": Share([0, 2])}, "Share gives one rank's share.*num_replicas=1"),
         ({"sampler": [1], "shuffle": True}, "leave shuffle out"),
         ({"batch_sampler": [[1]], "batch_size": 2}, "leave sampler, batch_size"),
         ({"batch_sampler": [1]}, "lists of indices"),
@@ -215,3 +221,39 @@ def test_files_have_a_length_and_no_items(tmp_path):
         Loader(pattern).dataset[0]
     with pytest.raises(TypeError, match=r"loader\.ids"):
         list(Loader(pattern).sampler)
+
+
+def test_attributes_that_cannot_work_say_what_to_write():
+    loader = Loader(DATA, 4)
+    for name in ("sampler", "batch_sampler"):
+        with pytest.raises(AttributeError, match=f"new Loader with {name}="):
+            setattr(loader, name, [1])
+    with pytest.raises(AttributeError, match="given no sampler"):
+        _ = loader.sampler.num_replicas
+    with pytest.raises(AttributeError, match="given no sampler"):
+        loader.sampler.shuffle = True
+    with pytest.raises(croupier.InvalidArgument, match="map-style"):
+        loader.dataset = None
+    assert make("buckets")
+    with pytest.raises(TypeError, match="Buckets has none"):
+        len(make("buckets"))
+
+
+def test_files_take_their_own_dataset_back(tmp_path):
+    loader = Loader(write_numbers(tmp_path, 5), 5, collate_fn=list)
+    before = list(loader)
+    loader.dataset = loader.dataset
+    assert list(loader) == before
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is", "error::croupier.CroupierWarning")
+@pytest.mark.parametrize("kind", ["weighted", "buckets"])
+@pytest.mark.parametrize("has_master", [False, True])
+def test_a_draw_resumes_from_a_distributed_checkpoint(kind, has_master, master, tmp_path):
+    options = {"addr": master.addr} if has_master else {}
+    unbroken = list(make(kind).steps(45))
+    with make(kind, **options) as first, make(kind, **options) as second:
+        steps = list(first.steps(23))
+        dcp.save({"loader": first}, checkpoint_id=tmp_path)
+        dcp.load({"loader": second}, checkpoint_id=tmp_path)
+        assert steps + list(second.steps(45)) == unbroken

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._errors import DatasetMismatch, warn
 from ..torch import Loader
+from . import _loaders
 
 
 def is_loader_state(state: Any) -> bool:
@@ -28,28 +29,24 @@ class TrainLoaders:
     def take_over(self, fetcher: Any) -> None:
         """Turns off Lightning's `set_epoch` and its prefetching, which runs ahead of training."""
         for loader in self.loaders:
-            loader._has_callback = True
+            _loaders.ignore_sampler_epochs(loader, True)
         if hasattr(fetcher, "prefetch_batches"):
             fetcher.prefetch_batches = 0
         if getattr(fetcher, "batches", None):
             for loader in self.loaders:
-                assert loader._began_at is not None
-                loader.load_state_dict(loader._began_at)
+                loader.load_state_dict(_loaders.state_before_iteration(loader))
             iter(fetcher)
 
     def release(self) -> None:
         for loader in self.loaders:
-            loader._has_callback = False
+            _loaders.ignore_sampler_epochs(loader, False)
 
     def states(self) -> list[dict[str, Any]]:
         return [loader.state_dict() for loader in self.loaders]
 
     def rows_per_step(self) -> list[int]:
         """Of all ranks together."""
-        return [
-            loader._last_or_new_session().ranks.size * (loader.batch_size or 1)
-            for loader in self.loaders
-        ]
+        return [_loaders.records_per_step(loader) for loader in self.loaders]
 
     def resume_inside_epoch(self, states: list[dict[str, Any]], ended: list[bool]) -> None:
         if len(states) != len(self.loaders):
@@ -62,7 +59,7 @@ class TrainLoaders:
             loader.load_state_dict(state)
             if has_ended and self.combined._mode == "max_size":
                 # This makes its iteration empty.
-                _move(loader, _next_pass(loader) - 1)
+                _loaders.move(loader, _loaders.next_pass(loader) - 1)
 
     def follow(self, states: list[dict[str, Any]], is_reloaded: bool) -> None:
         """Goes on after an earlier epoch, whose Loaders may have had other data."""
@@ -74,15 +71,15 @@ class TrainLoaders:
                     warn(f"the checkpoint's Loader state is not used: {error}")
             else:
                 if loader.step:
-                    _move(loader, _next_pass(loader) + 1)
+                    _loaders.move(loader, _loaders.next_pass(loader) + 1)
 
     def follow_reloaded(self, earlier: "TrainLoaders") -> None:
         for loader, old in zip(self.loaders, earlier.loaders, strict=False):
             if loader is old:
                 continue
-            if loader._mix is None:
-                _move(loader, _next_pass(old))
-            elif old._mix is not None and loader._last_or_new_session().progress.steps == 0:
+            if not _loaders.is_endless(loader):
+                _loaders.move(loader, _loaders.next_pass(old))
+            elif _loaders.is_endless(old) and _loaders.steps_taken(loader) == 0:
                 try:
                     loader.load_state_dict(old.state_dict())
                 except DatasetMismatch as error:
@@ -92,7 +89,7 @@ class TrainLoaders:
         """A Loader is past the epoch's number if it has cycled, or has served another fit."""
         self.ended = [False] * len(self.loaders)
         for loader in self.loaders:
-            _move(loader, max(epoch, _next_pass(loader)))
+            _loaders.move(loader, max(epoch, _loaders.next_pass(loader)))
 
     def note_batch(self, count: int) -> bool:
         """Whether the batch in hand, the epoch's `count`th, is its last."""
@@ -108,13 +105,3 @@ def _length(iterable: Any) -> float:
         return len(iterable)
     except (TypeError, NotImplementedError):
         return math.inf
-
-
-def _next_pass(loader: Loader) -> int:
-    return int(loader._last_or_new_session().upcoming().pass_number)
-
-
-def _move(loader: Loader, pass_number: int) -> None:
-    # A named job counts its own passes.
-    if loader._options["job"] is None:
-        loader.set_epoch(pass_number)

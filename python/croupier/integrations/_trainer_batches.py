@@ -10,6 +10,7 @@ from transformers.trainer_pt_utils import find_batch_size
 
 from .._errors import InvalidArgument, warn
 from ..torch import Loader
+from ._loaders import is_packed
 
 
 class Batch(dict[str, Any]):
@@ -52,24 +53,6 @@ def fitted(loader: Loader, model: torch.nn.Module, collator: Callable[..., Any])
         elif loader.collate_fn is default_collate:
             stack.enter_context(replaced(loader, "collate_fn", collator))
         yield
-
-
-def is_packed(loader: Loader) -> bool:
-    return loader._pack is not None
-
-
-def is_endless(loader: Loader) -> bool:
-    return loader._mix is not None
-
-
-def records(loader: Loader) -> int:
-    """Of a pass. Those of a `batch_sampler` are its batches."""
-    return loader._records()
-
-
-def rank_and_size(loader: Loader) -> tuple[int, int]:
-    ranks = loader._open().ranks
-    return ranks.rank, ranks.size
 
 
 def batches(loader: Loader) -> Generator[Batch, None, None]:

@@ -11,7 +11,8 @@ from transformers.trainer_utils import has_length
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from ._trainer_batches import Batch, batches, rank_and_size, records
+from ._loaders import move, ranks, records, records_per_step
+from ._trainer_batches import Batch, batches
 
 _FILE = "loader_state.json"
 
@@ -54,10 +55,10 @@ class Epochs:
 
     def __init__(self, loader: Loader, accumulation: int, global_step: Callable[[], int]) -> None:
         self.loader = loader
-        self.ranks = rank_and_size(loader)[1]
+        self.ranks = ranks(loader)
         # The real rows that this rank has taken in this run.
         self.rows = 0
-        self._width = self.ranks * (loader.batch_size or 1)
+        self._width = records_per_step(loader)
         self._accumulation = accumulation
         self._global_step = global_step
         self._position = Position(shape=(self._width, accumulation))
@@ -92,7 +93,7 @@ class Epochs:
         if epoch != self.epoch:
             self._move_to(epoch, self._global_step())
         self._before = None
-        self.loader.sampler.set_epoch(epoch)
+        move(self.loader, epoch)
 
     def extent(self, max_steps: int) -> tuple[int, int]:
         """This epoch's batches that are done, as whole steps, and the most that it can have."""

@@ -11,7 +11,9 @@ from accelerate.utils import gather_object, recursively_apply
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from ._trainer_batches import Batch, batches, is_endless, is_packed, rank_and_size
+from ._gathering import gather_uneven
+from ._loaders import is_endless, is_packed, move, rank
+from ._trainer_batches import Batch, batches
 
 
 class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
@@ -37,8 +39,8 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
         # Where each row of the result is among the gathered ones, if that is elsewhere.
         self._order: list[int] | None = None
         # Processes with one rank in the Loader have the same rows, and the first of them counts.
-        rank = rank_and_size(loader)[0]
-        self._counts = gather_object([rank]).index(rank) == accelerator.process_index
+        own = rank(loader)
+        self._counts = gather_object([own]).index(own) == accelerator.process_index
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -46,7 +48,7 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Batch]:
         loader, steps = self._loader, []
         # Every evaluation reads the same pass, so that their results can be compared.
-        loader.sampler.set_epoch(0)
+        move(loader, 0)
         for batch in batches(loader):
             self._batch, self.end_of_dataloader = batch, loader.is_last
             ids = loader.ids if is_packed(loader) else loader.ids[: -loader.padding or None]
@@ -84,12 +86,9 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
             return value
 
         def join(tensor: torch.Tensor) -> torch.Tensor:
-            tensor = torch.atleast_1d(tensor)[: None if counts else 0]
-            sizes = self._accelerator.gather(torch.tensor([len(tensor)], device=tensor.device))
-            most = max(int(sizes.max()), 1)
-            room = tensor.new_zeros(most - len(tensor), *tensor.shape[1:])
-            parts = self._accelerator.gather(torch.cat([tensor, room])).split(most)
-            return torch.cat([part[:n] for part, n in zip(parts, sizes.tolist(), strict=True)])
+            return gather_uneven(
+                self._accelerator, torch.atleast_1d(tensor)[: None if counts else 0]
+            )
 
         return recursively_apply(join, value)
 

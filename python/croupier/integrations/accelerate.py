@@ -9,13 +9,14 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from accelerate import Accelerator
 from accelerate.utils import gather_object, recursively_apply, send_to_device
 from torch.utils.data import default_collate
 
 from .._errors import InvalidArgument, warn
 from ..torch import Loader
+from . import _loaders
+from ._gathering import gather_uneven
 
 __all__ = ["PreparedLoader", "prepare"]
 
@@ -72,7 +73,7 @@ class PreparedLoader:
     def total_batch_size(self) -> int | None:
         """The rows of a step on all ranks together, unless a `batch_sampler` decides them."""
         size = self._loader.batch_size
-        return None if size is None else size * _ranks(self._loader)
+        return None if size is None else size * _loaders.ranks(self._loader)
 
     @property
     def total_dataset_length(self) -> int:
@@ -244,22 +245,13 @@ def _gather_for_metrics(
         if accelerator.num_processes == 1:
             return tensor[: real(len(tensor))] if tensor.ndim else tensor
         tensor = torch.atleast_1d(tensor)
-        return _gather_uneven(accelerator, tensor[: real(len(tensor))])
+        return gather_uneven(accelerator, tensor[: real(len(tensor))])
 
     if not use_gather_object and _holds_only_tensors(input_data):
         return recursively_apply(gather_tensor, input_data)
     if hasattr(input_data, "__getitem__") and not isinstance(input_data, Mapping | str):
         input_data = input_data[: real(len(input_data))]
     return gather_object(input_data)
-
-
-def _gather_uneven(accelerator: Accelerator, tensor: torch.Tensor) -> torch.Tensor:
-    """The ranks' tensors, one after another. They may differ in length."""
-    lengths = accelerator.gather(torch.tensor([len(tensor)], device=tensor.device)).tolist()
-    longest = max(lengths)
-    filled = torch.cat([tensor, tensor.new_zeros(longest - len(tensor), *tensor.shape[1:])])
-    parts = accelerator.gather(filled).tensor_split(len(lengths))
-    return torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
 
 
 def _holds_only_tensors(data: Any) -> bool:
@@ -271,7 +263,7 @@ def _holds_only_tensors(data: Any) -> bool:
 
 
 def _count_rows(loader: Loader, batch: Any) -> int | None:
-    if loader._pack is None:
+    if not _loaders.is_packed(loader):
         return len(loader.ids)
     # Packed rows have an id for each sequence, and a collate_fn may give them any shape.
     return len(batch["input_ids"]) if loader.collate_fn is default_collate else None
@@ -289,7 +281,7 @@ def _skip_first_batches(accelerator: Accelerator, dataloader: Any, num_batches: 
 
 
 def _split_batches(loader: Loader) -> None:
-    ranks = _ranks(loader)
+    ranks = _loaders.ranks(loader)
     if ranks == 1:
         return
     if loader.batch_size is None or loader.batch_size % ranks:
@@ -303,7 +295,7 @@ def _split_batches(loader: Loader) -> None:
 def _check_mesh(accelerator: Accelerator, loader: Loader) -> None:
     peers = math.prod(_size(_mesh(accelerator), name) for name in ("tp", "cp"))
     wanted = accelerator.num_processes // peers
-    if peers > 1 and _ranks(loader) != wanted:
+    if peers > 1 and _loaders.ranks(loader) != wanted:
         group = 'process_group=accelerator.torch_device_mesh["dp"]'
         raise InvalidArgument(
             "tensor- and context-parallel peers need the same batches; "
@@ -317,8 +309,3 @@ def _mesh(accelerator: Accelerator) -> Any:
 
 def _size(mesh: Any, name: str) -> int:
     return mesh[name].size() if name in (getattr(mesh, "mesh_dim_names", None) or ()) else 1
-
-
-def _ranks(loader: Loader) -> int:
-    group = loader._group()
-    return 1 if group is None else dist.get_world_size(group)

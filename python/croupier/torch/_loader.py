@@ -227,7 +227,11 @@ class Loader:
 
     @dataset.setter
     def dataset(self, dataset: Any) -> None:
-        self._dataset = dataset
+        if not isinstance(dataset, Files | None):
+            self._dataset = dataset
+        # A Loader of files takes its own stand-in back, and stays as it is.
+        elif self._dataset is not None:
+            raise InvalidArgument("loader.dataset takes a map-style data set; make a new Loader")
 
     @property
     def sampler(self) -> Any:
@@ -244,9 +248,17 @@ class Loader:
 
         return Sampler(set_epoch, count, self._given_sampler(gives_batches=False))
 
+    @sampler.setter
+    def sampler(self, sampler: Any) -> None:
+        raise _unassignable("sampler")
+
     @property
     def batch_sampler(self) -> Any:
         return self._given_sampler(gives_batches=True)
+
+    @batch_sampler.setter
+    def batch_sampler(self, batch_sampler: Any) -> None:
+        raise _unassignable("batch_sampler")
 
     @property
     def sources(self) -> dict[str, SourceAccount]:
@@ -264,7 +276,8 @@ class Loader:
         return session.length(self._batching(), self._records())
 
     def __bool__(self) -> bool:
-        return bool(self._sources) or len(self) > 0
+        # A sampler may have no len(), and one that gives nothing is refused.
+        return bool(self._sources) or self._sampling is not None or len(self) > 0
 
     def __iter__(self) -> Iterator[Any]:
         return _Batches(self, goes_on=False)
@@ -476,7 +489,7 @@ class Loader:
     def _records(self) -> int:
         """Of a pass. A `batch_sampler`'s are its batches."""
         if self._sampling is not None:
-            return len(self._sampling.sampler)
+            return self._sampling.count()
         if self._dataset is not None:
             return len(self._dataset)
         return self._last_or_new_session().records
@@ -571,6 +584,13 @@ class Loader:
             session.load(self._carried, self._batching())
         self._session = session
         return session
+
+
+def _unassignable(name: str) -> AttributeError:
+    return AttributeError(
+        f"loader.{name} cannot be assigned; change the attributes of the one it has, "
+        f"or make a new Loader with {name}= and call its set_epoch"
+    )
 
 
 class _Batches:

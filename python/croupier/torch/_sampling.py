@@ -52,6 +52,12 @@ class Sampling:
                 "remove the DistributedSampler, and pass shuffle= and seed= to the Loader, which "
                 "divides the data itself. Under a batch_sampler, put a RandomSampler in its place"
             )
+        for each in self._nested():
+            if name := _count_of_ranks(each):
+                raise InvalidArgument(
+                    f"the {type(each).__name__} gives one rank's share, and the Loader would "
+                    f"divide that again; make it with {name}=1 and rank=0"
+                )
         if isinstance(sampler, Iterator):
             raise InvalidArgument(
                 "the sampler is an iterator, which is empty after one pass; "
@@ -63,6 +69,14 @@ class Sampling:
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_indices": None}
+
+    def count(self) -> int:
+        if not isinstance(self.sampler, Sized):
+            raise TypeError(
+                f"this Loader has no len(), since its {type(self.sampler).__name__} has none; "
+                "give that a __len__, or train with loader.steps(n)"
+            )
+        return len(self.sampler)
 
     def restore(self, stamp: Stamp) -> None:
         if stamp != self.stamp:
@@ -150,6 +164,15 @@ class BatchDecoder:
         self.dataset = dataset
         inner = Decoder(None, partial(_look_up, dataset, transform), partial(_collate, collate_fn))
         self.decode, self.collate = inner.decode, inner.collate
+
+
+def _count_of_ranks(sampler: Any) -> str | None:
+    """The attribute that shows a home-made `DistributedSampler`, if the sampler is one."""
+    for name in ("num_replicas", "world_size"):
+        count = getattr(sampler, name, None)
+        if isinstance(count, int) and count > 1 and hasattr(sampler, "rank"):
+            return name
+    return None
 
 
 def _plain_list(batch: Any) -> list[Any]:

@@ -26,12 +26,13 @@ class Files:
 class Sampler:
     """It moves the Loader with `set_epoch`. All else is the user's sampler's, if there is one."""
 
+    set_epoch: Callable[[int], None]
+    _count: Callable[[], int]
+
     def __init__(
         self, set_epoch: Callable[[int], None], count: Callable[[], int], given: Any
     ) -> None:
-        self.set_epoch = set_epoch
-        self._count = count
-        self._given = given
+        vars(self).update(set_epoch=set_epoch, _count=count, _given=given)
 
     def __len__(self) -> int:
         """A rank's rows in a pass, as for a `DistributedSampler`."""
@@ -43,13 +44,19 @@ class Sampler:
         )
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("_given"), name)
+        return getattr(self._owner_of(name), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if vars(self).get("_given") is None:
-            super().__setattr__(name, value)
-        else:
-            setattr(self._given, name, value)
+        setattr(self._owner_of(name), name, value)
+
+    def _owner_of(self, name: str) -> Any:
+        # A copy is asked for attributes before it has any.
+        if (given := vars(self).get("_given")) is None:
+            raise AttributeError(
+                f"loader.sampler has no {name!r}, since the Loader was given no sampler=. It has "
+                "set_epoch and len(); the Loader itself has shuffle, seed and ids"
+            )
+        return given
 
 
 def warn_of_missing_callback() -> None:

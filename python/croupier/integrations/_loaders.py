@@ -1,0 +1,56 @@
+"""What the integrations need of a Loader beyond its public surface."""
+
+from typing import Any
+
+from ..torch import Loader
+
+
+def is_packed(loader: Loader) -> bool:
+    return loader._pack is not None
+
+
+def is_endless(loader: Loader) -> bool:
+    return loader._mix is not None
+
+
+def records(loader: Loader) -> int:
+    """Of a pass. Those of a `batch_sampler` are its batches."""
+    return loader._records()
+
+
+def rank(loader: Loader) -> int:
+    return loader._last_or_new_session().ranks.rank
+
+
+def ranks(loader: Loader) -> int:
+    return loader._last_or_new_session().ranks.size
+
+
+def records_per_step(loader: Loader) -> int:
+    """Of all ranks together. Without a `batch_size`, a record is a whole batch."""
+    return ranks(loader) * (loader.batch_size or 1)
+
+
+def steps_taken(loader: Loader) -> int:
+    """Over all passes."""
+    return int(loader._last_or_new_session().progress.steps)
+
+
+def next_pass(loader: Loader) -> int:
+    return int(loader._last_or_new_session().upcoming().pass_number)
+
+
+def move(loader: Loader, pass_number: int) -> None:
+    """A named job counts its own passes, and stays where it is."""
+    if loader._options["job"] is None:
+        loader.set_epoch(pass_number)
+
+
+def ignore_sampler_epochs(loader: Loader, ignores: bool) -> None:
+    """Whether `loader.sampler.set_epoch` does nothing, since a callback chooses the passes."""
+    loader._has_callback = ignores
+
+
+def state_before_iteration(loader: Loader) -> dict[str, Any]:
+    assert loader._began_at is not None
+    return loader._began_at
