@@ -5,6 +5,7 @@ from itertools import islice, pairwise
 
 import pytest
 import torch
+from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
 from ranks import on_ranks
 from scripts.accelerating import accelerate, keep_some, run_all
@@ -232,3 +233,22 @@ def test_misuse_is_named():
     with pytest.raises(TypeError, match=r"give a DataLoader to accelerator\.prepare"):
         prepare(accelerator, DataLoader(range(10)))
     assert len(accelerator.skip_first_batches(DataLoader(range(10)), 2)) == 8
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 4, "sampler": range(37)},
+        {"batch_sampler": [range(at, min(at + 4, 37)) for at in range(0, 37, 4)]},
+        {"batch_size": None, "data": torch.arange(37).split(4)},
+    ],
+    ids=["sampler", "batch_sampler", "unbatched"],
+)
+def test_samplers_and_whole_batches_accumulate_and_gather(options):
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=4)
+    loader, updates, rows = prepare(accelerator, Loader(**{"data": range(37)} | options)), [], []
+    for batch in loader:
+        with accelerator.accumulate():
+            updates += [loader.step] * accelerator.sync_gradients
+        rows += accelerator.gather_for_metrics(batch).tolist()
+    assert (updates, rows) == ([4, 8, 10], list(range(37)))

@@ -133,15 +133,35 @@ def test_files_resume_with_workers_and_a_master(tmp_path, master):
     check_resume(run("whole"), run("again", resume=tmp_path / "whole/checkpoint-8"), 8)
 
 
-def test_a_batch_sampler_resumes(tmp_path):
+class Uneven:
+    """A `batch_sampler` without len()."""
+
+    def __iter__(self):
+        return iter(torch.randperm(22).split([1, 6, 2, 5, 3, 5]))
+
+
+def sampled(kind):
+    data, tools = rows(22), torch.utils.data
+    sampler = tools.RandomSampler(data)
+    if kind == "unbatched":
+        return Loader(list(Loader(data, 4, collate_fn=transformers.default_data_collator)), None)
+    if kind == "sampler":
+        return Loader(data, 4, sampler=sampler)
+    batches = Uneven() if kind == "unsized" else tools.BatchSampler(sampler, 4, False)
+    return Loader(data, batch_sampler=batches)
+
+
+@pytest.mark.parametrize("kind", ["sampler", "batch_sampler", "unsized", "unbatched"])
+def test_samplers_and_whole_batches_resume_and_predict(tmp_path, kind):
     def run(name, **options):
-        sampler = torch.utils.data.BatchSampler(torch.utils.data.RandomSampler(range(22)), 4, False)
-        loader = Loader(rows(22), batch_sampler=sampler)
-        return train(tmp_path / name, Regression(), loader, save_steps=2, **options)
+        options |= {"save_steps": 2, "max_steps": 12 if kind == "unsized" else -1}
+        return train(tmp_path / name, Regression(), sampled(kind), num_train_epochs=2, **options)
 
     whole = run("whole")
+    assert sorted(flat(whole.steps)) == sorted([*range(22)] * 2)
     for step in (6, 8):
         check_resume(whole, run("again", resume=tmp_path / f"whole/checkpoint-{step}"), step)
+    assert whole.trainer.predict(sampled(kind)).predictions[:, 1].tolist() == list(range(22))
 
 
 def test_a_resume_reads_no_skipped_record(tmp_path):
