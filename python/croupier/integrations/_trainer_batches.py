@@ -1,5 +1,8 @@
 """A Loader's batches as the Hugging Face Trainer needs them: collated its way, without filler."""
 
+# find_batch_size has no types.
+# mypy: disable-error-code="no-untyped-call"
+
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any

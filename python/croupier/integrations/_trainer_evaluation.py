@@ -1,5 +1,8 @@
 """One pass of a Loader through the Hugging Face Trainer's evaluation loop."""
 
+# Accelerate has no types.
+# mypy: disable-error-code="import-untyped"
+
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
