@@ -57,6 +57,9 @@ def main(folder: Path, epochs: int) -> None:
                 if is_due and manager.participating_rank() == 0:
                     save(checkpoint, parts)
             print(f"epoch {epoch} ended at step {manager.current_step()}", flush=True)
+    # Or a group that starts late would train the last steps again.
+    if manager.participating_rank() == 0:
+        save(checkpoint, parts)
     manager.shutdown()
 
 

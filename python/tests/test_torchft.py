@@ -7,6 +7,7 @@ import signal
 import sys
 import warnings
 from contextlib import ExitStack
+from itertools import islice
 
 import pytest
 import torch
@@ -234,6 +235,85 @@ def test_a_spare_takes_no_records_and_a_step_may_have_several_batches(tmp_path):
     assert sorted(each["real_batches"] > 3 for each in results) == [False, True, True]
 
 
+def zero_twice(folder, name):
+    replica = Replica(folder, name, range(40))
+    if name == "a":
+        # So that b has something to heal.
+        replica.model.counts.data[:, -1] = 7
+        replica.manager.load_state_dict({"step": 5, "batches_committed": 5})
+    replica.train(
+        lambda moment: moment == "before the all-reduce" and replica.optimizer.zero_grad()
+    )
+
+
+def heal_between_quorums(folder):
+    with lighthouse(least=2), master_in(folder), processes() as start:
+        pair = [start(zero_twice, folder, name) for name in "ab"]
+        assert list(map(exit_code, pair)) == [0, 0]
+
+
+def test_a_second_zero_grad_does_not_lose_what_was_healed(tmp_path):
+    in_private_network(heal_between_quorums, tmp_path)
+    expected = [[1] * 40 + [0] * (RECORDS - 41) + [7]] * PASSES
+    assert result(tmp_path, "a")["counts"] == result(tmp_path, "b")["counts"] == expected
+
+
+def slip_up(folder):
+    with lighthouse(), master_in(folder):
+        replica = Replica(folder, "a", range(40))
+        loader, optimizer, model = replica.loader, replica.optimizer, replica.model
+        slips = [None, "zero", None, None, "break", None, None, "fail", None]
+        optimizer.zero_grad()
+        for number in loader.passes(1):
+            for ids in loader:
+                slip = slips.pop() if slips else None
+                if slip == "break":
+                    break
+                model(number, ids[: len(ids) - loader.padding]).backward()
+                if slip == "fail":
+                    replica.manager.report_error(OSError())
+                if slip != "zero":
+                    optimizer.step()
+                optimizer.zero_grad()
+                break
+        assert not slips and model.counts[0, :40].tolist() == [1] * 40
+
+        with pytest.raises(croupier.InvalidArgument, match="second step on one batch"):
+            optimizer.step()
+        with pytest.raises(croupier.InvalidArgument, match="before taking the next"):
+            for _ in range(10):
+                optimizer.zero_grad()
+                for ids in list(islice(loader, 2)):
+                    model(1, ids).backward()
+                optimizer.step()
+        assert not model.counts[1].any()
+        replica.manager.shutdown()
+
+
+def test_a_batch_that_gets_no_gradient_is_not_counted(tmp_path):
+    in_private_network(slip_up, tmp_path)
+
+
+def outlive_the_state(folder):
+    def at(moment):
+        if moment == "after the commit" and replica.real_batches == 4 and not lost:
+            lost.append(stack.close())
+            shutil.rmtree(folder / "state")
+            stack.enter_context(master_in(folder, master.addr))
+
+    with ExitStack() as stack, lighthouse():
+        master, lost = stack.enter_context(master_in(folder)), []
+        replica = Replica(folder, "a")
+        replica.train(at)
+        replica.manager.shutdown()
+        assert lost
+
+
+def test_the_master_loses_its_state_in_the_middle_of_a_pass(tmp_path):
+    in_private_network(outlive_the_state, tmp_path)
+    assert result(tmp_path, "a")["counts"] == ONCE
+
+
 def raise_on_five(id):
     return 1 // (id - 5) * 0 + id
 
@@ -287,4 +367,4 @@ def run_the_example(folder):
 def test_the_example_trains_and_goes_on_from_its_checkpoint(tmp_path):
     in_private_network(run_the_example, tmp_path)
     epochs = [re.findall(r"epoch (\d)", (tmp_path / f"{n}.txt").read_text()) for n in (2, 3)]
-    assert epochs == [["0", "1"], ["1", "2"]]
+    assert epochs == [["0", "1"], ["2"]]

@@ -10,7 +10,7 @@ from torchft import Manager
 from torchft.local_sgd import DiLoCo, LocalSGD
 from torchft.optim import OptimizerWrapper
 
-from .._errors import InvalidArgument
+from .._errors import Error, InvalidArgument
 
 LOCAL_STEPS = (
     "LocalSGD and DiLoCo are not supported, since they commit many steps at once; "
@@ -35,6 +35,7 @@ class Optimizer(OptimizerWrapper):
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.refuse_local_steps()
         self._on_zero_grad()
+        self._finish_healing()
         super().zero_grad(set_to_none)
 
     def step(self, closure: Any = None) -> None:
@@ -58,13 +59,23 @@ class Optimizer(OptimizerWrapper):
     def parameters(self) -> list[torch.Tensor]:
         return [each for group in self.param_groups for each in group["params"]]
 
+    def _finish_healing(self) -> None:
+        # A second quorum with no vote in between would keep the healed step number and drop the
+        # healed state, so that stale weights pass for current ones.
+        manager = self.manager
+        if manager._quorum_future is not None:
+            manager.wait_quorum()
+            if manager._healing and manager._pending_state_dict is not None:
+                manager._apply_pending_state_dict()
+
 
 def gather_claims(
-    manager: Manager, claim: list[int], device: torch.device
+    manager: Manager, claim: list[int] | None, device: torch.device
 ) -> list[list[int]] | None:
     """The claim of each replica whose gradient counts, or None if the step has failed.
 
-    torchft zeroes what the others send, as it does their gradients.
+    torchft zeroes what the others send, as it does their gradients. A `claim` of None fails the
+    step for all.
     """
     place = manager.participating_rank()
 
@@ -78,8 +89,11 @@ def gather_claims(
         return None if manager.errored() else numbers.tolist()
 
     claim = claim if manager.is_participating() else []
-    sizes = add_up(manager.num_participants(), place or 0, [len(claim)])
+    sizes = add_up(manager.num_participants(), place or 0, [-1 if claim is None else len(claim)])
     if sizes is None:
+        return None
+    if claim is None or -1 in sizes:
+        manager.report_error(Error("a replica took a batch and gave it no gradient"))
         return None
     starts = [0, *accumulate(sizes)]
     numbers = add_up(starts[-1], starts[place or 0], claim)

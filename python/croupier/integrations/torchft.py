@@ -24,6 +24,7 @@ from ..torch._ranks import Ranks, default_group, group_of
 from ..torch._session import Location, locate_in
 from ..torch._workers import WorkerOptions, Workers
 from ._dealt_batches import DealtBatches
+from ._gradient_watch import GradientWatch
 from ._step_vote import LOCAL_STEPS, Optimizer, gather_claims
 
 __all__ = ["Loader"]
@@ -130,8 +131,8 @@ class Loader:
         self._batches = DealtBatches(self._plan, has_files, self._workers, share, seed)
         self._optimizer: Optimizer | None = None
         self._batches_in_step = 0
-        # They zero the gradients of filler.
-        self._hooks: list[Any] = []
+        self._batches_taken = 0
+        self._watch = GradientWatch()
         # The records that raised, which fail if the caller goes on without them.
         self._raised: dict[int, str] = {}
         self._is_closed = False
@@ -153,9 +154,9 @@ class Loader:
     def passes(self, until: int) -> Iterator[int]:
         """Yields the pass that the weights stand in, until that is `until`."""
         while self._pass_number < whole("until", until):
-            before = self._pass_number, self._manager.current_step()
+            before = self._pass_number, self._batches_taken
             yield self._pass_number
-            if before == (self._pass_number, self._manager.current_step()):
+            if before == (self._pass_number, self._batches_taken):
                 raise Error(f"pass {before[0]} is unread; iterate over the Loader")
 
     def locate(self, id: int) -> Location:
@@ -191,10 +192,10 @@ class Loader:
         if self._optimizer is None or self._batches_in_step == _MOST_IN_A_STEP:
             raise InvalidArgument(
                 "records count as trained only through loader.optimizer(optimizer), so step with "
-                f"that in place of torchft's wrapper. {LOCAL_STEPS}"
+                f"that in place of torchft's wrapper, on filler too. {LOCAL_STEPS}"
             )
         self._optimizer.refuse_local_steps()
-        self._remove_hooks()
+        self._watch.put_down()
         new, (held, upcoming) = self._ranks.ask_slowly("taking records", self._take)
         for number, records in new:
             self._batches.add(number, records, self._pass_seed)
@@ -205,14 +206,14 @@ class Loader:
         batch = self._ranks.together("collating", lambda: self._collate(rows))
         if self._replica is not None:
             self._replica.hand_out(None if upcoming is None else upcoming[0])
-        if not rows:
-            parameters = (each for each in self._optimizer.parameters() if each.requires_grad)
-            self._hooks = [each.register_hook(torch.zeros_like) for each in parameters]
+        self._watch.hand_out(self._optimizer.parameters(), is_filler=not rows)
+        self._batches_taken += 1
         self._batches_in_step += 1
         return batch
 
     def _take(self) -> tuple[list[Any], tuple[list[int], tuple[int, list[bool]] | None]]:
         assert self._replica is not None
+        self._watch.refuse_endless_spoiling()
         while self._raised:
             id, cause = self._raised.popitem()
             # Its lease may be gone, and then it is dealt again.
@@ -263,17 +264,23 @@ class Loader:
         return self._replica.sample(start, end)
 
     def _forget_gradients(self) -> None:
+        self._watch.zero_grad()
         if self._replica is not None:
             self._replica.forget_gradients()
 
     def _vote(self) -> bool:
         """Whether the optimizer takes this step."""
         manager, replica = self._manager, self._replica
-        self._remove_hooks()
+        if not self._batches_in_step:
+            raise InvalidArgument(
+                "a second step on one batch would train on its records twice; take a batch for "
+                "each step, and give all parameters to one optimizer"
+            )
+        has_gradients = self._watch.end_step()
         self._batches_in_step, place, is_committed = 0, None, False
         try:
             if replica is not None:
-                place = self._agree_on_records(replica)
+                place = self._agree_on_records(replica, has_gradients)
             is_committed = manager.should_commit()
         finally:
             trains = replica is not None and replica.conclude(is_committed, place)
@@ -283,11 +290,11 @@ class Loader:
         self._follow(trained)
         return trains
 
-    def _agree_on_records(self, replica: Replica) -> int | None:
+    def _agree_on_records(self, replica: Replica, has_gradients: bool) -> int | None:
         """This replica's place among those whose gradients count."""
         assert self._optimizer is not None
         manager, device = self._manager, self._optimizer.parameters()[0].device
-        claims = gather_claims(manager, replica.claim(), device)
+        claims = gather_claims(manager, replica.claim() if has_gradients else None, device)
         if claims is not None and not replica.tally(claims):
             manager.report_error(Error("this step would train on a record twice"))
         return manager.participating_rank() if manager.is_participating() else None
@@ -311,13 +318,9 @@ class Loader:
         self._pass_number, self._pass_seed = Replica.pass_of(trained, self._seed)
         self._trained = trained
 
-    def _remove_hooks(self) -> None:
-        while self._hooks:
-            self._hooks.pop().remove()
-
     def _close(self, crash: str | None) -> None:
         self._is_closed = True
-        self._remove_hooks()
+        self._watch.put_down()
         self._workers.stop()
         if self._replica is not None:
             self._replica.close(crash)

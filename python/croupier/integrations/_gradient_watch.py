@@ -1,0 +1,60 @@
+"""Whether the gradients of a step are those of the batches that were handed out for it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from .._errors import InvalidArgument
+
+# A loop that spoils this many steps in a row would never end its pass.
+_MOST_SPOILED = 3
+
+
+class GradientWatch:
+    """Zeroes the gradients of filler, and notices records that were given no gradient."""
+
+    def __init__(self) -> None:
+        self._hooks: list[Any] = []
+        # Under FSDP no hook ever runs, and then their silence says nothing.
+        self._hooks_run = False
+        self._holds_records = False
+        self._has_gradient = False
+        self._has_missed = False
+        self._spoiled = 0
+
+    def hand_out(self, parameters: Iterable[torch.Tensor], is_filler: bool) -> None:
+        self.put_down()
+        self._holds_records, self._has_gradient = not is_filler, False
+        self._hooks = [each.register_hook(self._see) for each in parameters if each.requires_grad]
+
+    def zero_grad(self) -> None:
+        self._has_gradient = False
+
+    def put_down(self) -> None:
+        """The caller is done with the batch in hand."""
+        self._has_missed |= self._holds_records and not self._has_gradient
+        self._holds_records = False
+        while self._hooks:
+            self._hooks.pop().remove()
+
+    def end_step(self) -> bool:
+        """Whether each batch of records had its gradient."""
+        held_records = self._holds_records
+        self.put_down()
+        is_spoiled, self._has_missed = self._has_missed and self._hooks_run, False
+        if is_spoiled or held_records:
+            self._spoiled = self._spoiled + 1 if is_spoiled else 0
+        return not is_spoiled
+
+    def refuse_endless_spoiling(self) -> None:
+        if self._spoiled >= _MOST_SPOILED:
+            self._spoiled = 0
+            raise InvalidArgument(
+                f"{_MOST_SPOILED} steps in a row failed because a batch had no gradient; "
+                "call backward() on each batch before taking the next"
+            )
+
+    def _see(self, gradient: torch.Tensor) -> torch.Tensor | None:
+        self._hooks_run = self._has_gradient = True
+        return None if self._holds_records else torch.zeros_like(gradient)
