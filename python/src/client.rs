@@ -1,22 +1,23 @@
 //! The client's calls. `croupier.Client` adds their defaults and documents them.
 
-use croupier_client::{Batch, Client, Error, Position, Wait};
+use std::sync::Arc;
+
+use croupier_client::{Client, Error, Position};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
+use crate::blocking::{exception, wait, wait_for_records};
 use crate::fork::Unshared;
 use crate::items::{DatasetItems, OptionItems, duration};
 use crate::iterators::{Batches, Records};
 use crate::taken::PyTaken;
 use crate::values::Kind;
-use crate::waiting::{exception, wait, wait_for_records};
 
 #[pyclass(frozen, name = "Client", module = "croupier._native")]
-pub struct PyClient(Unshared<Client>);
+pub struct PyClient(Arc<Unshared<Client>>);
 
 impl PyClient {
-    #[inline]
-    pub fn client(&self) -> PyResult<&Client> {
+    fn client(&self) -> PyResult<&Client> {
         self.0.get().map_err(exception)
     }
 
@@ -32,22 +33,6 @@ impl PyClient {
     fn kind(&self, py: Python<'_>) -> PyResult<Kind> {
         Ok(Kind::of(&self.call(py, Client::dataset)?))
     }
-
-    pub fn take_or_wait(
-        &self,
-        py: Python<'_>,
-        pass: u64,
-        size: usize,
-        how: Wait,
-    ) -> PyResult<Option<Batch>> {
-        let client = self.client()?;
-        match client.take(pass, size, Wait::Never).map_err(exception)? {
-            Some(batch) if batch.is_empty() => {
-                wait_for_records(py, || client.take(pass, size, how))
-            }
-            ready => Ok(ready),
-        }
-    }
 }
 
 #[pymethods]
@@ -55,7 +40,9 @@ impl PyClient {
     #[new]
     fn new(py: Python<'_>, options: OptionItems) -> PyResult<Self> {
         let options = options.into_options()?;
-        Ok(Self(Unshared::new(wait(py, || Client::new(options))?)))
+        Ok(Self(
+            Unshared::new(wait(py, || Client::new(options))?).into(),
+        ))
     }
 
     fn set_dataset(&self, py: Python<'_>, dataset: DatasetItems) -> PyResult<u64> {
@@ -79,23 +66,24 @@ impl PyClient {
             .transpose()
     }
 
-    fn records(this: Bound<'_, Self>, pass: u64) -> PyResult<Records> {
+    fn records(&self, py: Python<'_>, pass: u64) -> PyResult<Records> {
         Ok(Records {
-            kind: this.get().kind(this.py())?,
-            client: this.unbind(),
+            kind: self.kind(py)?,
+            client: self.0.clone(),
             pass,
         })
     }
 
     fn batches(
-        this: Bound<'_, Self>,
+        &self,
+        py: Python<'_>,
         pass: u64,
         size: usize,
         class: Py<PyType>,
     ) -> PyResult<Batches> {
         Ok(Batches {
-            kind: this.get().kind(this.py())?,
-            client: this.unbind(),
+            kind: self.kind(py)?,
+            client: self.0.clone(),
             pass,
             size,
             class,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use croupier_client::{Dataset, Error, OnFailure, Options};
 use pyo3::prelude::*;
 
-use crate::waiting::{self, exception};
+use crate::blocking::{self, exception};
 
 /// `None` leaves an option at its default.
 #[derive(FromPyObject)]
@@ -52,8 +52,8 @@ impl OptionItems {
         options.tls_ca = self.tls_ca.or(options.tls_ca);
         options.tls_cert = self.tls_cert.or(options.tls_cert);
         options.tls_key = self.tls_key.or(options.tls_key);
-        options.on_warning = Some(Arc::new(waiting::warn));
-        options.interrupted = Some(Arc::new(waiting::interrupted));
+        options.on_warning = Some(Arc::new(blocking::warn));
+        options.interrupted = Some(Arc::new(blocking::interrupted));
         Ok(options)
     }
 }

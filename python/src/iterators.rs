@@ -3,20 +3,22 @@
 //! They run no Python code between taking bytes or ids and returning them: a signal handler could
 //! raise there, and the next call would acknowledge what the caller never saw.
 
-use croupier_client::{Error, Wait};
+use std::sync::Arc;
+
+use croupier_client::{Batch, Client, Error, Wait};
 use croupier_records::RecordKind;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use crate::client::PyClient;
+use crate::blocking::{exception, wait_for_records};
+use crate::fork::Unshared;
 use crate::taken::PyTaken;
 use crate::values::Kind;
-use crate::waiting::exception;
 
 #[pyclass(frozen, module = "croupier._native")]
 pub struct Records {
-    pub client: Py<PyClient>,
+    pub client: Arc<Unshared<Client>>,
     pub pass: u64,
     pub kind: Kind,
 }
@@ -28,7 +30,7 @@ impl Records {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let client = self.client.get().client()?;
+        let client = self.client.get().map_err(exception)?;
         let convert = |id, data: &[u8]| self.kind.convert(py, id, data);
         // The client is locked meanwhile, so nothing that could run Python code is made there.
         if matches!(self.kind, Kind::Ids | Kind::Records(RecordKind::Bytes))
@@ -36,7 +38,7 @@ impl Records {
         {
             return ready.map(Some);
         }
-        let Some(batch) = (self.client.get()).take_or_wait(py, self.pass, 1, Wait::Any)? else {
+        let Some(batch) = take_or_wait(py, client, self.pass, 1, Wait::Any)? else {
             return Ok(None);
         };
         let first = batch.ids().first().zip(batch.records().first());
@@ -52,7 +54,7 @@ impl Records {
 
 #[pyclass(frozen, module = "croupier._native")]
 pub struct Batches {
-    pub client: Py<PyClient>,
+    pub client: Arc<Unshared<Client>>,
     pub pass: u64,
     pub size: usize,
     pub kind: Kind,
@@ -67,11 +69,8 @@ impl Batches {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let Some(batch) = self
-            .client
-            .get()
-            .take_or_wait(py, self.pass, self.size, Wait::Fill)?
-        else {
+        let client = self.client.get().map_err(exception)?;
+        let Some(batch) = take_or_wait(py, client, self.pass, self.size, Wait::Fill)? else {
             return Ok(None);
         };
         let records = batch.ids().iter().zip(batch.records());
@@ -79,5 +78,19 @@ impl Batches {
         let list = (self.class.bind(py)).call1((records.collect::<PyResult<Vec<_>>>()?,))?;
         list.setattr(intern!(py, "_taken"), PyTaken { batch })?;
         Ok(Some(list))
+    }
+}
+
+/// Releases the GIL only if it must wait.
+fn take_or_wait(
+    py: Python<'_>,
+    client: &Client,
+    pass: u64,
+    size: usize,
+    how: Wait,
+) -> PyResult<Option<Batch>> {
+    match client.take(pass, size, Wait::Never).map_err(exception)? {
+        Some(batch) if batch.is_empty() => wait_for_records(py, || client.take(pass, size, how)),
+        ready => Ok(ready),
     }
 }

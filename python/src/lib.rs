@@ -2,6 +2,7 @@
 //!
 //! `croupier/_native.pyi` describes it for Python.
 
+mod blocking;
 mod client;
 mod fork;
 mod items;
@@ -9,7 +10,6 @@ mod iterators;
 mod loader;
 mod taken;
 mod values;
-mod waiting;
 mod writer;
 
 use std::ffi::OsString;

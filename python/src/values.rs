@@ -10,7 +10,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyInt, PyList, PyString, PyTuple};
 use rmp::Marker;
 
-use crate::waiting::exception;
+use crate::blocking::exception;
 
 const VALUES: &str = "croupier._values";
 /// Rows nest no deeper than this, and a damaged one must not overflow the stack.

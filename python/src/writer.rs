@@ -9,8 +9,8 @@ use croupier_records::Writer;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
+use crate::blocking::exception;
 use crate::fork::Unshared;
-use crate::waiting::exception;
 
 /// Below this, giving up the GIL costs more than the write.
 const LARGE_RECORD_BYTES: usize = 16 << 10;

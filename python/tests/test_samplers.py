@@ -19,6 +19,8 @@ from torch.utils.data import (
     DataLoader,
     DistributedSampler,
     RandomSampler,
+    Subset,
+    TensorDataset,
     WeightedRandomSampler,
 )
 
@@ -257,3 +259,13 @@ def test_a_draw_resumes_from_a_distributed_checkpoint(kind, has_master, master, 
         dcp.save({"loader": first}, checkpoint_id=tmp_path)
         dcp.load({"loader": second}, checkpoint_id=tmp_path)
         assert steps + list(second.steps(45)) == unbroken
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_tensors_are_batched_as_a_dataloader_does(workers):
+    tensors = TensorDataset(torch.rand(3, 11).T, torch.arange(11), torch.rand(11, 2, 2).half())
+    for data in (tensors, Subset(tensors, [9, 2, 2, 4, -1, 0, 7])):
+        pairs = zip(Loader(data, 4, num_workers=workers), DataLoader(data, 4), strict=True)
+        for ours, theirs in pairs:
+            assert type(ours) is type(theirs)
+            torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_stride=True)

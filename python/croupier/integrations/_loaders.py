@@ -6,11 +6,11 @@ from ..torch import Loader
 
 
 def is_packed(loader: Loader) -> bool:
-    return loader._pack is not None
+    return loader._data.pack is not None
 
 
 def is_endless(loader: Loader) -> bool:
-    return loader._mix is not None
+    return loader._data.is_mix
 
 
 def records(loader: Loader) -> int:

@@ -18,7 +18,7 @@ LOCAL_STEPS = (
 )
 
 
-class Optimizer(OptimizerWrapper):
+class Optimizer(OptimizerWrapper):  # type: ignore[misc]
     """As torchft's wrapper: `zero_grad` starts the quorum, and `step` holds the vote."""
 
     def __init__(

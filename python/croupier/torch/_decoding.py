@@ -1,10 +1,12 @@
 """Runs the user's functions: it turns records into rows, and rows into a batch."""
 
 import json
+from array import array
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 
 from .._native import record_seeds, unpack_row
@@ -14,6 +16,8 @@ from ._seeding import Seeder, Seeding, run_seeded
 # Looking an item up in these draws no random numbers.
 _PLAIN_DATASETS = (type(None), range, list, tuple, TensorDataset)
 _PLAIN_TRANSFORMS = (None, json.loads, bytes.decode, int, float, len)
+# These draw none either, and leave their rows as they are.
+_PLAIN_COLLATES = (default_collate, list, tuple, len)
 
 
 class Order(NamedTuple):
@@ -29,7 +33,7 @@ class Order(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    # One for each record. None if collating may have changed them, or if a worker kept them.
+    # One for each record. None if only the batch is to be had, or collating may have changed them.
     rows: list[Any] | None
     batch: Any
     is_collated: bool
@@ -58,6 +62,9 @@ class Decoder:
         while _is_plain_subset(type(dataset)):
             items = [dataset.indices[index] for index in items]
             dataset = dataset.dataset
+        is_default = self._transform is None and self._collate_fn is default_collate
+        if is_default and order.collate and (batch := _select_rows(dataset, items)):
+            return Decoded(None, batch, True, [], [])
         if self._transform in _PLAIN_TRANSFORMS and type(dataset) in _PLAIN_DATASETS:
             rows, raised = self._make_rows(dataset, items, order, None)
         else:
@@ -74,11 +81,11 @@ class Decoder:
             batch = self.collate(rows, order.pass_seed, order.ids[0])
         except Exception as error:
             return Decoded([None] * len(rows), None, False, [], [(list(range(len(rows))), error)])
-        return Decoded(rows if self._collate_fn is default_collate else None, batch, True, [], [])
+        return Decoded(rows if self._collate_fn in _PLAIN_COLLATES else None, batch, True, [], [])
 
     def collate(self, rows: list[Any], pass_seed: int, first_id: int) -> Any:
-        if self._collate_fn is default_collate:
-            return default_collate(rows)
+        if self._collate_fn in _PLAIN_COLLATES:
+            return self._collate_fn(rows)
         # Some collate functions change their rows, so `Seeding` must not run one twice.
         return run_seeded(
             lambda: self._collate_fn(rows), _batch_seed(pass_seed, first_id, purpose=1)
@@ -119,6 +126,22 @@ class Decoder:
                 raised.append(([len(rows)], error))
                 rows.append(None)
         return rows, raised
+
+
+def _select_rows(dataset: Any, indices: list[Any]) -> list[torch.Tensor] | None:
+    """A `TensorDataset`'s batch, in one call for each tensor in place of one for each row."""
+    if type(dataset) is not TensorDataset or not indices:
+        return None
+    if not all(
+        type(it) is torch.Tensor and it.is_cpu and not it.is_sparse for it in dataset.tensors
+    ):
+        return None
+    try:
+        index = torch.frombuffer(array("q", indices), dtype=torch.int64)
+        return [each.index_select(0, index) for each in dataset.tensors]
+    except (IndexError, OverflowError, RuntimeError, TypeError):
+        # Row by row, a negative index works, and a wrong one costs only its own record.
+        return None
 
 
 def _is_plain_subset(kind: type[Any]) -> bool:

@@ -4,7 +4,6 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -16,23 +15,18 @@ from .. import _arguments
 from .._arguments import FileOrder, OnFailure, whole
 from .._errors import Closed, DatasetMismatch, Error, InvalidArgument, PassStalled, warn
 from . import _state
-from ._decoding import Decoder, collate_alone
-from ._driver import Step
+from ._data import Data
 from ._iteration import Iteration
-from ._mix import Mix, Pack, Source, SourceAccount, dataset_of, names_files, sources_of
-from ._mix_decoding import MixDecoder
+from ._mix import Pack, Source, SourceAccount
 from ._mix_session import MixSession
 from ._pass_session import PassSession
 from ._ranks import Ranks, default_group, group_of, world_size
-from ._sampling import BatchDecoder, Sampling, check_sampler
+from ._sampling import Sampling, check_sampler
 from ._session import Batching, Location, Session
 from ._stand_ins import Files, Sampler, warn_of_missing_callback
 from ._state import State
 from ._waits import Waits
-from ._workers import WorkerOptions, Workers
-
-# The name under which one packed data set is accounted for.
-_ONLY_SOURCE = "data"
+from ._workers import Decoder, WorkerOptions, Workers
 
 
 class Loader:
@@ -121,7 +115,6 @@ class Loader:
         if (data is None) == (dataset is None):
             raise TypeError("give the Loader its data once: first, or as data= or dataset=")
         data = dataset if data is None else data
-        is_map_style = not isinstance(data, Mix) and not names_files(data)
         if pin_memory_device:
             raise InvalidArgument("leave pin_memory_device out, and call torch.cuda.set_device")
         if generator is not None and seed is not None:
@@ -132,13 +125,12 @@ class Loader:
             raise InvalidArgument("give process_group or distributed=False, not both")
         if job == "":
             raise InvalidArgument("job is empty; give a name, or None for a fresh job")
-        self._sampling = None
+        sampling = None
         if sampler is not None or batch_sampler is not None:
             batching = batch_size not in (1, None) or drop_last
             check_sampler(data, sampler, batch_sampler, shuffle, batching, pack or job)
             given = batch_sampler if sampler is None else sampler
-            self._sampling = Sampling(given, sampler is None, len(data))
-        self._dataset = data if is_map_style else None
+            sampling = Sampling(given, sampler is None, len(data))
         self.batch_size = batch_size if batch_sampler is None else None
         self.drop_last = drop_last
         self.transform = transform
@@ -177,20 +169,9 @@ class Loader:
             chunks_per_task=chunks_per_task,
             records_per_task=records_per_task,
         )
-        self._order = (self.shuffle, whole("seed", seed))
-        self._pack = pack if pack is None or isinstance(pack, Pack) else Pack(pack)
-        self._mix = data if isinstance(data, Mix) else None
-        # The one data set, as the binding takes it. Or else the sources to mix or pack.
-        self._data = {} if self._mix else dataset_of(source, *self._order, temporary=job is None)
-        if self._sampling is not None:
-            self._data["length"] = self._sampling.stamp.length
-        self._sources = {_ONLY_SOURCE: source} if self._pack else {}
-        if self._mix:
-            self._sources = sources_of(self._mix, defaults=source)
-        if self._sources and job is not None:
-            raise InvalidArgument(
-                "a Loader that mixes or packs cannot join a job; label it with name="
-            )
+        pack = pack if pack is None or isinstance(pack, Pack) else Pack(pack)
+        order = (self.shuffle, whole("seed", seed))
+        self._data = Data(source, order, pack, sampling, is_named=job is not None)
         self._process_group = group_of(process_group)
         self._distributed = distributed
         self._session: Session[Any] | None = None
@@ -223,14 +204,14 @@ class Loader:
     @property
     def dataset(self) -> Any:
         """For files or a mix, it has only `len`: their records."""
-        return Files(self._records) if self._dataset is None else self._dataset
+        return Files(self._records) if self._data.dataset is None else self._data.dataset
 
     @dataset.setter
     def dataset(self, dataset: Any) -> None:
         if not isinstance(dataset, Files | None):
-            self._dataset = dataset
+            self._data.dataset = dataset
         # A Loader of files takes its own stand-in back, and stays as it is.
-        elif self._dataset is not None:
+        elif self._data.dataset is not None:
             raise InvalidArgument("loader.dataset takes a map-style data set; make a new Loader")
 
     @property
@@ -246,7 +227,7 @@ class Loader:
         def count() -> int:
             return -(-self._records() // self._last_or_new_session().ranks.size)
 
-        return Sampler(set_epoch, count, self._given_sampler(gives_batches=False))
+        return Sampler(set_epoch, count, self._data.given_sampler(gives_batches=False))
 
     @sampler.setter
     def sampler(self, sampler: Any) -> None:
@@ -254,7 +235,7 @@ class Loader:
 
     @property
     def batch_sampler(self) -> Any:
-        return self._given_sampler(gives_batches=True)
+        return self._data.given_sampler(gives_batches=True)
 
     @batch_sampler.setter
     def batch_sampler(self, batch_sampler: Any) -> None:
@@ -268,8 +249,8 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of a full pass, on each rank. Drops and failures can make a pass shorter."""
-        if self._sources:
-            why = "a mix is endless" if self._mix else "packed rows cannot be counted ahead"
+        if self._data.mixes_or_packs:
+            why = "a mix is endless" if self._data.is_mix else "packed rows cannot be counted ahead"
             raise TypeError(f"this Loader has no len(), since {why}; train with loader.steps(n)")
         session = self._last_or_new_session()
         assert isinstance(session, PassSession)
@@ -277,7 +258,7 @@ class Loader:
 
     def __bool__(self) -> bool:
         # A sampler may have no len(), and one that gives nothing is refused.
-        return bool(self._sources) or self._sampling is not None or len(self) > 0
+        return self._data.mixes_or_packs or self._data.sampling is not None or len(self) > 0
 
     def __iter__(self) -> Iterator[Any]:
         return _Batches(self, goes_on=False)
@@ -285,7 +266,7 @@ class Loader:
     def passes(self, until: int) -> Iterator[int]:
         """Yields the pass that the next iteration reads, until that is `until`."""
         until = whole("until", until)
-        if self._mix:
+        if self._data.is_mix:
             raise InvalidArgument("a mix is endless, and has no passes; use loader.steps(n)")
         previous, self._is_spent = None, False
         while True:
@@ -348,7 +329,7 @@ class Loader:
             driver.stop()
         if step is None:
             raise Error(f"pass {progress.pass_number} has no batch to come")
-        return self._finish(step).batch
+        return self._data.for_caller(step).batch
 
     def waits(self) -> Waits | None:
         """How much of the last 15 to 30 seconds went to waiting for data, on which rank and why.
@@ -359,14 +340,14 @@ class Loader:
 
     def locate(self, id: Any) -> Location:
         """The file that holds a record, and its number there."""
-        if self._sampling is not None:
+        if self._data.sampling is not None:
             return Location(None, id)
         return self._last_or_new_session().locate(id)
 
     def set_epoch(self, epoch: int) -> None:
         """Has the next iteration read that pass, or go on in it after `load_state_dict`."""
         epoch = whole("epoch", epoch)
-        if self._mix:
+        if self._data.is_mix:
             # Frameworks call this unasked, and a mix just goes on.
             return
         session = self._prepare()
@@ -388,7 +369,7 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Small, plain data, the same on every rank. It counts the batches in hand as trained."""
         state = self._carried if self._session is None else self._session.state()
-        return _state.to_dict(state, self._sampling.stamp if self._sampling else None)
+        return _state.to_dict(state, self._data.sampling.stamp if self._data.sampling else None)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes back, or on, to a state of any Loader with the same data, shuffle and seed.
@@ -398,11 +379,11 @@ class Loader:
         saved, stamp = _state.from_dict(state)
         session = self._follow_dataset()
         stamp, is_start = session.ranks.ask("loading a state", lambda: (stamp, not saved.position))
-        if (stamp is None) != (self._sampling is None) and not is_start:
+        if (stamp is None) != (self._data.sampling is None) and not is_start:
             raise DatasetMismatch("of the state's Loader and this one, only one has a sampler")
-        if self._sampling is not None and stamp is not None:
+        if self._data.sampling is not None and stamp is not None:
             session.finish_iteration()
-            self._sampling.restore(stamp)
+            self._data.sampling.restore(stamp)
             session = self._resize(session, stamp.length)
         self._iterations += 1
         session.load(saved, self._batching())
@@ -439,7 +420,7 @@ class Loader:
                 f"WORLD_SIZE is {world_size()} and there is no process group, so every process "
                 "gets all the data. Call init_process_group first, or pass distributed=False"
             )
-        for name, first in zip(("shuffle", "seed"), self._order, strict=True):
+        for name, first in zip(("shuffle", "seed"), self._data.order, strict=True):
             if getattr(self, name) != first:
                 warn(f"a change to loader.{name} has no effect; make a new Loader")
         self._iterations += 1
@@ -455,29 +436,22 @@ class Loader:
 
     def _follow_dataset(self) -> Session[Any]:
         session = self._open()
-        if self._sources or self._sampling is not None or self._dataset is None:
-            return session
-        if names_files(self._dataset):
-            raise InvalidArgument("loader.dataset cannot name files; make a new Loader for those")
-        return self._resize(session, len(self._dataset))
+        length = self._data.followed_length()
+        return session if length is None else self._resize(session, length)
 
     def _draw(self, session: Session[Any], pass_number: int) -> Session[Any]:
         """The session for that pass of the sampler, if there is one."""
-        if self._sampling is not None:
-            indices = self._sampling.draw(session.ranks, session.seed, pass_number)
+        if self._data.sampling is not None:
+            indices = self._data.sampling.draw(session.ranks, session.seed, pass_number)
             session = self._resize(session, len(indices))
             assert isinstance(session, PassSession)
             session.indices = indices
         return session
 
-    def _finish(self, step: Step) -> Step:
-        return step if self._sampling is None else self._sampling.finish(step)
-
     def _resize(self, old: Session[Any], length: int) -> Session[Any]:
         """Another length needs another order, and starts its pass afresh."""
-        if length == self._data["length"]:
+        if not self._data.set_length(length):
             return old
-        self._data = self._data | {"patterns": [], "format": None, "length": length}
         session = self._new_session(old.ranks)
         assert isinstance(session, PassSession)
         if not session.is_shared:
@@ -487,16 +461,8 @@ class Loader:
         return session
 
     def _records(self) -> int:
-        """Of a pass. A `batch_sampler`'s are its batches."""
-        if self._sampling is not None:
-            return self._sampling.count()
-        if self._dataset is not None:
-            return len(self._dataset)
-        return self._last_or_new_session().records
-
-    def _given_sampler(self, gives_batches: bool) -> Any:
-        sampling = self._sampling
-        return sampling.sampler if sampling and sampling.gives_batches == gives_batches else None
+        known = self._data.known_records()
+        return self._last_or_new_session().records if known is None else known
 
     def _batching(self) -> Batching:
         size = 1 if self.batch_size is None else whole("batch_size", self.batch_size, least=1)
@@ -505,25 +471,21 @@ class Loader:
             raise InvalidArgument("the batch_sampler decides each batch's size; change that")
         return Batching(size, bool(self.drop_last), lanes)
 
-    def _decoder(self) -> Decoder | BatchDecoder | MixDecoder:
-        dataset, collate_fn = self._dataset, self.collate_fn
-        if self.batch_sampler is not None:
-            return BatchDecoder(dataset, self.transform, collate_fn)
-        if self.batch_size is None:
-            collate_fn = partial(collate_alone, collate_fn)
-        if not self._sources:
-            return Decoder(dataset, self.transform, collate_fn)
-        if dataset is not None and (self._mix or dataset is not self._sources[_ONLY_SOURCE].data):
-            raise InvalidArgument("to mix or pack other data, make a new Loader and load the state")
-        sources = list(self._sources.values())
-        return MixDecoder(dataset, sources, self.transform, collate_fn, self._pack)
+    def _decoder(self) -> Decoder:
+        return self._data.decoder(self.transform, self.collate_fn, self.batch_size is not None)
 
     def _worker_options(self) -> WorkerOptions:
         return WorkerOptions(*(getattr(self, name) for name in WorkerOptions._fields))
 
     def _current_workers(self) -> Workers:
         options = self._worker_options()
-        parts = (self._dataset, self.transform, self.collate_fn, self.batch_size is None, *options)
+        parts = (
+            self._data.dataset,
+            self.transform,
+            self.collate_fn,
+            self.batch_size is None,
+            *options,
+        )
         if self._workers is None or list(map(id, parts)) != list(map(id, self._workers[1])):
             self._workers = Workers(self._decoder(), options), parts
         return self._workers[0]
@@ -555,12 +517,7 @@ class Loader:
         return self._open()
 
     def _new_session(self, ranks: Ranks) -> Session[Any]:
-        common = (ranks, self._options, self._name, self._batching())
-        session: Session[Any]
-        if self._sources:
-            session = MixSession(*common, self._sources, self._order, self._pack, bool(self._mix))
-        else:
-            session = PassSession(*common, self._data)
+        session = self._data.open(ranks, self._options, self._name, self._batching())
         weakref.finalize(self, session.close, False)
         return session
 
@@ -624,7 +581,7 @@ class _Batches:
         if step is None:
             self._is_closed = True
             raise StopIteration
-        batch, loader.ids, loader.padding, loader.is_last = loader._finish(step)
+        batch, loader.ids, loader.padding, loader.is_last = loader._data.for_caller(step)
         loader.step = self._iteration.step
         return batch
 

@@ -5,9 +5,9 @@ use pyo3::prelude::*;
 
 use super::progress::PyProgress;
 use super::waits::PyWaitTimer;
+use crate::blocking::{exception, wait};
 use crate::fork::Unshared;
 use crate::items::{DatasetItems, OptionItems};
-use crate::waiting::{exception, wait};
 
 /// The job's position, the offsets that the ranks may read, and whether those are all that is left.
 type Granted = (Vec<u8>, Vec<(u64, u64)>, bool);

@@ -4,7 +4,7 @@ use croupier_plan::{MixProgress, Packing};
 use pyo3::prelude::*;
 
 use super::source::PyPlan;
-use crate::waiting::exception;
+use crate::blocking::exception;
 
 /// A source's name, and its share, passes, records, tokens, drops, failures, cuts and cut tokens.
 type AccountItems = (String, (f64, u64, u64, u64, u64, u64, u64, u64));

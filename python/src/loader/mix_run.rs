@@ -18,8 +18,8 @@ use super::progress::ShapeItems;
 use super::run::without_unread;
 use super::source::PyReaders;
 use super::waits::{PyWaitTimer, reading};
+use crate::blocking::{exception, wait};
 use crate::fork::Unshared;
-use crate::waiting::{exception, wait};
 
 /// The source, its pass's seed, the keys, the ids, and the records unless they are the ids.
 type PartItems<'py> = (

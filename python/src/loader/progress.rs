@@ -5,7 +5,7 @@ use croupier_plan::{Progress, Shape};
 use pyo3::prelude::*;
 
 use super::source::PyPlan;
-use crate::waiting::exception;
+use crate::blocking::exception;
 
 /// The ranks, this rank, the batch size and `drop_last`.
 #[derive(Clone, Copy, FromPyObject)]

@@ -7,9 +7,9 @@ use croupier_plan::pass_seed;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+use crate::blocking::wait;
 use crate::fork::Unshared;
 use crate::items::{DatasetItems, OptionItems};
-use crate::waiting::wait;
 
 /// The ids, and the records, which are empty for a map-style data set.
 type Records<'py> = (Vec<u64>, Vec<Bound<'py, PyBytes>>);

@@ -15,8 +15,8 @@ use super::link::PyLink;
 use super::progress::{PyProgress, ShapeItems};
 use super::source::PyReaders;
 use super::waits::{PyWaitTimer, reading};
+use crate::blocking::{exception, wait};
 use crate::fork::Unshared;
-use crate::waiting::{exception, wait};
 
 /// The turns, the ids, the records unless they are the ids, and whether to collate them.
 type Order<'py> = (Vec<u64>, Vec<u64>, Option<Vec<Bound<'py, PyBytes>>>, bool);

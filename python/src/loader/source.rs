@@ -6,9 +6,9 @@ use croupier_client::{Indexing, Readers};
 use croupier_plan::{ChunkCount, Plan};
 use pyo3::prelude::*;
 
+use crate::blocking::{exception, wait};
 use crate::fork::Unshared;
 use crate::items::{DatasetItems, OptionItems};
-use crate::waiting::{exception, wait};
 
 #[pyclass(frozen, name = "Plan", module = "croupier._native")]
 pub struct PyPlan(pub Arc<Plan>);

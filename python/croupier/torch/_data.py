@@ -1,0 +1,104 @@
+"""What a Loader reads, and so which kind of session and decoder it needs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .._errors import InvalidArgument
+from ._decoding import Decoder, collate_alone
+from ._driver import Step
+from ._mix import Mix, Pack, Source, dataset_of, names_files, sources_of
+from ._mix_decoding import MixDecoder
+from ._mix_session import MixSession
+from ._pass_session import PassSession
+from ._ranks import Ranks
+from ._sampling import BatchDecoder, Sampling
+from ._session import Batching, Session
+
+# The name under which one packed data set is accounted for.
+_ONLY_SOURCE = "data"
+
+
+class Data:
+    def __init__(
+        self,
+        source: Source,
+        order: tuple[bool, int],
+        pack: Pack | None,
+        sampling: Sampling | None,
+        is_named: bool,
+    ) -> None:
+        """`source.data` may be a `Mix`. `order` is `shuffle` and `seed`."""
+        self.order, self.pack, self.sampling = order, pack, sampling
+        self.is_mix = isinstance(source.data, Mix)
+        # The map-style data set, if it is one. The user may replace it.
+        self.dataset = None if self.is_mix or names_files(source.data) else source.data
+        # The one data set, as the binding takes it. Or else the sources to mix or pack.
+        self._arguments: dict[str, Any] = {}
+        self._sources: dict[str, Source] = {}
+        if self.is_mix:
+            self._sources = sources_of(source.data, defaults=source)
+        else:
+            self._arguments = dataset_of(source, *order, temporary=not is_named)
+            self._sources = {} if pack is None else {_ONLY_SOURCE: source}
+        if sampling is not None:
+            self._arguments["length"] = sampling.stamp.length
+        if self._sources and is_named:
+            raise InvalidArgument("a Loader that mixes or packs joins no job; label it with name=")
+
+    @property
+    def mixes_or_packs(self) -> bool:
+        return bool(self._sources)
+
+    def open(
+        self, ranks: Ranks, options: dict[str, Any], name: str | None, batching: Batching
+    ) -> Session[Any]:
+        common = (ranks, options, name, batching)
+        if self._sources:
+            return MixSession(*common, self._sources, self.order, self.pack, self.is_mix)
+        return PassSession(*common, self._arguments)
+
+    def decoder(
+        self,
+        transform: Callable[[Any], Any] | None,
+        collate_fn: Callable[[Any], Any],
+        has_batch_size: bool,
+    ) -> Decoder | BatchDecoder | MixDecoder:
+        dataset = self.dataset
+        if self.given_sampler(gives_batches=True) is not None:
+            return BatchDecoder(dataset, transform, collate_fn)
+        if not has_batch_size:
+            collate_fn = partial(collate_alone, collate_fn)
+        if not self._sources:
+            return Decoder(dataset, transform, collate_fn)
+        if dataset is not None and (self.is_mix or dataset is not self._sources[_ONLY_SOURCE].data):
+            raise InvalidArgument("to mix or pack other data, make a new Loader and load the state")
+        return MixDecoder(dataset, list(self._sources.values()), transform, collate_fn, self.pack)
+
+    def followed_length(self) -> int | None:
+        """The length of the data set, if that decides the length of a pass."""
+        if self._sources or self.sampling is not None or self.dataset is None:
+            return None
+        if names_files(self.dataset):
+            raise InvalidArgument("loader.dataset cannot name files; make a new Loader for those")
+        return len(self.dataset)
+
+    def set_length(self, length: int) -> bool:
+        """Gives the next session's passes that many records. Returns whether that is new."""
+        if length == self._arguments["length"]:
+            return False
+        self._arguments = self._arguments | {"patterns": [], "format": None, "length": length}
+        return True
+
+    def known_records(self) -> int | None:
+        """Of a pass, unless files must be indexed for that. A `batch_sampler`'s are its batches."""
+        if self.sampling is not None:
+            return self.sampling.count()
+        return None if self.dataset is None else len(self.dataset)
+
+    def given_sampler(self, gives_batches: bool) -> Any:
+        sampling = self.sampling
+        return sampling.sampler if sampling and sampling.gives_batches == gives_batches else None
+
+    def for_caller(self, step: Step) -> Step:
+        return step if self.sampling is None else self.sampling.finish(step)
