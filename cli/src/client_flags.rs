@@ -9,7 +9,7 @@ use croupier_client::Options;
 use crate::terminal;
 
 /// How long a command that someone is waiting on tries to reach a master.
-const BRIEF_TIMEOUT: Duration = Duration::from_secs(3);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -51,7 +51,7 @@ pub struct ClientFlags {
 
 impl ClientFlags {
     /// For a trainer, which waits out a master's restart.
-    pub fn patient(&self) -> Options {
+    pub fn trainer_options(&self) -> Options {
         // These already hold CROUPIER_TOKEN and CROUPIER_TOKEN_FILE.
         let mut options = Options::default();
         options.addr = self.addr.clone();
@@ -69,9 +69,9 @@ impl ClientFlags {
     }
 
     /// For a command that should fail quickly without a master.
-    pub fn brief(&self) -> Options {
-        let mut options = self.patient();
-        options.timeout = self.timeout.unwrap_or(BRIEF_TIMEOUT);
+    pub fn command_options(&self) -> Options {
+        let mut options = self.trainer_options();
+        options.timeout = self.timeout.unwrap_or(COMMAND_TIMEOUT);
         options
     }
 }

@@ -69,7 +69,7 @@ enum Action {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let options = args.client.brief();
+    let options = args.client.command_options();
     let job = options.job.clone();
     let client = Client::new(options)?;
     let outcome = match args.action {

@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let mut options = args.client.patient();
+    let mut options = args.client.trainer_options();
     options.via_master = args.via_master;
     options.name = args.name.unwrap_or(options.name);
     let job = options.job.clone();

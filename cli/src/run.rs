@@ -3,17 +3,19 @@
 mod children;
 mod private_master;
 mod readers;
+mod team;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::value_parser;
-use croupier_client::{Client, Dataset, Options};
+use croupier_client::{Client, Dataset};
 use tracing::level_filters::LevelFilter;
 
 use self::children::Program;
 use self::private_master::PrivateMaster;
+use self::team::Team;
 use crate::data_flags::{DataFlags, SOURCE};
 use crate::exit::Exit;
 use crate::master::DealingFlags;
@@ -61,15 +63,6 @@ pub struct Args {
     data: DataFlags,
     #[command(flatten)]
     dealing: DealingFlags,
-}
-
-/// What the trainers of a run have in common.
-struct Team {
-    trainers: u16,
-    passes: u64,
-    /// For a client of the private master.
-    options: Options,
-    stop: Arc<Stop>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
@@ -126,21 +119,4 @@ fn lead(team: &Team, dataset: Option<Dataset>, program: Option<Program>) -> anyh
         }
     }
     Ok(exit)
-}
-
-impl Team {
-    /// Runs `trainer` for each rank, on a thread of its own, and returns the worst outcome.
-    fn each(&self, trainer: impl Fn(u16) -> anyhow::Result<Exit> + Sync) -> anyhow::Result<Exit> {
-        std::thread::scope(|scope| {
-            let trainer = &trainer;
-            let start = |rank| scope.spawn(move || trainer(rank));
-            let threads: Vec<_> = (0..self.trainers).map(start).collect();
-            threads.into_iter().try_fold(Exit::Done, |worst, thread| {
-                let exit = thread
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                Ok(worst.max(exit?))
-            })
-        })
-    }
 }

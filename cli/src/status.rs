@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let client = Client::new(args.client.brief())?;
+    let client = Client::new(args.client.command_options())?;
     let job = args.client.job.as_deref();
     if args.watch {
         watch(&client, job, args.json)?;

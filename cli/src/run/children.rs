@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::Team;
+use super::team::Team;
 use crate::exit::Exit;
 use crate::stop::Stop;
 use crate::terminal;

@@ -7,7 +7,7 @@ use croupier_client::{Batch, Client};
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
 
-use super::Team;
+use super::team::Team;
 use crate::exit::Exit;
 use crate::read::reader::{Reader, Sink};
 use crate::status::words;

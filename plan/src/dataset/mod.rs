@@ -5,78 +5,24 @@ mod contents;
 mod lane_count;
 mod made_up;
 mod order;
+mod recipe;
 mod tasks;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use croupier_proto::message;
-use croupier_proto::v1::set_dataset_request::TaskSize as AskedSize;
 use croupier_proto::v1::{self, DatasetInfo};
 use croupier_proto::{Error, limits};
 use croupier_records::{Chunk, FileIndex, Listed, without_query, without_secrets};
-use serde::{Deserialize, Serialize};
 
 pub use made_up::made_up_files;
 pub use order::PassOrder;
+use recipe::File;
+pub use recipe::{Recipe, TaskSize};
 use tasks::Tasks;
 
 const SAMPLE_FILES: usize = 8;
-
-/// How a data set is cut into tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum TaskSize {
-    /// Whatever suits the data set.
-    Default,
-    /// This many chunks in each task.
-    Chunks(u64),
-    /// This many records in each task.
-    Records(u64),
-}
-
-impl From<Option<AskedSize>> for TaskSize {
-    fn from(asked: Option<AskedSize>) -> Self {
-        match asked {
-            None => Self::Default,
-            Some(AskedSize::ChunksPerTask(size)) => Self::Chunks(size),
-            Some(AskedSize::RecordsPerTask(size)) => Self::Records(size),
-        }
-    }
-}
-
-impl TaskSize {
-    /// Refuses a size of zero.
-    pub fn check(self) -> Result<(), Error> {
-        if matches!(self, Self::Chunks(0) | Self::Records(0)) {
-            let why = "chunks per task and records per task must be at least 1";
-            return Err(Error::InvalidArgument(why.to_owned()));
-        }
-        Ok(())
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct File {
-    /// What follows the root in its location.
-    name: String,
-    size: u64,
-    version: String,
-    index: Arc<FileIndex>,
-}
-
-/// The part of a plan that is stored and sent, in postcard's encoding. The rest follows from it.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Recipe {
-    root: String,
-    files: Vec<File>,
-    /// What the files were indexed as, unless each was recognised.
-    format: Option<String>,
-    /// Set when there are no files.
-    length: Option<u64>,
-    task_size: TaskSize,
-    /// Set when shuffled.
-    seed: Option<u64>,
-}
 
 /// A data set, cut into tasks.
 #[derive(Debug)]

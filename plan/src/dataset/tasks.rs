@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use croupier_proto::{Error, limits};
 
-use super::{Recipe, TaskSize};
+use super::recipe::{Recipe, TaskSize};
 
 /// By default a data set is cut into about this many tasks...
 const USUAL_TASKS: u64 = 256;

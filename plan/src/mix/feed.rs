@@ -15,9 +15,9 @@ use super::walk::Walk;
 use crate::schedule::{Raised, SUSPICIOUS_DROPS};
 
 /// A small source may lose two passes to a random filter by chance, but not this many records.
-const LEAST_BARREN_RECORDS: u64 = 1000;
-/// How many causes of failure are remembered, so that each is told of once.
-const TOLD_CAUSES: usize = 1000;
+const MIN_LOST_BEFORE_ERROR: u64 = 1000;
+/// How many causes of failure are remembered, so that each is reported once.
+const MAX_REPORTED_CAUSES: usize = 1000;
 
 /// What is left of a record that waits for a row.
 #[derive(Debug)]
@@ -34,16 +34,16 @@ pub(super) struct Row {
     pub tokens: u64,
 }
 
-/// Why a row is not complete. After the first two it can go on.
+/// Why a row is not complete. Filling can go on after `NeedsRecords` and `Raised`.
 #[derive(Debug)]
 pub(super) enum Halt {
     /// More records must be decoded.
-    Starved,
+    NeedsRecords,
     Raised(Raised),
     /// The only pass is over.
     Ended,
     /// The source gives nothing.
-    Barren(Error),
+    NoRows(Error),
 }
 
 /// What has happened to a source since it was last asked.
@@ -63,11 +63,12 @@ pub(super) struct Feed {
     packing: Option<Packing>,
     pub walk: Arc<Walk>,
     pub supply: Supply,
-    /// Oldest first, and all of one pass, so that no record repeats before all have come.
+    /// The documents that packing chooses from, oldest first. All are of one pass, so that no record
+    /// repeats before every other has been used.
     window: VecDeque<Document>,
-    lost_in_a_row: u64,
+    consecutive_losses: u64,
     last_failure: Option<Arc<str>>,
-    told_causes: BTreeSet<Arc<str>>,
+    reported_causes: BTreeSet<Arc<str>>,
     has_cut: bool,
     pub news: News,
     pub warnings: Vec<String>,
@@ -87,9 +88,9 @@ impl Feed {
             walk: walk.into(),
             supply: Supply::default(),
             window: VecDeque::new(),
-            lost_in_a_row: 0,
+            consecutive_losses: 0,
             last_failure: None,
-            told_causes: BTreeSet::new(),
+            reported_causes: BTreeSet::new(),
             has_cut: false,
             news: News::default(),
             warnings: Vec::new(),
@@ -144,7 +145,7 @@ impl Feed {
         start..self.supply.planned
     }
 
-    /// Where the source stands. Only between two rows is that all that a resume needs.
+    /// The source's state. It is complete enough to resume from only between two rows.
     pub fn standing(&self) -> Source {
         let mut source = self.source.clone();
         let counts = &mut source.counts;
@@ -174,20 +175,22 @@ impl Feed {
             self.source.start_pass(self.source.start.pass() + 1);
             return Ok(());
         }
-        Err(match self.lost_in_a_row < self.source.plan.info().records {
-            true => Halt::Ended,
-            false => self.barren(),
-        })
+        Err(
+            match self.consecutive_losses < self.source.plan.info().records {
+                true => Halt::Ended,
+                false => self.no_rows(),
+            },
+        )
     }
 
     /// Moves the next record to the window, unless it is lost.
     fn take(&mut self) -> Result<(), Halt> {
         let records = self.source.plan.info().records;
-        if self.lost_in_a_row >= LEAST_BARREN_RECORDS.max(2 * records) {
-            return Err(self.barren());
+        if self.consecutive_losses >= MIN_LOST_BEFORE_ERROR.max(2 * records) {
+            return Err(self.no_rows());
         }
         let number = self.supply.taken;
-        let outcome = self.supply.pop().ok_or(Halt::Starved)?;
+        let outcome = self.supply.pop().ok_or(Halt::NeedsRecords)?;
         let (place, counts) = (self.walk.place(number), &mut self.source.counts);
         counts.cursor = counts.cursor.max(place.turn + 1);
         let begun = counts.begun.remove(&place.offset);
@@ -200,8 +203,8 @@ impl Feed {
             Outcome::Dropped => None,
             Outcome::Unread(cause) | Outcome::Raised(cause) => Some(cause),
         };
-        self.lost_in_a_row += 1;
-        if self.lost_in_a_row == SUSPICIOUS_DROPS {
+        self.consecutive_losses += 1;
+        if self.consecutive_losses == SUSPICIOUS_DROPS {
             self.warn(&format!(
                 "none of {SUSPICIOUS_DROPS} records in a row has given anything"
             ));
@@ -215,7 +218,7 @@ impl Feed {
         let failed = self.news.failed.entry(place.pass).or_default();
         failed.insert(place.offset..place.offset + 1, cause.clone());
         if let Outcome::Unread(_) = outcome {
-            self.tell_of(cause);
+            self.report_once(cause);
             return Ok(());
         }
         Err(Halt::Raised(Raised {
@@ -226,7 +229,7 @@ impl Feed {
     }
 
     fn keep(&mut self, number: u64, mut tokens: Range<u64>) {
-        (self.lost_in_a_row, self.last_failure) = (0, None);
+        (self.consecutive_losses, self.last_failure) = (0, None);
         // Since a state was saved, the transform may have made a begun document shorter.
         if tokens.is_empty() {
             return;
@@ -277,11 +280,11 @@ impl Feed {
         });
     }
 
-    fn tell_of(&mut self, cause: &Arc<str>) {
-        if self.told_causes.len() == TOLD_CAUSES {
-            self.told_causes.clear();
+    fn report_once(&mut self, cause: &Arc<str>) {
+        if self.reported_causes.len() == MAX_REPORTED_CAUSES {
+            self.reported_causes.clear();
         }
-        if self.news.failure.is_none() && self.told_causes.insert(cause.clone()) {
+        if self.news.failure.is_none() && self.reported_causes.insert(cause.clone()) {
             self.news.failure = Some(format!(
                 "{}: records are left out, and counted as failed: {cause}",
                 named(&self.source.name)
@@ -294,9 +297,9 @@ impl Feed {
         self.warnings.push(format!("{name}: {text}"));
     }
 
-    fn barren(&self) -> Halt {
+    fn no_rows(&self) -> Halt {
         let name = named(&self.source.name);
-        Halt::Barren(match &self.last_failure {
+        Halt::NoRows(match &self.last_failure {
             Some(cause) => Error::AllTasksFailed(format!(
                 "{name}: a whole pass has given nothing; the last failure was: {cause}"
             )),

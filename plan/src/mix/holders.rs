@@ -5,7 +5,7 @@ use std::ops::Range;
 /// A lane that ranks share is cut into at least this many slots for each of them.
 const SLOTS_PER_RANK: u64 = 4;
 
-/// It depends on no step or drop, so a rank knows all that it will read.
+/// Assigns records to ranks. No step or drop changes that, so a rank knows all that it will read.
 #[derive(Clone, Debug)]
 pub(super) enum Holders {
     /// Records that cost nothing to reach go to the ranks in turn, from `first` on.
@@ -49,7 +49,7 @@ impl Holders {
         (slots as u64).next_power_of_two()
     }
 
-    /// The rank under the middle of a slot.
+    /// The rank whose stretch of `0..total` contains the middle of a slot.
     fn of_slot(&self, lanes: usize, lane: usize, slot: u64) -> usize {
         let Self::ByLane { ranks, span, total } = self else {
             return 0;

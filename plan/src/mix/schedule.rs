@@ -212,9 +212,9 @@ impl MixSchedule {
         let source = self.chooser.choose(row_length);
         match self.feeds[source].fill(&mut self.row) {
             Ok(()) => self.end_row(source),
-            Err(Halt::Starved) => return false,
+            Err(Halt::NeedsRecords) => return false,
             Err(Halt::Raised(raised)) => self.actions.push_back(Ok(MixAction::Raise(raised))),
-            Err(Halt::Barren(error)) => self.actions.push_back(Err(error)),
+            Err(Halt::NoRows(error)) => self.actions.push_back(Err(error)),
             Err(Halt::Ended) => self.end_pass(),
         }
         true

@@ -60,7 +60,7 @@ impl Outcomes {
         Self { sizes, lost }
     }
 
-    /// Of the rank's next record, whose key is `key`.
+    /// The outcome of the rank's next record, whose key is `key`.
     pub fn next(&mut self, key: u64) -> Result<Outcome, Error> {
         match self.lost.remove(&key) {
             Some(outcome) => Ok(outcome),
@@ -73,7 +73,7 @@ impl Outcomes {
     }
 }
 
-/// Each count is of records, and none is ahead of the one before it.
+/// A source's decoded records. It counts records, with `planned >= decoded >= taken`.
 #[derive(Debug, Default)]
 pub(super) struct Supply {
     pub planned: u64,

@@ -41,7 +41,7 @@ pub struct Loss {
     pub turns: Vec<u64>,
 }
 
-/// What the ranks take the maximum of, for each block.
+/// The values of one all-reduce, which takes their maximum over the ranks. Each block has one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Numbers {
     /// The size of a rank's report. Zero means that it lost nothing.
@@ -55,7 +55,7 @@ pub struct Numbers {
 /// One rank's side of the exchange.
 #[derive(Debug, Default)]
 pub(super) struct Exchange {
-    /// Each counts rounds, and none is ahead of the one before it.
+    /// Counts of rounds, with `decoded >= sent >= agreed`.
     pub decoded: u64,
     sent: u64,
     pub agreed: u64,

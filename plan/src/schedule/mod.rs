@@ -66,9 +66,9 @@ impl Shape {
 pub enum Action {
     /// Decode this rank's share of the next round, and call [`Schedule::decoded`].
     Decode,
-    /// Start taking the maximum of these with the other ranks.
+    /// Start an all-reduce that takes the maximum of these over the ranks.
     Send(Numbers),
-    /// Wait for the oldest maximum, and call [`Schedule::received`].
+    /// Wait for the oldest all-reduce, and call [`Schedule::received`].
     Receive,
     /// Raise this error. Polling again goes on without its records, or raises it again.
     Raise(Raised),
@@ -144,12 +144,12 @@ impl Schedule {
         round < self.end
     }
 
-    /// Whether all rounds so far were steps as they are. It is the same on all ranks.
+    /// Whether each step so far was exactly one round. It is the same on all ranks.
     pub fn is_aligned(&self) -> bool {
         self.is_aligned
     }
 
-    /// Whether `round` is expected to be a step as it is, so that a worker may collate it.
+    /// Whether `round` is expected to be exactly one step, so that a worker may collate it.
     pub fn expects_whole(&self, round: u64) -> bool {
         self.is_aligned && self.makes_a_step(&self.rounds.whole(round))
     }
@@ -194,7 +194,7 @@ impl Schedule {
             .iter_mut()
             .filter(|loss| loss.kind == LossKind::Fatal)
         {
-            // The rank may have no record in this round, and must be heard all the same.
+            // The rank may have no record in this round, but its error must still reach the others.
             loss.turns = vec![self.rounds.start(self.exchange.decoded)];
         }
         self.exchange.add_round(losses, batch_bytes);
@@ -242,7 +242,7 @@ impl Schedule {
         self.exchange.next.rounds_to_leave = self.rounds.count() - self.end + rest - kept;
     }
 
-    /// Whether the transform has kept nothing, of so much that it looks like a mistake.
+    /// Whether the transform has dropped every record, and so many that it looks like a mistake.
     pub fn drops_everything(&self) -> bool {
         let unread = self.rounds.start(self.end) - self.rounds.start(self.exchange.agreed);
         let is_read = self.shape.steps(unread) == 0 && self.rounds.start(0) == 0;

@@ -1,0 +1,63 @@
+//! What a plan is made from.
+
+use std::sync::Arc;
+
+use croupier_proto::Error;
+use croupier_proto::v1::set_dataset_request::TaskSize as AskedSize;
+use croupier_records::FileIndex;
+use serde::{Deserialize, Serialize};
+
+/// How a data set is cut into tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum TaskSize {
+    /// Whatever suits the data set.
+    Default,
+    /// This many chunks in each task.
+    Chunks(u64),
+    /// This many records in each task.
+    Records(u64),
+}
+
+impl From<Option<AskedSize>> for TaskSize {
+    fn from(asked: Option<AskedSize>) -> Self {
+        match asked {
+            None => Self::Default,
+            Some(AskedSize::ChunksPerTask(size)) => Self::Chunks(size),
+            Some(AskedSize::RecordsPerTask(size)) => Self::Records(size),
+        }
+    }
+}
+
+impl TaskSize {
+    /// Refuses a size of zero.
+    pub fn check(self) -> Result<(), Error> {
+        if matches!(self, Self::Chunks(0) | Self::Records(0)) {
+            let why = "chunks per task and records per task must be at least 1";
+            return Err(Error::InvalidArgument(why.to_owned()));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct File {
+    /// What follows the root in its location.
+    pub(super) name: String,
+    pub(super) size: u64,
+    pub(super) version: String,
+    pub(super) index: Arc<FileIndex>,
+}
+
+/// The part of a plan that is stored and sent, in postcard's encoding. The rest follows from it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recipe {
+    pub(super) root: String,
+    pub(super) files: Vec<File>,
+    /// What the files were indexed as, unless each was recognised.
+    pub(super) format: Option<String>,
+    /// Set when there are no files.
+    pub(super) length: Option<u64>,
+    pub(super) task_size: TaskSize,
+    /// Set when shuffled.
+    pub(super) seed: Option<u64>,
+}
