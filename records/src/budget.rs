@@ -67,7 +67,7 @@ pub(crate) struct Allowance<'a> {
 }
 
 impl Meter for Allowance<'_> {
-    fn hold(&mut self, bytes: usize) {
+    fn reserve(&mut self, bytes: usize) {
         self.growing.lock().resize(RECORDS, bytes);
     }
 

@@ -43,6 +43,15 @@ impl Error {
         self.offset
     }
 
+    /// Whether bytes were read, and are wrong.
+    pub(crate) fn is_about_bytes(&self) -> bool {
+        match self.kind() {
+            // Such as a chunk that inflates past the limit.
+            ErrorKind::Invalid => self.offset().is_some(),
+            kind => kind == ErrorKind::Damaged,
+        }
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
         Error {
             kind,

@@ -18,22 +18,13 @@ pub enum Fault {
     Reader,
 }
 
-/// Whether bytes were read, and are wrong.
-pub(crate) fn is_about_bytes(error: &Error) -> bool {
-    match error.kind() {
-        // Such as a chunk that inflates past the limit.
-        ErrorKind::Invalid => error.offset().is_some(),
-        kind => kind == ErrorKind::Damaged,
-    }
-}
-
 impl Storage {
     /// Whose fault an error of [`read`](Self::read) is. `samples` are the locations of a few of
     /// the data set's files. Damage also puts the file's cached index in doubt.
     pub fn fault(&self, error: &Error, samples: impl IntoIterator<Item = String>) -> Fault {
         let fault = match error.kind() {
             ErrorKind::Damaged => Fault::Damage,
-            ErrorKind::Invalid if is_about_bytes(error) => Fault::Damage,
+            ErrorKind::Invalid if error.is_about_bytes() => Fault::Damage,
             ErrorKind::Invalid | ErrorKind::Forbidden => Fault::Reader,
             ErrorKind::Unavailable | ErrorKind::Refused => Fault::Outage,
             ErrorKind::Unopenable if samples.into_iter().any(|file| self.can_open(&file)) => {

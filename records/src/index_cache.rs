@@ -2,7 +2,7 @@
 //!
 //! An entry is a file named by two hashes: of the location, and of all that decides a scan.
 //! It appears by a rename and has a checksum, so any number of processes share the folder without
-//! a lock. Entries are spread over shelves, which are folders that are each pruned alone.
+//! a lock. Entries are spread over shards, which are folders that are each pruned alone.
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, DirEntry, File};
@@ -26,14 +26,14 @@ use crate::sync::Mutex;
 /// Raise it when a scan comes to give another index, or a refusal, for a file that it took before.
 const SCAN_REVISION: u32 = 1;
 
-const SHELVES: u8 = 64;
-/// Together they have room for the most files that a data set may have.
-const SHELF_BYTES: u64 = 64 << 20;
+const SHARDS: u8 = 64;
+/// With this limit on each, the shards have room for the most files that a data set may have.
+const SHARD_BYTES: u64 = 64 << 20;
 /// What the smallest file takes on most disks.
 const BLOCK_BYTES: u64 = 4096;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LONGEST_UNUSED: Duration = DAY.saturating_mul(30);
-/// The shelf of empty files that mark the locations in doubt.
+/// The shard of empty files that mark the locations in doubt.
 const DOUBTS: &str = "doubts";
 const MAX_DOUBTS_IN_MEMORY: usize = 100_000;
 const HASH_DIGITS: usize = 32;
@@ -64,10 +64,10 @@ impl IndexCache {
     /// The file's index, and its companions as they were then.
     pub fn load(&self, file: &Listed, format: Option<&str>) -> Option<(FileIndex, Vec<Listed>)> {
         let key = key(file, format);
-        let shelf = self.shelf(&key)?;
+        let shard = self.shard(&key)?;
         // An entry that could not be deleted, once it proved wrong, would be believed for ever.
-        rustix::fs::access(&shelf, Access::WRITE_OK).ok()?;
-        let entry = open(&shelf.join(&key))?;
+        rustix::fs::access(&shard, Access::WRITE_OK).ok()?;
+        let entry = open(&shard.join(&key))?;
         let cached = CachedV1::read(BufReader::new(&entry)).ok()?;
         if cached.key != key || check_index(&cached.index, file.size).is_err() {
             return None;
@@ -87,7 +87,7 @@ impl IndexCache {
         companions: &[Listed],
     ) {
         let key = key(file, format);
-        let Some(shelf) = self.shelf(&key) else {
+        let Some(shard) = self.shard(&key) else {
             return;
         };
         let cached = CachedV1 {
@@ -95,7 +95,7 @@ impl IndexCache {
             companions: companions.to_vec(),
             index: index.clone(),
         };
-        let _ = put(&shelf, &cached.key, |out| cached.write(BufWriter::new(out)));
+        let _ = put(&shard, &cached.key, |out| cached.write(BufWriter::new(out)));
     }
 
     /// Notes that the file is not what an index says. The mark outlives the entries, since the
@@ -114,11 +114,11 @@ impl IndexCache {
         }
     }
 
-    /// The numbers of the files that are in doubt, which they then no longer are.
+    /// The numbers of the files that [`doubt`](Self::doubt) has marked. It clears their marks.
     pub fn take_doubts(&self, files: &[Listed]) -> Vec<usize> {
-        let shelf = self.folder.as_ref().map(|folder| folder.join(DOUBTS));
+        let shard = self.folder.as_ref().map(|folder| folder.join(DOUBTS));
         let mut marks = self.doubts.lock().clone();
-        let stored = shelf.iter().flat_map(|shelf| own_files(shelf));
+        let stored = shard.iter().flat_map(|shard| own_files(shard));
         marks.extend(stored.map(|(name, _)| name));
         if marks.is_empty() {
             return Vec::new();
@@ -128,8 +128,8 @@ impl IndexCache {
                 return false;
             };
             self.doubts.lock().remove(mark);
-            if let Some(shelf) = &shelf {
-                let _ = fs::remove_file(shelf.join(mark));
+            if let Some(shard) = &shard {
+                let _ = fs::remove_file(shard.join(mark));
             }
             true
         };
@@ -139,8 +139,8 @@ impl IndexCache {
     /// Deletes the entries of these locations, for every version and format.
     pub fn forget<'a>(&self, locations: impl IntoIterator<Item = &'a str>) {
         let marks: HashSet<_> = locations.into_iter().map(mark).collect();
-        let shelves: HashSet<_> = marks.iter().filter_map(|mark| self.shelf(mark)).collect();
-        for (name, entry) in shelves.iter().flat_map(|shelf| own_files(shelf)) {
+        let shards: HashSet<_> = marks.iter().filter_map(|mark| self.shard(mark)).collect();
+        for (name, entry) in shards.iter().flat_map(|shard| own_files(shard)) {
             if marks.contains(&name[..HASH_DIGITS]) {
                 let _ = fs::remove_file(entry.path());
             }
@@ -162,8 +162,8 @@ impl IndexCache {
         Some(u64::from_le_bytes(bytes))
     }
 
-    fn shelf(&self, name: &str) -> Option<PathBuf> {
-        let number = u8::from_str_radix(&name[..2], 16).ok()? % SHELVES;
+    fn shard(&self, name: &str) -> Option<PathBuf> {
+        let number = u8::from_str_radix(&name[..2], 16).ok()? % SHARDS;
         Some(self.folder.as_ref()?.join(format!("{number:02}")))
     }
 }
@@ -210,17 +210,17 @@ fn make_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-fn put(shelf: &Path, name: &str, write: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
-    make_folder(shelf)?;
+fn put(shard: &Path, name: &str, write: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
+    make_folder(shard)?;
     let new = tempfile::Builder::new()
         .prefix(&format!("{name}."))
         .suffix(".partial")
-        .tempfile_in(shelf)?;
+        .tempfile_in(shard)?;
     write(new.as_file())?;
-    let bytes = room_for(new.persist(shelf.join(name))?.metadata()?.len());
-    // By chance, so that many short runs prune as often as one long run, and need no shared count.
-    if random() % (SHELF_BYTES / 16) < bytes {
-        prune(shelf, SHELF_BYTES);
+    let bytes = room_for(new.persist(shard.join(name))?.metadata()?.len());
+    // Pruning at random needs no shared count, and many short runs do it as often as one long run.
+    if random() % (SHARD_BYTES / 16) < bytes {
+        prune(shard, SHARD_BYTES);
     }
     Ok(())
 }
@@ -230,12 +230,12 @@ fn room_for(bytes: u64) -> u64 {
 }
 
 /// Keeps the entries that were used last, as far as they fit, and the very last in any case.
-fn prune(shelf: &Path, limit: u64) {
+fn prune(shard: &Path, limit: u64) {
     let describe = |(_, entry): (String, DirEntry)| {
         let metadata = entry.metadata().ok()?;
         Some((metadata.modified().ok()?, metadata.len(), entry.path()))
     };
-    let mut entries: Vec<_> = own_files(shelf).filter_map(describe).collect();
+    let mut entries: Vec<_> = own_files(shard).filter_map(describe).collect();
     entries.sort_unstable();
     let mut total = 0_u64;
     for (number, (used, bytes, path)) in entries.into_iter().rev().enumerate() {
@@ -246,12 +246,12 @@ fn prune(shelf: &Path, limit: u64) {
     }
 }
 
-/// The entries and marks on a shelf, with those that a killed process left unfinished.
-fn own_files(shelf: &Path) -> impl Iterator<Item = (String, DirEntry)> + use<> {
+/// The entries and marks in a shard, with those that a killed process left unfinished.
+fn own_files(shard: &Path) -> impl Iterator<Item = (String, DirEntry)> + use<> {
     let is_hash = |text: &str| {
         text.len() == HASH_DIGITS && text.bytes().all(|digit| digit.is_ascii_hexdigit())
     };
-    let entries = fs::read_dir(shelf).into_iter().flatten();
+    let entries = fs::read_dir(shard).into_iter().flatten();
     entries.map_while(Result::ok).filter_map(move |entry| {
         let name = entry.file_name().into_string().ok()?;
         let unfinished = (name.strip_suffix(".partial")).and_then(|rest| rest.split_once('.'));
@@ -267,14 +267,14 @@ mod tests {
 
     #[test]
     fn pruning_keeps_the_newest_entries_and_all_that_is_not_ours() {
-        let shelf = tempfile::tempdir().unwrap();
+        let shard = tempfile::tempdir().unwrap();
         let entry = |number: u32| format!("{number:032x}-{number:032x}");
         let make = |name: &str, days: u32| {
-            let file = File::create(shelf.path().join(name)).unwrap();
+            let file = File::create(shard.path().join(name)).unwrap();
             file.set_modified(SystemTime::now() - DAY * days).unwrap();
         };
         let left = || -> HashSet<_> {
-            let entries = fs::read_dir(&shelf).unwrap();
+            let entries = fs::read_dir(&shard).unwrap();
             (entries.map(|entry| entry.unwrap().file_name().into_string().unwrap())).collect()
         };
         let foreign = ["notes.txt".to_owned(), format!("{}.bak", entry(1))];
@@ -283,8 +283,8 @@ mod tests {
         make(&entry(6), 31);
         make(&format!("{}.a1B2c3.partial", entry(7)), 31);
 
-        for (limit, kept) in [(SHELF_BYTES, 5), (3 * BLOCK_BYTES, 3), (0, 1)] {
-            prune(shelf.path(), limit);
+        for (limit, kept) in [(SHARD_BYTES, 5), (3 * BLOCK_BYTES, 3), (0, 1)] {
+            prune(shard.path(), limit);
             assert_eq!(
                 left(),
                 (1..=kept).map(entry).chain(foreign.clone()).collect()
@@ -294,11 +294,11 @@ mod tests {
 
     #[test]
     fn storing_prunes() {
-        let shelf = tempfile::tempdir().unwrap();
+        let shard = tempfile::tempdir().unwrap();
         for number in 0..40 {
-            let write = |file: &File| file.set_len(SHELF_BYTES / 16);
-            put(shelf.path(), &format!("{number:032x}"), write).unwrap();
+            let write = |file: &File| file.set_len(SHARD_BYTES / 16);
+            put(shard.path(), &format!("{number:032x}"), write).unwrap();
         }
-        assert_eq!(own_files(shelf.path()).count(), 16);
+        assert_eq!(own_files(shard.path()).count(), 16);
     }
 }

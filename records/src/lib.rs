@@ -63,6 +63,7 @@ pub use {
     formats::{check_format, record_kind},
     index::{Chunk, FileIndex, Listed},
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_FILES, TARGET_CHUNK_BYTES},
+    objects::is_in_object_store,
     options::ReadOptions,
     parallel::in_parallel,
     pattern::{absolute, without_query},

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::source::Source;
 
 /// A longer read is split into ranges of this size.
-const RANGE_BYTES: u64 = 2 << 20;
+pub(crate) const RANGE_BYTES: u64 = 2 << 20;
 const CONCURRENT_RANGES: usize = 8;
 /// For all files together. Each takes a socket, and a process is often allowed only 1,024.
 const CONCURRENT_GATHERED: usize = 128;
@@ -93,6 +93,10 @@ impl Source for Remote {
 
     fn append(&mut self, offset: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
         self.download(offset..offset + length as u64, out).map(drop)
+    }
+
+    fn gathers_records(&self) -> bool {
+        true
     }
 
     fn gather(&mut self, ranges: &[Range<u64>]) -> Option<Result<Vec<Vec<u8>>>> {

@@ -19,6 +19,12 @@ pub(crate) trait Source: Send {
     fn gather(&mut self, _ranges: &[Range<u64>]) -> Option<Result<Vec<Vec<u8>>>> {
         None
     }
+
+    /// Whether [`gather`](Self::gather) suits reading records: it overlaps the requests, and
+    /// bypasses no cache.
+    fn gathers_records(&self) -> bool {
+        false
+    }
 }
 
 /// Reports how far into a source reading has come.

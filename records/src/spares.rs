@@ -61,7 +61,7 @@ impl AsRef<[u8]> for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        // A forked child may have inherited the lock closed.
+        // A forked child may have inherited the lock while another thread held it.
         let Some(home) = self
             .home
             .upgrade()

@@ -16,9 +16,9 @@ const MAX_IDLE_DECODERS: usize = 512;
 /// For the history of all decoders. One read at a time may go past it, so that none waits for ever.
 const HISTORY_BYTES: usize = 2 * MAX_HISTORY_BYTES;
 /// Reading is given up once it has decompressed this many budgets' worth again for lack of memory.
-const MAX_DEBT_IN_BUDGETS: u64 = 8;
+const MAX_WASTE_IN_BUDGETS: u64 = 8;
 /// Each byte of progress makes up for this many that were decompressed again.
-const DEBT_PAID_BY_A_BYTE: u64 = 4;
+const WASTE_ALLOWED_PER_BYTE: u64 = 4;
 
 /// How many files like this one a reader can keep open, if long zstd windows limit that.
 pub fn most_open_at_once(index: &FileIndex) -> Option<usize> {
@@ -52,14 +52,14 @@ struct Pool {
     expected: usize,
     /// The bytes asked of all decoders, those skipped on the way to a chunk included.
     decompressed: u64,
-    /// That of all decoders, idle or in use.
+    /// The bytes of zstd history that all decoders keep, idle or in use.
     history: usize,
     /// A read has gone past the budget.
-    overdrawn: bool,
+    is_over_budget: bool,
     /// Where decoders stood that were closed to make room for history, the latest last.
     evicted: Vec<Place>,
     /// The bytes decompressed again because of that, less what progress has made up for.
-    debt: u64,
+    wasted_bytes: u64,
 }
 
 impl Pool {
@@ -84,8 +84,8 @@ impl Pool {
         place
     }
 
-    /// Files whose windows do not fit together would each start over for every chunk, which is a
-    /// hang in all but name. This refuses a read that goes on doing so.
+    /// Files whose windows do not fit together would each start over for every chunk, which looks
+    /// like a hang. This refuses a read that goes on doing so.
     fn check_progress(&mut self, from: u64, start: &Place, size: u64, budget: usize) -> Result<()> {
         let was_nearer = |place: &Place| place.leads_to(start) && place.offset > from;
         let evicted = self.evicted.extract_if(.., |place| was_nearer(place));
@@ -93,9 +93,9 @@ impl Pool {
         let progress = (start.offset - reached).saturating_add(size);
         // Starting over once proves nothing, however long the file.
         let again = (reached - from).min(budget as u64);
-        self.debt =
-            (self.debt + again).saturating_sub(progress.saturating_mul(DEBT_PAID_BY_A_BYTE));
-        if again > 0 && self.debt > MAX_DEBT_IN_BUDGETS * budget as u64 {
+        self.wasted_bytes = (self.wasted_bytes + again)
+            .saturating_sub(progress.saturating_mul(WASTE_ALLOWED_PER_BYTE));
+        if again > 0 && self.wasted_bytes > MAX_WASTE_IN_BUDGETS * budget as u64 {
             return Err(Error::invalid(format!(
                 "the zstd windows of the files that are read in turns pass the limit of {} MiB, \
                  so each keeps starting over; read fewer at once, with fewer lanes or no shuffle, \
@@ -126,25 +126,28 @@ impl Place {
 struct Loan<'a> {
     streams: &'a Streams,
     end: Place,
-    /// Its share of the pool's.
+    /// Its share of the pool's history, in bytes.
     history: usize,
-    overdraws: bool,
+    may_exceed_budget: bool,
     reusable: Option<Input<'static>>,
 }
 
 impl Loan<'_> {
     /// Waits until the decoder may have this much history.
-    fn hold(&mut self, history: usize) {
+    fn reserve_history(&mut self, history: usize) {
         if history == self.history {
             return;
         }
         let mut pool = self.streams.pool.lock();
         let more = history.saturating_sub(self.history);
-        while more > 0 && !pool.make_room(more, self.streams.history_budget) && !self.overdraws {
-            if pool.overdrawn {
+        while more > 0
+            && !pool.make_room(more, self.streams.history_budget)
+            && !self.may_exceed_budget
+        {
+            if pool.is_over_budget {
                 self.streams.returned.wait(&mut pool);
             } else {
-                (pool.overdrawn, self.overdraws) = (true, true);
+                (pool.is_over_budget, self.may_exceed_budget) = (true, true);
             }
         }
         pool.history = pool.history - self.history + history;
@@ -157,7 +160,7 @@ impl Loan<'_> {
             if !input.skip(step)? {
                 return Err(Error::changed(chunk.offset, "it ends early"));
             }
-            self.hold(input.history());
+            self.reserve_history(input.history());
         }
         let bytes = input.take(chunk.size as usize)?;
         if bytes.len() as u64 != chunk.size {
@@ -169,7 +172,7 @@ impl Loan<'_> {
     /// Leaves the decoder for later reads, unless it holds history for content that has ended.
     fn keep(&mut self, mut input: Input<'static>) {
         if input.history() == 0 || input.peek(1).is_ok_and(|next| !next.is_empty()) {
-            self.hold(input.history());
+            self.reserve_history(input.history());
             self.reusable = Some(input);
         }
     }
@@ -249,7 +252,7 @@ impl Streams {
             streams: self,
             end,
             history: nearest.as_ref().map_or(0, Input::history),
-            overdraws: false,
+            may_exceed_budget: false,
             reusable: None,
         };
         Ok((loan, nearest))
@@ -272,8 +275,8 @@ impl Drop for Loan<'_> {
         } else {
             pool.history -= self.history;
         }
-        if self.overdraws {
-            pool.overdrawn = false;
+        if self.may_exceed_budget {
+            pool.is_over_budget = false;
             pool.make_room(0, self.streams.history_budget);
         }
         self.streams.returned.notify_all();
@@ -371,6 +374,6 @@ mod tests {
             }
         });
         let pool = streams.pool.lock();
-        assert_eq!((pool.history, pool.overdrawn), (0, false));
+        assert_eq!((pool.history, pool.is_over_budget), (0, false));
     }
 }

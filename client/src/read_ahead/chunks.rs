@@ -13,7 +13,7 @@ use super::records::{Records, is_reordered};
 /// How many chunks are read ahead, if the budget allows.
 pub(crate) const CHUNKS_AHEAD: usize = 64;
 /// The most chunks kept for leases or lanes that may yet come.
-const RECENT: usize = 256;
+const MAX_RECENT_CHUNKS: usize = 256;
 
 /// Why a chunk could not be read.
 #[derive(Debug)]
@@ -30,7 +30,7 @@ pub enum ReadFailure {
 /// lets go.
 #[derive(Debug)]
 pub struct Slot {
-    /// Names the chunk. Its slots are those of the first that needed it.
+    /// Names the chunk, and the range of its records that its first user asked for.
     pub piece: Piece,
     /// What comes before the file's name, as the master sees it.
     pub root: String,
@@ -39,7 +39,7 @@ pub struct Slot {
     pub(crate) failure: OnceLock<ReadFailure>,
     /// Only the records that `piece` names are kept.
     pub(super) is_slice: bool,
-    /// Zero until its read begins.
+    /// The bytes that it counts against the budget. Zero until its read begins.
     charge: AtomicUsize,
     total: Arc<AtomicUsize>,
 }
@@ -232,7 +232,7 @@ impl Chunks {
 
     fn keep_for_others(&mut self, slot: &Arc<Slot>) {
         if slot.piece.records < slot.piece.chunk_records && !slot.is_slice {
-            if self.recent.len() == RECENT {
+            if self.recent.len() == MAX_RECENT_CHUNKS {
                 self.recent.pop_front();
             }
             self.recent.push_back(slot.clone());

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use croupier_plan::{indexed_chunk, storage_error};
 use croupier_proto::Error;
 use croupier_proto::v1::Chunk;
@@ -12,22 +13,13 @@ use croupier_records::{Fault, Storage};
 
 use super::{ReadFailure, ReadQueue, Records, Slot};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-
-/// The growing pauses between attempts at a read.
-#[derive(Default)]
-pub(crate) struct Backoff(Duration);
-
-impl Backoff {
-    pub fn is_first(&self) -> bool {
-        self.0.is_zero()
-    }
-
-    pub fn sleep(&mut self) {
-        self.0 = (self.0 * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        thread::sleep(self.0);
-    }
+/// The growing pauses between attempts at a read. They never run out.
+pub(crate) fn retry_pauses() -> impl Iterator<Item = Duration> {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(100))
+        .with_max_delay(Duration::from_secs(2))
+        .without_max_times()
+        .build()
 }
 
 pub(crate) struct FileReader {
@@ -58,7 +50,7 @@ impl FileReader {
         let (storage, timeout) = (&self.storage, self.timeout);
         let location = chunk.location(root);
         let indexed = indexed_chunk(chunk, slot.piece.chunk_records);
-        let (began, mut backoff) = (Instant::now(), Backoff::default());
+        let (began, mut pauses) = (Instant::now(), retry_pauses().enumerate());
         loop {
             let error = match storage.read(&location, chunk.file_size, &chunk.format, &indexed) {
                 Ok(block) => {
@@ -84,15 +76,16 @@ impl FileReader {
                 // A mount that has worked before may come back.
                 Fault::Outage | Fault::Mount => {}
             }
-            if began.elapsed() >= timeout || !queue.needs(slot) {
+            let may_retry = began.elapsed() < timeout && queue.needs(slot);
+            let Some((retries, pause)) = pauses.next().filter(|_| may_retry) else {
                 return stop(Error::Unavailable(format!(
                     "this trainer could not read its data for {timeout:?}: {error}"
                 )));
-            }
-            if backoff.is_first() {
+            };
+            if retries == 0 {
                 queue.warn(format!("waiting for storage: {error}"));
             }
-            backoff.sleep();
+            thread::sleep(pause);
         }
     }
 }

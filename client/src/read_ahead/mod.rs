@@ -9,6 +9,6 @@ mod threads;
 
 pub(crate) use chunks::{CHUNKS_AHEAD, Chunks};
 pub use chunks::{ReadFailure, Slot};
-pub(crate) use files::{Backoff, FileReader};
+pub(crate) use files::{FileReader, retry_pauses};
 pub use records::Records;
 pub(crate) use threads::{ReadQueue, ReaderThreads};

@@ -35,8 +35,9 @@ pub enum Records {
 }
 
 impl Records {
-    pub(crate) fn from_block(block: Block, piece: &Piece, storage: &Storage) -> Self {
-        if !is_reordered(piece, block.size()) || block.len() as u64 != piece.chunk_records {
+    /// `block` is what [`Storage::read`] gave for `piece`, so its count of records is verified.
+    pub(super) fn from_block(block: Block, piece: &Piece, storage: &Storage) -> Self {
+        if !is_reordered(piece, block.size()) {
             return Self::Block(block);
         }
         let numbers = piece.order().all();

@@ -3,13 +3,18 @@
 use std::sync::Arc;
 use std::{io, thread};
 
+use croupier_records::is_in_object_store;
 use croupier_records::sync::{Condvar, Mutex};
 
 use super::Slot;
 
-/// Local reads are bound by decoding, and remote ones by latency.
+/// Local reads are bound by decoding.
 const LOCAL_THREADS: usize = 4;
-const REMOTE_THREADS: usize = 16;
+/// Remote reads are bound by latency, but a master or a web server may be a single machine.
+const SERVER_THREADS: usize = 16;
+/// A Loader's 64 lanes need their next chunks at about the same time. With a thread for each, they
+/// wait for one round trip together.
+const OBJECT_STORE_THREADS: usize = 64;
 
 /// What reader threads work for: a client's leases, or a schedule's stream.
 pub(crate) trait ReadQueue: Send + Sync + 'static {
@@ -90,6 +95,15 @@ impl ReaderThreads {
     }
 }
 
+/// How many threads may read files under `root`, or through the master if that is `None`.
+fn max_threads(root: Option<&str>) -> usize {
+    match root {
+        Some(root) if root.starts_with('/') => LOCAL_THREADS,
+        Some(root) if is_in_object_store(root) => OBJECT_STORE_THREADS,
+        _ => SERVER_THREADS,
+    }
+}
+
 fn spawn(queues: &[Arc<impl ReadQueue>], state: &mut State) -> io::Result<()> {
     let queues = queues.to_vec();
     thread::Builder::new()
@@ -107,18 +121,78 @@ fn run(queues: &[Arc<impl ReadQueue>]) {
                 .find_map(|queue| Some((queue, queue.next_read()?)))
         {
             let root = queue.root(&slot);
-            let most = match &root {
-                Some(root) if root.starts_with('/') => LOCAL_THREADS,
-                _ => REMOTE_THREADS,
-            };
             threads.wake();
             let mut state = threads.state.lock();
-            if state.idle == 0 && state.started < most {
+            if state.idle == 0 && state.started < max_threads(root.as_deref()) {
                 // If no thread can be had, those that run do the work.
                 spawn(queues, &mut state).ok();
             }
             drop(state);
             queue.read(&slot, root.as_deref());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::sync::{Barrier, mpsc};
+    use std::time::Duration;
+
+    use super::*;
+    use crate::read_ahead::Chunks;
+
+    /// A store that answers no read until all of them are under way.
+    struct SlowStore {
+        threads: ReaderThreads,
+        unread: AtomicUsize,
+        all_begun: Barrier,
+        finished: mpsc::Sender<()>,
+    }
+
+    impl ReadQueue for SlowStore {
+        fn threads(&self) -> &ReaderThreads {
+            &self.threads
+        }
+
+        fn next_read(&self) -> Option<Arc<Slot>> {
+            let take = |unread: usize| unread.checked_sub(1);
+            self.unread.fetch_update(Relaxed, Relaxed, take).ok()?;
+            Some(Chunks::new(0).new_slot(Default::default(), "s3://bucket/"))
+        }
+
+        fn root(&self, slot: &Slot) -> Option<String> {
+            Some(slot.root.clone())
+        }
+
+        fn read(self: &Arc<Self>, _: &Arc<Slot>, _: Option<&str>) {
+            self.all_begun.wait();
+            self.finished.send(()).ok();
+        }
+
+        fn samples(&self, _: &str) -> Vec<String> {
+            Vec::new()
+        }
+
+        fn needs(&self, _: &Arc<Slot>) -> bool {
+            true
+        }
+
+        fn warn(&self, _: String) {}
+    }
+
+    #[test]
+    fn the_chunks_of_64_lanes_are_requested_from_an_object_store_at_once() {
+        let (finished, finishes) = mpsc::channel();
+        let store = Arc::new(SlowStore {
+            threads: ReaderThreads::default(),
+            unread: 64.into(),
+            all_begun: Barrier::new(64),
+            finished,
+        });
+        store.threads.start(std::slice::from_ref(&store)).unwrap();
+        store.threads.wake();
+        finishes.recv_timeout(Duration::from_secs(60)).unwrap();
+        store.threads.stop();
     }
 }

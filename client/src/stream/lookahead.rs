@@ -11,10 +11,11 @@ use croupier_proto::{Error, Permutation};
 use super::queue::Queue;
 use crate::read_ahead::{CHUNKS_AHEAD, Slot};
 
-/// How many runs are looked at before they are taken, at least and at most. Between those it is one
-/// for so many bytes of the budget, which bounds their memory when a rank has many streams.
-const RUNS_AHEAD: (usize, usize) = (1 << 10, 1 << 16);
-const BUDGET_PER_RUN: usize = 1 << 10;
+/// A stream looks one run ahead for this much of its budget, within the limits below. That bounds
+/// the memory of the runs when a rank has many streams.
+const BUDGET_BYTES_PER_RUN: usize = 1 << 10;
+const MIN_RUNS_AHEAD: usize = 1 << 10;
+const MAX_RUNS_AHEAD: usize = 1 << 16;
 
 /// Records that will be taken one after another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +33,7 @@ struct Window {
     /// `None` once the window is free to be used again.
     slot: Option<Arc<Slot>>,
     order: Permutation,
-    /// Its runs, and its lane until that has passed it.
+    /// A reference count: one for each of its runs, and one until its lane has moved past it.
     users: usize,
 }
 
@@ -73,11 +74,13 @@ impl Cursor {
     }
 }
 
+/// Turns wanted offsets into requests for chunks.
+///
 /// It lives on the caller's thread, and takes a lock only for each chunk, not for each record.
 pub(super) struct Lookahead {
     queue: Arc<Queue>,
     wanted: Box<dyn Iterator<Item = Wanted> + Send>,
-    /// What is left of the last that `wanted` gave.
+    /// The part of the last item of `wanted` that is not yet among the runs.
     rest: Option<Wanted>,
     pass: Option<(u64, PassOrder)>,
     /// By lane.
@@ -110,7 +113,7 @@ impl Lookahead {
             windows: Vec::new(),
             free_windows: Vec::new(),
             runs: VecDeque::new(),
-            most_runs: (budget / BUDGET_PER_RUN).clamp(RUNS_AHEAD.0, RUNS_AHEAD.1),
+            most_runs: (budget / BUDGET_BYTES_PER_RUN).clamp(MIN_RUNS_AHEAD, MAX_RUNS_AHEAD),
             has_measured: false,
         }
     }

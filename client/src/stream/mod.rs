@@ -1,5 +1,6 @@
 //! Read-ahead that a schedule drives, with no leases.
 
+mod fetched;
 mod lookahead;
 mod mix;
 mod queue;
@@ -7,17 +8,16 @@ mod queue;
 mod tests;
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
 use croupier_plan::Plan;
 use croupier_proto::Error;
 
-use crate::read_ahead::{FileReader, ReadFailure, Slot};
+use crate::read_ahead::{FileReader, Slot};
 use crate::shared::SLICE;
 use crate::{Client, Options};
+pub use fetched::{Fetched, Unread};
 use lookahead::Lookahead;
 pub use lookahead::Wanted;
 pub use mix::open_sources;
@@ -97,73 +97,14 @@ impl fmt::Debug for Readers {
     }
 }
 
-/// Records in the order in which they were wanted.
-#[derive(Clone, Debug, Default)]
-pub struct Fetched {
-    /// Each record's number in file order.
-    pub ids: Vec<u64>,
-    /// Those that could not be read are empty.
-    pub records: Vec<Bytes>,
-    /// The rows that could not be read, in order.
-    pub unread: Vec<Unread>,
-}
-
-/// Rows that could not be read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Unread {
-    /// Their places among the fetched records.
-    pub rows: Range<usize>,
-    /// What went wrong, for people.
-    pub cause: String,
-    /// The location of their file, if it could not be opened. `None` for a damaged chunk.
-    pub unopened: Option<String>,
-}
-
-impl Fetched {
-    fn push_unread(&mut self, ids: impl Iterator<Item = u64>, slot: &Slot, failure: &ReadFailure) {
-        let start = self.ids.len();
-        self.ids.extend(ids);
-        self.records.resize(self.ids.len(), Bytes::new());
-        let (cause, unopened) = match failure {
-            ReadFailure::Damage(cause) => (cause.clone(), None),
-            ReadFailure::Unreadable(cause) => (cause.clone(), slot.piece.chunk.as_ref()),
-            ReadFailure::Trainer(error) => (error.to_string(), None),
-        };
-        self.unread.push(Unread {
-            rows: start..self.ids.len(),
-            cause,
-            unopened: unopened.map(|chunk| chunk.location(&slot.root)),
-        });
-    }
-
-    /// Keeps the first `count` rows, and returns the rest.
-    fn split_off(&mut self, count: usize) -> Self {
-        let later = self.unread.iter().filter(|unread| unread.rows.end > count);
-        let shift = |unread: &Unread| Unread {
-            rows: unread.rows.start.saturating_sub(count)..unread.rows.end - count,
-            ..unread.clone()
-        };
-        let rest = Self {
-            ids: self.ids.split_off(count),
-            records: self.records.split_off(count),
-            unread: later.map(shift).collect(),
-        };
-        self.unread.retain_mut(|unread| {
-            unread.rows.end = unread.rows.end.min(count);
-            !unread.rows.is_empty()
-        });
-        rest
-    }
-}
-
 /// The wanted records, read ahead by threads of its own. Dropping it stops its reads.
 pub struct RecordStream {
     queue: Arc<Queue>,
-    /// All that its threads work for.
+    /// Every queue that shares its threads: more than one in a mix.
     queues: Arc<[Arc<Queue>]>,
     lookahead: Lookahead,
     client: Option<Arc<Client>>,
-    /// What a take that failed had already. The next one goes on from there.
+    /// The records that a failed take had gathered. The next take starts with them.
     gathered: Fetched,
     has_threads: bool,
 }
@@ -205,7 +146,7 @@ impl RecordStream {
             }
             self.lookahead.advance(taken);
         }
-        // That nothing more is wanted is an error only for a take that asks for more.
+        // This take is complete, so it is no error if nothing more is wanted.
         self.lookahead.extend().ok();
         let rest = self.gathered.split_off(count);
         Ok(std::mem::replace(&mut self.gathered, rest))
@@ -224,7 +165,7 @@ impl RecordStream {
     /// Waits until `slot` is read or given up.
     #[cold]
     fn wait_for(&self, slot: &Arc<Slot>) -> Result<(), Error> {
-        let (queue, mut next_look) = (&*self.queue, Instant::now() + SLICE);
+        let (queue, mut next_check) = (&*self.queue, Instant::now() + SLICE);
         let mut state = queue.state.lock();
         while slot.records.get().is_none() && slot.failure.get().is_none() {
             if let Some(error) = state.error.take() {
@@ -234,9 +175,9 @@ impl RecordStream {
                 state.read_first(slot);
                 queue.threads.wake();
             }
-            let left = next_look.saturating_duration_since(Instant::now());
+            let left = next_check.saturating_duration_since(Instant::now());
             queue.read_ended.wait_for(&mut state, left);
-            if Instant::now() >= next_look {
+            if Instant::now() >= next_check {
                 // The hooks may need locks of their own, such as Python's.
                 let warning = state.warning.take();
                 drop(state);
@@ -247,7 +188,7 @@ impl RecordStream {
                     Some(client) => client.look_up()?,
                     None => queue.source.options.check_interrupt()?,
                 }
-                next_look = Instant::now() + SLICE;
+                next_check = Instant::now() + SLICE;
                 state = queue.state.lock();
             }
         }

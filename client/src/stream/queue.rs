@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use croupier_plan::Plan;
@@ -11,7 +12,7 @@ use croupier_records::sync::{Condvar, Mutex};
 
 use crate::Options;
 use crate::read_ahead::{
-    Backoff, Chunks, FileReader, ReadFailure, ReadQueue, ReaderThreads, Records, Slot,
+    Chunks, FileReader, ReadFailure, ReadQueue, ReaderThreads, Records, Slot, retry_pauses,
 };
 use crate::reader::fetch;
 use crate::shared::Shared;
@@ -35,7 +36,7 @@ pub(super) struct Source {
 pub(super) struct Queue {
     pub source: Arc<Source>,
     pub plan: Arc<Plan>,
-    /// Its budget is one of this many parts of the rank's, whose other streams read beside it.
+    /// The rank's whole budget is about this many times its own. The rest is for a mix's other streams.
     parts: usize,
     pub threads: Arc<ReaderThreads>,
     pub state: Mutex<State>,
@@ -81,8 +82,8 @@ impl Queue {
         }
     }
 
-    /// Has the front of `piece` read, as much of it as one of `lanes` lanes may keep in memory.
-    /// Returns its slot, and how many records that is.
+    /// Queues a read of `piece`, or of its first records if `lanes` whole chunks would not fit.
+    /// Returns the slot, and how many records it will have.
     pub fn request(&self, mut piece: Piece, lanes: usize) -> (Arc<Slot>, u64) {
         let (info, mut state) = (self.plan.info(), self.state.lock());
         let open_chunks = lanes.min(info.chunks as usize);
@@ -108,7 +109,7 @@ impl Queue {
         root: &str,
     ) -> Result<Records, ReadFailure> {
         let (source, location) = (&*self.source, chunk.location(root));
-        let (mut damaged_reads, mut backoff) = (0, Backoff::default());
+        let (mut damaged_reads, mut pauses) = (0, retry_pauses().enumerate());
         loop {
             let result = match &source.master {
                 Some(master) => fetch(master, slot, chunk),
@@ -129,10 +130,13 @@ impl Queue {
                 Err(ReadFailure::Unreadable(cause))
                     if self.needs(slot) && source.still_waits_for(&location) =>
                 {
-                    if backoff.is_first() {
+                    let Some((retries, pause)) = pauses.next() else {
+                        return result;
+                    };
+                    if retries == 0 {
                         self.warn(format!("waiting for a file: {cause}"));
                     }
-                    backoff.sleep();
+                    thread::sleep(pause);
                 }
                 Err(_) => return result,
             }

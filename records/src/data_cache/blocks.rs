@@ -1,25 +1,22 @@
 //! The cache's folder: a file for each block, within a limit that all processes keep together.
 //!
-//! A block is counted and given its length under the ledger's lock, and filled afterwards. Until
-//! then it fails its checksum, so a writer that is killed leaves only a block to be written again.
+//! A block is counted and given its length under the usage file's lock, and filled afterwards.
+//! Until then it fails its checksum, so a killed writer leaves only a block to be written again.
 //!
 //! Only blocks that nobody has used since this reader began are evicted. If the least recently
 //! used ones went, passes over data that is larger than the cache would never find anything.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
-use rustix::fs::OFlags;
 use sha2::{Digest, Sha256};
 
-use super::ledger::{Counts, Ledger};
+use super::usage::{Counts, SHARDS, UsageFile, own_file};
 use crate::sync::Mutex;
 
-/// Blocks are spread over this many folders, so that making room lists only one.
-pub(super) const SHARDS: usize = 64;
 const SUFFIX: &str = ".block";
 const CHECKSUM_BYTES: usize = 4;
 /// After a block could not be added, none is tried for this long.
@@ -124,7 +121,7 @@ impl Blocks {
         }
     }
 
-    /// The block's file, if the ledger knows of it already.
+    /// The block's file, if the usage file counts it already.
     fn counted(&self, key: &Key, length: u64) -> Option<File> {
         let file = own_file().open(self.path(key)).ok()?;
         (file.metadata().ok()?.len() == length).then_some(file)
@@ -138,16 +135,16 @@ impl Blocks {
             .create(self.shard(key.shard))?;
         let mut shards = (0..SHARDS).map(|step| (key.shard + step) % SHARDS);
         loop {
-            let ledger = Ledger::lock(&self.folder)?;
+            let usage = UsageFile::lock(&self.folder)?;
             if let Some(file) = self.counted(key, length) {
                 return Ok(file);
             }
-            let mut counts: Counts = (ledger.read())
+            let mut counts: Counts = (usage.read())
                 .unwrap_or_else(|| std::array::from_fn(|shard| total(&self.list(shard))));
             let excess = (counts.iter().sum::<u64>() + on_disk(length)).saturating_sub(self.limit);
             if excess == 0 {
                 counts[key.shard] += on_disk(length);
-                ledger.write(&counts)?;
+                usage.write(&counts)?;
                 let file = own_file().create(true).open(self.path(key))?;
                 return file.set_len(length).map(|()| file);
             }
@@ -156,7 +153,7 @@ impl Blocks {
             };
             let shard = shards.find(is_due).ok_or(io::ErrorKind::QuotaExceeded)?;
             counts[shard] = self.sweep(shard, excess);
-            ledger.write(&counts)?;
+            usage.write(&counts)?;
         }
     }
 
@@ -211,18 +208,6 @@ impl Blocks {
     fn path(&self, key: &Key) -> PathBuf {
         self.shard(key.shard).join(&key.name)
     }
-}
-
-/// For reading and writing. It follows no link, and does not wait on a pipe.
-pub(super) fn own_file() -> OpenOptions {
-    let mut options = File::options();
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    options
-        .read(true)
-        .write(true)
-        .mode(0o600)
-        .custom_flags(flags.bits() as i32);
-    options
 }
 
 fn total(blocks: &[Stored]) -> u64 {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Shared;
 use super::blocks::Key;
+use super::shared::Shared;
 use crate::error::Result;
 use crate::remote::{Purpose, Remote};
 use crate::source::Source;

@@ -2,58 +2,34 @@
 
 mod blocks;
 mod cached;
-mod ledger;
+mod shared;
+mod usage;
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 
-use self::blocks::{Blocks, Key};
+use self::blocks::Blocks;
 use self::cached::Cached;
+use self::shared::Shared;
 use crate::cache_folder::cache_folder;
 use crate::error::{Error, Result};
 use crate::remote::{Purpose, Remote};
-use crate::source::{Source, check_size};
-use crate::sync::{Condvar, Mutex};
+use crate::source::Source;
 
 const VARIABLE: &str = "CROUPIER_DATA_CACHE";
 /// Less holds next to nothing, and is more likely a size that lacks its unit.
 const SMALLEST_LIMIT: u64 = 1_000_000;
-/// A file's version is asked for again after this long, so a cached read seldom needs a request.
-const VERSION_LIFE: Duration = Duration::from_secs(5);
-const MAX_VERSIONS: usize = 4096;
 
 /// As the environment sets it: on, off, or an error for whoever opens a file.
 pub(crate) struct DataCache(Result<Option<Arc<Shared>>>);
-
-/// A file's version, and when that was asked for.
-type Seen = (Option<String>, Instant);
-
-/// What all of a `Storage`'s open files share.
-struct Shared {
-    blocks: Blocks,
-    /// By location and size.
-    versions: Mutex<HashMap<(String, u64), Seen>>,
-    /// The locations that are being read past the cache, once for each such read.
-    doubted: Mutex<Vec<String>>,
-    /// Blocks on their way. Neighbouring chunks share one, and must not both download it.
-    downloading: Mutex<HashSet<Key>>,
-    arrived: Condvar,
-}
 
 impl Default for DataCache {
     fn default() -> DataCache {
         let setting = std::env::var_os(VARIABLE).unwrap_or_default();
         DataCache(parse_limit(&setting.to_string_lossy()).map(|limit| {
-            Some(Arc::new(Shared {
-                blocks: Blocks::new(cache_folder()?.join("data"), limit?),
-                versions: Mutex::default(),
-                doubted: Mutex::default(),
-                downloading: Mutex::default(),
-                arrived: Condvar::default(),
-            }))
+            let blocks = Blocks::new(cache_folder()?.join("data"), limit?);
+            Some(Arc::new(Shared::new(blocks)))
         }))
     }
 }
@@ -90,7 +66,7 @@ impl DataCache {
     /// Makes the next reads ask for versions again. A new listing may show newer ones.
     pub fn forget_versions(&self) {
         if let Ok(Some(shared)) = &self.0 {
-            shared.versions.lock().clear();
+            shared.forget_versions();
         }
     }
 
@@ -105,29 +81,6 @@ impl DataCache {
             doubted.swap_remove(at);
         }
         Some(outcome)
-    }
-}
-
-impl Shared {
-    fn version(&self, location: &str, remote: &Remote) -> Result<Option<String>> {
-        let file = (location.to_owned(), remote.size);
-        if let Some((version, asked)) = self.versions.lock().get(&file)
-            && asked.elapsed() < VERSION_LIFE
-        {
-            return Ok(version.clone());
-        }
-        let (asked, about) = (Instant::now(), remote.about()?);
-        check_size(about.size, remote.size)?;
-        let mut versions = self.versions.lock();
-        if versions.len() >= MAX_VERSIONS {
-            versions.clear();
-        }
-        versions.insert(file, (about.version.clone(), asked));
-        Ok(about.version)
-    }
-
-    fn forget_version(&self, location: &str, size: u64) {
-        self.versions.lock().remove(&(location.to_owned(), size));
     }
 }
 

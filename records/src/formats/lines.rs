@@ -127,7 +127,7 @@ fn scan_json(
             digest = Some(crc32fast::hash(&bytes));
         }
         drop(bytes);
-        meter.hold(0);
+        meter.reserve(0);
         Ok(digest)
     };
     let chunks = framing::scan_weighing(input, meter, measure, crc32fast::hash, pass_long, weigh)?;
@@ -196,7 +196,7 @@ fn keep_long_line(line: &mut LongRecord, meter: &mut dyn Meter) -> Result<Vec<u8
         if size > bytes.capacity() {
             let room = size.next_power_of_two();
             // The parser takes up to as much again, to track nested brackets.
-            meter.hold(2 * room);
+            meter.reserve(2 * room);
             bytes.reserve_exact(room - bytes.len());
         }
         bytes.extend_from_slice(piece);

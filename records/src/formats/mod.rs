@@ -11,11 +11,7 @@ mod lines;
 mod mxnet;
 pub(crate) mod paddle;
 mod parquet;
-
 mod recognition;
-mod scouts;
-mod snappy;
-
 mod tfrecord;
 mod tokens;
 mod webdataset;
@@ -115,7 +111,7 @@ impl Kept {
 /// Accounts for the memory that a scan takes beyond its window.
 pub(crate) trait Meter {
     /// Waits until the scan may hold this many bytes in all. Zero gives them back.
-    fn hold(&mut self, bytes: usize);
+    fn reserve(&mut self, bytes: usize);
 
     /// Counts a chunk that joins the index. An error ends the scan.
     fn count_chunk(&mut self) -> Result<()>;

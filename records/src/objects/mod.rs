@@ -72,6 +72,11 @@ impl<'a> Url<'a> {
     }
 }
 
+/// Whether a location, or the start of one, is in S3, Google Cloud Storage or Azure.
+pub fn is_in_object_store(location: &str) -> bool {
+    (location.split_once("://")).is_some_and(|(scheme, _)| Service::named(scheme).is_ok())
+}
+
 pub(crate) fn check_url(url: &str) -> Result<()> {
     Url::parse(url)?.path().map(drop)
 }

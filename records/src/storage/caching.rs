@@ -71,7 +71,7 @@ impl Storage {
             let goes_on = scan.index.chunks.iter().all(|_| count_chunk());
             return Ok(goes_on.then_some(scan));
         }
-        let is_settled = seen.as_ref().is_some_and(settle);
+        let has_final_version = seen.as_ref().is_some_and(wait_for_final_version);
         let watched = Watching {
             storage: self,
             location: &file.location,
@@ -82,7 +82,7 @@ impl Storage {
             return Ok(None);
         };
         let companions = watched.companions.lock().take();
-        let lasts = is_settled && companions.is_some() && self.as_seen_here(file) == seen;
+        let lasts = has_final_version && companions.is_some() && self.as_seen_here(file) == seen;
         let scan = Scan {
             index: Arc::new(index),
             file: seen.filter(|_| lasts),
@@ -175,7 +175,7 @@ impl Storage {
 }
 
 /// Waits until a write would give the file another version, and says whether that is so.
-fn settle(file: &Listed) -> bool {
+fn wait_for_final_version(file: &Listed) -> bool {
     if is_url(&file.location) || file.version == ABSENT {
         return true;
     }
@@ -225,7 +225,7 @@ impl<F: File> File for Watching<'_, F> {
         let companion = self
             .storage
             .companion(located.as_deref().unwrap_or(location));
-        let companion = companion.filter(settle);
+        let companion = companion.filter(wait_for_final_version);
         match (companion, &mut *self.companions.lock()) {
             (Some(companion), Some(all)) if all.contains(&companion) => {}
             (Some(companion), Some(all)) => all.push(companion),

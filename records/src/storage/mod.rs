@@ -17,7 +17,6 @@ use crate::block::Block;
 use crate::budget::Budget;
 use crate::data_cache::DataCache;
 use crate::error::{Error, Result};
-use crate::fault::is_about_bytes;
 use crate::formats::{Kept, Layout, Reader};
 use crate::index::Chunk;
 use crate::input::Input;
@@ -106,7 +105,7 @@ impl Storage {
             source.append(chunk.offset, chunk.size as usize, &mut bytes)?;
             Ok(decode(bytes)?.owned_by(|buffer| self.spares.lend(buffer)))
         };
-        let outcome = read().or_else(|error| match is_url(location) && is_about_bytes(&error) {
+        let outcome = read().or_else(|error| match is_url(location) && error.is_about_bytes() {
             // The cache may hold a bad download, or bytes that have since been put right.
             true => (self.data_cache.afresh(location, file_size, read)).unwrap_or(Err(error)),
             false => Err(error),

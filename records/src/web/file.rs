@@ -10,7 +10,7 @@ use reqwest::{Method, Response};
 
 use super::answer;
 use super::failure::Attempt;
-use super::http::{Caller, SILENCE, Target};
+use super::http::{Caller, SILENCE_TIMEOUT, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::remote::{About, Part, RemoteFile};
 use crate::source::check_size;
@@ -19,7 +19,7 @@ use crate::sync::Mutex;
 /// Enough to tell a web page from data.
 const PROBE_BYTES: u64 = 64;
 /// How long a redirect is kept although its server is down. Asking again counts against a rate limit.
-const LOYALTY: Duration = Duration::from_secs(60);
+const REDIRECT_LIFE_IN_OUTAGE: Duration = Duration::from_secs(60);
 
 /// What is kept of a file between reads.
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl WebFile {
         let send = |target| self.caller.send(Method::GET, target, Some(range));
         let mut expired = None;
         loop {
-            let redirect = tokio::time::timeout(SILENCE, self.known.redirect.lock()).await;
+            let redirect = tokio::time::timeout(SILENCE_TIMEOUT, self.known.redirect.lock()).await;
             let mut redirect = redirect.map_err(|_| {
                 let message = "the server does not answer; check the URL and the network";
                 Error::new(ErrorKind::Unavailable, message)
@@ -83,8 +83,8 @@ impl WebFile {
                 Ok((_, response)) => return Ok(response),
                 Err(failure) => failure,
             };
-            let may_pass =
-                failure.error.kind() == ErrorKind::Unavailable && since.elapsed() < LOYALTY;
+            let may_pass = failure.error.kind() == ErrorKind::Unavailable
+                && since.elapsed() < REDIRECT_LIFE_IN_OUTAGE;
             if may_pass || failure.wait.is_some() || target == self.home {
                 return Err(failure);
             }

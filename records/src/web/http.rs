@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use reqwest::header::HeaderValue;
 use reqwest::{Client, Method, Response, Url, redirect};
 
@@ -17,9 +18,11 @@ use crate::sync::Mutex;
 
 const MAX_REDIRECTS: usize = 10;
 /// Enough for a dropped connection. Readers sit out a real outage themselves.
-const TRIES: u32 = 5;
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_times(4);
 const RETRY_TIME: Duration = Duration::from_secs(10);
-pub(super) const SILENCE: Duration = Duration::from_secs(30);
+pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The connections, and the servers that have asked for a pause.
 pub(super) struct Http {
@@ -37,7 +40,7 @@ impl Http {
             .http1_only()
             .no_gzip()
             .connect_timeout(RETRY_TIME)
-            .read_timeout(SILENCE)
+            .read_timeout(SILENCE_TIMEOUT)
             .build();
         let client = client.map_err(|error| {
             let cause = std::error::Error::source(&error).unwrap_or(&error);
@@ -78,11 +81,11 @@ impl Caller {
         F: Future<Output = Attempt<T>>,
     {
         // A reader's caller warns, waits and can be stopped, so a long wait is better left to it.
-        let mut patience = match self.purpose {
+        let mut wait_left = match self.purpose {
             Purpose::Indexing => 2 * LONGEST_WAIT,
             Purpose::Reading => RETRY_TIME,
         };
-        let (mut began, mut tries) = (Instant::now(), 1);
+        let (mut began, mut pauses) = (Instant::now(), RETRIES.build());
         loop {
             let failure = match attempt().await {
                 Ok(value) => return Ok(value),
@@ -90,14 +93,13 @@ impl Caller {
             };
             let is_outage = failure.error.kind() == ErrorKind::Unavailable;
             let pause = match failure.wait {
-                Some(wait) if wait <= patience => {
-                    patience -= wait;
+                Some(wait) if wait <= wait_left => {
+                    wait_left -= wait;
                     began += wait;
                     wait
                 }
-                None if is_outage && tries < TRIES && began.elapsed() < RETRY_TIME => {
-                    tries += 1;
-                    Duration::from_millis(25 << tries)
+                None if is_outage && began.elapsed() < RETRY_TIME => {
+                    pauses.next().ok_or(failure.error)?
                 }
                 _ => return Err(failure.error),
             };

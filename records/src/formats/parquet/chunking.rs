@@ -10,21 +10,22 @@ use crate::limits::{MAX_CHUNK_BYTES, too_large};
 const STORED_BYTES: u64 = 6 << 20;
 /// ...and for this part of a small one, which then shuffles better.
 const CHUNKS_PER_FILE: u64 = 16;
-/// Bounds on the memory that a chunk aims at. It can take up to twice its aim.
-const LEAST_AIM: u64 = 1 << 20;
-const MOST_AIM: u64 = 32 << 20;
+/// Bounds on the memory that a chunk should take. It can take up to twice that target.
+const MIN_TARGET_BYTES: u64 = 1 << 20;
+const MAX_TARGET_BYTES: u64 = 32 << 20;
 /// A chunk grows up to this size to hold a whole page, which is decompressed as one.
-const MOST_FOR_PAGES: u64 = 128 << 20;
+const MAX_BYTES_FOR_PAGES: u64 = 128 << 20;
 /// The most bytes of a row group that may be decompressed only to find a row.
-const MOST_SEARCHED: u64 = 128 << 20;
+const MAX_SEARCHED_BYTES: u64 = 128 << 20;
 /// A few bytes can claim any number of rows.
 const MAX_CHUNKS: u64 = 1 << 20;
 
 /// Joins small row groups, and divides large ones.
 pub(super) fn cut(footer: &Footer, file_size: u64, meter: &mut dyn Meter) -> Result<Vec<Chunk>> {
     let total = (footer.groups.iter()).fold(0, |total, group| group.size.saturating_add(total));
-    let aim = (total / (file_size / STORED_BYTES).max(CHUNKS_PER_FILE)).clamp(LEAST_AIM, MOST_AIM);
-    if total / aim > MAX_CHUNKS {
+    let target = (total / (file_size / STORED_BYTES).max(CHUNKS_PER_FILE))
+        .clamp(MIN_TARGET_BYTES, MAX_TARGET_BYTES);
+    if total / target > MAX_CHUNKS {
         let cause = format!("the footer claims rows of {} GiB in all", total >> 30);
         return Err(Error::damaged(footer.offset, cause));
     }
@@ -34,12 +35,12 @@ pub(super) fn cut(footer: &Footer, file_size: u64, meter: &mut dyn Meter) -> Res
         if group.size / group.rows > MAX_CHUNK_BYTES as u64 {
             return Err(too_large(group.leaves[0].bytes.start, "a row runs"));
         }
-        let step = rows_per_part(group, aim);
+        let step = rows_per_part(group, target);
         let may_join = std::mem::replace(&mut last_is_whole, step == group.rows) && last_is_whole;
         if let Some(last) = chunks.last_mut()
             && may_join
-            && last.size < aim
-            && last.size + group.size <= 2 * aim
+            && last.size < target
+            && last.size + group.size <= 2 * target
         {
             last.size += group.size;
             last.records += group.rows as u32;
@@ -59,10 +60,10 @@ pub(super) fn cut(footer: &Footer, file_size: u64, meter: &mut dyn Meter) -> Res
     Ok(chunks)
 }
 
-fn rows_per_part(group: &Group, aim: u64) -> u64 {
+fn rows_per_part(group: &Group, target: u64) -> u64 {
     let page = |leaf: &Leaf| leaf.uncompressed.checked_div(leaf.pages).unwrap_or(0);
     let largest = group.leaves.iter().max_by_key(|leaf| page(leaf));
-    if let Some(leaf) = largest.filter(|leaf| page(leaf) > aim) {
+    if let Some(leaf) = largest.filter(|leaf| page(leaf) > target) {
         // Writers look at a page's size only every 1,024 values or so, and large values make large
         // pages. Where that explains the count of pages, cut between them.
         let rows = group
@@ -71,14 +72,14 @@ fn rows_per_part(group: &Group, aim: u64) -> u64 {
             .next_power_of_two()
             .min(group.rows);
         if group.rows.div_ceil(rows) == leaf.pages
-            && share(group.size, rows, group.rows) <= MOST_FOR_PAGES
+            && share(group.size, rows, group.rows) <= MAX_BYTES_FOR_PAGES
         {
             return rows;
         }
     }
     let pages = group.leaves.iter().map(page).fold(0, u64::saturating_add);
-    let aim = aim.max(pages.min(MOST_FOR_PAGES / 2));
-    group.rows.div_ceil((group.size / aim).max(1))
+    let target = target.max(pages.min(MAX_BYTES_FOR_PAGES / 2));
+    group.rows.div_ceil((group.size / target).max(1))
 }
 
 /// `part` in `whole` of `amount`.
@@ -91,6 +92,6 @@ pub(super) fn is_streamed(footer: &Footer) -> bool {
     footer.groups.iter().any(|group| {
         let lists = (group.leaves.iter()).filter(|leaf| leaf.is_repeated);
         let searched = lists.filter(|leaf| leaf.offset_index.is_none());
-        searched.fold(0, |bytes, leaf| leaf.uncompressed.saturating_add(bytes)) > MOST_SEARCHED
+        searched.fold(0, |bytes, leaf| leaf.uncompressed.saturating_add(bytes)) > MAX_SEARCHED_BYTES
     })
 }

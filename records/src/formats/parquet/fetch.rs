@@ -7,12 +7,21 @@ use bytes::Bytes;
 
 use crate::error::Result;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
+use crate::remote::RANGE_BYTES;
 use crate::source::Source;
 
 /// A chunk's rows, and the pages that reach over its ends.
 const MAX_HELD_BYTES: u64 = 3 * MAX_CHUNK_BYTES as u64;
 /// One request reads past at most this many requests' worth of bytes that nobody wants.
 const MOST_GAPS: u64 = 32;
+const CONCURRENT_REQUESTS: usize = 16;
+
+/// One read of `span`, which covers the `wanted` ranges and the gaps between them.
+struct Request<'a> {
+    span: Range<u64>,
+    wanted: &'a [Range<u64>],
+    gap_bytes: u64,
+}
 
 /// Serves one chunk's read. Every range must lie in the file.
 pub(super) struct Fetcher {
@@ -20,8 +29,8 @@ pub(super) struct Fetcher {
     /// By offset. None lies within another.
     held: BTreeMap<u64, Bytes>,
     held_bytes: u64,
-    /// What the last request outside those brought.
-    passing: (u64, Bytes),
+    /// The offset and the bytes of the latest request, which the next one replaces.
+    latest: (u64, Bytes),
 }
 
 impl Fetcher {
@@ -30,7 +39,7 @@ impl Fetcher {
             source,
             held: BTreeMap::new(),
             held_bytes: 0,
-            passing: (0, Bytes::new()),
+            latest: (0, Bytes::new()),
         }
     }
 
@@ -39,34 +48,54 @@ impl Fetcher {
     }
 
     /// Fetches `ranges` for later calls. Those that lie close together share a request.
-    pub fn hold(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
+    pub fn prefetch(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
         let is_missing =
             |range: &Range<u64>| range.start + (self.held_at(range.start).len() as u64) < range.end;
         let mut ranges: Vec<_> = ranges.into_iter().filter(is_missing).collect();
         ranges.sort_unstable_by_key(|range| range.start);
-        let (mut rest, cost) = (&ranges[..], self.request_cost());
-        while let Some(first) = rest.first() {
-            let (mut run, mut gaps, mut count) = (first.clone(), 0, 1);
-            while let Some(next) = rest.get(count)
-                && let gap = next.start.saturating_sub(run.end)
-                && gap <= cost
-                && gaps + gap <= MOST_GAPS * cost
+        let requests = coalesce(&ranges, self.request_cost());
+        for batch in requests.chunks(CONCURRENT_REQUESTS) {
+            let mut gathered = self.gather(batch)?;
+            for Request {
+                span,
+                wanted,
+                gap_bytes,
+            } in batch
             {
-                (run.end, gaps, count) = (run.end.max(next.end), gaps + gap, count + 1);
-            }
-            let bytes = self.get(run.clone(), run.end)?;
-            if 2 * gaps <= bytes.len() as u64 {
-                self.keep(run.start, bytes);
-            } else {
-                for range in &rest[..count] {
+                if let Some(bytes) = gathered.remove(&span.start) {
+                    self.latest = (span.start, bytes.into());
+                }
+                let bytes = self.get(span.clone(), span.end)?;
+                if 2 * gap_bytes <= bytes.len() as u64 {
+                    self.keep(span.start, bytes);
+                    continue;
+                }
+                for range in *wanted {
                     let within =
-                        (range.start - run.start) as usize..(range.end - run.start) as usize;
+                        (range.start - span.start) as usize..(range.end - span.start) as usize;
                     self.keep(range.start, Bytes::copy_from_slice(&bytes[within]));
                 }
             }
-            rest = &rest[count..];
         }
         Ok(())
+    }
+
+    /// Makes the short ones of `requests` at once, if that is faster. Returns their bytes by offset.
+    /// The source splits a long request into concurrent ones by itself.
+    fn gather(&mut self, requests: &[Request]) -> Result<BTreeMap<u64, Vec<u8>>> {
+        let is_new = |offset| self.held_at(offset).is_empty() && self.latest_at(offset).is_empty();
+        let spans: Vec<_> = (requests.iter().map(|request| request.span.clone()))
+            .filter(|span| span.end - span.start <= RANGE_BYTES && is_new(span.start))
+            .collect();
+        let bytes: u64 = spans.iter().map(|span| span.end - span.start).sum();
+        if spans.len() < 2
+            || self.held_bytes + bytes > MAX_HELD_BYTES
+            || !self.source.gathers_records()
+        {
+            return Ok(BTreeMap::new());
+        }
+        let answers = self.source.gather(&spans).transpose()?.unwrap_or_default();
+        Ok(spans.iter().map(|span| span.start).zip(answers).collect())
     }
 
     /// The bytes of `range`. If that takes a request, it reads on to `ahead`.
@@ -76,18 +105,18 @@ impl Fetcher {
         if held.len() >= length {
             return Ok(held.slice(..length));
         }
-        let passing = rest_from(range.start, self.passing.0, &self.passing.1);
-        if passing.len() >= length {
-            return Ok(passing.slice(..length));
+        let latest = self.latest_at(range.start);
+        if latest.len() >= length {
+            return Ok(latest.slice(..length));
         }
         let whole = range.end.max(ahead) - range.start;
         if self.held_bytes + whole > MAX_HELD_BYTES {
             return Err(too_large(range.start, "the pages of a few rows run"));
         }
-        let known = if held.len() > passing.len() {
+        let known = if held.len() > latest.len() {
             held
         } else {
-            passing
+            latest
         };
         let mut bytes = Vec::with_capacity(whole as usize);
         bytes.extend_from_slice(&known);
@@ -96,8 +125,8 @@ impl Fetcher {
             whole as usize - known.len(),
         );
         self.source.append(offset, missing, &mut bytes)?;
-        self.passing = (range.start, bytes.into());
-        Ok(self.passing.1.slice(..length))
+        self.latest = (range.start, bytes.into());
+        Ok(self.latest.1.slice(..length))
     }
 
     fn held_at(&self, offset: u64) -> Bytes {
@@ -105,6 +134,10 @@ impl Fetcher {
         piece.map_or_else(Bytes::new, |(start, bytes)| {
             rest_from(offset, *start, bytes)
         })
+    }
+
+    fn latest_at(&self, offset: u64) -> Bytes {
+        rest_from(offset, self.latest.0, &self.latest.1)
     }
 
     fn keep(&mut self, start: u64, bytes: Bytes) {
@@ -121,10 +154,94 @@ impl Fetcher {
     }
 }
 
+/// Joins sorted `ranges` whose gaps are cheaper to read than another request of `cost` bytes.
+fn coalesce(mut ranges: &[Range<u64>], cost: u64) -> Vec<Request<'_>> {
+    let mut requests = Vec::new();
+    while let Some(first) = ranges.first() {
+        let (mut span, mut gap_bytes, mut count) = (first.clone(), 0, 1);
+        while let Some(next) = ranges.get(count)
+            && let gap = next.start.saturating_sub(span.end)
+            && gap <= cost
+            && gap_bytes + gap <= MOST_GAPS * cost
+        {
+            (span.end, gap_bytes, count) = (span.end.max(next.end), gap_bytes + gap, count + 1);
+        }
+        let wanted;
+        (wanted, ranges) = ranges.split_at(count);
+        requests.push(Request {
+            span,
+            wanted,
+            gap_bytes,
+        });
+    }
+    requests
+}
+
 /// What `bytes`, which lie at `start`, have from `offset` on.
 fn rest_from(offset: u64, start: u64, bytes: &Bytes) -> Bytes {
     match offset.checked_sub(start) {
         Some(skipped) if skipped < bytes.len() as u64 => bytes.slice(skipped as usize..),
         _ => Bytes::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    /// A file whose bytes follow from their offsets. It counts the round trips.
+    struct Store {
+        gathers: bool,
+        round_trips: Arc<AtomicUsize>,
+    }
+
+    fn content(range: &Range<u64>) -> Vec<u8> {
+        range.clone().map(|offset| (offset % 251) as u8).collect()
+    }
+
+    impl Source for Store {
+        fn size(&self) -> u64 {
+            1 << 20
+        }
+
+        fn request_cost(&self) -> usize {
+            100
+        }
+
+        fn append(&mut self, offset: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
+            self.round_trips.fetch_add(1, Relaxed);
+            out.extend(content(&(offset..offset + length as u64)));
+            Ok(())
+        }
+
+        fn gather(&mut self, ranges: &[Range<u64>]) -> Option<Result<Vec<Vec<u8>>>> {
+            self.round_trips.fetch_add(1, Relaxed);
+            Some(Ok(ranges.iter().map(content).collect()))
+        }
+
+        fn gathers_records(&self) -> bool {
+            self.gathers
+        }
+    }
+
+    #[test]
+    fn distant_columns_share_a_round_trip_unless_that_would_bypass_a_cache() {
+        let pair = |column: u64| [0, 90].map(|gap| column * 1000 + gap..column * 1000 + gap + 10);
+        let ranges: Vec<_> = (0..20).flat_map(pair).collect();
+        for (gathers, expected) in [(true, 2), (false, 20)] {
+            let round_trips = Arc::<AtomicUsize>::default();
+            let mut fetcher = Fetcher::new(Box::new(Store {
+                gathers,
+                round_trips: round_trips.clone(),
+            }));
+            fetcher.prefetch(ranges.clone()).unwrap();
+            for range in &ranges {
+                assert_eq!(fetcher.get(range.clone(), 0).unwrap(), content(range));
+            }
+            assert_eq!(round_trips.load(Relaxed), expected);
+        }
     }
 }

@@ -7,10 +7,13 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataOptions, Parqu
 
 use super::columns::Columns;
 use super::contain::contain;
+use super::sizes;
 use super::thrift::{Cursor, Kind};
-use super::{ENCRYPTED_MAGIC, MAGIC, sizes};
 use crate::error::{Error, Result};
 use crate::source::Source;
+
+pub(super) const MAGIC: &[u8] = b"PAR1";
+pub(super) const ENCRYPTED_MAGIC: &[u8] = b"PARE";
 
 const MAX_FOOTER_BYTES: u64 = 128 << 20;
 /// The crate recurses through a schema, and a stack that overflows ends the process.
@@ -63,8 +66,8 @@ pub(super) struct Leaf {
 }
 
 impl RawFooter {
-    /// `hold` is told how much memory the footer will take, before it is read.
-    pub fn read(source: &mut dyn Source, hold: impl FnOnce(usize)) -> Result<RawFooter> {
+    /// `reserve` is told how much memory the footer will take, before it is read.
+    pub fn read(source: &mut dyn Source, reserve: impl FnOnce(usize)) -> Result<RawFooter> {
         let size = source.size();
         let tail_offset = size.saturating_sub(TAIL_BYTES);
         let mut tail = Vec::new();
@@ -89,7 +92,7 @@ impl RawFooter {
             ))
             .at(end));
         }
-        hold(length as usize * PARSED_BYTES);
+        reserve(length as usize * PARSED_BYTES);
         let offset = end - length;
         let mut bytes = Vec::with_capacity(length as usize);
         if offset < tail_offset {

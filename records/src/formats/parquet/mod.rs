@@ -13,22 +13,19 @@ mod encoding;
 mod fetch;
 mod footer;
 mod levels;
+mod lru;
 mod page;
 mod reading;
-mod recent;
 mod seeking;
 mod sizes;
 mod thrift;
 
-use self::footer::{Footer, RawFooter};
+use self::footer::{ENCRYPTED_MAGIC, Footer, MAGIC, RawFooter};
 use super::{File, Format, Meter, Reader};
 use crate::error::Result;
 use crate::index::Chunk;
 use crate::options::ReadOptions;
 use crate::row::RecordKind;
-
-const MAGIC: &[u8] = b"PAR1";
-const ENCRYPTED_MAGIC: &[u8] = b"PARE";
 
 pub(super) const FORMAT: Format = Format {
     name: "parquet",
@@ -56,9 +53,9 @@ fn index(
     meter: &mut dyn Meter,
     options: &mut ReadOptions,
 ) -> Result<(Vec<Chunk>, bool)> {
-    let raw = RawFooter::read(&mut *file.open()?, |bytes| meter.hold(bytes))?;
+    let raw = RawFooter::read(&mut *file.open()?, |bytes| meter.reserve(bytes))?;
     let footer = Footer::parse(raw, &options.columns)?;
     let chunks = chunking::cut(&footer, file.size(), meter)?;
-    meter.hold(0);
+    meter.reserve(0);
     Ok((chunks, chunking::is_streamed(&footer)))
 }

@@ -17,7 +17,7 @@ use super::contain::contain;
 use super::encoding::Rows;
 use super::fetch::Fetcher;
 use super::footer::{Footer, Group, RawFooter};
-use super::recent::Recent;
+use super::lru::Lru;
 use super::seeking::{Pages, fetch_pages};
 use crate::block::Block;
 use crate::error::{Error, Result};
@@ -25,11 +25,10 @@ use crate::formats::File;
 use crate::index::Chunk;
 use crate::limits::{MAX_CHUNK_RECORDS, too_large};
 use crate::options::ReadOptions;
-use crate::source::Source;
 use crate::sync::Mutex;
 
 /// By the file's location, size and digest, and the chosen columns.
-type Footers = Recent<(String, u64, u32, Vec<String>), Footer, { 32 << 20 }>;
+type Footers = Lru<(String, u64, u32, Vec<String>), Footer, { 32 << 20 }>;
 
 /// Rows are decoded a few at a time, so that they are encoded while still in the processor's cache.
 const BATCH_BYTES: u64 = 256 << 10;
@@ -44,11 +43,10 @@ pub(super) fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Res
         chunk.digest,
         options.columns.clone(),
     );
-    let footer = match footers.get(&key) {
-        Some(footer) => {
-            check_unchanged(&mut *source, groups_of(&footer, chunk)?)?;
-            footer
-        }
+    let cached = footers.get(&key);
+    let is_cached = cached.is_some();
+    let footer = match cached {
+        Some(footer) => footer,
         None => {
             let raw = RawFooter::read(&mut *source, drop)?;
             if raw.digest != chunk.digest {
@@ -68,11 +66,14 @@ pub(super) fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Res
     let whole = groups
         .iter()
         .filter(|group| rows_of(group) == (0..group.rows));
-    fetcher.hold(
-        whole
-            .flat_map(|group| &group.leaves)
-            .map(|leaf| leaf.bytes.clone()),
-    )?;
+    let columns = whole
+        .flat_map(|group| &group.leaves)
+        .map(|leaf| leaf.bytes.clone());
+    // The check's bytes are fetched along with the columns, which saves a round trip.
+    fetcher.prefetch(columns.chain(is_cached.then(|| descriptions(groups))))?;
+    if is_cached {
+        check_unchanged(&mut fetcher, groups)?;
+    }
     let pages = (groups.iter())
         .map(|group| fetch_pages(file, &mut fetcher, &footer, group, &rows_of(group)))
         .collect::<Result<Vec<_>>>()?;
@@ -102,12 +103,15 @@ fn groups_of<'a>(footer: &'a Footer, chunk: &Chunk) -> Result<&'a [Group]> {
         .ok_or_else(|| Error::changed(footer.offset, "a chunk lies past its last row"))
 }
 
-/// A footer that was kept must not be used on a file that has since been replaced.
-fn check_unchanged(source: &mut dyn Source, groups: &[Group]) -> Result<()> {
-    let start = groups[0].description.0.start;
-    let end = groups[groups.len() - 1].description.0.end;
-    let mut bytes = Vec::new();
-    source.append(start, (end - start) as usize, &mut bytes)?;
+/// The part of the footer that describes `groups`.
+fn descriptions(groups: &[Group]) -> Range<u64> {
+    groups[0].description.0.start..groups[groups.len() - 1].description.0.end
+}
+
+/// A cached footer must not be used on a file that has since been replaced.
+fn check_unchanged(fetcher: &mut Fetcher, groups: &[Group]) -> Result<()> {
+    let range = descriptions(groups);
+    let (start, bytes) = (range.start, fetcher.get(range, 0)?);
     for Group {
         description: (place, checksum),
         ..

@@ -16,14 +16,14 @@ use super::contain::contain;
 use super::fetch::Fetcher;
 use super::footer::{Footer, Group, Leaf};
 use super::levels::{self, Starts};
+use super::lru::Lru;
 use super::page::{Header, StoredPage};
-use super::recent::Recent;
 use crate::error::{Error, Result};
 use crate::formats::File;
 use crate::sync::Mutex;
 
 /// By the file's location and digest, and the leaf's offset.
-type Trails = Recent<(String, u32, u64), Mutex<Trail>, { 16 << 20 }>;
+type PageMaps = Lru<(String, u32, u64), Mutex<PageMap>, { 16 << 20 }>;
 
 const HEADER_BYTES: u64 = 16 << 10;
 /// How far a walk reads ahead when it needs every byte.
@@ -37,7 +37,7 @@ struct Mark {
 }
 
 /// What is known of one leaf's pages.
-struct Trail {
+struct PageMap {
     /// In order, from row 0 on.
     marks: Vec<Mark>,
     /// The first page that was not looked at, and how many rows start before it.
@@ -64,7 +64,7 @@ pub(super) fn fetch_pages(
     } else {
         locate(file, fetcher, footer, group, rows)?
     };
-    fetcher.hold(spans.iter().map(|span| span.start.offset..span.end.offset))?;
+    fetcher.prefetch(spans.iter().map(|span| span.start.offset..span.end.offset))?;
     let leaves = group.leaves.iter().zip(footer.columns.descriptors());
     (leaves.zip(spans))
         .map(|((leaf, column), span)| split(fetcher, leaf, column, span))
@@ -83,51 +83,51 @@ fn locate(
     group: &Group,
     rows: &Range<u64>,
 ) -> Result<Vec<Range<Mark>>> {
-    let trails = file.kept().get::<Trails>();
+    let maps = file.kept().get::<PageMaps>();
     let key = |leaf: &Leaf| (file.location().to_owned(), footer.digest, leaf.bytes.start);
     // Neighbours this small come in one request, which is quicker than a part of each.
     let cost = fetcher.request_cost();
     let small = group.leaves.iter().filter(|leaf| leaf.stored() <= cost);
-    let unknown = (group.leaves.iter()).filter(|leaf| trails.get(&key(leaf)).is_none());
+    let unknown = (group.leaves.iter()).filter(|leaf| maps.get(&key(leaf)).is_none());
     let indexes = unknown.filter_map(|leaf| leaf.offset_index.clone());
-    fetcher.hold(small.map(|leaf| leaf.bytes.clone()).chain(indexes))?;
+    fetcher.prefetch(small.map(|leaf| leaf.bytes.clone()).chain(indexes))?;
 
     let mut spans = Vec::new();
     for (leaf, column) in group.leaves.iter().zip(footer.columns.descriptors()) {
-        let keep = |shared: &Arc<Mutex<Trail>>, trail: &Trail| {
+        let keep = |shared: &Arc<Mutex<PageMap>>, map: &PageMap| {
             let entry = 2 * file.location().len() + 256;
-            let bytes = entry + trail.marks.capacity() * size_of::<Mark>();
-            trails.put(key(leaf), shared.clone(), bytes);
+            let bytes = entry + map.marks.capacity() * size_of::<Mark>();
+            maps.put(key(leaf), shared.clone(), bytes);
         };
-        let shared = match trails.get(&key(leaf)) {
+        let shared = match maps.get(&key(leaf)) {
             Some(shared) => shared,
-            None => Arc::new(Mutex::new(Trail::begin(fetcher, leaf, group)?)),
+            None => Arc::new(Mutex::new(PageMap::begin(fetcher, leaf, group)?)),
         };
         // Other threads wait for this walk, which is quicker than one of their own.
-        let mut trail = shared.lock();
-        keep(&shared, &trail);
-        trail.walk(fetcher, leaf, column, group, rows.start)?;
-        let start = trail.marks[trail.marks.partition_point(|mark| mark.row <= rows.start) - 1];
-        if trail.reached() < rows.end {
+        let mut map = shared.lock();
+        keep(&shared, &map);
+        map.walk(fetcher, leaf, column, group, rows.start)?;
+        let start = map.marks[map.marks.partition_point(|mark| mark.row <= rows.start) - 1];
+        if map.reached() < rows.end {
             // The pages ahead are wanted whole, so one request brings them and their headers.
-            let left = rows.end.saturating_sub(trail.next.row);
+            let left = rows.end.saturating_sub(map.next.row);
             let page = leaf.stored().checked_div(leaf.pages).unwrap_or(0);
             let guess = share(leaf.stored(), left, group.rows) + page.min(STRIDE_BYTES);
-            let end = leaf.bytes.end.min(trail.next.offset + guess + HEADER_BYTES);
-            fetcher.hold(iter::once(start.offset..end))?;
-            trail.walk(fetcher, leaf, column, group, rows.end)?;
+            let end = leaf.bytes.end.min(map.next.offset + guess + HEADER_BYTES);
+            fetcher.prefetch(iter::once(start.offset..end))?;
+            map.walk(fetcher, leaf, column, group, rows.end)?;
         }
-        spans.push(start..trail.marks[trail.marks.partition_point(|mark| mark.row < rows.end)]);
-        keep(&shared, &trail);
+        spans.push(start..map.marks[map.marks.partition_point(|mark| mark.row < rows.end)]);
+        keep(&shared, &map);
     }
     Ok(spans)
 }
 
-impl Trail {
-    fn begin(fetcher: &mut Fetcher, leaf: &Leaf, group: &Group) -> Result<Trail> {
+impl PageMap {
+    fn begin(fetcher: &mut Fetcher, leaf: &Leaf, group: &Group) -> Result<PageMap> {
         let Range { start, end } = whole(leaf, group);
         let Some(place) = leaf.offset_index.clone() else {
-            return Ok(Trail {
+            return Ok(PageMap {
                 marks: vec![start],
                 next: start,
             });
@@ -146,7 +146,7 @@ impl Trail {
         if !is_sound {
             return Err(Error::damaged(offset, "a page index is out of order"));
         }
-        Ok(Trail { marks, next: end })
+        Ok(PageMap { marks, next: end })
     }
 
     fn reached(&self) -> u64 {

@@ -2,9 +2,8 @@
 //!
 //! Each states its decompressed size, so that is checked before anything is allocated.
 
-use super::paddle::HEADER_BYTES;
-use super::{masked_crc32c, word};
 use crate::error::{Error, Result};
+use crate::formats::{masked_crc32c, word};
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
 
 pub(super) const STREAM_SIGNATURE: &[u8] = b"snappy\0";
@@ -24,8 +23,8 @@ struct Piece<'a> {
 type NextPiece = for<'a> fn(&mut &'a [u8]) -> Option<Option<Piece<'a>>>;
 
 /// One bare block, as ElasticDL writes.
-pub(super) fn raw(chunk: Vec<u8>, offset: u64) -> Result<Vec<u8>> {
-    inflate(chunk, b"", offset, |rest| {
+pub(super) fn raw(chunk: Vec<u8>, body_start: usize, offset: u64) -> Result<Vec<u8>> {
+    inflate(chunk, body_start, b"", offset, |rest| {
         Some(Some(Piece {
             data: std::mem::take(rest),
             compressed: true,
@@ -35,8 +34,8 @@ pub(super) fn raw(chunk: Vec<u8>, offset: u64) -> Result<Vec<u8>> {
 }
 
 /// The standard framing, as Go writes.
-pub(super) fn framed(chunk: Vec<u8>, offset: u64) -> Result<Vec<u8>> {
-    inflate(chunk, FRAMED_SIGNATURE, offset, |rest| {
+pub(super) fn framed(chunk: Vec<u8>, body_start: usize, offset: u64) -> Result<Vec<u8>> {
+    inflate(chunk, body_start, FRAMED_SIGNATURE, offset, |rest| {
         let header = word(rest.split_off(..4)?, 0)?;
         let frame = rest.split_off(..(header >> 8) as usize)?;
         match header as u8 {
@@ -52,8 +51,8 @@ pub(super) fn framed(chunk: Vec<u8>, offset: u64) -> Result<Vec<u8>> {
 }
 
 /// The `snappystream` library's framing, as Fluid writes.
-pub(super) fn stream(chunk: Vec<u8>, offset: u64) -> Result<Vec<u8>> {
-    inflate(chunk, STREAM_SIGNATURE, offset, |rest| {
+pub(super) fn stream(chunk: Vec<u8>, body_start: usize, offset: u64) -> Result<Vec<u8>> {
+    inflate(chunk, body_start, STREAM_SIGNATURE, offset, |rest| {
         let [kind @ (0 | 1), high, low, checksum @ ..] =
             *rest.split_off(..7)?.first_chunk::<7>()?
         else {
@@ -70,27 +69,28 @@ pub(super) fn stream(chunk: Vec<u8>, offset: u64) -> Result<Vec<u8>> {
 /// Takes a whole chunk, header included, and returns its decompressed body.
 fn inflate(
     mut chunk: Vec<u8>,
+    body_start: usize,
     signature: &[u8],
     offset: u64,
     next_piece: NextPiece,
 ) -> Result<Vec<u8>> {
-    let body = chunk[HEADER_BYTES..].strip_prefix(signature);
+    let body = chunk[body_start..].strip_prefix(signature);
     let body = body.ok_or_else(|| malformed(offset))?;
-    let (size, compressed) = survey(body, next_piece).ok_or_else(|| malformed(offset))?;
+    let (size, compressed) = measure(body, next_piece).ok_or_else(|| malformed(offset))?;
     if size > MAX_CHUNK_BYTES {
         return Err(too_large(offset, "the chunk inflates"));
     }
     let inflated = if compressed {
         decompress(body, size, next_piece)
     } else {
-        let start = HEADER_BYTES + signature.len();
-        close_up(&mut chunk, start, next_piece).map(|()| chunk)
+        let start = body_start + signature.len();
+        join_in_place(&mut chunk, start, next_piece).map(|()| chunk)
     };
     inflated.ok_or_else(|| malformed(offset))
 }
 
 /// The decompressed size, and whether any piece is compressed.
-fn survey(mut body: &[u8], next_piece: NextPiece) -> Option<(usize, bool)> {
+fn measure(mut body: &[u8], next_piece: NextPiece) -> Option<(usize, bool)> {
     let (mut size, mut compressed) = (0_usize, false);
     while !body.is_empty() {
         if let Some(piece) = next_piece(&mut body)? {
@@ -125,9 +125,9 @@ fn decompress(mut body: &[u8], size: usize, next_piece: NextPiece) -> Option<Vec
     Some(out)
 }
 
-/// Images and the like do not shrink, so all their pieces are stored, and need no second buffer.
-/// Nor a second checksum: the chunk's own has covered these very bytes.
-fn close_up(chunk: &mut Vec<u8>, mut next: usize, next_piece: NextPiece) -> Option<()> {
+/// Joins pieces that are all stored uncompressed, as those of images are, without a second buffer.
+/// Their checksums are skipped, because the chunk's own checksum has covered the same bytes.
+fn join_in_place(chunk: &mut Vec<u8>, mut next: usize, next_piece: NextPiece) -> Option<()> {
     let mut size = 0;
     while next < chunk.len() {
         let mut rest = &chunk[next..];

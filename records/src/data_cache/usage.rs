@@ -1,31 +1,33 @@
 //! How many bytes each of the cache's folders holds. Its lock orders all changes to that.
 
-use std::fs::{File, TryLockError};
+use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::blocks::{SHARDS, own_file};
+use rustix::fs::OFlags;
 
+/// Blocks are spread over this many folders, so that making room lists only one.
+pub(super) const SHARDS: usize = 64;
 /// A process that is stopped while it holds the lock must not stop the others' reading.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) type Counts = [u64; SHARDS];
 
 /// Locked until it is dropped.
-pub(super) struct Ledger(File);
+pub(super) struct UsageFile(File);
 
-impl Ledger {
-    pub fn lock(folder: &Path) -> io::Result<Ledger> {
+impl UsageFile {
+    pub fn lock(folder: &Path) -> io::Result<UsageFile> {
         let file = own_file()
             .create(true)
             .open(folder.join("croupier.ledger"))?;
         let began = Instant::now();
         loop {
             match file.try_lock() {
-                Ok(()) => return Ok(Ledger(file)),
-                Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_PATIENCE => {
+                Ok(()) => return Ok(UsageFile(file)),
+                Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_TIMEOUT => {
                     std::thread::sleep(Duration::from_micros(500));
                 }
                 Err(error) => return Err(error.into()),
@@ -49,9 +51,21 @@ impl Ledger {
     }
 }
 
-impl Drop for Ledger {
+impl Drop for UsageFile {
     fn drop(&mut self) {
         // Closing is not enough: a child that was forked meanwhile has the file open too.
         let _ = self.0.unlock();
     }
+}
+
+/// For reading and writing. It follows no link, and does not wait on a pipe.
+pub(super) fn own_file() -> OpenOptions {
+    let mut options = File::options();
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    options
+        .read(true)
+        .write(true)
+        .mode(0o600)
+        .custom_flags(flags.bits() as i32);
+    options
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::sync::Mutex;
 
 /// Keeps the values that were used last, and always the very last.
-pub(super) struct Recent<K, V, const BUDGET: usize>(Mutex<State<K, V>>);
+pub(super) struct Lru<K, V, const BUDGET: usize>(Mutex<State<K, V>>);
 
 struct State<K, V> {
     entries: HashMap<K, Entry<V>>,
@@ -22,7 +22,7 @@ struct Entry<V> {
     used: u64,
 }
 
-impl<K, V, const BUDGET: usize> Default for Recent<K, V, BUDGET> {
+impl<K, V, const BUDGET: usize> Default for Lru<K, V, BUDGET> {
     fn default() -> Self {
         Self(Mutex::new(State {
             entries: HashMap::new(),
@@ -33,7 +33,7 @@ impl<K, V, const BUDGET: usize> Default for Recent<K, V, BUDGET> {
     }
 }
 
-impl<K: Clone + Eq + Hash, V, const BUDGET: usize> Recent<K, V, BUDGET> {
+impl<K: Clone + Eq + Hash, V, const BUDGET: usize> Lru<K, V, BUDGET> {
     pub fn get(&self, key: &K) -> Option<Arc<V>> {
         let state = &mut *self.0.lock();
         let entry = state.entries.get_mut(key)?;
@@ -71,18 +71,14 @@ impl<K: Eq + Hash, V> State<K, V> {
 
 #[test]
 fn what_was_used_longest_ago_makes_way() {
-    let recent = Recent::<char, (), 10>::default();
-    let kept = || -> String {
-        ('a'..='d')
-            .filter(|key| recent.get(key).is_some())
-            .collect()
-    };
+    let cache = Lru::<char, (), 10>::default();
+    let kept = || -> String { ('a'..='d').filter(|key| cache.get(key).is_some()).collect() };
     for key in ['a', 'b', 'b'] {
-        recent.put(key, Arc::new(()), 4);
+        cache.put(key, Arc::new(()), 4);
     }
-    recent.get(&'a');
-    recent.put('c', Arc::new(()), 4);
+    cache.get(&'a');
+    cache.put('c', Arc::new(()), 4);
     assert_eq!(kept(), "ac");
-    recent.put('d', Arc::new(()), 11);
+    cache.put('d', Arc::new(()), 11);
     assert_eq!(kept(), "d");
 }

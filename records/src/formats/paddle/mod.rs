@@ -1,22 +1,18 @@
 //! Paddle RecordIO: chunks of a 20-byte header and a body of length-prefixed records.
-//!
-//! Three dialects share the magic number, and differ in the four words after it:
-//!
-//! | Dialect | Words | Checksum | Compressor codes |
-//! |---|---|---|---|
-//! | Go | checksum, compressor, size, count | CRC-32 | 0 none, 1 framed snappy, 2 gzip |
-//! | Fluid | count, checksum, compressor, size | CRC-32 | 0 none, 1 `snappystream` |
-//! | ElasticDL | count, checksum, compressor, size | CRC-32C | 1 none, 2 raw snappy, 3 gzip |
-//!
-//! A size is never below 4 and a code never above 3, so the third word tells the order.
+
+mod header;
+mod prefetch;
+mod snappy;
 
 use std::io::{self, Read};
 
 use flate2::bufread::MultiGzDecoder;
 
+use self::header::{Codec, Header};
+pub(crate) use self::header::{HEADER_BYTES, MAGIC};
+use self::prefetch::HeaderPrefetch;
 use super::framing::LongRecord;
-use super::scouts::Scouts;
-use super::{Format, Meter, Reader, label, snappy, word};
+use super::{Format, Meter, Reader, label, word};
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
 use crate::index::Chunk;
@@ -38,93 +34,15 @@ pub(super) const FORMAT: Format = Format {
     },
 };
 
-pub(crate) const MAGIC: u32 = 0x0102_0304;
-pub(crate) const HEADER_BYTES: usize = 20;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Codec {
-    None,
-    FramedSnappy,
-    StreamSnappy,
-    RawSnappy,
-    Gzip,
-}
-
-struct Header {
-    checksum: u32,
-    size: u32,
-    count: u32,
-    code: u32,
-    go_order: bool,
-}
-
-impl Header {
-    fn parse(bytes: &[u8], offset: u64) -> Result<Header> {
-        let words = [0, 4, 8, 12, 16].map(|at| word(bytes, at));
-        let [
-            Some(magic),
-            Some(first),
-            Some(second),
-            Some(third),
-            Some(fourth),
-        ] = words
-        else {
-            return Err(Error::damaged(
-                offset,
-                "the file is cut short inside a chunk's header",
-            ));
-        };
-        if magic != MAGIC {
-            return Err(Error::damaged(offset, "a chunk's magic number is missing"));
-        }
-        let go_order = third >= 4;
-        let (checksum, code, size, count) = if go_order {
-            (first, second, third, fourth)
-        } else {
-            (second, third, fourth, first)
-        };
-        if go_order && code > 2 {
-            return Err(Error::damaged(
-                offset,
-                format!("a chunk names the unknown compressor {code}"),
-            ));
-        }
-        Ok(Header {
-            checksum,
-            size,
-            count,
-            code,
-            go_order,
-        })
-    }
-
-    /// Verifies the body, and says how it is compressed.
-    fn verify(&self, body: &[u8]) -> Option<Codec> {
-        let ieee = || crc32fast::hash(body) == self.checksum;
-        let castagnoli = || crc_fast::crc32_iscsi(body) == self.checksum;
-        match (self.go_order, self.code) {
-            (_, 0) => ieee().then_some(Codec::None),
-            (true, 1) => ieee().then_some(Codec::FramedSnappy),
-            (true, _) => ieee().then_some(Codec::Gzip),
-            (false, 1) if body.starts_with(snappy::STREAM_SIGNATURE) => {
-                ieee().then_some(Codec::StreamSnappy)
-            }
-            (false, 1) => castagnoli().then_some(Codec::None),
-            (false, 2) => castagnoli().then_some(Codec::RawSnappy),
-            (false, _) => castagnoli().then_some(Codec::Gzip),
-        }
-    }
-}
-
 /// Reads headers only.
 fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> Result<Vec<Chunk>> {
-    let (mut chunks, mut scouts) = (Vec::<Chunk>::new(), Scouts::default());
+    let (mut chunks, mut prefetch) = (Vec::<Chunk>::new(), HeaderPrefetch::default());
     loop {
         let offset = input.position();
         if let (Some(last), Some(source)) = (chunks.last(), input.plain_source()) {
-            scouts.explore(source, offset, last.size, plausible_size)?;
+            prefetch.fetch_from(source, offset, last.size)?;
         }
-        let header = match scouts.header(offset) {
+        let header = match prefetch.header(offset) {
             Some(bytes) => Header::parse(&bytes, offset)?,
             None if input.peek(HEADER_BYTES)?.is_empty() => return Ok(chunks),
             None => Header::parse(input.peek(HEADER_BYTES)?, offset)?,
@@ -161,7 +79,7 @@ fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> 
             chunks.push(chunk);
         } else if header.size > 0 {
             // No task will ever read this chunk, so make sure now that it hides no records.
-            meter.hold(chunk.size as usize + MAX_CHUNK_BYTES);
+            meter.reserve(chunk.size as usize + MAX_CHUNK_BYTES);
             let mut stored = Vec::with_capacity(chunk.size as usize);
             LongRecord { input, offset }
                 .pass(chunk.size, |piece| stored.extend_from_slice(piece))?;
@@ -169,18 +87,13 @@ fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> 
                 options.label = label::read(&stored[HEADER_BYTES..]);
             }
             decode(stored, &chunk)?;
-            meter.hold(0);
+            meter.reserve(0);
             continue;
         }
         if !input.skip(chunk.size)? {
             return Err(cut_short());
         }
     }
-}
-
-fn plausible_size(header: &[u8]) -> Option<u64> {
-    let size = HEADER_BYTES as u64 + u64::from(Header::parse(header, 0).ok()?.size);
-    (size <= MAX_CHUNK_BYTES as u64).then_some(size)
 }
 
 /// Deflate shrinks at most 1,032-fold, and a record takes at least 4 bytes.
@@ -200,9 +113,9 @@ fn decode(stored: Vec<u8>, chunk: &Chunk) -> Result<Block> {
         .ok_or_else(|| Error::damaged(offset, "the chunk fails its checksum"))?;
     let (buffer, start) = match codec {
         Codec::None => (stored, HEADER_BYTES),
-        Codec::FramedSnappy => (snappy::framed(stored, offset)?, 0),
-        Codec::StreamSnappy => (snappy::stream(stored, offset)?, 0),
-        Codec::RawSnappy => (snappy::raw(stored, offset)?, 0),
+        Codec::FramedSnappy => (snappy::framed(stored, HEADER_BYTES, offset)?, 0),
+        Codec::StreamSnappy => (snappy::stream(stored, HEADER_BYTES, offset)?, 0),
+        Codec::RawSnappy => (snappy::raw(stored, HEADER_BYTES, offset)?, 0),
         Codec::Gzip => (gunzip(body, offset, MAX_CHUNK_BYTES)?, 0),
     };
     let spans = split(&buffer, start, header.count);
@@ -340,9 +253,9 @@ mod tests {
         for (count, spread) in [(128, 1), (200, 100), (500, 1000), (5000, 300)] {
             let chunks = sizes(count, 1000, spread).flat_map(|size| chunk_of(&vec![7; size]));
             let file: Vec<_> = chunks.collect();
-            let ((plain, [serial, _]), (scouted, [waits, bytes])) =
+            let ((plain, [serial, _]), (prefetched, [waits, bytes])) =
                 (scanned(&file, false), scanned(&file, true));
-            assert_eq!(scouted.unwrap(), plain.unwrap());
+            assert_eq!(prefetched.unwrap(), plain.unwrap());
             assert!(waits * 10 <= serial, "{count} chunks: {waits} for {serial}");
             assert!(bytes * 3 < file.len(), "{count} chunks: {bytes} bytes");
         }
