@@ -36,7 +36,7 @@ pub(super) struct Source {
 pub(super) struct Queue {
     pub source: Arc<Source>,
     pub plan: Arc<Plan>,
-    /// The rank's whole budget is about this many times its own. The rest is for a mix's other streams.
+    /// The rank's budget is about this many times its own, since a mix's streams share that.
     parts: usize,
     pub threads: Arc<ReaderThreads>,
     pub state: Mutex<State>,

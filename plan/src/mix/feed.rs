@@ -63,8 +63,8 @@ pub(super) struct Feed {
     packing: Option<Packing>,
     pub walk: Arc<Walk>,
     pub supply: Supply,
-    /// The documents that packing chooses from, oldest first. All are of one pass, so that no record
-    /// repeats before every other has been used.
+    /// The documents that packing chooses from, oldest first. All are of one pass, so that no
+    /// record repeats before every other has been used.
     window: VecDeque<Document>,
     consecutive_losses: u64,
     last_failure: Option<Arc<str>>,

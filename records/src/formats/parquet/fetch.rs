@@ -80,7 +80,7 @@ impl Fetcher {
         Ok(())
     }
 
-    /// Makes the short ones of `requests` at once, if that is faster. Returns their bytes by offset.
+    /// Makes the short `requests` at once, if that is faster, and returns their bytes by offset.
     /// The source splits a long request into concurrent ones by itself.
     fn gather(&mut self, requests: &[Request]) -> Result<BTreeMap<u64, Vec<u8>>> {
         let is_new = |offset| self.held_at(offset).is_empty() && self.latest_at(offset).is_empty();
