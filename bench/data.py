@@ -1,5 +1,6 @@
 """The record files. They are made once, and kept beside the build."""
 
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,17 @@ class TfRecords:
 
 SMALL = TfRecords("100 B", 1_000_000, 100)
 LARGE = TfRecords("100 KB", 2048, 100_000)
+DOCUMENTS, SAMPLES = 96_000, 4096
+
+
+def formats_folder() -> Path:
+    """A folder of 16 files for each format: 1 KB documents of source code, or 100 KB samples."""
+    folder, python = OUTPUT / "formats", os.environ["BENCH_TORCH_PYTHON"]
+    if not folder.exists():
+        with scratch() as partial:
+            worker("write_formats.py", Path(partial, "data"), DOCUMENTS, SAMPLES, python=python)
+            Path(partial, "data").rename(folder)
+    return folder
 
 
 def one_record_chunks(folder: Path, files: int, chunks: int) -> None:

@@ -10,15 +10,17 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from parts import dispatch, failover, indexing, loader, memory, passes, reading
+from parts import dispatch, failover, formats, indexing, loader, memory, passes, reading
 from processes import OUTPUT
 from report import Report
 
 PARTS: dict[str, Callable[[Report], None]] = {
     "reading": reading.run,
     "loader": loader.run,
+    **{name: partial(formats.run, name) for name in formats.WORKS},
     "order": loader.costs,
     "mix": loader.mix,
     "dispatch": dispatch.run,
@@ -44,8 +46,11 @@ def machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description="Measures Croupier.")
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(PARTS)}")
-    chosen = parser.parse_args().parts or list(PARTS)
+    choices = f"of: {', '.join(PARTS)}; formats stands for {', '.join(formats.WORKS)}"
+    parser.add_argument("parts", nargs="*", metavar="PART", help=choices)
+    groups = {"formats": list(formats.WORKS)}
+    named = parser.parse_args().parts or list(PARTS)
+    chosen = [part for name in named for part in groups.get(name, [name])]
     if unknown := [name for name in chosen if name not in PARTS]:
         parser.error(f"no part is named {unknown[0]!r}; choose from {', '.join(PARTS)}")
     # Some kernels put unused tunnel devices in every namespace.
