@@ -24,6 +24,19 @@ class TfRecords:
                 Path(partial, "data").rename(folder)
         return folder
 
+    def as_recordio(self) -> Path:
+        """The same records, in as many uncompressed files."""
+        folder = OUTPUT / f"{self.count}x{self.size}-recordio"
+        if not folder.exists():
+            with scratch() as partial:
+                made = Path(partial, "data")
+                made.mkdir()
+                flags = f"--output={made}/part", "--files=64", "--compression=none"
+                convert = [str(CROUPIER), "convert", str(self.folder()), *flags]
+                subprocess.run(convert, check=True, capture_output=True)
+                made.rename(folder)
+        return folder
+
 
 SMALL = TfRecords("100 B", 1_000_000, 100)
 LARGE = TfRecords("100 KB", 2048, 100_000)

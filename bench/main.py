@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from parts import dispatch, failover, formats, indexing, loader, memory, passes, reading
+from parts import dispatch, failover, formats, indexing, loader, memory, passes, reading, remote
 from processes import OUTPUT
 from report import Report
 
@@ -21,6 +21,7 @@ PARTS: dict[str, Callable[[Report], None]] = {
     "reading": reading.run,
     "loader": loader.run,
     **{name: partial(formats.run, name) for name in formats.WORKS},
+    "remote": remote.run,
     "order": loader.costs,
     "mix": loader.mix,
     "dispatch": dispatch.run,

@@ -82,10 +82,14 @@ def crowd(report: Report) -> None:
                 run, "round_trip"
             ),
             **{f"{name}, for a task": cost for name, cost in zip(COSTS, costs([run]), strict=True)},
+            "Heartbeats for a task": rounded(run["heartbeats_per_task"]),
             "Master's peak memory, MB": rounded(server.peak_megabytes()),
         }
     table([f"{CROWD:,} trainers for {CROWD_SECONDS} s", "Figure"], figures.items())
     report.at_most(f"Tasks dealt again after false timeouts, {CROWD:,} trainers", run["redealt"], 0)
+    report.at_most("Heartbeats for a task, at a task a second", run["heartbeats_per_task"], 1.2)
+    served = run["count"] / run["master_cpu"]
+    report.at_least("Trainers at a task a second for one core of the master", served, 5000)
 
 
 def percentiles(run: Run, name: str) -> str:

@@ -21,7 +21,7 @@ def run(report: Report) -> None:
             ratio = median(rates["Loader"]) / median(rates["DataLoader"])
             rows.append((ranks, step, *map(spread, rates.values()), f"{ratio:.2f}"))
             if step == "nothing":
-                report.at_least(f"`Loader` ÷ `DataLoader`, ranks: {ranks}", ratio, 0.9)
+                report.at_least(f"`Loader` ÷ `DataLoader`, ranks: {ranks}", ratio, 1)
     table(["Ranks", "A step trains", "`Loader`, rows a second", "`DataLoader`", "Ratio"], rows)
 
 

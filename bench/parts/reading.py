@@ -1,6 +1,7 @@
 """Records a second into one Python trainer."""
 
 import sys
+from itertools import product
 from statistics import median
 
 from data import LARGE, SMALL, TfRecords
@@ -13,7 +14,7 @@ def measure(
 ) -> dict[str, float]:
     files = data.folder(), data.count, data.size
     with master() as server:
-        rates = worker("read_croupier.py", *files, batch, server.addr)
+        rates = worker("read_croupier.py", *files, batch, server.addr, data.as_recordio())
     port = free_port()
     with serving(port, sys.executable, WORKERS / "tensorflow_service.py", port) as service:
         peers = worker("read_tensorflow.py", service.addr, *files, *peer_batches)
@@ -32,17 +33,18 @@ def measure(
 def run(report: Report) -> None:
     small = measure(report, SMALL, 256, [256, 4096])
     large = measure(report, LARGE, 16, [4, 16, 64])
-    for way in ("one by one", "batches"):
+    for name, way in product(("TFRecord", "RecordIO"), ("one by one", "batches")):
+        of_slices = 0.8 if (name, way) == ("RecordIO", "one by one") else 0.7
         for data, rates, targets in (
             (
                 SMALL,
                 small,
-                {f"Python slices, {way}": 0.7, "tf.data service": 15, "TFRecordDataset": 8},
+                {f"Python slices, {way}": of_slices, "tf.data service": 15, "TFRecordDataset": 8},
             ),
             (LARGE, large, {"cat": 0.5, "tf.data service": 4}),
         ):
-            work, ours = f"{data.name}, {way}", rates[f"Croupier, {way}"]
+            work, ours = f"{data.name} {name}, {way}", rates[f"Croupier, {name}, {way}"]
             for peer, target in targets.items():
                 report.at_least(f"{work} ÷ {peer.partition(',')[0]}", ours / rates[peer], target)
-            shuffled = rates[f"Croupier, shuffled, {way}"]
+            shuffled = rates[f"Croupier, {name}, shuffled, {way}"]
             report.at_least(f"{work}, shuffled ÷ in order", shuffled / ours, 0.7)

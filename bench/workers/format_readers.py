@@ -5,13 +5,14 @@ reader, so that it changes nothing in another's process.
 """
 
 import json
+import multiprocessing
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from croupier.torch import Loader, Pack
 
@@ -108,19 +109,30 @@ def tokenizer_alone(folder: Path, call: str, batch_size: int) -> Batches:
             yield [*encoding.ids, END_OF_TEXT]
 
 
-def hugging_face(folder: Path, num_workers: int, arrow: bool, **shuffle: int) -> Batches:
-    """Batches of columns, as Python lists."""
-    from datasets import load_dataset
+class HuggingFace(IterableDataset[Any]):
+    """Batches of columns, as Python lists. `iter` is its fastest way, and ignores workers."""
 
-    builder = "parquet" if folder.name == "parquet" else "json"
-    rows = load_dataset(builder, data_files=files(folder), split="train", streaming=True)
-    rows = (rows.with_format("arrow") if arrow else rows).shuffle(seed=0, **shuffle)
+    def __init__(self, folder: Path, shuffle: dict[str, int]) -> None:
+        from datasets import load_dataset
+
+        builder = "parquet" if folder.name == "parquet" else "json"
+        rows = load_dataset(builder, data_files=files(folder), split="train", streaming=True)
+        # It shuffles Arrow tables about three times as fast as Python's rows.
+        self.rows, self.shuffle = rows.with_format("arrow"), shuffle
+
+    def __iter__(self) -> Batches:
+        worker = get_worker_info()
+        rows = self.rows.shard(worker.num_workers, worker.id) if worker else self.rows
+        for batch in rows.shuffle(seed=0, **self.shuffle).iter(BATCH):
+            yield batch.to_pydict()
+
+
+def hugging_face(folder: Path, num_workers: int, **shuffle: int) -> Batches:
+    batches: Iterable[Any] = HuggingFace(folder, shuffle)
     if num_workers:
-        batches = DataLoader(rows.with_format(None).batch(BATCH), None, num_workers=num_workers)
-    else:
-        batches = rows.iter(BATCH)
+        batches = DataLoader(cast(Any, batches), None, num_workers=num_workers, collate_fn=dict)
     for batch in batches:
-        yield (batch if isinstance(batch, dict) else batch.to_pydict())["id"]
+        yield batch["id"]
 
 
 @cache
@@ -158,7 +170,9 @@ def zephon_pipeline(folder: Path, fetch: int, row_group_cache: bool, **options: 
     cached = {"enabled": True, "root": root} if row_group_cache else False
     store = StoreOptions.from_any({"parquet": {"rg_cache": cached}})
     pipeline = Pipeline(work).fetch(parallelism=1, max_batch=fetch)
-    return pipeline.options(io_options=store, auto_validation="off", **options)
+    # Workers that are spawned take longer to start than a pass takes.
+    fork = multiprocessing.get_context("fork")
+    return pipeline.options(io_options=store, auto_validation="off", mp_context=fork, **options)
 
 
 def zephon(folder: Path, **options: Any) -> Batches:

@@ -1,21 +1,21 @@
-"""FOLDER COUNT SIZE BATCH ADDR: times Croupier and the limits in turns, so that noise hits all."""
+"""TFRECORDS COUNT SIZE BATCH ADDR RECORDIO: times Croupier and the limits, in turns."""
 
 import json
 import subprocess
 import sys
 from collections.abc import Callable
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 from timing import check_records, count_in_batches, count_records, rate
 
 import croupier
 
-ROUNDS = 15
+ROUNDS = 9
 
-folder, addr = Path(sys.argv[1]), sys.argv[5]
+folders, addr = {"TFRecord": Path(sys.argv[1]), "RecordIO": Path(sys.argv[6])}, sys.argv[5]
 count, size, batch = map(int, sys.argv[2:5])
-files = sorted(folder.iterdir())
+files = sorted(folders["TFRecord"].iterdir())
 
 
 def slice_records(memory: bytes, size: int) -> int:
@@ -37,10 +37,10 @@ def cat() -> int:
     return count
 
 
-def reader(shuffle: bool, batched: bool) -> Callable[[], int]:
+def reader(name: str, shuffle: bool, batched: bool) -> Callable[[], int]:
     """Checks a first pass. A timed one starts with nothing read ahead, and ends on the master."""
-    client = croupier.Client(addr, job=f"{size}-{shuffle}-{batched}")
-    client.set_dataset(folder, shuffle=shuffle)
+    client = croupier.Client(addr, job=f"{name}-{size}-{shuffle}-{batched}")
+    client.set_dataset(folders[name], shuffle=shuffle)
     passes = client.passes(ROUNDS + 1)
     if batched:
         check_records(chain.from_iterable(client.batches(next(passes), batch)), count, size)
@@ -51,10 +51,9 @@ def reader(shuffle: bool, batched: bool) -> Callable[[], int]:
 
 memory = b"".join(file.read_bytes() for file in files)[: count * size]
 readers = {
-    "Croupier, one by one": reader(shuffle=False, batched=False),
-    "Croupier, batches": reader(shuffle=False, batched=True),
-    "Croupier, shuffled, one by one": reader(shuffle=True, batched=False),
-    "Croupier, shuffled, batches": reader(shuffle=True, batched=True),
+    f"Croupier, {name}, {order}{way}": reader(name, bool(order), way == "batches")
+    for name, order, way in product(folders, ("", "shuffled, "), ("one by one", "batches"))
+} | {
     "Python slices, one by one": lambda: slice_records(memory, size),
     "Python slices, batches": lambda: slice_batches(memory, size),
     "cat": cat,

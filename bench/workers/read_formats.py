@@ -51,13 +51,8 @@ def ours(read: Callable[..., Batches]) -> dict[str, Reader]:
 
 HUGGING_FACE = Reader(
     readers.hugging_face,
-    grid(
-        num_workers=[0],
-        arrow=[False, True],
-        buffer_size=[1000, 10_000],
-        max_buffer_input_shards=[1, 10],
-    )
-    + grid(num_workers=[2], arrow=[False], buffer_size=[1000], max_buffer_input_shards=[1]),
+    grid(num_workers=[0], buffer_size=[1000, 10_000], max_buffer_input_shards=[1, 10])
+    + grid(num_workers=[1, 2], buffer_size=[1000], max_buffer_input_shards=[1]),
 )
 LINES = {**ours(readers.croupier_columns), "Hugging Face streaming": HUGGING_FACE}
 WORKS = {
