@@ -5,7 +5,6 @@ reader, so that it changes nothing in another's process.
 """
 
 import json
-import multiprocessing
 import os
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -170,9 +169,7 @@ def zephon_pipeline(folder: Path, fetch: int, row_group_cache: bool, **options: 
     cached = {"enabled": True, "root": root} if row_group_cache else False
     store = StoreOptions.from_any({"parquet": {"rg_cache": cached}})
     pipeline = Pipeline(work).fetch(parallelism=1, max_batch=fetch)
-    # Workers that are spawned take longer to start than a pass takes.
-    fork = multiprocessing.get_context("fork")
-    return pipeline.options(io_options=store, auto_validation="off", mp_context=fork, **options)
+    return pipeline.options(io_options=store, auto_validation="off", **options)
 
 
 def zephon(folder: Path, **options: Any) -> Batches:

@@ -88,7 +88,9 @@ WORKS = {
             grid(call=["encode_batch", "encode_batch_fast"], batch_size=[256]),
         ),
         "Zephon": Reader(
-            readers.zephon_tokens, grid(runner=["inline", "threads", "process"], parallelism=[2])
+            readers.zephon_tokens,
+            # Its processes take longer to start than a pass takes, and are slower when forked.
+            grid(runner=["threads"], parallelism=[2, 4]) + grid(runner=["inline"], parallelism=[1]),
         ),
     },
 }
