@@ -16,7 +16,7 @@ class Work(NamedTuple):
     folder: str
     # Each is held against the fastest of its peers.
     targets: dict[tuple[str, ...], float]
-    count: int = DOCUMENTS
+    records: int = DOCUMENTS
     unit: str = "rows"
 
 
@@ -40,7 +40,7 @@ WORKS = {
 def run(name: str, report: Report) -> None:
     work, python = WORKS[name], os.environ["BENCH_LOADERS_PYTHON"]
     folder = formats_folder() / work.folder
-    results = worker("read_formats.py", name, folder, work.count, python=python)
+    results = worker("read_formats.py", name, folder, work.records, python=python)
     rows = [
         (
             reader,
