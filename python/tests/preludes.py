@@ -1,0 +1,243 @@
+"""Runs a page's snippets in order, in one namespace: `python preludes.py PAGE EMPTY_FOLDER`.
+
+A page's prelude makes the files and the names that its snippets take for granted. It runs them,
+again if they can resume, and checks what they did. Each imports its own framework, which is slow.
+"""
+
+import gzip
+import io
+import json
+import os
+import sys
+import tarfile
+import warnings
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.distributed as dist
+from harness import COMMAND, ROOT, Master, run, write_numbers
+from manual import snippets
+from torch.nn.functional import cross_entropy
+
+import croupier
+
+ROWS = [{"text": f"Line {n}. " * (1 + n % 5), "url": f"page-{n}"} for n in range(100)]
+
+
+def write_parquet(*folders):
+    import pyarrow.parquet
+
+    for folder in folders:
+        os.mkdir(folder)
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), f"{folder}/0.parquet")
+
+
+def decode(record):
+    return torch.tensor([int(record) % 7 / 7, 1.0]), int(record) % 2
+
+
+def classifier(names):
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    names.update(model=model, optimizer=optimizer, decode=decode, loss_of=cross_entropy)
+    return model, optimizer
+
+
+def language_model():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=128, num_hidden_layers=1, **sizes))
+
+
+def already_trained():
+    return pytest.warns(croupier.CroupierWarning, match="has nothing to do")
+
+
+def readme(names, run_snippets):
+    write_parquet("data")
+    urls = []
+    names.update(decode=lambda row: row["url"], train=urls.extend)
+    run_snippets()
+    assert set(urls) == {row["url"] for row in ROWS}
+    assert names["state"] == names["loader"].state_dict()
+
+
+def pytorch(names, run_snippets):
+    write_numbers(Path("data"), 300, files=2)
+    classifier(names)
+    batches, processed = [], []
+    names.update(rank=0, ranks=2, save_every=4, spike=15, records=[b"300", b"301"])
+    names.update(train_on=batches.append, process=processed.append)
+    with Master(Path.cwd()) as master:
+        names["addr"] = master.addr
+        run_snippets()
+    assert (len(batches), names["step"]) == (15, 15)
+    assert sorted(map(int, processed)) == sorted([*range(300)] * 3)
+    os.remove("data/train-000.recordio")
+    with Master(Path("second")) as master:
+        names["addr"] = master.addr
+        run_snippets()
+    torch.testing.assert_close(batches[15:], batches[14:15])
+
+
+def language_models(names, run_snippets):
+    write_parquet("prose", "code")
+    model = language_model()
+    tokenizer = SimpleNamespace(
+        encode=str.encode, decode=lambda ids: bytes(ids.tolist()).decode(), eos_token_id=0
+    )
+    names.update(model=model, optimizer=torch.optim.AdamW(model.parameters()), tokenizer=tokenizer)
+    names.update(dataset=range(10), common=range(9), rare=[9], chats=ROWS[:10])
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    # The curriculum leaves this source out.
+    warnings.filterwarnings("ignore", ".*'prose'", croupier.CroupierWarning)
+    run_snippets()
+    assert {int(state["step"]) for state in names["optimizer"].state.values()} == {150}
+    assert int((names["balanced"].peek() == 9).sum()) == 32
+    assert next(names["later"].steps(151))[0] == 150
+
+
+def formats(names, run_snippets):
+    write_parquet("web")
+    with tarfile.open("train-0.tar", "w") as archive:
+        for member in map(tarfile.TarInfo, ("n01/0001.cls", "n01/0001.jpg")):
+            member.size = 1
+            archive.addfile(member, io.BytesIO(b"7"))
+    os.makedirs("c4/en")
+    lines = "".join(json.dumps(row) + "\n" for row in ROWS)
+    Path("c4/en/0.json.gz").write_bytes(gzip.compress(lines.encode()))
+    os.mkdir("tokens")
+    Path("tokens/0.bin").write_bytes(bytes(2 * 8 * 2049))
+    samples = []
+    names.update(decode=lambda sample: samples.append(sample) or sample, device="cpu")
+    run_snippets()
+    assert samples[0] == {"__key__": "n01/0001", "cls": b"7", "jpg": b"7"}
+    assert names["inputs"].shape == (8, 2048)
+
+
+def data(names, run_snippets):
+    write_parquet("data")
+    run([*COMMAND, "index", "data/*.parquet", "--columns", "text", "--output", "data/train.index"])
+    run_snippets()
+    assert names["loader"].peek() == {"text": [row["text"] for row in ROWS[:32]]}
+
+
+def transformers(names, run_snippets):
+    write_parquet("train", "val", "test")
+    names.update(model=language_model(), checkpoint=None)
+    names["tokenize"] = lambda row: {"input_ids": list(row["text"].encode()[:8])}
+    run_snippets()
+    assert Path("run/checkpoint-20/loader_state.json").exists()
+    assert list(names["trainer"].prediction_ids) == list(range(len(ROWS)))
+    trained = names["model"].state_dict()
+    names.update(model=language_model(), checkpoint="run/checkpoint-20")
+    run_snippets()
+    assert names["trainer"].state.global_step == 20
+    torch.testing.assert_close(names["model"].state_dict(), trained)
+
+
+def lightning(names, run_snippets):
+    from lightning import LightningModule
+
+    linear, optimizer = classifier(names)
+
+    class Model(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.linear = linear
+
+        def forward(self, inputs):
+            return self.linear(inputs)
+
+        def training_step(self, batch):
+            return cross_entropy(self(batch[0]), batch[1])
+
+        validation_step = training_step
+
+        def configure_optimizers(self):
+            return optimizer
+
+    for folder in ("train", "val"):
+        write_numbers(Path(folder), 300)
+    names.update(model=Model(), checkpoint=None)
+    run_snippets()
+    (checkpoint,) = Path().rglob("epoch=2-step=15.ckpt")
+    trained = linear.weight.clone()
+    names.update(model=Model(), optimizer=optimizer, checkpoint=checkpoint)
+    with already_trained():
+        run_snippets()
+    assert torch.equal(linear.weight, trained)
+
+
+def accelerate(names, run_snippets):
+    rows = [decode(number) for number in range(300)]
+    names.update(train_set=rows, val_set=rows[:37], epochs=10)
+    for resume in (False, True):
+        _, optimizer = classifier(names)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 5)
+        names.update(scheduler=scheduler, resume=resume)
+        with already_trained() if resume else nullcontext():
+            run_snippets()
+        assert scheduler.last_epoch == names["total_steps"]
+    assert len(names["is_right"]) == 37
+
+
+def torchft(names, run_snippets):
+    from replicas import lighthouse
+    from torchft import DistributedDataParallel, Manager, ProcessGroupGloo
+
+    write_numbers(Path("data"), 100)
+    model, _ = classifier(names)
+    store = dist.TCPStore("127.0.0.1", 0, None, True, wait_for_workers=False)
+    place = {"store_addr": "127.0.0.1", "store_port": store.port, "hostname": "localhost"}
+    with Master(Path.cwd()) as master, lighthouse():
+        state = (model.load_state_dict, model.state_dict)
+        manager = Manager(ProcessGroupGloo(), *state, 1, rank=0, world_size=1, **place)
+        synced = DistributedDataParallel(manager, model)
+        names.update(manager=manager, addr=master.addr)
+        names["loss_of"] = lambda batch: cross_entropy(synced(batch[0]), batch[1])
+        run_snippets()
+        names["loader"].close()
+        assert manager.current_step() >= 20
+        manager.shutdown()
+
+
+def nothing(names, run_snippets):
+    run_snippets()
+
+
+PRELUDES = {
+    "README.md": readme,
+    "accelerate.md": accelerate,
+    "data.md": data,
+    "formats.md": formats,
+    "language-models.md": language_models,
+    "lightning.md": lightning,
+    "pytorch.md": pytorch,
+    "torchft.md": torchft,
+    "transformers.md": transformers,
+}
+
+
+def run_page(page, folder):
+    os.chdir(folder)
+    warnings.simplefilter("error", croupier.CroupierWarning)
+    names = {"__name__": "__main__"}
+
+    def run_snippets():
+        for snippet in snippets(page):
+            exec(compile(snippet, page, "exec"), names)
+
+    PRELUDES.get(page.name, nothing)(names, run_snippets)
+
+
+def run_torchft_page(folder):
+    run_page(ROOT / "docs/torchft.md", folder)
+
+
+if __name__ == "__main__":
+    run_page(Path(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,44 @@
+"""The manual's Python snippets run, and its links lead somewhere."""
+
+import sys
+
+import preludes
+import pytest
+from harness import ROOT, run
+from manual import PAGES, broken_links, snippets
+from replicas import in_private_network
+
+TORCHFT = ROOT / "docs/torchft.md"
+# Their frameworks keep global state, so each gets a process.
+ISOLATED = ("accelerate.md", "language-models.md", "lightning.md", "transformers.md")
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if snippets(p) and p != TORCHFT], ids=name)
+def test_the_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if page.name in ISOLATED:
+        run([sys.executable, preludes.__file__, page, tmp_path])
+    else:
+        preludes.run_page(page, tmp_path)
+
+
+def test_the_torchft_snippets_run(tmp_path):
+    in_private_network(preludes.run_torchft_page, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_the_links_resolve(page):
+    assert broken_links(page) == []
+
+
+def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
+    page = tmp_path / "a.md"
+    page.write_text(
+        "# The `top`\n```sh\n# comment\n```\n"
+        "[1](#the-top) [2](a.md#the-top) [3](b.md) [4](a.md#comment) [5](#end)"
+    )
+    assert broken_links(page) == ["b.md", "a.md#comment", "#end"]
