@@ -77,7 +77,7 @@ def test_shares_hold_over_any_thousand_rows_and_a_tiny_weight_comes(pattern):
     counts = Counter(name for name, _ in ids)
     assert (counts["rare"], counts["off"]) == (2, 0)
     assert {name: each.records for name, each in loader.sources.items()} == {"off": 0, **counts}
-    assert loader.sources["files"].weight == pytest.approx(0.6)
+    assert loader.sources["files"].weight == 0.6
     assert loader.sources["files"].passes == counts["files"] // RECORDS
 
     files = [id for name, id in ids if name == "files"]
@@ -246,6 +246,10 @@ def test_what_a_mix_cannot_do_says_what_to_write(pattern):
             loader.load_state_dict(other.state_dict())
     with pytest.raises(croupier.DatasetMismatch, match=r"source 'long'.*a new name"):
         Loader(Mix({"long": Source(range(7))})).load_state_dict(mixed.state_dict())
+    shuffled = Loader(mix, shuffle=True, seed=1)
+    shuffled.peek()
+    with pytest.raises(croupier.DatasetMismatch, match="another shuffle=, seed="):
+        Loader(mix, shuffle=True, seed=2).load_state_dict(shuffled.state_dict())
 
 
 @pytest.mark.parametrize("via_master", [False, True])

@@ -113,7 +113,8 @@ impl Source {
         croupier_proto::message!(v1::SourceStatus {
             mix: mix.to_owned(),
             name: self.name.to_string(),
-            weight: self.share as f64 / WHOLE as f64,
+            // Rounded, so that 0.3 reads as it was written.
+            weight: (self.share as f64 / WHOLE as f64 * 1e9).round() / 1e9,
             passes: self.start.pass(),
             records: account.records,
             tokens: account.tokens,
@@ -127,12 +128,13 @@ impl Source {
     /// Goes to where a state says that it stands.
     pub(super) fn restore(&mut self, position: &[u8], counts: Counts) -> Result<(), Error> {
         let start = Position::from_bytes(position)?;
-        start.check_dataset(self.plan.info()).map_err(|error| {
-            Error::DatasetMismatch(format!(
-                "{}: {error}. To start it afresh, give it a new name",
+        if start.check_dataset(self.plan.info()).is_err() {
+            return Err(Error::DatasetMismatch(format!(
+                "{}: the state is from other data, or from another shuffle=, seed= or task size. \
+                 Load it with those that saved it, or give the source a new name to start it afresh",
                 named(&self.name)
-            ))
-        })?;
+            )));
+        }
         let Account {
             records,
             tokens,
