@@ -19,7 +19,7 @@ pub struct Dealer {
     last_turn: Millis,
     deadline: Option<Millis>,
     /// A longer time between turns means that trainers could not be heard.
-    stall: Millis,
+    stall_after: Millis,
 }
 
 /// What one turn has decided. It must be committed before the next, or the term must end.
@@ -52,7 +52,7 @@ impl Dealer {
             last_turn: now,
             // The stored leases' timeouts run already, so a stall before the first turn counts too.
             deadline: Some(now),
-            stall: settings.trainer_timeout / 4,
+            stall_after: settings.trainer_timeout / 4,
         }
     }
 
@@ -73,7 +73,7 @@ impl Dealer {
         commands: impl IntoIterator<Item = (Ticket, impl AsRef<str>, Command)>,
     ) -> Turn {
         let gap = now - std::mem::replace(&mut self.last_turn, now);
-        if self.deadline.is_some() && gap > self.stall {
+        if self.deadline.is_some() && gap > self.stall_after {
             tracing::warn!(
                 "the master or its store stalled for {gap} ms, so all timeouts start afresh"
             );
@@ -82,7 +82,7 @@ impl Dealer {
         for (ticket, job, command) in commands {
             self.queue.handle(now, ticket, job.as_ref(), command);
         }
-        let output = self.queue.settle(now);
+        let output = self.queue.tick(now);
         self.deadline = output.deadline;
         let left: Vec<_> = plans_left(&output).map(|(id, _)| *id).collect();
         let mut writes = self.journal.commit_leaving(&self.queue, &output, &left);
@@ -96,7 +96,7 @@ impl Dealer {
     /// tell a frozen master from a quiet one.
     pub fn next_turn(&self) -> Option<Millis> {
         self.deadline
-            .map(|deadline| deadline.min(self.last_turn + self.stall / 4))
+            .map(|deadline| deadline.min(self.last_turn + self.stall_after / 4))
     }
 }
 

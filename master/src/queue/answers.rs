@@ -1,39 +1,72 @@
 //! Answers the requests that have news, or have been held long enough.
 
+use std::collections::BTreeSet;
+
 use croupier_proto::v1::{Failure, HeartbeatResponse, Standing, Verdict};
 use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
-use super::job::{Job, Step};
-use super::trainer::{Request, Trainer};
-use super::{Millis, Reply};
+use super::command::Reply;
+use super::job::{Context, Job};
+use super::trainer::{Request, Trainer, Viewpoint};
+use super::types::Millis;
 
 /// The most ledgers in one heartbeat's reply.
 const FAILED_PASSES: usize = 8;
 
-/// What every trainer's standing depends on, worked out once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Outlook {
-    pub has_todo: bool,
+/// The facts about the current pass from which each trainer's standing follows.
+struct PassSummary {
+    pass: u64,
+    has_todo: bool,
     all_failed: bool,
     stalled: bool,
-    // The rest matter only once todo is empty.
-    settled: bool,
+    // The rest are set only once todo is empty.
+    none_can_spare: bool,
     stalemate: bool,
     only_holder: Option<Uuid>,
 }
 
+impl PassSummary {
+    fn standing(&self, viewpoint: &Viewpoint, is_only_holder: bool) -> Standing {
+        let verdict = match viewpoint.pass {
+            None => Verdict::Unspecified,
+            Some(asked) if asked < self.pass => Verdict::PassFinished,
+            Some(_) if self.all_failed => Verdict::AllTasksFailed,
+            Some(asked) if asked > self.pass && self.stalled => Verdict::PassStalled,
+            Some(asked) if asked > self.pass => Verdict::PassNotStarted,
+            Some(_) if self.has_todo => Verdict::Dealing,
+            Some(_) => Verdict::NoMoreTasks,
+        };
+        // Only a blocked caller cares, and the others should not be woken for it.
+        let waits = verdict == Verdict::NoMoreTasks && viewpoint.is_blocked;
+        Standing {
+            pass: self.pass,
+            verdict: verdict.into(),
+            settled: waits && self.none_can_spare,
+            awaits_commits: waits && (self.stalemate || is_only_holder),
+        }
+    }
+}
+
+fn is_news(standing: Standing, viewpoint: &Viewpoint) -> bool {
+    match standing.verdict() {
+        Verdict::NoMoreTasks | Verdict::PassNotStarted if viewpoint.polled => false,
+        _ => !viewpoint.has_seen(standing),
+    }
+}
+
 impl Job {
-    fn outlook(&self, step: &Step) -> Outlook {
-        let passed = |at: Option<Millis>| at.is_some_and(|at| at <= step.now);
+    fn summarise(&self, cx: &Context) -> PassSummary {
+        let passed = |at: Option<Millis>| at.is_some_and(|at| at <= cx.now);
         let (has_todo, holders) = (self.state().has_todo(), &self.state().holders);
         let is_dealt = !has_todo && self.state().parked.is_empty();
-        Outlook {
+        PassSummary {
+            pass: self.state().pass(),
             has_todo,
             all_failed: self.all_failed(),
-            stalled: passed(self.stalls_at(step)),
-            settled: is_dealt && self.none_can_spare(),
-            stalemate: is_dealt && passed(self.stalemate_at(step)),
+            stalled: passed(self.stalls_at(cx)),
+            none_can_spare: is_dealt && self.trainers.indexes().sparing.is_empty(),
+            stalemate: is_dealt && passed(self.stalemate_at(cx)),
             only_holder: holders
                 .keys()
                 .next()
@@ -42,37 +75,46 @@ impl Job {
         }
     }
 
-    pub(super) fn answer(&mut self, step: &mut Step) {
-        let outlook = self.outlook(step);
-        let mut due = Vec::new();
-        for id in self.take_to_answer(step.now, outlook) {
-            let Some(
-                trainer @ Trainer {
-                    request: Some(request),
-                    ..
-                },
-            ) = self.trainers.get(&id)
-            else {
-                continue;
-            };
-            let standing = self.standing(id, trainer, &outlook);
-            let news = match standing.verdict() {
-                Verdict::NoMoreTasks | Verdict::PassNotStarted if trainer.polled => false,
-                _ => request.seen != Some(standing),
-            };
-            let news = news
-                || !request.leases.is_empty()
-                || request.share_with > 0
-                || !trainer.read_by_others.is_empty();
-            if news || request.until <= step.now || self.lost_leases(id).next().is_some() {
-                due.push((id, standing));
-            } else {
-                self.attention.hold(id, request.until);
+    /// The trainers whose requests may be due: those that were updated, those whose time is up,
+    /// and those whose standing may have changed.
+    fn answer_candidates(&mut self, now: Millis, summary: &PassSummary) -> BTreeSet<Uuid> {
+        let mut candidates = self.trainers.take_updated();
+        let indexes = self.trainers.indexes();
+        for (_, ids) in indexes.request_deadlines.range(..=now) {
+            candidates.extend(ids);
+        }
+        for (viewpoint, ids) in indexes.viewpoints.range(..) {
+            if is_news(summary.standing(&viewpoint, false), &viewpoint) {
+                candidates.extend(ids);
             }
         }
-        for (id, standing) in due {
+        candidates.extend(summary.only_holder);
+        candidates
+    }
+
+    /// The standing to answer a trainer with, if it has a request and that is due.
+    fn due_standing(&self, now: Millis, id: Uuid, summary: &PassSummary) -> Option<Standing> {
+        let trainer = self.trainers.get(&id)?;
+        let (request, viewpoint) = (trainer.request.as_ref()?, trainer.viewpoint()?);
+        let standing = summary.standing(&viewpoint, summary.only_holder == Some(id));
+        let is_due = is_news(standing, &viewpoint)
+            || !request.leases.is_empty()
+            || request.share_with > 0
+            || !trainer.read_by_others.is_empty()
+            || request.until <= now
+            || self.lost_leases(id).next().is_some();
+        is_due.then_some(standing)
+    }
+
+    pub(super) fn answer(&mut self, cx: &mut Context) {
+        let summary = self.summarise(cx);
+        for id in self.answer_candidates(cx.now, &summary) {
+            let Some(standing) = self.due_standing(cx.now, id, &summary) else {
+                continue;
+            };
             let lost = self.lost_leases(id).collect();
-            let Some(mut request) = self.trainer(id, step.now).request.take() else {
+            let request = self.trainers.update(id, |trainer| trainer.request.take());
+            let Some(mut request) = request.flatten() else {
                 continue;
             };
             // A restore or a timeout may have come after these were put in the reply.
@@ -85,39 +127,16 @@ impl Job {
             } else {
                 self.heartbeat_reply(id, request, standing, lost)
             };
-            step.output.replies.push((ticket, reply));
+            cx.output.replies.push((ticket, reply));
         }
     }
 
-    pub(super) fn refuse_waiting(&mut self, step: &mut Step, error: &Error) {
-        let waiting = self
-            .trainers
-            .values_mut()
-            .filter_map(|trainer| trainer.request.take());
-        step.output
-            .replies
-            .extend(waiting.map(|request| (request.ticket, Err(error.clone()))));
-    }
-
-    fn standing(&self, id: Uuid, trainer: &Trainer, outlook: &Outlook) -> Standing {
-        let pass = self.state().pass();
-        let verdict = match trainer.pass {
-            None => Verdict::Unspecified,
-            Some(asked) if asked < pass => Verdict::PassFinished,
-            Some(_) if outlook.all_failed => Verdict::AllTasksFailed,
-            Some(asked) if asked > pass && outlook.stalled => Verdict::PassStalled,
-            Some(asked) if asked > pass => Verdict::PassNotStarted,
-            Some(_) if outlook.has_todo => Verdict::Dealing,
-            Some(_) => Verdict::NoMoreTasks,
-        };
-        // Only a blocked caller cares, and the others should not be woken for it.
-        let waits = verdict == Verdict::NoMoreTasks && trainer.blocked_since.is_some();
-        Standing {
-            pass,
-            verdict: verdict.into(),
-            settled: waits && outlook.settled,
-            awaits_commits: waits && (outlook.stalemate || outlook.only_holder == Some(id)),
-        }
+    pub(super) fn refuse_waiting(&mut self, cx: &mut Context, error: &Error) {
+        self.trainers.update_all(|trainer| {
+            if let Some(request) = trainer.request.take() {
+                cx.output.replies.push((request.ticket, Err(error.clone())));
+            }
+        });
     }
 
     fn explain(&self, verdict: Verdict) -> String {
@@ -164,8 +183,9 @@ impl Job {
         standing: Standing,
         lost: Vec<u64>,
     ) -> Result<Reply, Error> {
-        let known = self.trainers.get_mut(&id);
-        let read_by_others = known.map(|trainer| std::mem::take(&mut trainer.read_by_others));
+        let read_by_others = self
+            .trainers
+            .update(id, |trainer| std::mem::take(&mut trainer.read_by_others));
         let trainer = &self.trainers[&id];
         if trainer.blocked_since.is_some() && standing.verdict() == Verdict::Dealing {
             let held = self.state().leases_of(id).count();

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use croupier_plan::Plan;
 use croupier_proto::Position;
 use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, JobStatus, Lease, LeaseReport};
 use uuid::Uuid;
 
-use super::{FailedRanges, JobSettings, Millis};
-use croupier_plan::Plan;
+use super::failed_ranges::FailedRanges;
+use super::state::JobSettings;
+use super::types::Millis;
 
 /// A request about one job. Each names the [`Reply`] that it gets.
 #[derive(Clone, Debug)]

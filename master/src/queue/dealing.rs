@@ -1,6 +1,5 @@
 //! Deals todo to the trainers that want it, and asks for the tail back when todo is empty.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
@@ -8,49 +7,48 @@ use croupier_proto::limits;
 use croupier_proto::v1::Lease;
 use uuid::Uuid;
 
-use super::Millis;
-use super::job::{Job, Step};
-use super::state::{History, LeaseChange};
-use super::trainer::Trainer;
+use super::history::History;
+use super::job::{Context, Job};
+use super::state::LeaseChange;
+use super::types::Millis;
 
 /// How long a holder has to hand back, before another is asked in its place.
-const SHARE_PATIENCE: Millis = 100;
+const SHARE_TIMEOUT_MS: Millis = 100;
 
 impl Job {
     /// Deals one lease to each in turn, starting with those whose callers have waited longest.
-    pub(super) fn deal(&mut self, step: &mut Step) {
+    pub(super) fn deal(&mut self, cx: &mut Context) {
         if !self.state().has_todo() {
             return;
         }
         let pass = self.state().pass();
-        // A trainer that has lost leases first hears of that: its caller may be stuck.
-        let wanting = self.to_deal_to().into_iter().filter_map(|id| {
-            let trainer = self
-                .trainers
-                .get(&id)
-                .filter(|trainer| trainer.wants(pass) && !trainer.group)?;
-            let place = (trainer.blocked_since.unwrap_or(u64::MAX), id);
-            self.lost_leases(id).next().is_none().then_some(place)
-        });
-        let mut line: Vec<_> = wanting.collect();
-        line.sort_unstable();
-        let mut line: VecDeque<_> = line.into_iter().map(|(_, id)| id).collect();
+        let mut line = VecDeque::from(self.ready_for_lease(false));
         while let Some(id) = line.pop_front().filter(|_| self.state().has_todo()) {
             let Some(range) = self.choose(id, !line.is_empty()) else {
-                // All that is left is what it lost. It comes last, in case the others take none.
+                // Only ranges that this trainer lost are left. It goes to the back of the line, and
+                // gets them if the others do not.
                 line.push_back(id);
                 continue;
             };
-            if self.grant(step, id, range).is_none() {
+            if self.grant(cx, id, range).is_none() {
                 continue;
             }
             while let Some(rest) = self.rest_of_stream(id, !line.is_empty())
-                && self.grant(step, id, rest).is_some()
+                && self.grant(cx, id, rest).is_some()
             {}
             if self.trainers[&id].wants(pass) {
                 line.push_back(id);
             }
         }
+    }
+
+    /// The groups, or the other trainers, that can be dealt a lease now. The longest blocked is first.
+    pub(super) fn ready_for_lease(&self, groups: bool) -> Vec<Uuid> {
+        let wanting = self.trainers.wanting(self.state().pass(), groups);
+        // A trainer that has lost leases first hears of that: its caller may be stuck.
+        wanting
+            .filter(|&id| self.lost_leases(id).next().is_none())
+            .collect()
     }
 
     /// The next range of todo, if the trainer's newest lease was full in the middle of a file that
@@ -91,7 +89,7 @@ impl Job {
     /// Leases the front of `range`, unless the trainer holds all that it may. Returns the id.
     pub(super) fn grant(
         &mut self,
-        step: &mut Step,
+        cx: &mut Context,
         trainer: Uuid,
         range: Range<u64>,
     ) -> Option<u64> {
@@ -108,8 +106,8 @@ impl Job {
         let range = range.start..range.end.min(range.start.saturating_add(longest));
         let lease = self.lease_message(id, range, history);
         let range = lease.span.unwrap_or_default().into();
-        self.record_lease(step, trainer, id, LeaseChange::Dealt { range, polled });
-        self.send_lease(step, trainer, lease);
+        self.record_lease(cx, trainer, id, LeaseChange::Dealt { range, polled });
+        self.send_lease(cx, trainer, lease);
         Some(id)
     }
 
@@ -128,18 +126,19 @@ impl Job {
     }
 
     /// Puts a lease that has just been dealt in its trainer's reply.
-    pub(super) fn send_lease(&mut self, step: &Step, trainer: Uuid, lease: Lease) {
+    pub(super) fn send_lease(&mut self, cx: &Context, trainer: Uuid, lease: Lease) {
         let is_first = self.leases_held(trainer) == 1;
-        let known = self.trainer(trainer, step.now);
-        if is_first {
-            known.progress_at = step.now;
-        }
-        known.blocked_since = None;
-        known.spare = known.spare.max(u64::from(!known.polled));
-        if let Some(request) = &mut known.request {
-            request.want = request.want.saturating_sub(1);
-            request.leases.push(lease);
-        }
+        self.trainers.update(trainer, |known| {
+            if is_first {
+                known.progress_at = cx.now;
+            }
+            known.blocked_since = None;
+            known.spare = known.spare.max(u64::from(!known.polled));
+            if let Some(request) = &mut known.request {
+                request.want = request.want.saturating_sub(1);
+                request.leases.push(lease);
+            }
+        });
     }
 
     /// The leases after `newest`, which an earlier reply failed to bring.
@@ -161,6 +160,19 @@ impl Job {
             .into_iter()
             .map(|(id, range, history)| self.lease_message(id, range, history))
             .collect()
+    }
+
+    /// What is left of a lease, in the form that a group gets.
+    pub(super) fn group_lease(&self, trainer: Uuid, id: u64) -> Option<Lease> {
+        let lease = self.state().lease(trainer, id)?;
+        let spans = lease.remaining.iter().map(|range| range.clone().into());
+        Some(Lease {
+            id,
+            pass: self.state().pass(),
+            spans: spans.collect(),
+            regained: lease.history.lost_by == Some(trainer),
+            ..Lease::default()
+        })
     }
 
     /// A lease on as much of the front of `range` as one lease can hold.
@@ -192,50 +204,26 @@ impl Job {
     }
 
     /// Asks as many holders as there are blocked callers, those with the most to spare first.
-    pub(super) fn ask_to_share(&mut self, step: &Step) {
-        if self.state().has_todo() || self.none_can_spare() {
+    pub(super) fn ask_to_share(&mut self, cx: &Context) {
+        if self.state().has_todo() {
             return;
         }
-        let pass = self.state().pass();
-        let blocked = self
-            .trainers
-            .values()
-            .filter(|trainer| trainer.wants(pass) && trainer.blocked_since.is_some())
-            .count();
-        let awaited = |trainer: &&Trainer| {
-            trainer
-                .asked_to_share_at
-                .is_some_and(|at| step.now < at + SHARE_PATIENCE)
-        };
-        let blocked = blocked.saturating_sub(self.trainers.values().filter(awaited).count());
-        if blocked == 0 {
-            return;
+        let indexes = self.trainers.indexes();
+        let recently = (cx.now + 1).saturating_sub(SHARE_TIMEOUT_MS)..;
+        let awaited = indexes
+            .asked_to_share
+            .range(recently)
+            .map(|(_, ids)| ids.len());
+        let blocked = indexes.blocked_wanting.count(self.state().pass());
+        let blocked = blocked.saturating_sub(awaited.sum());
+        let asked: Vec<_> = indexes.sparing.get(true).take(blocked).collect();
+        for &(_, id) in &asked {
+            self.trainers.update(id, |holder| {
+                holder.asked_to_share_at = Some(cx.now);
+                if let Some(request) = &mut holder.request {
+                    request.share_with = blocked.div_ceil(asked.len()) as u32;
+                }
+            });
         }
-        let holders = self
-            .state()
-            .holders
-            .keys()
-            .map(|id| (id, &self.trainers[id]));
-        let able = holders.filter(|(_, trainer)| trainer.spare > 0 && trainer.request.is_some());
-        let mut asked: Vec<_> = able
-            .map(|(id, trainer)| (Reverse(trainer.spare), *id))
-            .collect();
-        asked.sort_unstable();
-        asked.truncate(blocked);
-        for (_, id) in &asked {
-            let holder = self.trainer(*id, step.now);
-            holder.asked_to_share_at = Some(step.now);
-            if let Some(request) = &mut holder.request {
-                request.share_with = blocked.div_ceil(asked.len()) as u32;
-            }
-            self.touch(step, *id);
-        }
-    }
-
-    pub(super) fn none_can_spare(&self) -> bool {
-        self.state()
-            .holders
-            .keys()
-            .all(|id| self.trainers[id].spare == 0)
     }
 }

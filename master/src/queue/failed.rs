@@ -1,57 +1,13 @@
 //! Lists a pass's failed records, and deals them again.
 
-use std::ops::Range;
-use std::sync::Arc;
+use croupier_proto::Error;
 
-use croupier_proto::v1::{FailedRecord, ListFailedResponse};
-use croupier_proto::{Error, message};
-
-use super::Reply;
-use super::job::{Job, Step};
+use super::command::Reply;
+use super::failed_ranges::{FailedRanges, PAGE_RECORDS};
+use super::job::{Context, Job};
 use super::ledger::Ledger;
 use super::ranges::{clip, size};
 use super::state::JobChange;
-use croupier_plan::{PassOrder, Plan};
-
-const PAGE_RECORDS: usize = 10_000;
-/// Under the 4 MiB that gRPC clients accept by default.
-const PAGE_BYTES: usize = 3 << 20;
-
-/// The failed ranges of a pass from some offset on: enough for one page, and to see if more follow.
-#[derive(Clone, Debug)]
-pub struct FailedRanges {
-    plan: Arc<Plan>,
-    pass: u64,
-    ranges: Vec<(Range<u64>, usize)>,
-    causes: Vec<String>,
-}
-
-impl FailedRanges {
-    /// Looks up each record. That is too slow for the queue's own turn.
-    pub fn into_page(self) -> ListFailedResponse {
-        let mut order = PassOrder::new(self.plan.clone(), self.pass);
-        let (mut page, mut bytes) = (ListFailedResponse::default(), 0);
-        for (range, cause) in self.ranges {
-            for offset in range {
-                if page.records.len() == PAGE_RECORDS || bytes > PAGE_BYTES {
-                    page.next_offset = Some(offset);
-                    return page;
-                }
-                let id = order.id_at(offset);
-                let (file, number) = self.plan.locate(id).unwrap_or((String::new(), id));
-                let record = message!(FailedRecord {
-                    id,
-                    file,
-                    number,
-                    cause: self.causes[cause].clone(),
-                });
-                bytes += record.file.len() + record.cause.len();
-                page.records.push(record);
-            }
-        }
-        page
-    }
-}
 
 impl Job {
     pub(super) fn list_failed(&self, pass: u64, offset: u64) -> Result<Reply, Error> {
@@ -70,7 +26,7 @@ impl Job {
 
     pub(super) fn retry_failed(
         &mut self,
-        step: &mut Step,
+        cx: &mut Context,
         pass: Option<u64>,
     ) -> Result<Reply, Error> {
         let pass = pass.unwrap_or_else(|| self.pass_to_retry());
@@ -78,11 +34,11 @@ impl Job {
         if records > 0 {
             if pass < self.state().pass() {
                 self.check_reopening(pass)?;
-                self.record(step, JobChange::PassReopened { at: step.now });
+                self.record(cx, JobChange::PassReopened { at: cx.now });
             }
-            self.record(step, JobChange::FailedRetried);
+            self.record(cx, JobChange::FailedRetried);
             let text = format!("{records} failed records will be dealt again");
-            step.output.notices.push(self.notice(text));
+            cx.output.notices.push(self.notice(text));
         }
         let pass = self.state().pass();
         Ok(Reply::Retried { pass, records })

@@ -1,4 +1,4 @@
-//! A pass's account, and the list of the records that it went without. Both are stored.
+//! A pass's counts, and the list of its failed records. Both are stored.
 
 use std::ops::Range;
 
@@ -6,8 +6,8 @@ use croupier_proto::limits;
 use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
-use super::Millis;
 use super::ranges::{decode_map, size};
+use super::types::Millis;
 
 const OTHER_CAUSES: &str = "other causes";
 
@@ -18,7 +18,7 @@ pub(crate) struct Cause {
     pub records: u64,
 }
 
-/// The account of a pass, so far or for good.
+/// The counts of a pass, which may still be under way.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
     pub pass: u64,

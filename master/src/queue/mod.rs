@@ -1,118 +1,56 @@
 //! The queue: a pure state machine with no clock, socket, file or lock.
 //!
-//! Its driver feeds it commands with [`Queue::handle`], then calls [`Queue::settle`], stores the
+//! Its driver feeds it commands with [`Queue::handle`], then calls [`Queue::tick`], stores the
 //! changes that this returns, and only then sends the replies.
+//!
+//! `job` holds one job's data. The files of rules add methods to it, and each uses only those after
+//! it in this list: `handlers`, `reports`, `answers`, `timeouts`, `blame`, `unreadable`, `groups`,
+//! `dealing`, `failed`, `status`.
 
 mod answers;
-mod attention;
 mod blame;
 mod command;
 mod consistency;
 mod dealing;
 mod failed;
+mod failed_ranges;
 mod groups;
+mod handlers;
+mod history;
+mod index;
 mod job;
 mod ledger;
+mod output;
 mod ranges;
 mod reports;
 mod state;
 mod status;
 mod timeouts;
 mod trainer;
+mod trainers;
+mod types;
 mod unreadable;
+mod unreadable_file;
 pub(crate) mod version_1;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use croupier_plan::Plan;
 use croupier_proto::v1::JobStatus;
 use croupier_proto::{Error, Position, limits};
-use serde::{Deserialize, Serialize};
 
 pub use command::{Command, Poll, Reply};
-pub use failed::FailedRanges;
-use job::{Job, Step};
+pub use failed_ranges::FailedRanges;
+use job::{Context, Job};
+pub(crate) use output::Change;
+pub use output::{Notice, Output};
 pub use state::JobSettings;
+pub(crate) use state::{EVERYTHING, JobState};
 #[cfg(test)]
-pub(crate) use state::LeaseChange;
-pub(crate) use state::{EVERYTHING, JobChange, JobState};
-
-use croupier_plan::Plan;
-
-/// A time or a duration in milliseconds. Times never go back while a queue runs, and are close
-/// to Unix time so that a pass's duration survives a restart.
-pub type Millis = u64;
-/// Pairs a reply with its command.
-pub type Ticket = u64;
-/// Names a job in the store. Never used twice.
-pub(crate) type JobId = u64;
-
-/// The master's settings for all its jobs.
-#[derive(Clone, Copy, Debug)]
-pub struct Settings {
-    /// How long a trainer may be silent.
-    pub trainer_timeout: Millis,
-    /// How long a trainer may consume nothing while another waits.
-    pub task_timeout: Millis,
-    /// How many failures in a row move a range to failed.
-    pub max_failures: u32,
-}
-
-/// One entry of the journal. A stored format: add variants at the end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Change {
-    Created {
-        job: JobId,
-        name: String,
-        records: u64,
-        settings: JobSettings,
-        at: Millis,
-    },
-    Job(JobId, JobChange),
-    Deleted(JobId),
-}
-
-/// Something that an operator should hear about.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
-    /// Whether something went wrong.
-    pub warning: bool,
-    /// The job's name.
-    pub job: String,
-    /// The job's pass.
-    pub pass: u64,
-    /// The trainer's label, if it is about one.
-    pub trainer: Option<String>,
-    /// The first offset of the task, if it is about one.
-    pub task: Option<u64>,
-    /// What happened.
-    pub text: String,
-}
-
-/// What the queue wants done: first the changes stored, then the replies sent.
-#[derive(Debug, Default)]
-pub struct Output {
-    /// The plans of the jobs that `changes` creates.
-    pub(crate) plans: Vec<(JobId, Arc<Plan>)>,
-    /// The plans of the jobs that `changes` deletes.
-    pub(crate) dropped_plans: Vec<(JobId, Arc<Plan>)>,
-    /// An id was reserved or a reserved one was used, which only a snapshot can store.
-    pub(crate) needs_snapshot: bool,
-    pub(crate) changes: Vec<Change>,
-    /// Every command gets exactly one, in this output or a later one.
-    pub replies: Vec<(Ticket, Result<Reply, Error>)>,
-    /// For the log.
-    pub notices: Vec<Notice>,
-    /// When to settle again, even if no command comes.
-    pub deadline: Option<Millis>,
-}
-
-impl Output {
-    /// Whether there is nothing to store.
-    pub fn changes_nothing(&self) -> bool {
-        self.changes.is_empty()
-    }
-}
+pub(crate) use state::{JobChange, LeaseChange};
+pub(crate) use types::JobId;
+pub use types::{Millis, Settings, Ticket};
 
 /// All jobs of one master.
 #[derive(Debug)]
@@ -123,7 +61,7 @@ pub struct Queue {
     jobs_created: JobId,
     /// The ids of jobs whose plans are stored ahead of them.
     reserved: BTreeMap<String, JobId>,
-    /// When each job must next be settled. A job that was given a command is due at once.
+    /// When each job's next tick is due. A job that was given a command is due at once.
     agenda: BTreeSet<(Millis, JobId)>,
     output: Output,
 }
@@ -170,14 +108,14 @@ impl Queue {
             }
             (Some(id), command) => {
                 self.schedule(id, Some(0));
-                let step = &mut Step {
+                let cx = &mut Context {
                     now,
                     settings: &self.settings,
                     output: &mut self.output,
                 };
                 self.jobs
                     .get_mut(&id)
-                    .map_or(Ok(None), |job| job.handle(step, ticket, command))
+                    .map_or(Ok(None), |job| job.handle(cx, ticket, command))
             }
         };
         if let Some(reply) = reply.transpose() {
@@ -186,14 +124,14 @@ impl Queue {
     }
 
     /// Applies timeouts, advances passes, deals tasks and answers those who have news.
-    pub fn settle(&mut self, now: Millis) -> Output {
+    pub fn tick(&mut self, now: Millis) -> Output {
         let due: Vec<_> = self
             .agenda
             .range(..=(now, JobId::MAX))
             .map(|&(_, id)| id)
             .collect();
         for id in due {
-            let step = &mut Step {
+            let cx = &mut Context {
                 now,
                 settings: &self.settings,
                 output: &mut self.output,
@@ -201,10 +139,10 @@ impl Queue {
             let Some(job) = self.jobs.get_mut(&id) else {
                 continue;
             };
-            if job.abandoned_at(step).is_some_and(|at| at <= now) {
+            if job.abandoned_at(cx).is_some_and(|at| at <= now) {
                 self.delete(id, now, "removed, since its trainers have abandoned it");
             } else {
-                let deadline = job.settle(step);
+                let deadline = job.tick(cx);
                 self.schedule(id, deadline);
             }
         }
@@ -313,7 +251,7 @@ impl Queue {
         self.output.changes.push(Change::Deleted(id));
         self.output.dropped_plans.push((id, job.plan.clone()));
         job.refuse_waiting(
-            &mut Step {
+            &mut Context {
                 now,
                 settings: &self.settings,
                 output: &mut self.output,

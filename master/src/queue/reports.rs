@@ -8,19 +8,21 @@ use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
 use super::blame::Death;
+use super::command::{Poll, Reply};
 use super::groups::GROUP_RANGES;
-use super::job::{Job, Step};
+use super::job::{Context, Job};
 use super::state::{EVERYTHING, LeaseChange};
 use super::trainer::{Request, Trainer};
-use super::{Millis, Poll, Reply, Ticket};
+use super::types::{Millis, Ticket};
 
-/// The longest that a reply is held. The next heartbeat follows it, so they come every second.
-const HOLD: Millis = 800;
+/// The longest that a reply is held. The next heartbeat follows the reply, so an idle trainer is
+/// heard from at least once a second.
+const LONGEST_HOLD_MS: Millis = 800;
 
 impl Job {
     pub(super) fn heartbeat(
         &mut self,
-        step: &mut Step,
+        cx: &mut Context,
         ticket: Ticket,
         id: Uuid,
         heartbeat: HeartbeatRequest,
@@ -55,15 +57,20 @@ impl Job {
             added.max(held),
             limits::RANGES,
         )?;
-        self.greet(step, id, heartbeat.name, false)?;
-        self.trainer(id, step.now).group = heartbeat.group;
-        if heartbeat.source.is_some() && heartbeat.source != self.source {
-            // A long document gives tokens for many steps before its record is consumed.
-            self.trainer(id, step.now).progress_at = step.now;
+        self.note_request(cx, id, heartbeat.name, false)?;
+        // A long document gives tokens for many steps before its record is consumed.
+        let source_moved = heartbeat.source.is_some() && heartbeat.source != self.source;
+        if source_moved {
             self.source = heartbeat.source;
         }
+        self.trainers.update(id, |trainer| {
+            trainer.group = heartbeat.group;
+            if source_moved {
+                trainer.progress_at = cx.now;
+            }
+        });
         if let Some(cause) = unknown_format(&heartbeat.leases) {
-            self.take_back(step, id, |_| true);
+            self.take_back(cx, id, |_| true);
             return Err(Error::BadData(format!(
                 "this trainer is too old for the job's files; upgrade Croupier on it: {cause}"
             )));
@@ -72,23 +79,25 @@ impl Job {
         let mut listed = BTreeSet::new();
         for report in &heartbeat.leases {
             let was_held = self.state().lease(id, report.id).is_some();
-            self.apply_report(step, id, report);
+            self.apply_report(cx, id, report);
             if !was_held || self.state().lease(id, report.id).is_some() {
                 listed.insert(report.id);
             }
         }
         let forgotten = |lease: u64| lease <= heartbeat.newest_lease && !listed.contains(&lease);
-        self.trainer(id, step.now).reading_alone = heartbeat.reading_alone;
+        self.trainers.update(id, |trainer| {
+            trainer.reading_alone = heartbeat.reading_alone
+        });
         if heartbeat.closing && !heartbeat.crash.is_empty() {
-            self.take_back(step, id, |lease| !listed.contains(&lease));
+            self.take_back(cx, id, |lease| !listed.contains(&lease));
             let cause = format!("its trainer crashed on it: {}", heartbeat.crash);
-            self.revoke(step, id, Death::Reported, &cause);
+            self.revoke(cx, id, Death::Reported, &cause);
         }
-        self.take_back(step, id, |lease| heartbeat.closing || forgotten(lease));
+        self.take_back(cx, id, |lease| heartbeat.closing || forgotten(lease));
 
         let leases = self.undelivered(id, heartbeat.newest_lease);
         let hold = if heartbeat.hold && !heartbeat.closing {
-            longest_hold(step)
+            longest_hold(cx)
         } else {
             0
         };
@@ -97,78 +106,73 @@ impl Job {
         } else {
             (heartbeat.want as usize).min(limits::LEASES_PER_REPLY)
         };
-        let trainer = self.trainer(id, step.now);
-        trainer.sequence = heartbeat.sequence;
-        trainer.closed = heartbeat.closing;
-        trainer.waits = heartbeat.waits;
-        trainer.spare = heartbeat.spare.max(u64::from(!leases.is_empty()));
-        trainer.ask(
-            step.now,
-            heartbeat.pass,
-            heartbeat.blocked && leases.is_empty() && !heartbeat.closing,
-        );
-        trainer.request = Some(Request {
-            ticket,
-            until: step.now + hold,
-            newest: heartbeat.newest_lease,
-            listed: listed.into_iter().collect(),
-            want: want.saturating_sub(leases.len()),
-            max_records: u64::MAX,
-            leases,
-            share_with: 0,
-            seen: heartbeat.seen,
-            describe: heartbeat.fingerprint.is_empty(),
+        self.trainers.update(id, |trainer| {
+            trainer.sequence = heartbeat.sequence;
+            trainer.closed = heartbeat.closing;
+            trainer.waits = heartbeat.waits;
+            trainer.spare = heartbeat.spare.max(u64::from(!leases.is_empty()));
+            trainer.ask(
+                cx.now,
+                heartbeat.pass,
+                heartbeat.blocked && leases.is_empty() && !heartbeat.closing,
+            );
+            trainer.request = Some(Request {
+                ticket,
+                until: cx.now + hold,
+                newest: heartbeat.newest_lease,
+                listed: listed.into_iter().collect(),
+                want: want.saturating_sub(leases.len()),
+                max_records: u64::MAX,
+                leases,
+                share_with: 0,
+                seen: heartbeat.seen,
+                describe: heartbeat.fingerprint.is_empty(),
+            });
         });
         Ok(())
     }
 
     pub(super) fn poll(
         &mut self,
-        step: &mut Step,
+        cx: &mut Context,
         ticket: Ticket,
         id: Uuid,
         poll: Poll,
     ) -> Result<Option<Reply>, Error> {
-        self.greet(step, id, poll.name, true)?;
-        self.trainer(id, step.now).group = false;
-        self.consume(step, id, poll.finished, EVERYTHING);
+        self.note_request(cx, id, poll.name, true)?;
+        self.trainers.update(id, |trainer| trainer.group = false);
+        self.consume(cx, id, poll.finished, EVERYTHING);
         // A poll for an earlier pass may be a late copy, while the caller works on its lease.
         let pass = self.state().pass();
-        self.take_back(step, id, |_| poll.closing || poll.pass > pass);
+        self.take_back(cx, id, |_| poll.closing || poll.pass > pass);
 
         let leases = if poll.pass == pass {
             self.undelivered(id, 0)
         } else {
             Vec::new()
         };
-        let until = step.now + poll.wait.min(longest_hold(step));
-        let trainer = self.trainer(id, step.now);
-        trainer.closed = poll.closing;
-        trainer.spare = 0;
-        trainer.ask(
-            step.now,
-            Some(poll.pass),
-            leases.is_empty() && !poll.closing,
-        );
-        if poll.closing {
-            return Ok(Some(Reply::Done));
-        }
-        trainer.request = Some(Request {
-            ticket,
-            until,
-            newest: poll.finished,
-            want: usize::from(leases.is_empty()),
-            max_records: poll.max_records.max(1),
-            leases,
-            ..Request::default()
+        let until = cx.now + poll.wait.min(longest_hold(cx));
+        self.trainers.update(id, |trainer| {
+            trainer.closed = poll.closing;
+            trainer.spare = 0;
+            trainer.ask(cx.now, Some(poll.pass), leases.is_empty() && !poll.closing);
+            trainer.request = (!poll.closing).then(|| Request {
+                ticket,
+                until,
+                newest: poll.finished,
+                want: usize::from(leases.is_empty()),
+                max_records: poll.max_records.max(1),
+                leases,
+                ..Request::default()
+            });
         });
-        Ok(None)
+        Ok(poll.closing.then_some(Reply::Done))
     }
 
     /// A report that comes by itself, from a caller without heartbeats.
     pub(super) fn lone_report(
         &mut self,
-        step: &mut Step,
+        cx: &mut Context,
         id: Uuid,
         report: &LeaseReport,
     ) -> Result<(), Error> {
@@ -185,25 +189,22 @@ impl Job {
                 ))
             });
         }
-        self.apply_report(step, id, report);
+        self.apply_report(cx, id, report);
         let finished = self.state().lease(id, report.id).is_none();
-        self.heard_at = step.now;
-        let trainer = self.trainer(id, step.now);
-        trainer.heard_at = step.now;
-        if finished {
-            trainer.last_finished = report.id;
-        }
+        self.heard_at = cx.now;
+        self.trainers.update(id, |trainer| {
+            trainer.heard_at = cx.now;
+            if finished {
+                trainer.last_finished = report.id;
+            }
+        });
         Ok(())
     }
 
-    pub(super) fn trainer(&mut self, id: Uuid, now: Millis) -> &mut Trainer {
-        self.trainers.entry(id).or_insert_with(|| Trainer::new(now))
-    }
-
     /// Notes that a trainer is alive, and lets go of the request that its new one replaces.
-    fn greet(
+    fn note_request(
         &mut self,
-        step: &mut Step,
+        cx: &mut Context,
         id: Uuid,
         name: String,
         polled: bool,
@@ -211,12 +212,11 @@ impl Job {
         if !self.trainers.contains_key(&id) {
             if self.trainers.len() >= limits::TRAINERS {
                 // Those that have left are only remembered in case a late request of theirs comes.
-                let holders = &self.state().holders;
-                let left = self.trainers.iter().filter(|(id, trainer)| {
-                    trainer.closed && trainer.request.is_none() && !holders.contains_key(id)
+                let left = self.trainers.iter().filter(|(_, trainer)| {
+                    trainer.closed && trainer.request.is_none() && !trainer.is_holder
                 });
                 for id in left.map(|(id, _)| *id).collect::<Vec<_>>() {
-                    self.trainers.remove(&id);
+                    self.trainers.remove(id);
                 }
             }
             limits::check(
@@ -224,19 +224,21 @@ impl Job {
                 self.trainers.len() + 1,
                 limits::TRAINERS,
             )?;
+            self.trainers.insert(id, Trainer::new(cx.now));
         }
-        self.heard_at = step.now;
-        self.touch(step, id);
-        let trainer = self.trainer(id, step.now);
-        trainer.name = name;
-        trainer.polled = polled;
-        trainer.asked_to_share_at = None;
-        trainer.heard_at = step.now;
-        if let Some(replaced) = trainer.request.take() {
+        self.heard_at = cx.now;
+        let replaced = self.trainers.update(id, |trainer| {
+            trainer.name = name;
+            trainer.polled = polled;
+            trainer.asked_to_share_at = None;
+            trainer.heard_at = cx.now;
+            trainer.request.take()
+        });
+        if let Some(replaced) = replaced.flatten() {
             let error = Error::Unavailable(
                 "a later request from this trainer has replaced this one".to_owned(),
             );
-            step.output.replies.push((replaced.ticket, Err(error)));
+            cx.output.replies.push((replaced.ticket, Err(error)));
         }
         Ok(())
     }
@@ -249,21 +251,21 @@ impl Job {
                 .is_some_and(|lease| lease.remaining.overlaps(range))
     }
 
-    fn apply_report(&mut self, step: &mut Step, trainer: Uuid, report: &LeaseReport) {
+    fn apply_report(&mut self, cx: &mut Context, trainer: Uuid, report: &LeaseReport) {
         if report.read {
-            self.note_read(step, trainer, report.id);
+            self.note_read(cx, trainer, report.id);
         }
         for span in &report.consumed {
-            self.consume(step, trainer, report.id, (*span).into());
+            self.consume(cx, trainer, report.id, (*span).into());
         }
         for damage in &report.damaged {
-            self.take_damage(step, trainer, report.id, damage);
+            self.take_damage(cx, trainer, report.id, damage);
         }
         let unwanted = report.keep_until.unwrap_or(u64::MAX)..u64::MAX;
         let spans = report.handed_back.iter().map(|span| Range::from(*span));
         for range in spans.chain([unwanted]) {
             if self.holds(trainer, report.id, &range) {
-                self.record_lease(step, trainer, report.id, LeaseChange::HandedBack(range));
+                self.record_lease(cx, trainer, report.id, LeaseChange::HandedBack(range));
             }
         }
         if report.started
@@ -272,28 +274,29 @@ impl Job {
                 .lease(trainer, report.id)
                 .is_some_and(|lease| !lease.started)
         {
-            self.record_lease(step, trainer, report.id, LeaseChange::Started);
+            self.record_lease(cx, trainer, report.id, LeaseChange::Started);
         }
     }
 
-    fn consume(&mut self, step: &mut Step, trainer: Uuid, id: u64, range: Range<u64>) {
+    fn consume(&mut self, cx: &mut Context, trainer: Uuid, id: u64, range: Range<u64>) {
         if !self.holds(trainer, id, &range) {
             return;
         }
-        self.note_read(step, trainer, id);
-        self.note_consumed(step.now, trainer, id, &range);
+        self.note_read(cx, trainer, id);
+        self.note_consumed(cx.now, trainer, id, &range);
         let before = self.state().ledger.done;
-        self.record_lease(step, trainer, id, LeaseChange::Consumed(range));
+        self.record_lease(cx, trainer, id, LeaseChange::Consumed(range));
         let consumed = self.state().ledger.done - before;
         self.consumed = self.consumed.wrapping_add(consumed);
-        let trainer = self.trainer(trainer, step.now);
-        trainer.consumed += consumed;
-        trainer.progress_at = step.now;
-        trainer.blocked_since = None;
+        self.trainers.update(trainer, |trainer| {
+            trainer.consumed += consumed;
+            trainer.progress_at = cx.now;
+            trainer.blocked_since = None;
+        });
     }
 
     /// Returns a trainer's chosen leases to todo, counting no failure.
-    fn take_back(&mut self, step: &mut Step, trainer: Uuid, chosen: impl Fn(u64) -> bool) {
+    fn take_back(&mut self, cx: &mut Context, trainer: Uuid, chosen: impl Fn(u64) -> bool) {
         let ids: Vec<_> = self
             .state()
             .leases_of(trainer)
@@ -301,7 +304,7 @@ impl Job {
             .filter(|&id| chosen(id))
             .collect();
         for id in ids {
-            self.record_lease(step, trainer, id, LeaseChange::HandedBack(EVERYTHING));
+            self.record_lease(cx, trainer, id, LeaseChange::HandedBack(EVERYTHING));
         }
     }
 }
@@ -315,6 +318,6 @@ fn unknown_format(reports: &[LeaseReport]) -> Option<&str> {
     Some(&found?.cause)
 }
 
-fn longest_hold(step: &Step) -> Millis {
-    HOLD.min(step.settings.trainer_timeout / 4)
+fn longest_hold(cx: &Context) -> Millis {
+    LONGEST_HOLD_MS.min(cx.settings.trainer_timeout / 4)
 }

@@ -11,9 +11,10 @@ use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Millis;
+use super::history::History;
 use super::ledger::{FailedList, Ledger};
 use super::ranges::{clip, decode_map, decode_set, size};
+use super::types::Millis;
 
 /// How many restores are remembered, so that their retries are recognised.
 const RESTORES: usize = 1024;
@@ -27,17 +28,6 @@ pub struct JobSettings {
     pub max_failures: Option<u32>,
     /// The job is removed once it is abandoned.
     pub temporary: bool,
-}
-
-/// What is known about a range's earlier attempts in this pass.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct History {
-    /// Reads in a row that found it damaged.
-    pub failures: u32,
-    /// How many trainers died when they may have had it in hand.
-    pub crashes: u32,
-    /// Who lost it last. `None` on a first attempt.
-    pub lost_by: Option<Uuid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,10 +3,10 @@
 use croupier_proto::message;
 use croupier_proto::v1::{self, Failure, JobStatus, TrainerStatus};
 
-use super::Millis;
 use super::job::Job;
 use super::ledger::Ledger;
 use super::ranges::size;
+use super::types::Millis;
 
 impl Job {
     pub(super) fn status(&self, now: Millis) -> JobStatus {
@@ -57,7 +57,7 @@ impl Job {
         })
     }
 
-    /// A pass's account, if it ended at `ended`.
+    /// A ledger as callers see it, with its duration counted up to `ended`.
     pub(super) fn describe(&self, ledger: &Ledger, ended: Millis) -> v1::Ledger {
         let causes = ledger.causes.iter();
         let mut failures: Vec<_> = causes

@@ -1,66 +1,70 @@
 //! All that happens because time passes.
 
+use std::collections::BTreeSet;
+
 use uuid::Uuid;
 
-use super::Millis;
 use super::blame::Death;
-use super::job::{Job, Step};
+use super::job::{Context, Job};
 use super::state::JobChange;
-use super::trainer::Trainer;
+use super::types::Millis;
 
 const SILENT: &str = "its trainer died or fell silent while reading it";
 const STUCK: &str = "its trainer consumed nothing for the task timeout while another waited";
 
 impl Job {
-    pub(super) fn expire(&mut self, step: &mut Step) {
-        if self.attention.next_timeout <= step.now {
-            self.time_out_trainers(step);
-        }
-        if self.grant_ends_at().is_some_and(|end| end <= step.now) {
-            self.record(step, JobChange::SaveGrant(None));
+    pub(super) fn expire(&mut self, cx: &mut Context) {
+        self.time_out_trainers(cx);
+        if self.grant_ends_at().is_some_and(|end| end <= cx.now) {
+            self.record(cx, JobChange::SaveGrant(None));
         }
     }
 
-    fn time_out_trainers(&mut self, step: &mut Step) {
-        self.remove_silent(step);
-        let timeouts = self.task_timeouts(step).filter(|(_, at)| *at <= step.now);
-        for id in timeouts.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.revoke(step, id, Death::TimedOut, STUCK);
+    fn time_out_trainers(&mut self, cx: &mut Context) {
+        self.remove_silent(cx);
+        let mut stuck: Vec<_> = self.task_timeouts(cx, cx.now).map(|(_, id)| id).collect();
+        if stuck.is_empty() {
+            return;
+        }
+        stuck.sort_unstable();
+        for id in stuck {
+            self.revoke(cx, id, Death::TimedOut, STUCK);
         }
         // A caller without heartbeats was kept only for the lease that it may just have lost.
-        self.remove_silent(step);
-        let timeouts = self.silences(step).chain(self.task_timeouts(step));
-        self.attention.next_timeout = timeouts.map(|(_, at)| at).min().unwrap_or(Millis::MAX);
+        self.remove_silent(cx);
     }
 
-    fn remove_silent(&mut self, step: &mut Step) {
-        let silent = |(id, at): (Uuid, Millis)| {
-            (at <= step.now && self.trainers[&id].request.is_none()).then_some(id)
-        };
-        for id in self.silences(step).filter_map(silent).collect::<Vec<_>>() {
-            self.revoke(step, id, Death::TimedOut, SILENT);
-            self.trainers.remove(&id);
+    fn remove_silent(&mut self, cx: &mut Context) {
+        let due = self
+            .trainer_timeouts(cx)
+            .take_while(|(at, _)| *at <= cx.now);
+        let mut silent: Vec<_> = due.map(|(_, id)| id).collect();
+        silent.sort_unstable();
+        for id in silent {
+            self.revoke(cx, id, Death::TimedOut, SILENT);
+            self.trainers.remove(id);
         }
     }
 
-    pub(super) fn next_deadline(&mut self, step: &Step) -> Option<Millis> {
-        let holds = self.next_hold_ends_at().into_iter();
-        let timeouts = Some(self.attention.next_timeout)
-            .filter(|at| *at < Millis::MAX && !self.trainers.is_empty());
+    pub(super) fn next_deadline(&self, cx: &Context) -> Option<Millis> {
+        // Of the task timeouts, only the first is out of order.
+        let timeouts = (self.trainers.indexes().request_deadlines.iter().take(1))
+            .chain(self.trainer_timeouts(cx).take(1))
+            .chain(self.task_timeouts(cx, Millis::MAX - 1).take(2))
+            .map(|(at, _)| at);
         // These two only change an answer, so once they have passed there is nothing to wake for.
-        let answers = [self.stalls_at(step), self.stalemate_at(step)]
+        let answers = [self.stalls_at(cx), self.stalemate_at(cx)]
             .into_iter()
             .flatten();
         let others = [
             self.grant_ends_at(),
-            self.abandoned_at(step),
-            self.next_trial_at(step),
+            self.abandoned_at(cx),
+            self.next_trial_at(cx),
         ]
         .into_iter()
         .flatten();
-        holds
-            .chain(timeouts)
-            .chain(answers.filter(|at| *at > step.now))
+        timeouts
+            .chain(answers.filter(|at| *at > cx.now))
             .chain(others)
             .min()
     }
@@ -68,23 +72,13 @@ impl Job {
     pub(super) fn resume(&mut self, now: Millis) {
         self.heard_at = now;
         self.granted_at = now;
-        for trainer in self.trainers.values_mut() {
+        self.trainers.update_all(|trainer| {
             trainer.heard_at = now;
             trainer.progress_at = now;
-        }
+            trainer.restart_wait(now);
+        });
         for file in self.unreadable.values_mut() {
             file.restart(now);
-        }
-        self.restart_waits(now);
-    }
-
-    pub(super) fn restart_waits(&mut self, now: Millis) {
-        for since in self
-            .trainers
-            .values_mut()
-            .filter_map(|trainer| trainer.blocked_since.as_mut())
-        {
-            *since = now;
         }
     }
 
@@ -95,84 +89,72 @@ impl Job {
     }
 
     /// When a temporary job is removed, unless a trainer is heard from.
-    pub(super) fn abandoned_at(&self, step: &Step) -> Option<Millis> {
-        let patience = self.task_timeout(step).max(step.settings.trainer_timeout);
+    pub(super) fn abandoned_at(&self, cx: &Context) -> Option<Millis> {
+        let timeout = self.task_timeout(cx).max(cx.settings.trainer_timeout);
         self.state()
             .settings
             .temporary
-            .then(|| self.heard_at.saturating_add(patience))
+            .then(|| self.heard_at.saturating_add(timeout))
     }
 
     /// When all live trainers will have waited for a later pass for a whole trainer timeout.
-    pub(super) fn stalls_at(&self, step: &Step) -> Option<Millis> {
-        let live = self.trainers.values().filter(|trainer| !trainer.closed);
-        all_blocked_for_a_timeout(live, step, |asked| asked > self.state().pass())
+    pub(super) fn stalls_at(&self, cx: &Context) -> Option<Millis> {
+        let indexes = self.trainers.indexes();
+        let ahead = || {
+            indexes
+                .blocked
+                .range(self.state().pass() + 1..)
+                .map(|(_, set)| set)
+        };
+        let (latest, _) = ahead().filter_map(BTreeSet::last).max()?;
+        (ahead().map(BTreeSet::len).sum::<usize>() == indexes.live)
+            .then(|| latest.saturating_add(cx.settings.trainer_timeout))
     }
 
     /// When all holders will have waited for each other's commits for a whole trainer timeout.
-    pub(super) fn stalemate_at(&self, step: &Step) -> Option<Millis> {
-        let holders = self.state().holders.keys().map(|id| &self.trainers[id]);
-        all_blocked_for_a_timeout(holders, step, |asked| asked == self.state().pass())
+    pub(super) fn stalemate_at(&self, cx: &Context) -> Option<Millis> {
+        let (blocked, pass) = (
+            &self.trainers.indexes().blocked_holders,
+            self.state().pass(),
+        );
+        let (latest, _) = blocked.get(pass).next_back()?;
+        (blocked.count(pass) == self.state().holders.len())
+            .then(|| latest.saturating_add(cx.settings.trainer_timeout))
     }
 
-    pub(super) fn task_timeout(&self, step: &Step) -> Millis {
-        self.state()
-            .settings
-            .task_timeout
-            .unwrap_or(step.settings.task_timeout)
+    /// When each silent trainer will count as gone, soonest first.
+    fn trainer_timeouts(&self, cx: &Context) -> impl Iterator<Item = (Millis, Uuid)> {
+        let timeout = cx.settings.trainer_timeout;
+        let silent = self.trainers.indexes().silent.iter();
+        silent.map(move |(heard_at, id)| (heard_at.saturating_add(timeout), id))
     }
 
-    /// When each trainer will count as gone, unless its request is still held.
-    fn silences(&self, step: &Step) -> impl Iterator<Item = (Uuid, Millis)> {
-        let timeout = step.settings.trainer_timeout;
-        let can_expire = |id: &Uuid, trainer: &Trainer| {
-            !(trainer.polled && self.state().holders.contains_key(id))
+    /// The holders that, by `until`, will have consumed nothing for the task timeout while another
+    /// waited, and when. Both must last that long, or the first trainer back from a shared pause
+    /// would take the leases of the rest.
+    ///
+    /// The trainer that has waited longest comes first, since its own wait does not count against
+    /// it. The others follow soonest first.
+    fn task_timeouts(&self, cx: &Context, until: Millis) -> impl Iterator<Item = (Millis, Uuid)> {
+        let (indexes, timeout) = (self.trainers.indexes(), self.task_timeout(cx));
+        let waits = || {
+            let by_pass = indexes.blocked.range(self.state().pass()..);
+            by_pass.flat_map(|(_, waits)| waits.iter().take(2).copied())
         };
-        let trainers = self
-            .trainers
-            .iter()
-            .filter(move |(id, trainer)| can_expire(id, trainer));
-        trainers.map(move |(id, trainer)| (*id, trainer.heard_at.saturating_add(timeout)))
-    }
-
-    /// When each holder will have consumed nothing, with another waiting, for the task timeout.
-    /// Both must last that long, or the first trainer back from a shared pause would rob the rest.
-    fn task_timeouts(&self, step: &Step) -> impl Iterator<Item = (Uuid, Millis)> {
-        let (pass, timeout) = (self.state().pass(), self.task_timeout(step));
-        let waiting = || {
-            let for_this_work = self
-                .trainers
-                .iter()
-                .filter(move |(_, trainer)| trainer.pass >= Some(pass));
-            for_this_work.filter_map(|(id, trainer)| Some((trainer.blocked_since?, *id)))
+        let longest = waits().min();
+        let second = waits().filter(|wait| Some(*wait) != longest).min();
+        let due = move |since: Millis, progress_at: Millis, id: Uuid| {
+            let at = since.max(progress_at).saturating_add(timeout);
+            (at <= until).then_some((at, id))
         };
-        let longest = waiting().min();
-        let second = longest.and_then(|first| waiting().filter(|other| *other != first).min());
-        let holders = longest
-            .into_iter()
-            .flat_map(|_| self.state().holders.keys());
-        holders.filter_map(move |&id| {
-            let (since, _) = longest.filter(|(_, waiter)| *waiter != id).or(second)?;
-            Some((
-                id,
-                since
-                    .max(self.trainers[&id].progress_at)
-                    .saturating_add(timeout),
-            ))
-        })
+        let of_longest = longest.zip(second).and_then(|((_, id), (since, _))| {
+            let holder = self.trainers.get(&id).filter(|trainer| trainer.is_holder)?;
+            due(since, holder.progress_at, id)
+        });
+        let of_others = longest.into_iter().flat_map(move |(since, waiter)| {
+            let others = indexes.holders.iter().filter(move |(_, id)| *id != waiter);
+            others.map_while(move |(progress_at, id)| due(since, progress_at, id))
+        });
+        of_longest.into_iter().chain(of_others)
     }
-}
-
-fn all_blocked_for_a_timeout<'a>(
-    mut trainers: impl Iterator<Item = &'a Trainer>,
-    step: &Step,
-    on_pass: impl Fn(u64) -> bool,
-) -> Option<Millis> {
-    let latest = trainers.try_fold(None, |latest, trainer| {
-        let since = trainer
-            .blocked_since
-            .filter(|_| trainer.pass.is_some_and(&on_pass))?;
-        Some(latest.max(Some(since)))
-    });
-    Some(latest??.saturating_add(step.settings.trainer_timeout))
 }

@@ -3,7 +3,7 @@
 use croupier_proto::v1::{Lease, Standing, WaitStatus};
 use uuid::Uuid;
 
-use super::{Millis, Ticket};
+use super::types::{Millis, Ticket};
 
 #[derive(Debug, Default)]
 pub(super) struct Trainer {
@@ -14,19 +14,21 @@ pub(super) struct Trainer {
     pub group: bool,
     /// It has left. The entry stays for a while, so that its late requests are known as late.
     pub closed: bool,
+    /// Whether the job's state has a lease of it.
+    pub is_holder: bool,
     pub sequence: u64,
     pub heard_at: Millis,
-    /// When it last consumed, or last came to hold anything.
+    /// When it last consumed a record, or was dealt a lease while it held none.
     pub progress_at: Millis,
     pub consumed: u64,
     /// The pass that its caller last asked for.
     pub pass: Option<u64>,
     pub blocked_since: Option<Millis>,
-    /// As its last heartbeat gave them.
+    /// Its waits for data, from its last heartbeat.
     pub waits: Option<WaitStatus>,
-    /// Records that it would hand back. Not yet known after a deal or a restart, so then 1.
+    /// How many records it would hand back. After a deal or a restart this is 1, until it says.
     pub spare: u64,
-    /// Set until its next request, which brings its answer.
+    /// When it was asked to hand back records. Its next request answers, and clears this.
     pub asked_to_share_at: Option<Millis>,
     /// The lease that its last lone report ended, so that the report can be repeated.
     pub last_finished: u64,
@@ -54,7 +56,35 @@ pub(super) struct Request {
     /// How many blocked callers the reply will ask it to share with.
     pub share_with: u32,
     pub seen: Option<Standing>,
+    /// Whether the reply must describe the data set.
     pub describe: bool,
+}
+
+/// All that a waiting trainer contributes to its standing, and to whether that standing is news.
+/// Trainers with equal viewpoints get news together, except for a job's only holder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Viewpoint {
+    pub pass: Option<u64>,
+    pub is_blocked: bool,
+    pub polled: bool,
+    /// The fields of the standing that it last saw, since `Standing` has no order.
+    seen: Option<(u64, i32, bool, bool)>,
+}
+
+impl Viewpoint {
+    pub fn has_seen(&self, standing: Standing) -> bool {
+        self.seen == Some(fields(standing))
+    }
+}
+
+fn fields(standing: Standing) -> (u64, i32, bool, bool) {
+    let Standing {
+        pass,
+        verdict,
+        settled,
+        awaits_commits,
+    } = standing;
+    (pass, verdict, settled, awaits_commits)
 }
 
 impl Trainer {
@@ -85,12 +115,38 @@ impl Trainer {
         self.pass = pass;
     }
 
-    /// Whether it could be dealt a lease of `pass` right now.
+    /// The pass of which it could be dealt a lease right now.
+    pub fn wanted_pass(&self) -> Option<u64> {
+        let request = self.request.as_ref()?;
+        self.pass.filter(|_| request.want > 0)
+    }
+
     pub fn wants(&self, pass: u64) -> bool {
-        self.pass == Some(pass)
-            && self
-                .request
-                .as_ref()
-                .is_some_and(|request| request.want > 0)
+        self.wanted_pass() == Some(pass)
+    }
+
+    /// The pass that its caller is blocked on, and since when.
+    pub fn blocked(&self) -> Option<(u64, Millis)> {
+        self.pass.zip(self.blocked_since)
+    }
+
+    /// If its caller is blocked, that counts from `now`.
+    pub fn restart_wait(&mut self, now: Millis) {
+        self.blocked_since = self.blocked_since.and(Some(now));
+    }
+
+    /// Silence is expected of one that waits for a reply, and of a holder without heartbeats.
+    pub fn can_time_out(&self) -> bool {
+        self.request.is_none() && !(self.polled && self.is_holder)
+    }
+
+    /// `None` if it has no request.
+    pub fn viewpoint(&self) -> Option<Viewpoint> {
+        Some(Viewpoint {
+            pass: self.pass,
+            is_blocked: self.blocked_since.is_some(),
+            polled: self.polled,
+            seen: self.request.as_ref()?.seen.map(fields),
+        })
     }
 }

@@ -4,54 +4,27 @@
 //! in turn. One that reads it frees the rest. If round after round finds nobody, they fail.
 //! None of this is stored: a new master starts the rounds afresh.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use uuid::Uuid;
 
-use super::Millis;
-use super::job::{Job, Step};
+use super::job::{Context, Job};
 use super::ranges::clip;
 use super::state::{EVERYTHING, JobChange};
 use super::trainer::Trainer;
+use super::types::Millis;
+use super::unreadable_file::UnreadableFile;
 
 /// The most files that one reply names as read by others.
-const FILES_TOLD: usize = 64;
+const FILES_PER_REPLY: usize = 64;
 /// The most files that are tried at a time, which bounds the work of a turn. The rest wait.
 const FILES_ON_TRIAL: usize = 128;
-
-/// What is known of a file with parked ranges.
-#[derive(Debug, Default)]
-pub(super) struct UnreadableFile {
-    since: Millis,
-    /// It lies ahead during the pause between two rounds.
-    round_begins: Millis,
-    failed_this_round: BTreeSet<Uuid>,
-    failed_ever: BTreeSet<Uuid>,
-    /// The trainer and the lease of the trial that is under way.
-    trial: Option<(Uuid, u64)>,
-    cause: String,
-}
-
-impl UnreadableFile {
-    pub fn new(now: Millis) -> Self {
-        Self {
-            since: now,
-            round_begins: now,
-            ..Self::default()
-        }
-    }
-
-    pub fn restart(&mut self, now: Millis) {
-        (self.since, self.round_begins) = (now, now);
-    }
-}
 
 impl Job {
     /// `trainer` could not open `file` for lease `id`.
     pub(super) fn note_unreadable(
         &mut self,
-        step: &mut Step,
+        cx: &mut Context,
         trainer: Uuid,
         id: u64,
         file: usize,
@@ -59,10 +32,10 @@ impl Job {
     ) {
         if self.unreadable.is_empty() {
             let text = format!("cannot open a file, so others will try it: {cause}");
-            step.output.notices.push(self.warning_about(trainer, text));
+            cx.output.notices.push(self.warning_about(trainer, text));
         }
         let entry = self.unreadable.entry(file);
-        let known = entry.or_insert_with(|| UnreadableFile::new(step.now));
+        let known = entry.or_insert_with(|| UnreadableFile::new(cx.now));
         let was_trial = known.trial.take_if(|trial| *trial == (trainer, id));
         // Any other read may have been made before this round began.
         if was_trial.is_some() || known.round_begins == known.since {
@@ -73,7 +46,7 @@ impl Job {
     }
 
     /// `trainer` has read from lease `id`. If that is a trial, its file is readable.
-    pub(super) fn note_read(&mut self, step: &mut Step, trainer: Uuid, id: u64) {
+    pub(super) fn note_read(&mut self, cx: &mut Context, trainer: Uuid, id: u64) {
         let mut files = self.unreadable.iter().take(FILES_ON_TRIAL);
         let found = files.find(|(_, known)| known.trial == Some((trainer, id)));
         let file = found.map(|(file, _)| *file);
@@ -82,17 +55,15 @@ impl Job {
         };
         if self.state().parked.contains_key(&file) {
             let range = EVERYTHING;
-            self.record(step, JobChange::Unparked { file, range });
+            self.record(cx, JobChange::Unparked { file, range });
         }
         let name = self.plan.file_name(file).unwrap_or_default().to_owned();
         for other in known.failed_ever.into_iter().filter(|id| *id != trainer) {
-            if let Some(told) = self.trainers.get_mut(&other)
-                && !told.polled
-                && told.read_by_others.len() < FILES_TOLD
-            {
-                told.read_by_others.push(name.clone());
-                self.touch(step, other);
-            }
+            self.trainers.update(other, |other| {
+                if !other.polled && other.read_by_others.len() < FILES_PER_REPLY {
+                    other.read_by_others.push(name.clone());
+                }
+            });
         }
     }
 
@@ -122,19 +93,13 @@ impl Job {
     }
 
     /// Deals the trials that are due, and ends the rounds that are complete.
-    pub(super) fn try_unreadable(&mut self, step: &mut Step) {
+    pub(super) fn try_unreadable(&mut self, cx: &mut Context) {
         if self.unreadable.is_empty() {
             return;
         }
         let pass = self.state().pass();
-        let wanting = self
-            .trainers
-            .iter()
-            .filter(|(_, known)| known.wants(pass) && !known.group);
-        let mut wanting: Vec<_> = wanting
-            .map(|(id, _)| *id)
-            .filter(|&id| self.lost_leases(id).next().is_none())
-            .collect();
+        let mut wanting = self.ready_for_lease(false);
+        wanting.sort_unstable();
         let files: Vec<_> = self
             .unreadable
             .keys()
@@ -151,7 +116,7 @@ impl Job {
                 .take_if(|(trainer, id)| state.lease(*trainer, *id).is_none());
             let parked = state.parked.get(&file);
             let first = parked.and_then(|parked| Some(parked.ranges.first_range_value()?.0.start));
-            if known.trial.is_none() && known.round_begins <= step.now {
+            if known.trial.is_none() && known.round_begins <= cx.now {
                 let Some(first) = first else { continue };
                 let has_not_tried = |id: &Uuid| !known.failed_this_round.contains(id);
                 if let Some(at) = wanting.iter().position(has_not_tried) {
@@ -160,20 +125,21 @@ impl Job {
                         file,
                         range: range.clone(),
                     };
-                    self.record(step, change);
-                    known.trial = self.grant(step, trainer, range).map(|id| (trainer, id));
+                    self.record(cx, change);
+                    known.trial = self.grant(cx, trainer, range).map(|id| (trainer, id));
                     if known.trial.is_none() || !self.trainers[&trainer].wants(pass) {
                         wanting.remove(at);
                     }
-                } else if self.all_have_tried(step, &known) {
-                    if known.round_begins >= known.since.saturating_add(self.longest_blip(step)) {
+                } else if self.all_have_tried(cx, &known) {
+                    if known.round_begins >= known.since.saturating_add(self.unreadable_timeout(cx))
+                    {
                         let cause = known.cause;
-                        self.warn_of_failure(step, None, first, &cause);
-                        self.record(step, JobChange::ParkedFailed { file, cause });
+                        self.warn_of_failure(cx, None, first, &cause);
+                        self.record(cx, JobChange::ParkedFailed { file, cause });
                         continue;
                     }
                     known.failed_this_round.clear();
-                    known.round_begins = step.now + round_pause(step);
+                    known.round_begins = cx.now + round_pause(cx);
                 }
             }
             self.unreadable.insert(file, known);
@@ -181,25 +147,25 @@ impl Job {
     }
 
     /// When the rounds must be looked at again.
-    pub(super) fn next_trial_at(&self, step: &Step) -> Option<Millis> {
+    pub(super) fn next_trial_at(&self, cx: &Context) -> Option<Millis> {
         let on_trial = self.unreadable.values().take(FILES_ON_TRIAL);
         let begins = on_trial.map(|known| known.round_begins);
         // A round under way can end just because a trainer has been idle for too long.
         let later = |at| {
-            if at > step.now {
+            if at > cx.now {
                 at
             } else {
-                step.now + round_pause(step)
+                cx.now + round_pause(cx)
             }
         };
         begins.map(later).min()
     }
 
-    fn all_have_tried(&self, step: &Step, known: &UnreadableFile) -> bool {
-        let (pass, timeout) = (self.state().pass(), self.task_timeout(step));
+    fn all_have_tried(&self, cx: &Context, known: &UnreadableFile) -> bool {
+        let (pass, timeout) = (self.state().pass(), self.task_timeout(cx));
         let may_yet_try = |trainer: &Trainer| {
             let is_idle = trainer.blocked_since.is_none()
-                && trainer.progress_at.saturating_add(timeout) <= step.now;
+                && trainer.progress_at.saturating_add(timeout) <= cx.now;
             !trainer.closed && !is_idle && trainer.pass.is_some_and(|asked| asked <= pass)
         };
         let tried = &known.failed_this_round;
@@ -208,13 +174,13 @@ impl Job {
             && trainers.all(|(id, trainer)| tried.contains(id) || !may_yet_try(trainer))
     }
 
-    /// For how long a file must stay unreadable.
-    fn longest_blip(&self, step: &Step) -> Millis {
-        let failures = self.max_failures(step).into();
-        step.settings.trainer_timeout.saturating_mul(failures)
+    /// For how long a file must stay unreadable before its records fail.
+    fn unreadable_timeout(&self, cx: &Context) -> Millis {
+        let failures = self.max_failures(cx).into();
+        cx.settings.trainer_timeout.saturating_mul(failures)
     }
 }
 
-fn round_pause(step: &Step) -> Millis {
-    (step.settings.trainer_timeout / 10).max(1)
+fn round_pause(cx: &Context) -> Millis {
+    (cx.settings.trainer_timeout / 10).max(1)
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::ranges::{decode_map, decode_set};
-use super::{ledger, state};
+use super::{history, ledger, output, state};
 
 /// Version 1 counted a pass's causes without noting which range had which.
 const UNKNOWN_CAUSE: &str = "one of the causes in the job's status";
@@ -109,13 +109,13 @@ struct Ledger {
 /// The count of crashes at which a range is treated as version 1 treated a suspect.
 fn crashes(suspect: bool) -> u32 {
     if suspect {
-        super::blame::SUSPECT_CRASHES
+        super::history::SUSPECT_CRASHES
     } else {
         0
     }
 }
 
-impl From<Change> for super::Change {
+impl From<Change> for output::Change {
     fn from(old: Change) -> Self {
         match old {
             Change::Created {
@@ -227,7 +227,7 @@ impl From<SaveGrant> for state::SaveGrant {
     }
 }
 
-impl From<History> for state::History {
+impl From<History> for history::History {
     fn from(old: History) -> Self {
         Self {
             failures: old.failures,

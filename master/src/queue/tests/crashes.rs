@@ -125,7 +125,7 @@ fn trainers_that_have_closed_do_not_count_towards_the_limit() {
         table.submit(JOB, player.heartbeat(false))
     };
     (0..limits::TRAINERS).for_each(|number| _ = visit(number, true));
-    table.settle();
+    table.tick();
     let [_] = table.take(&mut Player::new(u128::MAX));
 }
 

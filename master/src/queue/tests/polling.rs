@@ -83,7 +83,7 @@ fn a_waiting_poll_gets_what_comes_back() {
             },
         ),
     );
-    table.settle();
+    table.tick();
     table.sleep(700);
     assert!(table.reply(ticket).is_none());
     a.request.closing = true;

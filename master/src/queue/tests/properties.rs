@@ -145,7 +145,7 @@ impl Game {
                     poll.finished = lease.id;
                 }
                 self.polled = table.submit(JOB, Command::Poll(Uuid::max(), poll));
-                table.settle();
+                table.tick();
             }
             (Move::Batched, _) => player.ticket = table.submit(JOB, player.heartbeat(true)),
             (Move::Echo, _) if !self.sent.is_empty() => {
@@ -172,7 +172,7 @@ impl Game {
                 *player = Player::new(self.players_made);
             }
             (Move::Sleep(duration), _) => {
-                table.settle();
+                table.tick();
                 table.sleep(duration);
             }
             (Move::Restart, _) => table.restart(1),
@@ -233,7 +233,7 @@ impl Game {
                 },
             ),
         );
-        table.settle();
+        table.tick();
         table.sleep(2 * TRAINER_TIMEOUT);
         table.number(Command::RetryFailed(None));
         let status = table.status();

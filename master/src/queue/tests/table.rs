@@ -6,7 +6,7 @@ use rangemap::RangeSet;
 
 use super::*;
 use crate::journal::{Journal, Layout, Loaded};
-use crate::queue::{Notice, Output, Step};
+use crate::queue::{Context, Notice, Output};
 use crate::store::{Contents, MAX_WRITE_BYTES, MAX_WRITE_OPS, Op, Write};
 
 pub(crate) const JOB: &str = "train";
@@ -137,15 +137,15 @@ impl Table {
         };
     }
 
-    /// Hands over a command without settling, as when several come in one batch.
+    /// Hands over a command without a tick, as when several come in one batch.
     pub fn submit(&mut self, job: &str, command: Command) -> Ticket {
         self.tickets += 1;
         self.queue.handle(self.now, self.tickets, job, command);
         self.tickets
     }
 
-    pub fn settle(&mut self) {
-        let output = self.queue.settle(self.now);
+    pub fn tick(&mut self) {
+        let output = self.queue.tick(self.now);
         self.writes = self.journal.commit(&self.queue, &output);
         self.writes
             .iter()
@@ -172,11 +172,15 @@ impl Table {
         }
     }
 
+    /// The indexes must match the trainers, and a tick that looks at every request must find no work.
     fn check_that_nobody_was_overlooked(&mut self) {
         for job in self.queue.jobs.values_mut() {
-            let attention = std::mem::take(&mut job.attention);
+            assert_eq!(*job.trainers.indexes(), job.trainers.rebuilt_indexes());
+            let holders = job.trainers.iter().filter(|(_, trainer)| trainer.is_holder);
+            assert!(holders.map(|(id, _)| id).eq(job.state().holders.keys()));
+            job.trainers.update_all(|_| ());
             let output = &mut Output::default();
-            let deadline = job.settle(&mut Step {
+            let deadline = job.tick(&mut Context {
                 now: self.now,
                 settings: &SETTINGS,
                 output,
@@ -186,7 +190,6 @@ impl Table {
                 "{output:?}"
             );
             assert!(job.due.unwrap_or(Millis::MAX) <= deadline.unwrap_or(Millis::MAX));
-            job.attention = attention;
         }
     }
 
@@ -196,7 +199,7 @@ impl Table {
 
     pub fn ask_job(&mut self, job: &str, command: Command) -> Result<Reply, Error> {
         let ticket = self.submit(job, command);
-        self.settle();
+        self.tick();
         self.reply(ticket).expect("the reply was held")
     }
 
@@ -261,7 +264,7 @@ impl Table {
         let end = self.now + duration;
         while let Some(deadline) = self.deadline.filter(|deadline| *deadline <= end) {
             self.now = self.now.max(deadline);
-            self.settle();
+            self.tick();
         }
         self.now = end;
     }
@@ -278,7 +281,7 @@ impl Table {
 
     pub fn send(&mut self, player: &mut Player, hold: bool) {
         player.ticket = self.submit(JOB, player.heartbeat(hold));
-        self.settle();
+        self.tick();
     }
 
     pub fn try_receive(&mut self, player: &mut Player) -> Option<Result<HeartbeatResponse, Error>> {
@@ -410,9 +413,9 @@ impl Player {
         )
     }
 
-    fn report(&mut self, lease: &Lease, settled: Range<u64>) -> &mut LeaseReport {
-        if !settled.is_empty() {
-            self.hand.get_mut(&lease.id).unwrap().1.remove(settled);
+    fn report(&mut self, lease: &Lease, reported: Range<u64>) -> &mut LeaseReport {
+        if !reported.is_empty() {
+            self.hand.get_mut(&lease.id).unwrap().1.remove(reported);
         }
         self.request
             .leases
