@@ -8,13 +8,14 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use croupier_proto::dial;
 use etcd_client::{Channel, Client, ConnectOptions, Error};
 use parking_lot::Mutex;
 use tonic::Code;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use super::EtcdOptions;
+use super::options::EtcdOptions;
 use crate::store::{Stalls, StoreError};
 
 /// A call's first deadline. It doubles at each miss, so that a slow etcd still gets its turn.
@@ -31,13 +32,17 @@ pub(super) enum Fault {
     /// The deadline passed.
     Silent,
     /// Another member, or a later try, may do better.
-    Passing(String),
+    Transient(String),
     /// etcd has reached its quota.
     Full,
     /// The lease has expired or was revoked.
     LeaseGone,
     /// The operator must change something. The text says what.
     Fatal(String),
+}
+
+pub(super) fn deposed() -> StoreError {
+    StoreError::TermEnded("etcd no longer names this master as the leader".into())
 }
 
 pub(super) struct Cluster {
@@ -87,10 +92,13 @@ impl Cluster {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let (mut deadline, mut pause) = (FIRST_DEADLINE, FIRST_PAUSE);
+        let mut deadlines = doubling(FIRST_DEADLINE, LAST_DEADLINE);
+        let mut pauses = doubling(FIRST_PAUSE, LAST_PAUSE);
+        let mut deadline = deadlines.next().unwrap_or(LAST_DEADLINE);
         let mut stall = None;
         loop {
             let turn = self.turn();
+            let mut pause = pauses.next().unwrap_or(LAST_PAUSE);
             let mut brief = "etcd is out of reach";
             let trouble = match self.attempt(turn, deadline, &call).await {
                 Ok(answer) => {
@@ -100,7 +108,7 @@ impl Cluster {
                     return Ok(answer);
                 }
                 Err(Fault::Fatal(advice)) => return Err(StoreError::Fatal(advice)),
-                Err(Fault::LeaseGone) => return Err(super::lease::gone()),
+                Err(Fault::LeaseGone) => return Err(deposed()),
                 Err(Fault::Full) => {
                     (pause, brief) = (FULL_PAUSE, "etcd is full");
                     "is full. Nothing is lost, and the master resumes by itself after \
@@ -110,16 +118,15 @@ impl Cluster {
                 }
                 Err(Fault::Silent) => {
                     let trouble = format!("gave no answer in {deadline:?}; still trying");
-                    deadline = LAST_DEADLINE.min(deadline * 2);
+                    deadline = deadlines.next().unwrap_or(LAST_DEADLINE);
                     trouble
                 }
-                Err(Fault::Passing(cause)) => format!("cannot be used ({cause}); still trying"),
+                Err(Fault::Transient(cause)) => format!("cannot be used ({cause}); still trying"),
             };
             let trouble = format!("etcd at {} {trouble}", self.url(turn));
             self.warn(&trouble);
             self.stalls.note(&mut stall, brief, &trouble);
             tokio::time::sleep(pause).await;
-            pause = LAST_PAUSE.min(pause * 2);
         }
     }
 
@@ -139,7 +146,7 @@ impl Cluster {
             Ok(Err(error)) => self.classify(&error),
             Err(_) => Fault::Silent,
         };
-        if matches!(fault, Fault::Silent | Fault::Passing(_)) {
+        if matches!(fault, Fault::Silent | Fault::Transient(_)) {
             self.move_on(turn);
         }
         Err(fault)
@@ -212,8 +219,8 @@ impl Cluster {
             Error::LeaseKeepAliveError(text) if text == "lease not found" => {
                 return Fault::LeaseGone;
             }
-            Error::TransportError(error) => return Fault::Passing(root_cause(error)),
-            other => return Fault::Passing(other.to_string()),
+            Error::TransportError(error) => return Fault::Transient(root_cause(error)),
+            other => return Fault::Transient(other.to_string()),
         };
         let message = status.message();
         let says = |text| message.contains(text);
@@ -235,9 +242,18 @@ impl Cluster {
         {
             fatal("etcd's --max-request-bytes and --max-txn-ops must be at least their defaults")
         } else {
-            Fault::Passing(status.source().map_or(message.to_owned(), root_cause))
+            Fault::Transient(status.source().map_or(message.to_owned(), root_cause))
         }
     }
+}
+
+/// Durations that double from `first`, and then stay at `last`.
+fn doubling(first: Duration, last: Duration) -> impl Iterator<Item = Duration> {
+    ExponentialBuilder::new()
+        .with_min_delay(first)
+        .with_max_delay(last)
+        .without_max_times()
+        .build()
 }
 
 /// The outer layers of a transport error say only "transport error".

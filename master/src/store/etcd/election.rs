@@ -1,27 +1,67 @@
 //! Waiting for the leader's key to go, and claiming it.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{
-    Client, Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse,
-    WatchStream,
-};
+use async_trait::async_trait;
+use etcd_client::{Client, Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp, WatchStream};
 use tokio::sync::watch;
 
-use super::Etcd;
+use super::cluster::Cluster;
+use super::keys::Keys;
 use super::lease::Lease;
-use super::term::{Term, sequence_value};
-use crate::store::StoreError;
+use super::options::EtcdOptions;
+use super::term::{Term, key_read_by, sequence_value};
+use crate::store::{Backend, Stalls, Store, StoreError};
 
-/// A watch may lag without bound, so a standby also looks this often.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// A watch may lag without bound, so a standby also reads the key this often.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+const LONGEST_LEASE: Duration = Duration::from_secs(3600);
+
+/// One master's place among those that share an etcd prefix.
+pub struct Etcd {
+    cluster: Arc<Cluster>,
+    keys: Keys,
+    lease_seconds: i64,
+    advertise: String,
+}
 
 impl Etcd {
-    pub(super) async fn campaign(
-        &self,
-        hint: &watch::Sender<Option<String>>,
-    ) -> Result<Term, StoreError> {
+    /// Checks the options and reads the TLS files. [`Backend::lead`] makes the first connection.
+    pub fn new(options: EtcdOptions) -> Result<Etcd, StoreError> {
+        let ttl = options.lease_ttl;
+        if ttl.is_zero() || ttl.subsec_nanos() != 0 || ttl > LONGEST_LEASE {
+            return Err(StoreError::Fatal(format!(
+                "--lease-ttl is {ttl:?}, but must be whole seconds from 1s to 1h, such as 5s"
+            )));
+        }
+        Ok(Etcd {
+            keys: Keys::under(&options.prefix)?,
+            cluster: Arc::new(Cluster::new(&options)?),
+            lease_seconds: ttl.as_secs() as i64,
+            advertise: options.advertise,
+        })
+    }
+}
+
+#[async_trait]
+impl Backend for Etcd {
+    async fn lead(
+        &mut self,
+        leader: &watch::Sender<Option<String>>,
+    ) -> Result<Box<dyn Store>, StoreError> {
+        Ok(Box::new(self.campaign(leader).await?))
+    }
+
+    fn stalls(&self) -> Stalls {
+        self.cluster.stalls.clone()
+    }
+}
+
+impl Etcd {
+    async fn campaign(&self, hint: &watch::Sender<Option<String>>) -> Result<Term, StoreError> {
         let publish = |address: Option<String>| {
             hint.send_if_modified(|known| std::mem::replace(known, address) != *known);
         };
@@ -38,7 +78,7 @@ impl Etcd {
                 }
             };
             if let Some(leader) = leader {
-                // This master's own address is left from its last term or its last life.
+                // This master's own address is left from its last term, or from before a restart.
                 let address = String::from_utf8_lossy(leader.value()).into_owned();
                 publish(Some(address).filter(|address| *address != self.advertise));
                 wait_for_change(&mut changes).await;
@@ -91,16 +131,8 @@ async fn wait_for_change(changes: &mut WatchStream) {
     let change = async {
         if !matches!(changes.message().await, Ok(Some(change)) if !change.events().is_empty()) {
             // A watch that keeps breaking must not make a busy loop.
-            tokio::time::sleep(LOOK_INTERVAL / 10).await;
+            tokio::time::sleep(POLL_INTERVAL / 10).await;
         }
     };
-    let _ = tokio::time::timeout(LOOK_INTERVAL, change).await;
-}
-
-/// What the last operation of a transaction read, if that key exists.
-pub(super) fn key_read_by(answer: &TxnResponse) -> Option<KeyValue> {
-    match answer.op_responses().pop()? {
-        TxnOpResponse::Get(mut read) => read.take_kvs().pop(),
-        _ => None,
-    }
+    let _ = tokio::time::timeout(POLL_INTERVAL, change).await;
 }

@@ -9,7 +9,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::{Cluster, Fault};
+use super::cluster::{Cluster, Fault, deposed};
 use crate::store::StoreError;
 
 const RENEWALS_PER_TTL: u32 = 5;
@@ -35,10 +35,6 @@ struct Keeper {
     ended: CancellationToken,
     /// Why it ended, if the keeper ended it.
     cause: OnceLock<String>,
-}
-
-pub(super) fn gone() -> StoreError {
-    StoreError::TermEnded("etcd no longer names this master as the leader".into())
 }
 
 impl Lease {
@@ -99,7 +95,7 @@ impl Lease {
         let answer = keeper.ended.run_until_cancelled(keeper.cluster.retry(call));
         answer.await.unwrap_or_else(|| {
             let cause = keeper.cause.get().cloned();
-            Err(cause.map_or_else(gone, StoreError::TermEnded))
+            Err(cause.map_or_else(deposed, StoreError::TermEnded))
         })
     }
 
@@ -144,7 +140,7 @@ impl Keeper {
                 Some(Ok(renewal)) = renewals.join_next() => match renewal {
                     Ok(sent_at) if self.extend_from(sent_at) => unanswered_turn = None,
                     Ok(_) => break,
-                    Err(Fault::LeaseGone) => return gone().to_string(),
+                    Err(Fault::LeaseGone) => return deposed().to_string(),
                     Err(Fault::Fatal(advice)) => return advice,
                     Err(_) => next_at = next_at.min(Instant::now() + PAUSE_AFTER_FAULT),
                 },

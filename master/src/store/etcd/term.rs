@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use async_trait::async_trait;
 use etcd_client::{
-    Client, Compare, CompareOp, DeleteOptions, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse,
+    Client, Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, PutOptions, Txn, TxnOp,
+    TxnOpResponse, TxnResponse,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Keys;
-use super::election::key_read_by;
-use super::lease::{Lease, gone};
+use super::cluster::deposed;
+use super::keys::Keys;
+use super::lease::Lease;
 use crate::store::{Contents, MAX_WRITE_BYTES, Op, Store, StoreError, Write};
 
 /// etcd limits a page by its keys, not its bytes, and large values can follow small ones. So a page
@@ -87,7 +88,7 @@ impl Store for Term {
             let (limit, answer) = self.lease.call(read_page).await?;
             let Some(TxnOpResponse::Get(mut page)) = answer.op_responses().pop() else {
                 self.lease.ended().cancel();
-                return Err(gone());
+                return Err(deposed());
             };
             let mut page_bytes = 0;
             for entry in page.take_kvs() {
@@ -110,7 +111,7 @@ impl Store for Term {
     /// A try that got no answer may commit at any later time. All tries expect the same sequence
     /// value and replace it, so only one can commit, and the others find that it has.
     async fn write(&mut self, write: Write) -> Result<(), StoreError> {
-        // A write that fails or is dropped stays in doubt, and only a new term settles that.
+        // A write that fails or is dropped stays in doubt, and only a new term finds out whether it was made.
         let in_doubt = self.lease.ended().clone().drop_guard();
         let sequence = self.keys.sequence.as_str();
         let before = sequence_value(self.lease.id, self.writes);
@@ -128,7 +129,7 @@ impl Store for Term {
         let has_committed = answer.succeeded()
             || key_read_by(&answer).is_some_and(|found| found.value() == after.as_bytes());
         if !has_committed {
-            return Err(gone());
+            return Err(deposed());
         }
         self.writes += 1;
         in_doubt.disarm();
@@ -145,5 +146,13 @@ impl Store for Term {
 
     async fn resign(self: Box<Self>) {
         self.lease.release().await;
+    }
+}
+
+/// What the last operation of a transaction read, if that key exists.
+pub(super) fn key_read_by(answer: &TxnResponse) -> Option<KeyValue> {
+    match answer.op_responses().pop()? {
+        TxnOpResponse::Get(mut read) => read.take_kvs().pop(),
+        _ => None,
     }
 }
