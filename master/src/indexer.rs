@@ -19,12 +19,12 @@ use croupier_plan::{ChunkCount, Plan, TaskSize, storage_error};
 const CACHE_BYTES: u64 = 512 << 20;
 /// What a cached file costs beyond its name and its chunks.
 const CACHE_ENTRY_BYTES: usize = 512;
-/// Different requests at once. Any more are told to try again.
+/// The most different requests that are worked on at once. Any more are told to try again.
 const RUNS: usize = 32;
 
 /// All that decides a plan over files, and the job that it is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Order {
+pub(crate) struct PlanRequest {
     pub job: String,
     pub patterns: Vec<String>,
     pub format: Option<String>,
@@ -45,7 +45,7 @@ struct Progress {
     bytes_done: AtomicU64,
 }
 
-/// The work on one order, in rounds that each list the files once.
+/// The work on one request, in rounds that each list the files once.
 ///
 /// A listing that began before a caller came could hide a change from it. So all who come during a
 /// round share the next, which indexes only if the listing differs.
@@ -53,9 +53,9 @@ struct Progress {
 struct Run {
     progress: Arc<Progress>,
     this_round: Answer,
-    /// While this round lists: how many callers it began with. The seat of one that has gone is
-    /// free for its retry, or a deadline shorter than a listing would never see an answer.
-    seats: usize,
+    /// While this round lists its files, how many callers it began with. If one has gone, its retry
+    /// may join in its place. Otherwise a deadline shorter than a listing would never see an answer.
+    callers_at_start: usize,
     next_round: Answer,
 }
 
@@ -64,8 +64,8 @@ pub(crate) struct Indexer {
     /// By file, and by the format that was asked for.
     cache: Cache<(Listed, Option<String>), Arc<Scan>>,
     /// Loaded plans whose files are not in the cache yet.
-    unlearned: Mutex<Vec<Weak<Plan>>>,
-    runs: Mutex<HashMap<Order, Run>>,
+    uncached_plans: Mutex<Vec<Weak<Plan>>>,
+    runs: Mutex<HashMap<PlanRequest, Run>>,
     shutdown: CancellationToken,
 }
 
@@ -84,20 +84,21 @@ impl Indexer {
         Arc::new(Self {
             storage,
             cache: cache.build(),
-            unlearned: Mutex::default(),
+            uncached_plans: Mutex::default(),
             runs: Mutex::default(),
             shutdown,
         })
     }
 
-    /// Spares these plans' files a second scan. The next run does the work, not a new leader.
-    pub fn learn_from<'a>(&self, plans: impl Iterator<Item = &'a Arc<Plan>>) {
-        *self.unlearned.lock() = plans.map(Arc::downgrade).collect();
+    /// Has these plans' files put in the cache, so that they are not scanned again. The next run
+    /// does that, so that a new leader is not held up.
+    pub fn cache_later<'a>(&self, plans: impl Iterator<Item = &'a Arc<Plan>>) {
+        *self.uncached_plans.lock() = plans.map(Arc::downgrade).collect();
     }
 
-    /// Callers with the same order share one run. It outlives them, so a retry joins it again.
-    pub async fn plan(self: &Arc<Self>, order: Order) -> Result<Arc<Plan>, Error> {
-        let mut outcome = self.join_or_start(order)?;
+    /// Callers with the same request share one run. It outlives them, so a retry joins it again.
+    pub async fn plan(self: &Arc<Self>, request: PlanRequest) -> Result<Arc<Plan>, Error> {
+        let mut outcome = self.join_or_start(request)?;
         let outcome = outcome
             .wait_for(Option::is_some)
             .await
@@ -108,10 +109,10 @@ impl Indexer {
 
     /// The runs for `job`, or for all jobs if that is empty.
     pub fn progress(&self, job: &str) -> Vec<IndexingStatus> {
-        let describe = |(order, run): (&Order, &Run)| {
+        let describe = |(request, run): (&PlanRequest, &Run)| {
             let run = &run.progress;
             message!(IndexingStatus {
-                job: order.job.clone(),
+                job: request.job.clone(),
                 files: run.files.load(Relaxed),
                 files_done: run.files_done.load(Relaxed),
                 bytes: run.bytes.load(Relaxed),
@@ -121,7 +122,7 @@ impl Indexer {
         let runs = self.runs.lock();
         let mut all: Vec<_> = runs
             .iter()
-            .filter(|(order, _)| job.is_empty() || order.job == job)
+            .filter(|(request, _)| job.is_empty() || request.job == job)
             .map(describe)
             .collect();
         all.sort_by(|a, b| a.job.cmp(&b.job));
@@ -129,7 +130,7 @@ impl Indexer {
     }
 
     /// A damaged chunk may only differ from a stale index, so its file is scanned again next time.
-    pub fn hear_of_damage(&self, reports: &[LeaseReport]) {
+    pub fn note_damage(&self, reports: &[LeaseReport]) {
         let damage = reports.iter().flat_map(|report| &report.damaged);
         let causes: HashSet<_> = damage.map(|damage| &damage.cause).collect();
         if causes.is_empty() {
@@ -142,14 +143,16 @@ impl Indexer {
 
     fn join_or_start(
         self: &Arc<Self>,
-        order: Order,
+        request: PlanRequest,
     ) -> Result<watch::Receiver<Option<Outcome>>, Error> {
         let mut runs = self.runs.lock();
-        if let Some(run) = runs.get(&order) {
-            return Ok(match run.this_round.receiver_count() < run.seats {
-                true => run.this_round.subscribe(),
-                false => run.next_round.subscribe(),
-            });
+        if let Some(run) = runs.get(&request) {
+            return Ok(
+                match run.this_round.receiver_count() < run.callers_at_start {
+                    true => run.this_round.subscribe(),
+                    false => run.next_round.subscribe(),
+                },
+            );
         }
         if runs.len() >= RUNS {
             return Err(Error::Unavailable(format!(
@@ -157,15 +160,16 @@ impl Indexer {
             )));
         }
         let run = Run {
-            seats: 1,
+            callers_at_start: 1,
             ..Run::default()
         };
         let work = {
-            let (indexer, order, progress) = (self.clone(), order.clone(), run.progress.clone());
+            let (indexer, request, progress) =
+                (self.clone(), request.clone(), run.progress.clone());
             move || {
-                let rounds = AssertUnwindSafe(|| indexer.run_rounds(&order, &progress));
+                let rounds = AssertUnwindSafe(|| indexer.run_rounds(&request, &progress));
                 if catch_unwind(rounds).is_err() {
-                    indexer.runs.lock().remove(&order);
+                    indexer.runs.lock().remove(&request);
                 }
             }
         };
@@ -176,70 +180,70 @@ impl Indexer {
             Error::Unavailable(format!("the master cannot start a thread: {error}"))
         })?;
         let outcome = run.this_round.subscribe();
-        runs.insert(order, run);
+        runs.insert(request, run);
         Ok(outcome)
     }
 
-    fn run_rounds(&self, order: &Order, progress: &Progress) {
+    fn run_rounds(&self, request: &PlanRequest, progress: &Progress) {
         let mut last: Option<(Catalog, Outcome)> = None;
         loop {
-            let format = order.format.as_deref();
-            let catalog = (self.storage).catalog(&order.patterns, order.file_order, format);
-            if let Some(run) = self.runs.lock().get_mut(order) {
-                run.seats = 0;
+            let format = request.format.as_deref();
+            let catalog = (self.storage).catalog(&request.patterns, request.file_order, format);
+            if let Some(run) = self.runs.lock().get_mut(request) {
+                run.callers_at_start = 0;
             }
             let outcome = catalog.map_err(storage_error).and_then(|catalog| {
                 let outcome = match last.take().filter(|(listed, _)| *listed == catalog) {
                     Some((_, outcome)) => outcome,
-                    None => self.make_plan(order, &catalog, progress),
+                    None => self.make_plan(request, &catalog, progress),
                 };
                 last = Some((catalog, outcome.clone()));
                 outcome
             });
-            if !self.end_round(order, outcome) {
+            if !self.end_round(request, outcome) {
                 return;
             }
         }
     }
 
     /// Answers the round's callers, and says whether any wait for another.
-    fn end_round(&self, order: &Order, outcome: Outcome) -> bool {
+    fn end_round(&self, request: &PlanRequest, outcome: Outcome) -> bool {
         let mut runs = self.runs.lock();
-        let Some(run) = runs.get_mut(order) else {
+        let Some(run) = runs.get_mut(request) else {
             return false;
         };
         run.this_round.send_replace(Some(outcome));
         run.this_round = std::mem::take(&mut run.next_round);
-        run.seats = run.this_round.receiver_count();
-        let goes_on = run.seats > 0;
+        run.callers_at_start = run.this_round.receiver_count();
+        let goes_on = run.callers_at_start > 0;
         if !goes_on {
-            runs.remove(order);
+            runs.remove(request);
         }
         goes_on
     }
 
-    fn make_plan(&self, order: &Order, catalog: &Catalog, progress: &Progress) -> Outcome {
+    fn make_plan(&self, request: &PlanRequest, catalog: &Catalog, progress: &Progress) -> Outcome {
         let indexes = match &catalog.saved {
             Some(indexes) => indexes.clone(),
-            None => self.index_all(order, &catalog.files, progress)?,
+            None => self.index_all(request, &catalog.files, progress)?,
         };
         let indexed = catalog.files.iter().cloned().zip(indexes).collect();
         Ok(Arc::new(
-            Plan::of_files(indexed, order.task_size, order.seed)?
-                .indexed_as(order.format.clone())
+            Plan::of_files(indexed, request.task_size, request.seed)?
+                .indexed_as(request.format.clone())
                 .with_warnings(catalog.warnings.clone()),
         ))
     }
 
     fn index_all(
         &self,
-        order: &Order,
+        request: &PlanRequest,
         files: &[Listed],
         progress: &Progress,
     ) -> Result<Vec<Arc<FileIndex>>, Error> {
-        let count = ChunkCount::new(files, order.format.as_deref())?;
+        let count = ChunkCount::new(files, request.format.as_deref())?;
         if let Some(warning) = count.warning() {
-            tracing::warn!(job = ?order.job, "{warning}");
+            tracing::warn!(job = ?request.job, "{warning}");
         }
         let sizes = files.iter().map(|file| file.size);
         progress.files_done.store(0, Relaxed);
@@ -252,7 +256,7 @@ impl Indexer {
         let goes_on = |found| count.add(found) && !self.shutdown.is_cancelled();
         let indexes = in_parallel(files, |file| {
             count.begin(file);
-            self.index(file, &order.format, progress, &goes_on)
+            self.index(file, &request.format, progress, &goes_on)
         });
         let indexes: Option<_> = indexes.map_err(storage_error)?.into_iter().collect();
         indexes.ok_or_else(|| match ChunkCount::check(count.least()) {
@@ -261,7 +265,7 @@ impl Indexer {
         })
     }
 
-    /// `count` adds chunks to the run's total, and says whether to go on. `None` means it said no.
+    /// `count` adds chunks to the run's total, and says whether to go on. Returns `None` if not.
     fn index(
         &self,
         file: &Listed,
@@ -301,7 +305,7 @@ impl Indexer {
     }
 
     fn learn(&self) {
-        let plans = std::mem::take(&mut *self.unlearned.lock());
+        let plans = std::mem::take(&mut *self.uncached_plans.lock());
         for plan in plans.iter().filter_map(Weak::upgrade) {
             for (file, index) in plan.files() {
                 if let Some(scan) = Scan::behind(&file, index) {
@@ -343,16 +347,16 @@ mod tests {
         let data = tempfile::tempdir().unwrap();
         std::fs::write(data.path().join("a.txt"), "1\n2\n").unwrap();
         let indexer = Indexer::new(Arc::default(), CancellationToken::new());
-        let order = order(data.path().display().to_string());
+        let request = request(data.path().display().to_string());
 
         // A run needs this lock once it has listed its files.
-        let gate = indexer.unlearned.lock();
-        drop(indexer.join_or_start(order.clone()).unwrap());
+        let gate = indexer.uncached_plans.lock();
+        drop(indexer.join_or_start(request.clone()).unwrap());
         while indexer.progress("train")[0].bytes == 0 {
             std::thread::sleep(Duration::from_millis(1));
         }
         meanwhile(data.path());
-        let callers = [(); 3].map(|()| indexer.join_or_start(order.clone()).unwrap());
+        let callers = [(); 3].map(|()| indexer.join_or_start(request.clone()).unwrap());
         let listed = message!(IndexingStatus {
             job: "train".into(),
             files: 1,
@@ -379,8 +383,8 @@ mod tests {
         plans[0].clone()
     }
 
-    fn order(pattern: String) -> Order {
-        Order {
+    fn request(pattern: String) -> PlanRequest {
+        PlanRequest {
             job: "train".into(),
             patterns: vec![pattern],
             format: None,
@@ -404,17 +408,17 @@ mod tests {
     #[test]
     fn only_a_retry_joins_a_listing_that_has_begun() {
         let indexer = Indexer::new(Arc::default(), CancellationToken::new());
-        let order = order("data".to_owned());
+        let request = request("data".to_owned());
         let listing = Run {
-            seats: 1,
+            callers_at_start: 1,
             ..Run::default()
         };
         let (first, round) = (listing.this_round.subscribe(), listing.this_round.clone());
-        indexer.runs.lock().insert(order.clone(), listing);
-        let _later = indexer.join_or_start(order.clone()).unwrap();
+        indexer.runs.lock().insert(request.clone(), listing);
+        let _later = indexer.join_or_start(request.clone()).unwrap();
         assert_eq!(round.receiver_count(), 1);
         drop(first);
-        let _retry = indexer.join_or_start(order).unwrap();
+        let _retry = indexer.join_or_start(request).unwrap();
         assert_eq!(round.receiver_count(), 1);
     }
 }

@@ -20,14 +20,14 @@ use croupier_plan::Plan;
 pub(super) struct Backlog {
     /// The commands for each job whose plan is being stored. The first creates the job.
     held: HashMap<String, Vec<Envelope>>,
-    /// Those of the jobs whose plans are stored now.
+    /// The commands that were held for jobs whose plans are stored by now.
     released: Vec<Envelope>,
-    encoding: JoinSet<Chore>,
+    encoding: JoinSet<PlanWrites>,
     /// They take turns, so that a smaller plan does not wait for all of a larger one.
-    chores: VecDeque<Chore>,
+    pending: VecDeque<PlanWrites>,
 }
 
-struct Chore {
+struct PlanWrites {
     writes: VecDeque<Write>,
     /// The job that waits for them.
     job: Option<String>,
@@ -39,7 +39,10 @@ impl Backlog {
     pub fn admit(&mut self, batch: &mut Vec<Envelope>, dealer: &mut Dealer) -> Vec<Envelope> {
         let mut all = std::mem::take(&mut self.released);
         all.append(batch);
-        // Large plans go first, so that no job comes or goes between this look and their turn.
+        if self.held.is_empty() && all.iter().all(|envelope| large_plan(envelope).is_none()) {
+            return all;
+        }
+        // Large plans go first, so that no job comes or goes between this check and their turn.
         all.sort_by_key(|envelope| large_plan(envelope).is_none());
         let mut admitted = Vec::with_capacity(all.len());
         for envelope in all {
@@ -64,7 +67,7 @@ impl Backlog {
     }
 
     fn encode(&mut self, job: String, id: JobId, plan: Arc<Plan>) {
-        self.encoding.spawn_blocking(move || Chore {
+        self.encoding.spawn_blocking(move || PlanWrites {
             writes: Layout::default().store_plan(id, &plan).into(),
             job: Some(job),
         });
@@ -72,7 +75,7 @@ impl Backlog {
 
     /// Takes on the large plan of a job whose deletion is stored.
     pub fn remove(&mut self, id: JobId, plan: &Plan) {
-        self.chores.push_back(Chore {
+        self.pending.push_back(PlanWrites {
             writes: Layout::default().remove_plan(id, plan).into(),
             job: None,
         });
@@ -83,15 +86,15 @@ impl Backlog {
         while let Some(encoded) = self.encoding.try_join_next() {
             self.accept(encoded)?;
         }
-        let Some(mut chore) = self.chores.pop_front() else {
+        let Some(mut plan) = self.pending.pop_front() else {
             return Ok(());
         };
-        if let Some(write) = chore.writes.pop_front() {
+        if let Some(write) = plan.writes.pop_front() {
             store.write(write).await?;
         }
-        if !chore.writes.is_empty() {
-            self.chores.push_back(chore);
-        } else if let Some(held) = chore.job.and_then(|job| self.held.remove(&job)) {
+        if !plan.writes.is_empty() {
+            self.pending.push_back(plan);
+        } else if let Some(held) = plan.job.and_then(|job| self.held.remove(&job)) {
             self.released.extend(held);
         }
         Ok(())
@@ -99,7 +102,7 @@ impl Backlog {
 
     /// Waits until there is a write to make or a job to create. It is safe to cancel.
     pub async fn ready(&mut self) -> Result<(), StoreError> {
-        if !self.chores.is_empty() || !self.released.is_empty() {
+        if !self.pending.is_empty() || !self.released.is_empty() {
             tokio::task::yield_now().await;
             return Ok(());
         }
@@ -109,9 +112,9 @@ impl Backlog {
         }
     }
 
-    fn accept(&mut self, encoded: Result<Chore, JoinError>) -> Result<(), StoreError> {
+    fn accept(&mut self, encoded: Result<PlanWrites, JoinError>) -> Result<(), StoreError> {
         let stopped = |error| StoreError::Fatal(format!("encoding a job's plan stopped: {error}"));
-        self.chores.push_back(encoded.map_err(stopped)?);
+        self.pending.push_back(encoded.map_err(stopped)?);
         Ok(())
     }
 }

@@ -148,7 +148,7 @@ impl Driver {
         store: &mut dyn Store,
     ) -> Result<std::convert::Infallible, StoreError> {
         let mut term = Term::begin(store, self.settings).await?;
-        self.indexer.learn_from(term.queue().plans());
+        self.indexer.cache_later(term.queue().plans());
         self.leading.send_replace(true);
         tracing::info!(jobs = term.queue().plans().count(), "this master leads");
         let mut batch = Vec::new();

@@ -70,7 +70,7 @@ impl Journal {
         self.commit_leaving(queue, output, &[])
     }
 
-    /// Likewise, but the plans of the deleted jobs in `left` stay as orphans.
+    /// Like `commit`, but the plans of the deleted jobs in `left` stay in the store as orphans.
     pub(crate) fn commit_leaving(
         &mut self,
         queue: &Queue,

@@ -28,9 +28,9 @@ use super::tls::Tls;
 use crate::web::Traffic;
 
 /// How long a connection may stay without a request that the guard lets in.
-const PROBATION: Duration = Duration::from_secs(10);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a closing connection may take over its last replies.
-const LAST_REPLIES: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// Pings find the connections of machines that vanished. Leases do not depend on them.
 const PING_AFTER: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -102,9 +102,9 @@ impl Port {
         address: SocketAddr,
         shutdown: CancellationToken,
     ) {
-        let probation_ends = Instant::now() + PROBATION;
-        let greeting = timeout_at(probation_ends, self.greet(stream, address));
-        let Some(Ok(Some((stream, transport)))) = shutdown.run_until_cancelled(greeting).await
+        let admit_by = Instant::now() + ADMISSION_TIMEOUT;
+        let handshake = timeout_at(admit_by, self.handshake(stream, address));
+        let Some(Ok(Some((stream, transport)))) = shutdown.run_until_cancelled(handshake).await
         else {
             return;
         };
@@ -119,8 +119,8 @@ impl Port {
         });
         let settings = http_settings();
         let mut connection = pin!(settings.serve_connection(TokioIo::new(stream), service));
-        let unwelcome = async {
-            sleep_until(probation_ends).await;
+        let never_admitted = async {
+            sleep_until(admit_by).await;
             if peer.admitted.load(Relaxed) {
                 std::future::pending().await
             }
@@ -128,14 +128,14 @@ impl Port {
         tokio::select! {
             _ = &mut connection => return,
             () = shutdown.cancelled() => {}
-            () = unwelcome => {}
+            () = never_admitted => {}
         }
         connection.as_mut().graceful_shutdown();
-        let _ = timeout(LAST_REPLIES, connection).await;
+        let _ = timeout(DRAIN_TIMEOUT, connection).await;
     }
 
     /// A master with TLS takes plain connections too, to answer probes and tell others what it needs.
-    async fn greet(
+    async fn handshake(
         &self,
         stream: TcpStream,
         address: SocketAddr,
@@ -162,7 +162,7 @@ impl Port {
                 self.refused(address, "bad_handshake", &format!("TLS failed: {cause}"));
                 // Closing with unread bytes would reset the connection before the peer reads why.
                 let _ = timeout(
-                    LAST_REPLIES,
+                    DRAIN_TIMEOUT,
                     tokio::io::copy(&mut stream, &mut tokio::io::sink()),
                 )
                 .await;

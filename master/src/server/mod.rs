@@ -47,6 +47,8 @@ pub struct Config {
     pub token: Option<String>,
     /// With this, all but probes must use TLS.
     pub tls: Option<Tls>,
+    /// The data roots that were last resolved, and the storage under them.
+    pub(crate) resolved: Option<(Vec<String>, Arc<Storage>)>,
 }
 
 impl Default for Config {
@@ -58,19 +60,30 @@ impl Default for Config {
             data_roots: Vec::new(),
             token: None,
             tls: None,
+            resolved: None,
         }
     }
 }
 
 impl Config {
     /// Finds what [`serve`] would refuse, before a store is made for it.
-    pub fn check(&self) -> Result<(), ServeError> {
+    pub fn check(&mut self) -> Result<(), ServeError> {
         self.settings()?;
         self.storage().map(drop)
     }
 
-    fn storage(&self) -> Result<Storage, ServeError> {
-        Storage::with_roots(&self.data_roots).map_err(|error| ServeError::Config(error.to_string()))
+    /// Resolves the data roots, unless that is done already.
+    fn storage(&mut self) -> Result<Arc<Storage>, ServeError> {
+        if let Some((roots, storage)) = &self.resolved
+            && *roots == self.data_roots
+        {
+            return Ok(storage.clone());
+        }
+        let storage = Storage::with_roots(&self.data_roots)
+            .map_err(|error| ServeError::Config(error.to_string()))?;
+        let storage = Arc::new(storage.with_index_cache());
+        self.resolved = Some((self.data_roots.clone(), storage.clone()));
+        Ok(storage)
     }
 
     fn settings(&self) -> Result<Settings, ServeError> {
@@ -118,11 +131,11 @@ fn internal(error: impl ToString) -> ServeError {
 pub async fn serve(
     listener: TcpListener,
     backend: Box<dyn Backend>,
-    config: Config,
+    mut config: Config,
     shutdown: CancellationToken,
 ) -> Result<(), ServeError> {
     let settings = config.settings()?;
-    let storage = Arc::new(config.storage()?.with_index_cache());
+    let storage = config.storage()?;
     let stop = shutdown.child_token();
     let _stop_when_dropped = stop.clone().drop_guard();
 

@@ -93,7 +93,7 @@ impl Master for Service {
         self.answer(async {
             check::heartbeat(&request)?;
             let trainer = check::uuid("trainer", &request.trainer)?;
-            self.indexer.hear_of_damage(&request.leases);
+            self.indexer.note_damage(&request.leases);
             Ok(*content!(
                 self.ask(&job, Command::Heartbeat(trainer, request)).await?,
                 Heartbeat

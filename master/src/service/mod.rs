@@ -2,10 +2,10 @@
 
 mod check;
 mod grpc;
+mod limiter;
 mod plans;
 mod reader;
 mod records;
-mod turns;
 mod waits;
 
 use std::sync::Arc;
@@ -18,20 +18,20 @@ use croupier_records::Storage;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use self::limiter::JobLimiter;
 use self::plans::Plans;
 use self::reader::Reader;
-use self::turns::Turns;
 use self::waits::Waits;
 use crate::driver::{Handle, Role};
-use crate::indexer::{Indexer, Order};
+use crate::indexer::{Indexer, PlanRequest};
 use crate::queue::{Command, Millis, Poll, Reply};
 use crate::store::{Stall, Stalls};
 use croupier_plan::Plan;
 
-/// For each job: commands whose cost to the queue grows with the job.
+/// How many commands whose cost grows with their job may be under way for one job.
 const COSTLY_AT_ONCE: usize = 4;
 /// How often a call that waits for the status looks whether the store has stalled.
-const STALL_LOOK: Duration = Duration::from_millis(250);
+const STALL_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Takes the content of the one reply that a command can get.
 macro_rules! content {
@@ -54,7 +54,7 @@ pub(crate) struct Service {
     /// Only a master with data roots serves records.
     reader: Option<Reader>,
     plans: Plans,
-    costly: Turns,
+    costly: JobLimiter,
     waits: Waits,
 }
 
@@ -72,7 +72,7 @@ impl Service {
             indexer,
             reader: served.map(Reader::new),
             plans: Plans::new(),
-            costly: Turns::new(COSTLY_AT_ONCE),
+            costly: JobLimiter::new(COSTLY_AT_ONCE),
             waits: Waits::new(),
         }
     }
@@ -86,13 +86,14 @@ impl Service {
         self.stalls.longest()
     }
 
-    /// The status waits for the store, like every answer. Whoever asks for it wants to know why.
+    /// Like every answer, the status waits for the store. If the store has stalled, the caller is
+    /// told the cause instead.
     async fn status_or_stall(&self, job: &str) -> Result<GetStatusResponse, Error> {
         let refusal = async {
             loop {
                 match self.stall() {
                     Some(stall) => return stalled(&stall),
-                    None => tokio::time::sleep(STALL_LOOK).await,
+                    None => tokio::time::sleep(STALL_POLL_INTERVAL).await,
                 }
             }
         };
@@ -107,7 +108,7 @@ impl Service {
     pub async fn status(&self, job: &str) -> Result<GetStatusResponse, Error> {
         let indexing = self.indexer.progress(job);
         let reply = match job {
-            "" => self.ask_in_turn(job, Command::Status).await,
+            "" => self.ask_with_permit(job, Command::Status).await,
             _ => self.ask(job, Command::Status).await,
         };
         let mut jobs = match reply {
@@ -120,16 +121,16 @@ impl Service {
 
     async fn ask(&self, job: &str, command: Command) -> Result<Reply, Error> {
         check::job(job)?;
-        self.ask_in_turn(job, command).await
+        self.ask_with_permit(job, command).await
     }
 
-    async fn ask_in_turn(&self, job: &str, command: Command) -> Result<Reply, Error> {
-        let _turn = match command {
+    async fn ask_with_permit(&self, job: &str, command: Command) -> Result<Reply, Error> {
+        let _permit = match command {
             Command::Status
             | Command::Position
             | Command::ListFailed(..)
             | Command::Restore(..)
-            | Command::SetDataset(..) => Some(self.costly.wait(job).await),
+            | Command::SetDataset(..) => Some(self.costly.acquire(job).await),
             _ => None,
         };
         self.driver.ask(job, command).await
@@ -161,7 +162,7 @@ impl Service {
                     return Err(error);
                 }
                 self.indexer
-                    .plan(Order {
+                    .plan(PlanRequest {
                         job: job.clone(),
                         patterns,
                         format,

@@ -13,7 +13,7 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use tokio::sync::Semaphore;
 
-use super::turns::Turns;
+use super::limiter::JobLimiter;
 
 const READS_AT_ONCE: usize = 16;
 /// Fewer, so that a job whose storage hangs leaves room for the others.
@@ -41,7 +41,7 @@ pub(super) struct Reader {
     /// Where reading stands in the files that are compressed as a whole, and not read to the end.
     places: Arc<Mutex<BTreeSet<Place>>>,
     permits: Arc<Semaphore>,
-    turns: Turns,
+    limiter: JobLimiter,
 }
 
 impl Reader {
@@ -56,18 +56,18 @@ impl Reader {
             cache: cache.build(),
             places: Arc::default(),
             permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
-            turns: Turns::new(READS_PER_JOB),
+            limiter: JobLimiter::new(READS_PER_JOB),
         }
     }
 
-    /// Runs `work` on a thread that may block, when its turn comes.
+    /// Runs `work` on a thread that may block, once it has its permits.
     pub async fn run<T: Send + 'static>(
         &self,
         job: &str,
         work: impl FnOnce(&Blocking) -> T + Send + 'static,
     ) -> Result<T, Error> {
         let permit = (
-            self.turns.wait(job).await,
+            self.limiter.acquire(job).await,
             self.permits.clone().acquire_owned().await,
         );
         let blocking = Blocking(self.clone());
@@ -118,7 +118,7 @@ impl Blocking {
         let from = file_start + nearest.map_or(0, |(_, number)| number);
         for piece in chunks_between(plan, from, first_id).unwrap_or_default() {
             let passed = piece.chunk.unwrap_or_default();
-            // Whoever asks for that chunk hears of its fault.
+            // An error here is left for the caller that asks for that chunk.
             if read(&passed, piece.first_id, piece.chunk_records).is_err() {
                 break;
             }

@@ -9,10 +9,10 @@ use croupier_proto::v1::JobStatus;
 use croupier_records::sync::Mutex;
 use uuid::Uuid;
 
-/// The waits of further callers are unknown.
+/// The most callers that are timed.
 const CALLERS: usize = 50_000;
 /// A caller that stays away for this long is forgotten.
-const ABSENCE: Duration = Duration::from_secs(600);
+const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub(super) struct Waits {
@@ -59,7 +59,8 @@ impl Waits {
     pub fn add_to(&self, jobs: &mut [JobStatus]) {
         let mut callers = self.callers.lock();
         let now = self.began.elapsed();
-        callers.retain(|_, caller| caller.meter.cause().is_some() || now < caller.seen + ABSENCE);
+        callers
+            .retain(|_, caller| caller.meter.cause().is_some() || now < caller.seen + FORGET_AFTER);
         if callers.is_empty() {
             return;
         }

@@ -9,13 +9,13 @@ use croupier_proto::text::printable;
 use parking_lot::Mutex;
 
 /// A fault that passes sooner, such as the loss of one etcd member, is no stall.
-const NOTABLE: Duration = Duration::from_secs(1);
+const SHORTEST_STALL: Duration = Duration::from_secs(1);
 
 /// The faults that a backend's calls are waiting out now.
 #[derive(Clone, Default)]
 pub struct Stalls(Arc<Mutex<Vec<Weak<Stall>>>>);
 
-/// It counts for as long as the call that met it keeps it.
+/// A fault that a call is waiting out. It ends when that call drops it.
 pub(crate) struct Stall {
     since: Instant,
     /// Names no path or host, so anyone may see it.
@@ -41,7 +41,7 @@ impl Stalls {
     pub(crate) fn longest(&self) -> Option<Arc<Stall>> {
         let all = self.0.lock();
         let longest = (all.iter().filter_map(Weak::upgrade)).min_by_key(|stall| stall.since);
-        longest.filter(|stall| stall.lasted() >= NOTABLE)
+        longest.filter(|stall| stall.lasted() >= SHORTEST_STALL)
     }
 }
 

@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 #[derive(Clone)]
-pub(super) struct Turns {
+pub(super) struct JobLimiter {
     at_once: usize,
     by_job: Arc<Mutex<HashMap<String, Weak<Semaphore>>>>,
 }
 
-impl Turns {
+impl JobLimiter {
     pub fn new(at_once: usize) -> Self {
         Self {
             at_once,
@@ -21,8 +21,8 @@ impl Turns {
         }
     }
 
-    /// The turn lasts until the result is dropped.
-    pub async fn wait(&self, job: &str) -> impl Send + use<> {
+    /// The permit is held until the result is dropped.
+    pub async fn acquire(&self, job: &str) -> impl Send + use<> {
         self.semaphore(job).acquire_owned().await
     }
 
@@ -47,12 +47,12 @@ mod tests {
 
     #[tokio::test]
     async fn names_that_are_no_longer_used_are_forgotten() {
-        let turns = Turns::new(1);
-        let _held = turns.wait("busy").await;
+        let limiter = JobLimiter::new(1);
+        let _held = limiter.acquire("busy").await;
         for number in 0..10_000 {
-            turns.wait(&number.to_string()).await;
+            limiter.acquire(&number.to_string()).await;
         }
-        assert!(turns.by_job.lock().len() < 100);
-        assert_eq!(turns.semaphore("busy").available_permits(), 0);
+        assert!(limiter.by_job.lock().len() < 100);
+        assert_eq!(limiter.semaphore("busy").available_permits(), 0);
     }
 }
