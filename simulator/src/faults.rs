@@ -1,31 +1,31 @@
-//! The blows that can fall between any two events. Other faults are drawn in the step that they spoil.
+//! The faults that can be injected between any two events. Others are drawn in the step that they affect.
 
+use crate::env::{Count, Env};
 use crate::masters::Masters;
 use crate::peers::Peer;
-use crate::stage::{Count, Stage};
 
-pub fn strike(stage: &mut Stage, masters: &mut Masters, peers: &mut Vec<Peer>) {
+pub fn inject(env: &mut Env, masters: &mut Masters, peers: &mut Vec<Peer>) {
     let alive: Vec<_> = (0..peers.len()).filter(|&at| peers[at].works()).collect();
     if alive.is_empty() {
         return;
     }
-    let (peer, master) = (stage.dice.pick(&alive), stage.dice.index(Masters::COUNT));
-    match stage.dice.within(0..=11) {
-        0 => masters.crash(stage, master),
-        1 => masters.freeze(stage, master),
-        2 | 3 => masters.usurp(stage),
-        4 => peers[peer].crash(stage),
-        5 => peers[peer].freeze(stage),
-        6 => peers[peer].cut_off(stage),
-        7 if stage.scenario.rules.has_bytes => {
-            stage.count(Count::Blips);
-            stage.blip = (stage.now + stage.outage(), stage.some_records());
+    let (peer, master) = (env.rng.pick(&alive), env.rng.index(Masters::COUNT));
+    match env.rng.within(0..=11) {
+        0 => masters.crash(env, master),
+        1 => masters.freeze(env, master),
+        2 | 3 => masters.fail_over(env),
+        4 => peers[peer].crash(env),
+        5 => peers[peer].freeze(env),
+        6 => peers[peer].cut_off(env),
+        7 if env.scenario.rules.has_bytes => {
+            env.count(Count::Blips);
+            env.blip = (env.now + env.outage(), env.some_records());
         }
-        8 if stage.scenario.rules.has_bytes => {
-            stage.count(Count::Outages);
-            stage.storage_down_until = stage.now + stage.outage();
+        8 if env.scenario.rules.has_bytes => {
+            env.count(Count::Outages);
+            env.storage_down_until = env.now + env.outage();
         }
-        9 if alive.len() < 6 => peers.push(Peer::join(stage, peers.len())),
-        _ => peers.push(Peer::operator(stage, peers.len())),
+        9 if alive.len() < 6 => peers.push(Peer::join(env, peers.len())),
+        _ => peers.push(Peer::operator(env, peers.len())),
     }
 }

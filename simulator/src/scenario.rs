@@ -11,7 +11,7 @@ use croupier_proto::v1::Chunk;
 use croupier_records::{FileIndex, Listed};
 
 use crate::checker::{Ids, Rules};
-use crate::dice::Dice;
+use crate::rng::Rng;
 
 pub const JOB: &str = "train";
 const CHUNK_BYTES: u64 = 100;
@@ -21,7 +21,7 @@ const CHUNK_BYTES: u64 = 100;
 pub struct Rates {
     /// For each event: a crash, a freeze, a cut, a change of leader or an operator's command,
     /// or a fault of the storage.
-    pub blow: u64,
+    pub injected_fault: u64,
     pub loss: u64,
     pub delay: u64,
     pub repeat: u64,
@@ -35,7 +35,7 @@ pub struct Rates {
     /// That a peer which joins dies on whatever it gets first.
     pub frail: u64,
     /// That a caller does something other than read on.
-    pub whim: u64,
+    pub random_action: u64,
 }
 
 #[derive(Debug)]
@@ -70,30 +70,30 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    pub fn new(dice: &mut Dice) -> Self {
-        let most = dice.pick(&[4, 16, 40, 40, Ids::CAPACITY]);
-        let records = dice.within(1..=most);
-        let files = match dice.one_in(4) {
+    pub fn new(rng: &mut Rng) -> Self {
+        let most = rng.pick(&[4, 16, 40, 40, Ids::CAPACITY]);
+        let records = rng.within(1..=most);
+        let files = match rng.one_in(4) {
             true => Vec::new(),
-            false => cut_into_files(dice, records),
+            false => cut_into_files(rng, records),
         };
-        let task_size = match dice.within(0..=3) {
+        let task_size = match rng.within(0..=3) {
             0 => TaskSize::Default,
-            1 if !files.is_empty() => TaskSize::Chunks(dice.within(1..=4)),
-            _ => TaskSize::Records(dice.within(records.div_ceil(24)..=records.div_ceil(2))),
+            1 if !files.is_empty() => TaskSize::Chunks(rng.within(1..=4)),
+            _ => TaskSize::Records(rng.within(records.div_ceil(24)..=records.div_ceil(2))),
         };
         let mut some_ids = |one_in| -> Ids {
-            let count = u64::from(dice.one_in(one_in)) * dice.within(1..=2);
-            (0..count).map(|_| dice.roll() % records).collect()
+            let count = u64::from(rng.one_in(one_in)) * rng.within(1..=2);
+            (0..count).map(|_| rng.roll() % records).collect()
         };
         let (damaged, deadly) = (some_ids(3), some_ids(4));
         let (gone, rejected) = (some_ids(6), some_ids(6));
-        let trainer_timeout = dice.pick(&[1000, 2000, 3200, 10_000]);
-        let explicit_commits = dice.pick(&[0, 0, 400, 1000]);
-        let max_failures = dice.pick(&[1, 2, 3, 3]);
-        let mut rate = |most| u64::from(!dice.one_in(3)) * dice.within(1..=most);
+        let trainer_timeout = rng.pick(&[1000, 2000, 3200, 10_000]);
+        let explicit_commits = rng.pick(&[0, 0, 400, 1000]);
+        let max_failures = rng.pick(&[1, 2, 3, 3]);
+        let mut rate = |most| u64::from(!rng.one_in(3)) * rng.within(1..=most);
         let rates = Rates {
-            blow: 1 + rate(40),
+            injected_fault: 1 + rate(40),
             loss: rate(120),
             delay: rate(120),
             repeat: rate(300),
@@ -102,39 +102,39 @@ impl Scenario {
             passing_damage: rate(400),
             blind: rate(500),
             frail: rate(300),
-            whim: rate(400),
+            random_action: rate(400),
         };
         Self {
             rules: Rules {
                 records,
                 has_bytes: !files.is_empty(),
                 trainer_timeout,
-                task_timeout: trainer_timeout * dice.within(2..=6) / 2,
+                task_timeout: trainer_timeout * rng.within(2..=6) / 2,
                 max_failures,
                 deadly,
             },
             task_size,
-            shuffle: dice.one_in(2).then(|| dice.roll()),
+            shuffle: rng.one_in(2).then(|| rng.roll()),
             files,
-            job_overrides: dice.one_in(3),
+            job_overrides: rng.one_in(3),
             layout: Layout {
-                page_bytes: dice.pick(&[24, 64, 400, 250 << 10]),
-                write_ops: dice.pick(&[1, 3, 8, 100]),
-                journal_bytes: dice.pick(&[0, 2000, 8000, 20_000]),
-                journal_ratio: dice.pick(&[0, 3]),
+                page_bytes: rng.pick(&[24, 64, 400, 250 << 10]),
+                write_ops: rng.pick(&[1, 3, 8, 100]),
+                journal_bytes: rng.pick(&[0, 2000, 8000, 20_000]),
+                journal_ratio: rng.pick(&[0, 3]),
             },
-            clocks_stop: dice.one_in(3),
+            clocks_stop: rng.one_in(3),
             damaged,
             gone,
             rejected,
-            peers: dice.within(1..=4) as usize,
-            pollers: dice.pick(&[0, 0, 0, 300, 300, 900]),
+            peers: rng.within(1..=4) as usize,
+            pollers: rng.pick(&[0, 0, 0, 300, 300, 900]),
             explicit_commits,
-            longest_work: trainer_timeout / dice.pick(&[500, 50, 20, 6]),
-            longest_read: dice.pick(&[2, 20, 100]),
-            longest_write: dice.pick(&[1, 4]),
-            longest_flight: dice.pick(&[1, 5, 25]),
-            storm: dice.within(100..=1800),
+            longest_work: trainer_timeout / rng.pick(&[500, 50, 20, 6]),
+            longest_read: rng.pick(&[2, 20, 100]),
+            longest_write: rng.pick(&[1, 4]),
+            longest_flight: rng.pick(&[1, 5, 25]),
+            storm: rng.within(100..=1800),
             rates,
         }
     }
@@ -200,15 +200,15 @@ impl Scenario {
     }
 }
 
-fn cut_into_files(dice: &mut Dice, records: u64) -> Vec<Vec<Range<u64>>> {
-    let largest = records.div_ceil(dice.pick(&[1, 4, 12]));
+fn cut_into_files(rng: &mut Rng, records: u64) -> Vec<Vec<Range<u64>>> {
+    let largest = records.div_ceil(rng.pick(&[1, 4, 12]));
     let (mut files, mut start) = (vec![Vec::new()], 0);
     while start < records {
         // Some files stay empty.
-        while dice.one_in(4) {
+        while rng.one_in(4) {
             files.push(Vec::new());
         }
-        let end = records.min(start + dice.within(1..=largest));
+        let end = records.min(start + rng.within(1..=largest));
         files.last_mut().expect("there is one").push(start..end);
         start = end;
     }

@@ -5,12 +5,12 @@
 //! `simulator/run.sh` runs them in an optimised build.
 
 mod checker;
-mod dice;
+mod env;
 mod faults;
 mod masters;
 mod peers;
+mod rng;
 mod scenario;
-mod stage;
 mod store;
 mod world;
 
@@ -20,7 +20,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use checker::{Property, Violation};
-use stage::Tally;
+use env::Tally;
 use world::World;
 
 const USUAL_SEEDS: Range<u64> = 0..200;
@@ -79,7 +79,7 @@ fn every_seed_keeps_the_promise() {
         println!("{count:>12} {what:?}");
     }
     if chosen.is_none() {
-        let missed: Vec<_> = (stage::Count::ALL.iter())
+        let missed: Vec<_> = (env::Count::ALL.iter())
             .filter(|what| !total.contains_key(*what))
             .collect();
         assert!(missed.is_empty(), "the usual seeds never reach {missed:?}");

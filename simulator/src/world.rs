@@ -1,91 +1,91 @@
-//! One run: plays the events in order, keeps trainers coming, and calls the calm and the end.
+//! One run: plays the events in order, keeps trainers coming, and decides when the faults stop and the run ends.
 
 use croupier_master::queue::Millis;
 
 use crate::checker::{Property, Violation};
+use crate::env::{Count, Env, Event, Tally};
 use crate::faults;
 use crate::masters::Masters;
 use crate::peers::Peer;
-use crate::stage::{Count, Event, Stage, Tally};
 
-/// Far more than any run needs, so that a loop which makes no headway ends.
+/// Far more than any run needs, so that a loop which makes no progress ends.
 const MOST_EVENTS: u64 = 300_000;
 
 pub struct World {
-    stage: Stage,
+    env: Env,
     masters: Masters,
     peers: Vec<Peer>,
     events: u64,
-    /// The checker's count of headway, and when it last changed.
-    headway: (u64, Millis),
+    /// The checker's progress count, and when it last changed.
+    progress_count: (u64, Millis),
 }
 
 impl World {
     pub fn new(seed: u64, traced: bool) -> Self {
-        let mut stage = Stage::new(seed, traced);
-        stage.after(0, Event::Supervise);
+        let mut env = Env::new(seed, traced);
+        env.after(0, Event::Supervise);
         Self {
-            masters: Masters::new(&mut stage),
-            stage,
+            masters: Masters::new(&mut env),
+            env,
             peers: Vec::new(),
             events: 0,
-            headway: (0, 0),
+            progress_count: (0, 0),
         }
     }
 
     pub fn run(&mut self) -> Result<(), Violation> {
-        while !self.stage.checker.has_ended_calm_pass() {
+        while !self.env.checker.has_ended_calm_pass() {
             self.events += 1;
-            let stage = &mut self.stage;
-            if self.events == stage.scenario.storm {
-                stage.calm();
+            let env = &mut self.env;
+            if self.events == env.scenario.storm {
+                env.calm();
             }
             if self.events == MOST_EVENTS {
                 return Err(Property::PassEnds.broken("the job is busy, and gets nowhere"));
             }
-            match stage.next_event() {
-                Event::Master(master, event) => self.masters.handle(stage, master, event)?,
-                Event::Peer(peer, event) => self.peers[peer].handle(stage, event)?,
+            match env.next_event() {
+                Event::Master(master, event) => self.masters.handle(env, master, event)?,
+                Event::Peer(peer, event) => self.peers[peer].handle(env, event)?,
                 Event::Supervise => self.supervise()?,
             }
-            let stage = &mut self.stage;
-            if stage.dice.per_mille(stage.rates.blow) {
-                faults::strike(stage, &mut self.masters, &mut self.peers);
+            let env = &mut self.env;
+            if env.rng.per_mille(env.rates.injected_fault) {
+                faults::inject(env, &mut self.masters, &mut self.peers);
             }
-            if stage.now > stage.healed_at {
-                stage.checker.faults_are_over();
+            if env.now > env.healed_at {
+                env.checker.faults_are_over();
             }
         }
-        self.masters.check_store(&mut self.stage)
+        self.masters.check_store(&mut self.env)
     }
 
     pub fn finish(self) -> (Tally, Vec<String>) {
-        let mut tally = self.stage.tally;
+        let mut tally = self.env.tally;
         tally.insert(Count::Events, self.events);
-        tally.extend(self.stage.checker.into_tally());
-        (tally, self.stage.trace.unwrap_or_default())
+        tally.extend(self.env.checker.into_tally());
+        (tally, self.env.trace.unwrap_or_default())
     }
 
     /// Replaces trainers that are gone, and notices a job that stands still.
     fn supervise(&mut self) -> Result<(), Violation> {
-        let stage = &mut self.stage;
-        let rules = stage.scenario.rules;
-        stage.after(rules.trainer_timeout / 2, Event::Supervise);
+        let env = &mut self.env;
+        let rules = env.scenario.rules;
+        env.after(rules.trainer_timeout / 2, Event::Supervise);
 
         // Those who wait for a later pass are only told of the stall once all live trainers wait.
-        let pass = stage.checker.pass();
+        let pass = env.checker.pass();
         let any_hangs = self.peers.iter().any(Peer::hangs);
         let can_work = |peer: &&Peer| peer.works() && !(any_hangs && peer.pass() > Some(pass));
-        for _ in self.peers.iter().filter(can_work).count()..stage.scenario.peers {
-            self.peers.push(Peer::join(stage, self.peers.len()));
+        for _ in self.peers.iter().filter(can_work).count()..env.scenario.peers {
+            self.peers.push(Peer::join(env, self.peers.len()));
         }
 
-        let headway = stage.checker.headway();
-        if headway != self.headway.0 || !stage.is_calm {
-            self.headway = (headway, stage.now);
+        let progress_count = env.checker.progress_count();
+        if progress_count != self.progress_count.0 || !env.is_calm {
+            self.progress_count = (progress_count, env.now);
         }
         let patience = 3 * (rules.task_timeout + rules.trainer_timeout) + 5000;
-        if stage.now > self.headway.1 + patience {
+        if env.now > self.progress_count.1 + patience {
             let text = format!("pass {pass} has stood still for {patience} ms without a fault");
             return Err(Property::PassEnds.broken(text));
         }

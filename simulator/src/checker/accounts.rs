@@ -6,7 +6,7 @@ use croupier_proto::v1::JobStatus;
 use uuid::Uuid;
 
 use super::{Checker, Dealt, Ids, View, Violation, number_of};
-use crate::stage::Count;
+use crate::env::Count;
 
 impl Checker {
     /// A master has loaded the store, and must find the job as the last turn left it.

@@ -58,7 +58,7 @@ impl Checker {
     fn strike(&mut self, at: usize, ids: Ids) {
         self.leases[at].held -= ids;
         self.round.most_redealt += ids.count();
-        self.headway += ids.count();
+        self.progress_count += ids.count();
     }
 
     pub(super) fn reported_damaged(&mut self, at: usize, ids: Ids) -> Result<(), Violation> {

@@ -3,7 +3,7 @@
 use croupier_proto::v1::Ledger;
 
 use super::{Checker, Ids, Property, Trainer, Violation};
-use crate::stage::Count;
+use crate::env::Count;
 
 /// The records of one delivery, by lease.
 #[derive(Debug, Default)]

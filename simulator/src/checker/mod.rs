@@ -31,7 +31,7 @@ pub use self::callers::{Promise, Receipt};
 pub use self::ids::Ids;
 pub use self::retries::Retry;
 pub use self::turns::{Dealt, Entry, Turn, View};
-use crate::stage::{Count, Tally};
+use crate::env::{Count, Tally};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Property {
@@ -132,7 +132,7 @@ struct Trainer {
     is_misled: bool,
 }
 
-/// One go at a pass. A restore begins a new one, and so does a retry of a pass that has ended.
+/// One attempt at a pass. A restore begins a new one, and so does a retry of a pass that has ended.
 #[derive(Default)]
 struct Round {
     pass: u64,
@@ -181,7 +181,7 @@ pub struct Checker {
     resumed_at: u64,
     is_calm: bool,
     has_ended_calm_pass: bool,
-    headway: u64,
+    progress_count: u64,
     tally: Tally,
 }
 
@@ -210,7 +210,7 @@ impl Checker {
             resumed_at: 0,
             is_calm: false,
             has_ended_calm_pass: false,
-            headway: 0,
+            progress_count: 0,
             tally: Tally::new(),
         }
     }
@@ -224,9 +224,9 @@ impl Checker {
         self.passes.len() - 1
     }
 
-    /// Rises whenever a record is done or struck, or a round begins.
-    pub fn headway(&self) -> u64 {
-        self.headway
+    /// Rises whenever a record is done or charged with a failure, or a round begins.
+    pub fn progress_count(&self) -> u64 {
+        self.progress_count
     }
 
     pub fn faults_are_over(&mut self) {
@@ -253,7 +253,7 @@ impl Checker {
             self.leases[at].held = Ids::NONE;
         }
         self.passes.push(pass);
-        self.headway += 1;
+        self.progress_count += 1;
         for trainer in &mut self.trainers {
             trainer.idle_since = None;
         }

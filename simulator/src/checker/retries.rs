@@ -3,7 +3,7 @@
 use croupier_proto::Position;
 
 use super::{Checker, Ids, Property, Round, Violation};
-use crate::stage::Count;
+use crate::env::Count;
 
 /// A retry that the master has granted.
 pub struct Retry {

@@ -7,7 +7,7 @@ use croupier_proto::Position;
 use croupier_proto::v1::{DamageKind, HeartbeatRequest, JobStatus, LeaseReport};
 
 use super::{Checker, Ids, Lease, Retry, Violation, number_of};
-use crate::stage::Count;
+use crate::env::Count;
 
 const WHOLE: Range<u64> = 0..u64::MAX;
 
@@ -209,7 +209,7 @@ impl Checker {
             self.round.done |= ids;
             self.round.least_redealt += (ids & self.round.revoked).count();
             self.trainers[lease.trainer].progress_at = self.now;
-            self.headway += 1;
+            self.progress_count += 1;
             self.proved_readable(ids);
         }
         Ok(())

@@ -13,8 +13,8 @@ use croupier_proto::v1::Lease;
 
 use super::MasterEvent;
 use crate::checker::{Dealt, Entry, Retry, Turn};
+use crate::env::{Count, Env, Event, Request, Sender};
 use crate::scenario::JOB;
-use crate::stage::{Count, Event, Request, Sender, Stage};
 use crate::store::Port;
 
 type Replies = Vec<(Ticket, Result<Reply, Error>)>;
@@ -50,8 +50,8 @@ pub struct Term {
 }
 
 impl Term {
-    pub fn begin(stage: &Stage, master: usize, number: u64, skew: Millis, loaded: Loaded) -> Self {
-        let (port, settings) = (Port::default(), stage.scenario.settings());
+    pub fn begin(env: &Env, master: usize, number: u64, skew: Millis, loaded: Loaded) -> Self {
+        let (port, settings) = (Port::default(), env.scenario.settings());
         port.0.lock().believes_it_leads = true;
         let (mut store, clock) = (port.clone(), port.clone());
         let work = async move {
@@ -79,32 +79,32 @@ impl Term {
         self.port.0.lock().believes_it_leads = is_deluded;
     }
 
-    pub fn end(self, stage: &mut Stage) {
+    pub fn end(self, env: &mut Env) {
         let inbox = self.inbox.iter().map(|request| request.sender);
         for sender in inbox.chain(self.waiting.into_values()) {
-            stage.break_call(sender);
+            env.break_call(sender);
         }
     }
 
-    pub fn receive(&mut self, stage: &mut Stage, request: Request) {
+    pub fn receive(&mut self, env: &mut Env, request: Request) {
         self.inbox.push(request);
         if self.work.is_none() {
-            self.wake_at(stage, stage.now);
+            self.wake_at(env, env.now);
         }
     }
 
     /// Takes a turn, if one is due, and describes it for the checker.
-    pub fn turn(&mut self, stage: &mut Stage) -> Option<Turn> {
-        self.alarm.take_if(|alarm| *alarm <= stage.now)?;
+    pub fn turn(&mut self, env: &mut Env) -> Option<Turn> {
+        self.alarm.take_if(|alarm| *alarm <= env.now)?;
         if self.work.is_some() {
             return None;
         }
-        let commands = self.take_inbox(stage);
+        let commands = self.take_inbox(env);
         let heard = commands.iter().filter(|(_, job, _)| *job == JOB);
         let heard: Vec<_> = heard
             .map(|(ticket, _, command)| (*ticket, command.clone()))
             .collect();
-        let (dealer, now) = (self.dealer.as_mut()?, stage.now + self.skew);
+        let (dealer, now) = (self.dealer.as_mut()?, env.now + self.skew);
         let turn = dealer.turn(now, commands);
         let replies = &turn.preview().replies;
         let reply_to = |asked| replies.iter().find(|(ticket, _)| *ticket == asked);
@@ -143,10 +143,10 @@ impl Term {
         });
         let (entries, dealt): (Vec<_>, _) = (entries.collect(), dealt.collect());
         for notice in &turn.preview().notices {
-            stage.note(format_args!("term {}: {notice:?}", self.number));
+            env.note(format_args!("term {}: {notice:?}", self.number));
         }
         let described = Turn {
-            at: stage.now,
+            at: env.now,
             view: match turn.preview().changes_nothing() {
                 true => None,
                 false => dealer.queue().inspect(now, JOB),
@@ -160,10 +160,10 @@ impl Term {
         Some(described)
     }
 
-    pub fn go_on(&mut self, stage: &Stage, outcome: Option<Result<(), StoreError>>) -> Progress {
+    pub fn go_on(&mut self, env: &Env, outcome: Option<Result<(), StoreError>>) -> Progress {
         {
             let mut exchange = self.port.0.lock();
-            (exchange.now, exchange.outcome) = (stage.now + self.skew, outcome);
+            (exchange.now, exchange.outcome) = (env.now + self.skew, outcome);
         }
         // A write whose outcome was given twice has ended the term.
         let Some(mut work) = self.work.take() else {
@@ -185,35 +185,35 @@ impl Term {
     }
 
     /// Sends the replies, and sets the next turn.
-    pub fn reply(&mut self, stage: &mut Stage, replies: Replies) {
+    pub fn reply(&mut self, env: &mut Env, replies: Replies) {
         for (ticket, reply) in replies {
             let Some(sender) = self.waiting.remove(&ticket) else {
                 continue;
             };
             if self.is_deluded {
-                stage.count(Count::StaleAnswers);
-                stage.checker.misled(sender.peer);
+                env.count(Count::StaleAnswers);
+                env.checker.misled(sender.peer);
             }
-            stage.answer(sender, reply);
+            env.answer(sender, reply);
         }
         let due = self.dealer.as_ref().and_then(|dealer| dealer.next_turn());
         if !self.inbox.is_empty() || self.tickets == 0 {
-            self.wake_at(stage, stage.now);
+            self.wake_at(env, env.now);
         } else if let Some(due) = due {
-            self.wake_at(stage, due.saturating_sub(self.skew).max(stage.now));
+            self.wake_at(env, due.saturating_sub(self.skew).max(env.now));
         }
     }
 
-    fn wake_at(&mut self, stage: &mut Stage, at: Millis) {
+    fn wake_at(&mut self, env: &mut Env, at: Millis) {
         if self.alarm.is_none_or(|alarm| at < alarm) {
             self.alarm = Some(at);
             let turn = MasterEvent::Turn(self.number);
-            stage.after(at - stage.now, Event::Master(self.master, turn));
+            env.after(at - env.now, Event::Master(self.master, turn));
         }
     }
 
     /// Asks for the status around each command that moves the job, so the checker sees it alone.
-    fn take_inbox(&mut self, stage: &mut Stage) -> Vec<(Ticket, &'static str, Command)> {
+    fn take_inbox(&mut self, env: &mut Env) -> Vec<(Ticket, &'static str, Command)> {
         // Marks the first turn as taken, even if it has no command.
         self.tickets += 1;
         let mut commands = Vec::new();
@@ -224,8 +224,8 @@ impl Term {
                 command,
             } = request;
             match &command {
-                Command::SetDataset(..) => stage.note(format_args!("{sender:?} sets up {job}")),
-                _ => stage.note(format_args!(
+                Command::SetDataset(..) => env.note(format_args!("{sender:?} sets up {job}")),
+                _ => env.note(format_args!(
                     "term {} hears {sender:?} {command:?}",
                     self.number
                 )),

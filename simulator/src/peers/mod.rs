@@ -16,8 +16,8 @@ use self::poller::Poller;
 use self::process::{Life, Process};
 use self::trainer::Trainer;
 use crate::checker::Violation;
+use crate::env::{Call, Count, Env, Event};
 use crate::scenario::JOB;
-use crate::stage::{Call, Count, Event, Stage};
 
 /// A second job, which only comes and goes.
 const OTHER_JOB: &str = "other";
@@ -25,7 +25,7 @@ const OTHER_JOB: &str = "other";
 #[derive(Debug)]
 pub enum PeerEvent {
     Answer(Call, Result<Reply, Error>),
-    /// The errand goes out again.
+    /// The RPC goes out again.
     Retry,
     /// The caller's alarm, by number.
     Caller(u64),
@@ -41,7 +41,7 @@ pub enum PeerEvent {
 enum Role {
     Trainer(Box<Trainer>),
     Poller(Poller),
-    /// It leaves after one errand.
+    /// It leaves after one RPC.
     Operator,
 }
 
@@ -51,33 +51,33 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn join(stage: &mut Stage, number: usize) -> Self {
-        let mut process = Process::new(stage, number);
-        let role = match stage.dice.per_mille(stage.scenario.pollers) {
-            true => Role::Poller(Poller::new(stage, &mut process)),
-            false => Role::Trainer(Box::new(Trainer::new(stage, &mut process))),
+    pub fn join(env: &mut Env, number: usize) -> Self {
+        let mut process = Process::new(env, number);
+        let role = match env.rng.per_mille(env.scenario.pollers) {
+            true => Role::Poller(Poller::new(env, &mut process)),
+            false => Role::Trainer(Box::new(Trainer::new(env, &mut process))),
         };
         Self { process, role }
     }
 
-    pub fn operator(stage: &mut Stage, number: usize) -> Self {
-        let mut process = Process::new(stage, number);
-        let (job, command) = match stage.dice.within(0..=8) {
-            0 | 1 => (JOB, process::restore(stage)),
+    pub fn operator(env: &mut Env, number: usize) -> Self {
+        let mut process = Process::new(env, number);
+        let (job, command) = match env.rng.within(0..=8) {
+            0 | 1 => (JOB, process::restore(env)),
             2 => (JOB, Command::Position),
-            3 => (JOB, Command::SkipPass(stage.checker.pass())),
-            4 | 5 => (JOB, process::retry(stage)),
+            3 => (JOB, Command::SkipPass(env.checker.pass())),
+            4 | 5 => (JOB, process::retry(env)),
             6 => (OTHER_JOB, Command::Delete),
             _ => {
                 let plan = Plan::of_length(9, TaskSize::Default, None).expect("it has records");
                 let settings = JobSettings {
-                    temporary: stage.dice.one_in(2),
+                    temporary: env.rng.one_in(2),
                     ..JobSettings::default()
                 };
                 (OTHER_JOB, Command::SetDataset(Arc::new(plan), settings))
             }
         };
-        process.ask_about(stage, job, command);
+        process.ask_about(env, job, command);
         let role = Role::Operator;
         Self { process, role }
     }
@@ -94,61 +94,61 @@ impl Peer {
         self.process.pass
     }
 
-    pub fn crash(&mut self, stage: &mut Stage) {
-        stage.count(Count::TrainerCrashes);
-        self.process.exit(stage);
+    pub fn crash(&mut self, env: &mut Env) {
+        env.count(Count::TrainerCrashes);
+        self.process.exit(env);
     }
 
-    pub fn freeze(&mut self, stage: &mut Stage) {
-        stage.count(Count::TrainerFreezes);
-        self.process.frozen_until = stage.now + stage.outage();
+    pub fn freeze(&mut self, env: &mut Env) {
+        env.count(Count::TrainerFreezes);
+        self.process.frozen_until = env.now + env.outage();
     }
 
-    pub fn cut_off(&mut self, stage: &mut Stage) {
-        stage.count(Count::Cuts);
-        self.process.cut_until = stage.now + stage.outage();
+    pub fn cut_off(&mut self, env: &mut Env) {
+        env.count(Count::Cuts);
+        self.process.cut_until = env.now + env.outage();
     }
 
-    pub fn handle(&mut self, stage: &mut Stage, event: PeerEvent) -> Result<(), Violation> {
+    pub fn handle(&mut self, env: &mut Env, event: PeerEvent) -> Result<(), Violation> {
         let process = &mut self.process;
         if process.life == Life::Gone {
             return Ok(());
         }
-        if let Some(left) = stage.left_of(process.frozen_until) {
-            stage.hold_up(left, Event::Peer(process.number, event));
+        if let Some(left) = env.left_of(process.frozen_until) {
+            env.hold_up(left, Event::Peer(process.number, event));
             return Ok(());
         }
         if let PeerEvent::Answer(call, answer) = &event {
-            stage.note(format_args!(
+            env.note(format_args!(
                 "peer {} gets {call:?} {answer:?}",
                 process.number
             ));
         }
         match (event, &mut self.role) {
-            (PeerEvent::Exit, _) => process.exit(stage),
-            (PeerEvent::Retry, _) => process.send_errand(stage),
+            (PeerEvent::Exit, _) => process.exit(env),
+            (PeerEvent::Retry, _) => process.send_rpc(env),
             (PeerEvent::Caller(alarm), _) if alarm != process.alarms => {}
-            (PeerEvent::Answer(Call::Errand(attempt), answer), role) => {
-                match (process.errand_answered(stage, attempt, answer), role) {
+            (PeerEvent::Answer(Call::Rpc(attempt), answer), role) => {
+                match (process.rpc_answered(env, attempt, answer), role) {
                     (None, _) => {}
                     (Some(answer), Role::Trainer(trainer)) => {
-                        trainer.errand_done(stage, process, answer)?;
+                        trainer.rpc_done(env, process, answer)?;
                     }
                     (Some(answer), Role::Poller(poller)) => {
-                        poller.errand_done(stage, process, answer)?;
+                        poller.rpc_done(env, process, answer)?;
                     }
-                    (Some(_), Role::Operator) => process.exit(stage),
+                    (Some(_), Role::Operator) => process.exit(env),
                 }
             }
-            (event, Role::Trainer(trainer)) => trainer.handle(stage, process, event)?,
-            (_, Role::Poller(poller)) => poller.come_back(stage, process),
+            (event, Role::Trainer(trainer)) => trainer.handle(env, process, event)?,
+            (_, Role::Poller(poller)) => poller.come_back(env, process),
             (_, Role::Operator) => {}
         }
         if let Role::Trainer(trainer) = &mut self.role {
-            trainer.wake(stage, process);
+            trainer.wake(env, process);
         }
-        if self.works() && stage.dice.per_mille(stage.rates.trainer_crash) {
-            self.crash(stage);
+        if self.works() && env.rng.per_mille(env.rates.trainer_crash) {
+            self.crash(env);
         }
         Ok(())
     }

@@ -7,8 +7,8 @@ use croupier_proto::v1::{Damage, DamageKind, Lease, LeaseReport};
 
 use super::process::{self, Process, Read, Work};
 use crate::checker::{Property, Receipt, Violation};
+use crate::env::{Count, Env};
 use crate::scenario::Scenario;
-use crate::stage::{Count, Stage};
 
 const WHOLE: std::ops::Range<u64> = 0..u64::MAX;
 
@@ -26,13 +26,13 @@ pub struct Poller {
 }
 
 impl Poller {
-    pub fn new(stage: &mut Stage, process: &mut Process) -> Self {
-        let batch = stage.dice.pick(&[None, None, Some(2), Some(9)]);
-        stage.note(format_args!(
+    pub fn new(env: &mut Env, process: &mut Process) -> Self {
+        let batch = env.rng.pick(&[None, None, Some(2), Some(9)]);
+        env.note(format_args!(
             "peer {} joins, and polls for {batch:?}",
             process.number
         ));
-        process.set_dataset(stage);
+        process.set_dataset(env);
         Self {
             batch,
             token: 0,
@@ -42,20 +42,19 @@ impl Poller {
         }
     }
 
-    pub fn come_back(&mut self, stage: &mut Stage, process: &mut Process) {
-        if stage.dice.per_mille(stage.rates.whim / 3) {
-            match stage.dice.within(0..=2) {
+    pub fn come_back(&mut self, env: &mut Env, process: &mut Process) {
+        if env.rng.per_mille(env.rates.random_action / 3) {
+            match env.rng.within(0..=2) {
                 0 => self.is_leaving = self.batch.is_some(),
                 1 => process.pass = process.pass.map(|pass| pass + 1),
                 _ => {
-                    let time = stage.outage();
-                    return process.rest(stage, time);
+                    let time = env.outage();
+                    return process.rest(env, time);
                 }
             }
         }
         let was_working = self.in_hand.is_some();
-        stage
-            .checker
+        env.checker
             .acknowledged(self.in_hand.take().unwrap_or_default());
         if self.batch.is_none() && was_working {
             let report = LeaseReport {
@@ -63,50 +62,50 @@ impl Poller {
                 consumed: vec![WHOLE.into()],
                 ..LeaseReport::default()
             };
-            return process.ask(stage, Command::Report(process.id, report));
+            return process.ask(env, Command::Report(process.id, report));
         }
         let poll = Poll {
             name: String::new(),
             pass: process.pass.unwrap_or(0),
             finished: self.token,
             max_records: self.batch.unwrap_or(u64::MAX),
-            wait: stage.dice.pick(&[100, 1000, 1000]),
+            wait: env.rng.pick(&[100, 1000, 1000]),
             closing: self.is_leaving,
         };
-        process.ask(stage, Command::Poll(process.id, poll));
+        process.ask(env, Command::Poll(process.id, poll));
     }
 
-    pub fn errand_done(
+    pub fn rpc_done(
         &mut self,
-        stage: &mut Stage,
+        env: &mut Env,
         process: &mut Process,
         answer: Result<Reply, Error>,
     ) -> Result<(), Violation> {
         match (answer, self.trimmed.take()) {
             _ if self.is_leaving => {
-                stage.count(Count::Closes);
-                process.exit(stage);
+                env.count(Count::Closes);
+                process.exit(env);
             }
-            (Ok(Reply::Lease(lease)), _) => self.read(stage, process, &lease)?,
+            (Ok(Reply::Lease(lease)), _) => self.read(env, process, &lease)?,
             (Ok(Reply::Done), Some((lease, records))) => {
-                self.deliver(stage, process, lease, &records)?
+                self.deliver(env, process, lease, &records)?
             }
             (Ok(Reply::Pass(pass)), _) => {
                 process.pass = Some(pass);
-                process.rest(stage, 0);
+                process.rest(env, 0);
             }
             (
                 Ok(_) | Err(Error::NoMoreTasks(_) | Error::PassNotStarted(_) | Error::LeaseLost(_)),
                 _,
             ) => {
-                process.rest(stage, 0);
+                process.rest(env, 0);
             }
             (Err(Error::PassFinished(_) | Error::PassStalled(_) | Error::UnknownJob(_)), _) => {
-                process.set_dataset(stage);
+                process.set_dataset(env);
             }
             (Err(Error::AllTasksFailed(_)), _) => {
-                let command = process::retry_or_skip(stage);
-                process.ask(stage, command);
+                let command = process::retry_or_skip(env);
+                process.ask(env, command);
             }
             (Err(error), _) => return Err(Property::Sanity.broken(format!("a poll got {error:?}"))),
         }
@@ -115,19 +114,19 @@ impl Poller {
 
     fn read(
         &mut self,
-        stage: &mut Stage,
+        env: &mut Env,
         process: &mut Process,
         lease: &Lease,
     ) -> Result<(), Violation> {
-        stage.checker.received(process.number, lease.id)?;
+        env.checker.received(process.number, lease.id)?;
         // It asks again after an outage, and gets the same lease unless that has timed out.
-        if let Some(left) = stage.left_of(stage.storage_down_until) {
-            process.rest(stage, left);
+        if let Some(left) = env.left_of(env.storage_down_until) {
+            process.rest(env, left);
             return Ok(());
         }
         let (mut records, mut damaged) = (Records::new(), None);
         for piece in &lease.pieces {
-            let chunk = piece.chunk.as_ref().map(|chunk| process.read(stage, chunk));
+            let chunk = piece.chunk.as_ref().map(|chunk| process.read(env, chunk));
             let order = piece.order();
             for slot in piece.first_slot..piece.first_slot + piece.records {
                 let number = order.at(slot);
@@ -142,12 +141,12 @@ impl Poller {
             }
         }
         let Some((mut damaged, read)) = damaged else {
-            return self.deliver(stage, process, lease.id, &records);
+            return self.deliver(env, process, lease.id, &records);
         };
         if self.batch.is_none() && read == Read::Damaged {
             damaged = 0..records.len() as u64;
             let task = records.iter().map(|(id, _)| *id).collect();
-            stage.checker.found_damaged(process.number, task);
+            env.checker.found_damaged(process.number, task);
         }
         records.truncate(damaged.start as usize);
         self.trimmed = (!records.is_empty()).then_some((lease.id, records));
@@ -165,24 +164,24 @@ impl Poller {
             keep_until: Some(start + damaged.start),
             ..LeaseReport::default()
         };
-        process.ask(stage, Command::Report(process.id, report));
+        process.ask(env, Command::Report(process.id, report));
         Ok(())
     }
 
     fn deliver(
         &mut self,
-        stage: &mut Stage,
+        env: &mut Env,
         process: &mut Process,
         lease: u64,
         records: &Records,
     ) -> Result<(), Violation> {
         // It has no way to tell the master of an exception.
-        if process.work_on(stage, records.iter().map(|(id, _)| *id).collect()) == Work::Raises {
-            process.exit(stage);
+        if process.work_on(env, records.iter().map(|(id, _)| *id).collect()) == Work::Raises {
+            process.exit(env);
         }
         let records = records.iter().map(|(id, bytes)| (*id, &bytes[..]));
         let pass = process.pass.unwrap_or(0);
-        self.in_hand = Some(stage.checker.delivered(process.number, pass, records)?);
+        self.in_hand = Some(env.checker.delivered(process.number, pass, records)?);
         self.token = lease;
         Ok(())
     }

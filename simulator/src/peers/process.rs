@@ -1,4 +1,4 @@
-//! What every peer has: a life, a connection, and one errand that it repeats until it is answered.
+//! What every peer has: whether it is alive, a connection, and one RPC that it repeats until it is answered.
 
 use std::ops::Range;
 
@@ -9,9 +9,9 @@ use uuid::Uuid;
 
 use super::PeerEvent;
 use crate::checker::Ids;
+use crate::env::{Call, Count, Env, Event, Request, Sender};
 use crate::masters::Masters;
 use crate::scenario::JOB;
-use crate::stage::{Call, Count, Event, Request, Sender, Stage};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Life {
@@ -54,118 +54,118 @@ pub struct Process {
     /// It dies on whatever it gets first, as by running out of memory.
     is_frail: bool,
     master: usize,
-    errand: Option<(&'static str, Command)>,
+    rpc: Option<(&'static str, Command)>,
     attempts: u64,
 }
 
 impl Process {
-    pub fn new(stage: &mut Stage, number: usize) -> Self {
-        stage.checker.joined();
+    pub fn new(env: &mut Env, number: usize) -> Self {
+        env.checker.joined();
         Self {
             number,
-            id: Uuid::from_u64_pair(stage.dice.roll(), number as u64),
+            id: Uuid::from_u64_pair(env.rng.roll(), number as u64),
             life: Life::Working,
             pass: None,
             frozen_until: 0,
             cut_until: 0,
             alarms: 0,
-            blind_to: match stage.dice.per_mille(stage.rates.blind) {
-                true => stage.some_records(),
+            blind_to: match env.rng.per_mille(env.rates.blind) {
+                true => env.some_records(),
                 false => Ids::NONE,
             },
-            is_frail: stage.dice.per_mille(stage.rates.frail),
-            master: stage.dice.index(Masters::COUNT),
-            errand: None,
+            is_frail: env.rng.per_mille(env.rates.frail),
+            master: env.rng.index(Masters::COUNT),
+            rpc: None,
             attempts: 0,
         }
     }
 
-    pub fn exit(&mut self, stage: &mut Stage) {
-        stage.note(format_args!("peer {} is gone", self.number));
+    pub fn exit(&mut self, env: &mut Env) {
+        env.note(format_args!("peer {} is gone", self.number));
         self.life = Life::Gone;
     }
 
-    pub fn after(&self, stage: &mut Stage, delay: Millis, event: PeerEvent) {
-        stage.after(delay, Event::Peer(self.number, event));
+    pub fn after(&self, env: &mut Env, delay: Millis, event: PeerEvent) {
+        env.after(delay, Event::Peer(self.number, event));
     }
 
     /// The caller goes on after `delay`.
-    pub fn rest(&mut self, stage: &mut Stage, delay: Millis) {
+    pub fn rest(&mut self, env: &mut Env, delay: Millis) {
         self.alarms += 1;
-        stage.hold_up(
+        env.hold_up(
             delay,
             Event::Peer(self.number, PeerEvent::Caller(self.alarms)),
         );
     }
 
     /// The caller never goes on, and the process is killed after `delay`.
-    pub fn hang(&mut self, stage: &mut Stage, delay: Millis) {
+    pub fn hang(&mut self, env: &mut Env, delay: Millis) {
         self.alarms += 1;
         self.life = Life::Hanging;
-        self.after(stage, delay, PeerEvent::Exit);
+        self.after(env, delay, PeerEvent::Exit);
     }
 
     /// The caller works on `ids`, which may be the end of it.
-    pub fn work_on(&mut self, stage: &mut Stage, ids: Ids) -> Work {
-        let (rules, pass) = (stage.scenario.rules, self.pass);
-        let time = stage.dice.within(0..=stage.scenario.longest_work);
-        stage.note(format_args!(
+    pub fn work_on(&mut self, env: &mut Env, ids: Ids) -> Work {
+        let (rules, pass) = (env.scenario.rules, self.pass);
+        let time = env.rng.within(0..=env.scenario.longest_work);
+        env.note(format_args!(
             "peer {} works on {ids:?} of {pass:?}",
             self.number
         ));
         if (ids & rules.deadly).any() {
-            stage.count(Count::DeadlyRecords);
-        } else if self.is_frail && !stage.is_calm {
-            stage.count(Count::FrailDeaths);
+            env.count(Count::DeadlyRecords);
+        } else if self.is_frail && !env.is_calm {
+            env.count(Count::FrailDeaths);
         } else {
-            self.rest(stage, time);
+            self.rest(env, time);
             return Work::GoesOn;
         }
-        match stage.dice.within(0..=9) {
-            0 => self.hang(stage, rules.task_timeout * 2),
-            1..4 => self.hang(stage, time),
-            4..7 => self.exit(stage),
+        match env.rng.within(0..=9) {
+            0 => self.hang(env, rules.task_timeout * 2),
+            1..4 => self.hang(env, time),
+            4..7 => self.exit(env),
             _ => return Work::Raises,
         }
         Work::Dies
     }
 
     /// The ids in a chunk, and what comes of reading it this time.
-    pub fn read(&self, stage: &mut Stage, chunk: &Chunk) -> (Range<u64>, Read) {
-        let (ids, file) = (stage.scenario.ids_in(chunk), stage.scenario.file_of(chunk));
+    pub fn read(&self, env: &mut Env, chunk: &Chunk) -> (Range<u64>, Read) {
+        let (ids, file) = (env.scenario.ids_in(chunk), env.scenario.file_of(chunk));
         let set: Ids = ids.clone().collect();
-        let (fault, read) = if (file & stage.scenario.gone).any() {
+        let (fault, read) = if (file & env.scenario.gone).any() {
             (Count::GoneReads, Read::Unreadable)
         } else if (file & self.blind_to).any() {
             (Count::BlindReads, Read::Unreadable)
-        } else if (file & stage.blip.1).any() && stage.left_of(stage.blip.0).is_some() {
+        } else if (file & env.blip.1).any() && env.left_of(env.blip.0).is_some() {
             (Count::BlipReads, Read::Unreadable)
-        } else if (set & stage.scenario.damaged).any() {
+        } else if (set & env.scenario.damaged).any() {
             (Count::LastingDamage, Read::Damaged)
-        } else if stage.dice.per_mille(stage.rates.passing_damage) {
+        } else if env.rng.per_mille(env.rates.passing_damage) {
             (Count::PassingDamage, Read::Damaged)
         } else {
             return (ids, Read::Sound);
         };
-        stage.note(format_args!("peer {} cannot read {ids:?}", self.number));
-        stage.count(fault);
+        env.note(format_args!("peer {} cannot read {ids:?}", self.number));
+        env.count(fault);
         match read {
-            Read::Unreadable => stage.checker.could_not_open(self.number, file),
-            _ => stage.checker.found_damaged(self.number, set),
+            Read::Unreadable => env.checker.could_not_open(self.number, file),
+            _ => env.checker.found_damaged(self.number, set),
         }
         (ids, read)
     }
 
-    pub fn send(&mut self, stage: &mut Stage, call: Call, job: &'static str, command: Command) {
+    pub fn send(&mut self, env: &mut Env, call: Call, job: &'static str, command: Command) {
         let sender = Sender {
             peer: self.number,
             call,
         };
-        if let Some(left) = stage.left_of(self.cut_until) {
-            let delay = stage.dice.within(1..=left);
-            return stage.refuse(sender, delay);
+        if let Some(left) = env.left_of(self.cut_until) {
+            let delay = env.rng.within(1..=left);
+            return env.refuse(sender, delay);
         }
-        stage.send(
+        env.send(
             self.master,
             Request {
                 sender,
@@ -176,38 +176,36 @@ impl Process {
     }
 
     /// Turns to the other master, and says how long to wait first.
-    pub fn back_off(&mut self, stage: &mut Stage) -> Millis {
+    pub fn back_off(&mut self, env: &mut Env) -> Millis {
         self.master = (self.master + 1) % Masters::COUNT;
-        stage
-            .dice
-            .within(1..=stage.scenario.rules.trainer_timeout / 8)
+        env.rng.within(1..=env.scenario.rules.trainer_timeout / 8)
     }
 
-    pub fn ask(&mut self, stage: &mut Stage, command: Command) {
-        self.ask_about(stage, JOB, command);
+    pub fn ask(&mut self, env: &mut Env, command: Command) {
+        self.ask_about(env, JOB, command);
     }
 
-    pub fn ask_about(&mut self, stage: &mut Stage, job: &'static str, command: Command) {
+    pub fn ask_about(&mut self, env: &mut Env, job: &'static str, command: Command) {
         self.alarms += 1;
-        self.errand = Some((job, command));
-        self.send_errand(stage);
+        self.rpc = Some((job, command));
+        self.send_rpc(env);
     }
 
-    pub fn set_dataset(&mut self, stage: &mut Stage) {
-        self.ask(stage, stage.scenario.set_dataset(&stage.plan));
+    pub fn set_dataset(&mut self, env: &mut Env) {
+        self.ask(env, env.scenario.set_dataset(&env.plan));
     }
 
-    pub fn send_errand(&mut self, stage: &mut Stage) {
-        if let Some((job, command)) = self.errand.clone() {
+    pub fn send_rpc(&mut self, env: &mut Env) {
+        if let Some((job, command)) = self.rpc.clone() {
             self.attempts += 1;
-            self.send(stage, Call::Errand(self.attempts), job, command);
+            self.send(env, Call::Rpc(self.attempts), job, command);
         }
     }
 
-    /// Returns the answer, if it ends the errand.
-    pub fn errand_answered(
+    /// Returns the answer, if it ends the RPC.
+    pub fn rpc_answered(
         &mut self,
-        stage: &mut Stage,
+        env: &mut Env,
         attempt: u64,
         answer: Result<Reply, Error>,
     ) -> Option<Result<Reply, Error>> {
@@ -217,42 +215,42 @@ impl Process {
         self.attempts += 1;
         match &answer {
             Err(Error::Unavailable(_)) => {
-                let delay = self.back_off(stage);
-                self.after(stage, delay, PeerEvent::Retry);
+                let delay = self.back_off(env);
+                self.after(env, delay, PeerEvent::Retry);
                 return None;
             }
             Ok(Reply::Position(position)) => {
                 let saved = Position::from_bytes(&position.to_bytes());
-                stage.positions.push(saved.expect("a position reads back"));
+                env.positions.push(saved.expect("a position reads back"));
             }
             _ => {}
         }
-        self.errand = None;
+        self.rpc = None;
         Some(answer)
     }
 }
 
 /// A restore to a saved position, or to the start of a pass before or after the master's.
-pub fn restore(stage: &mut Stage) -> Command {
-    let position = if stage.positions.is_empty() || stage.dice.one_in(4) {
-        let pass = (stage.checker.pass() + stage.dice.within(0..=3)).saturating_sub(2);
-        Position::new(stage.plan.info(), pass)
+pub fn restore(env: &mut Env) -> Command {
+    let position = if env.positions.is_empty() || env.rng.one_in(4) {
+        let pass = (env.checker.pass() + env.rng.within(0..=3)).saturating_sub(2);
+        Position::new(env.plan.info(), pass)
     } else {
-        stage.positions[stage.dice.index(stage.positions.len())].clone()
+        env.positions[env.rng.index(env.positions.len())].clone()
     };
-    Command::Restore(Uuid::from_u64_pair(stage.dice.roll(), 0), position)
+    Command::Restore(Uuid::from_u64_pair(env.rng.roll(), 0), position)
 }
 
 /// A retry of the pass that has just ended, of this one, or of whichever has failures.
-pub fn retry(stage: &mut Stage) -> Command {
-    let pass = stage.checker.pass();
-    Command::RetryFailed(stage.dice.pick(&[None, Some(pass), pass.checked_sub(1)]))
+pub fn retry(env: &mut Env) -> Command {
+    let pass = env.checker.pass();
+    Command::RetryFailed(env.rng.pick(&[None, Some(pass), pass.checked_sub(1)]))
 }
 
 /// What an operator does about a pass in which everything failed.
-pub fn retry_or_skip(stage: &mut Stage) -> Command {
-    match stage.dice.one_in(3) {
+pub fn retry_or_skip(env: &mut Env) -> Command {
+    match env.rng.one_in(3) {
         true => Command::RetryFailed(None),
-        false => Command::SkipPass(stage.checker.pass()),
+        false => Command::SkipPass(env.checker.pass()),
     }
 }

@@ -4,23 +4,23 @@ use croupier_master::queue::Command;
 
 use super::{Acting, Then};
 use crate::checker::{Ids, Receipt, Violation, require};
-use crate::stage::Count;
+use crate::env::Count;
 
 impl Acting<'_> {
-    /// Gives up the records that every caller rejects, and on a whim some others.
+    /// Gives up the records that every caller rejects, and at random some others.
     pub(super) fn give_up_some(&mut self, receipt: &Receipt, ids: Ids) -> Result<(), Violation> {
-        let stage = &mut *self.stage;
-        let mut bad = ids & stage.scenario.rejected;
-        if stage.dice.per_mille(stage.rates.whim / 8) {
-            bad |= ids.iter().filter(|_| stage.dice.one_in(2)).collect();
+        let env = &mut *self.env;
+        let mut bad = ids & env.scenario.rejected;
+        if env.rng.per_mille(env.rates.random_action / 8) {
+            bad |= ids.iter().filter(|_| env.rng.one_in(2)).collect();
         }
         if !bad.any() {
             return Ok(());
         }
         let number = self.process.number;
-        stage.note(format_args!("peer {number} gives up {bad:?}"));
-        stage.count(Count::GiveUps);
-        stage.checker.gave_up(receipt, bad);
+        env.note(format_args!("peer {number} gives up {bad:?}"));
+        env.count(Count::GiveUps);
+        env.checker.gave_up(receipt, bad);
         let ids: Vec<_> = bad.iter().collect();
         let result = self.machine.give_up(&ids, "rejected");
         require!(Sanity, result.is_ok(), "giving up was refused: {result:?}");
@@ -29,14 +29,14 @@ impl Acting<'_> {
 
     /// An exception leaves the block that holds the client.
     pub(super) fn raise(&mut self) {
-        self.stage.count(Count::Exceptions);
+        self.env.count(Count::Exceptions);
         self.machine.crash("an exception");
         self.leave();
     }
 
     /// It has been told that others can read what it cannot.
     pub(super) fn stop_blind(&mut self) {
-        self.stage.count(Count::BlindStops);
+        self.env.count(Count::BlindStops);
         self.machine.close();
         self.leave();
     }
@@ -45,9 +45,9 @@ impl Acting<'_> {
     pub(super) fn leave_pass(&mut self, pass: u64) {
         let ledgers = self.machine.failed_passes();
         let has_failures = ledgers.iter().any(|ledger| ledger.pass == pass);
-        if has_failures && self.stage.dice.per_mille(2 * self.stage.rates.whim) {
+        if has_failures && self.env.rng.per_mille(2 * self.env.rates.random_action) {
             self.come_back();
-            let asked = self.stage.dice.pick(&[None, Some(pass)]);
+            let asked = self.env.rng.pick(&[None, Some(pass)]);
             self.commit(Then::Ask(Command::RetryFailed(asked)));
         } else {
             self.next_pass();

@@ -1,7 +1,7 @@
-//! A training script: it uses the client's core as the blocking calls do, and has its whims.
+//! A training script: it uses the client's core as the blocking calls do, and sometimes acts at random.
 
+mod actions;
 mod failures;
-mod whims;
 
 use croupier_client::Batch;
 use croupier_client::machine::{Call, Machine, Step, Wait};
@@ -11,10 +11,10 @@ use croupier_proto::Error;
 use super::PeerEvent;
 use super::process::{self, Process, Work};
 use crate::checker::{Promise, Property, Receipt, Violation, require};
-use crate::stage::Stage;
+use crate::env::Env;
 
 /// A blocked call tries again this often, even without news.
-const LOOK_AGAIN: u64 = 1000;
+const RETRY_INTERVAL_MS: u64 = 1000;
 
 enum Doing {
     Resting,
@@ -51,21 +51,21 @@ pub struct Caller {
 pub struct Acting<'a> {
     caller: &'a mut Caller,
     machine: &'a mut Machine,
-    stage: &'a mut Stage,
+    env: &'a mut Env,
     process: &'a mut Process,
 }
 
 impl Caller {
-    pub fn new(stage: &mut Stage, process: &mut Process, auto_commit: bool) -> Self {
+    pub fn new(env: &mut Env, process: &mut Process, auto_commit: bool) -> Self {
         // Without `set_dataset`, the first heartbeat's answer describes the data set.
-        let doing = if stage.dice.one_in(3) {
-            process.rest(stage, 0);
+        let doing = if env.rng.one_in(3) {
+            process.rest(env, 0);
             Doing::Resting
         } else {
-            process.set_dataset(stage);
+            process.set_dataset(env);
             Doing::Asking(Then::Joined)
         };
-        let (size, wait) = whims::habits(stage);
+        let (size, wait) = actions::habits(env);
         Self {
             doing,
             auto_commit,
@@ -80,13 +80,13 @@ impl Caller {
     pub fn at<'a>(
         &'a mut self,
         machine: &'a mut Machine,
-        stage: &'a mut Stage,
+        env: &'a mut Env,
         process: &'a mut Process,
     ) -> Acting<'a> {
         Acting {
             caller: self,
             machine,
-            stage,
+            env,
             process,
         }
     }
@@ -97,12 +97,14 @@ impl Acting<'_> {
     pub fn wake_up(&mut self) -> Result<(), Violation> {
         match (&self.caller.doing, self.process.pass) {
             (Doing::Resting, None) => self.next_pass(),
-            (Doing::Resting, Some(pass)) if self.stage.dice.per_mille(self.stage.rates.whim) => {
-                self.whim(pass);
+            (Doing::Resting, Some(pass))
+                if self.env.rng.per_mille(self.env.rates.random_action) =>
+            {
+                self.random_action(pass);
             }
             (Doing::Resting, Some(pass)) => return self.take(pass),
             (Doing::Taking(_), _) => {
-                self.process.rest(self.stage, LOOK_AGAIN);
+                self.process.rest(self.env, RETRY_INTERVAL_MS);
                 return self.look();
             }
             _ => {}
@@ -113,12 +115,12 @@ impl Acting<'_> {
     /// Tries again at whatever it is blocked on.
     pub fn look(&mut self) -> Result<(), Violation> {
         let confirmed = match &mut self.caller.doing {
-            Doing::Taking(_) if self.stage.dice.per_mille(self.stage.rates.whim / 8) => {
+            Doing::Taking(_) if self.env.rng.per_mille(self.env.rates.random_action / 8) => {
                 self.interrupt();
                 return Ok(());
             }
             Doing::Taking(call) => {
-                let step = self.machine.take(self.stage.now, call);
+                let step = self.machine.take(self.env.now, call);
                 return self.taken(step);
             }
             Doing::Committing(heartbeat, ..) => self.machine.confirms(*heartbeat),
@@ -132,7 +134,7 @@ impl Acting<'_> {
             confirmed,
         ) {
             (Doing::Committing(_, promise, then), Ok(_)) => {
-                self.stage.checker.commit_returns(promise)?;
+                self.env.checker.commit_returns(promise)?;
                 self.go_on(then);
             }
             (_, Err(error)) => self.refused(error)?,
@@ -141,7 +143,7 @@ impl Acting<'_> {
         Ok(())
     }
 
-    pub fn errand_done(&mut self, answer: Result<Reply, Error>) -> Result<(), Violation> {
+    pub fn rpc_done(&mut self, answer: Result<Reply, Error>) -> Result<(), Violation> {
         match (
             std::mem::replace(&mut self.caller.doing, Doing::Resting),
             answer,
@@ -165,17 +167,17 @@ impl Acting<'_> {
         {
             return Ok(());
         }
-        let (batch, receipt) = open.swap_remove(self.stage.dice.index(open.len()));
+        let (batch, receipt) = open.swap_remove(self.env.rng.index(open.len()));
         let batch = batch.expect("explicit commits take batches");
-        self.stage.note(format_args!(
+        self.env.note(format_args!(
             "peer {} commits {:?}",
             self.process.number,
             batch.ids()
         ));
-        self.stage.checker.acknowledged(receipt);
+        self.env.checker.acknowledged(receipt);
         let result = self.machine.ack(&batch);
         require!(Sanity, result.is_ok(), "a commit was refused: {result:?}");
-        if self.stage.dice.one_in(3) {
+        if self.env.rng.one_in(3) {
             self.machine.flush();
         }
         Ok(())
@@ -189,7 +191,7 @@ impl Acting<'_> {
                 // Its own open batches may hold up the pass that it has just left.
                 let is_same = std::mem::replace(&mut self.process.pass, pass) == pass;
                 self.rest(if is_same {
-                    self.stage.scenario.longest_work + 50
+                    self.env.scenario.longest_work + 50
                 } else {
                     0
                 });
@@ -198,7 +200,7 @@ impl Acting<'_> {
             Then::Ask(command @ Command::RetryFailed(_)) => self.ask(command, Then::Retried),
             Then::Ask(command) => self.ask(command, Then::Commit),
             Then::Joined => {
-                self.machine.set_dataset(self.stage.plan.info().clone());
+                self.machine.set_dataset(self.env.plan.info().clone());
                 self.next_pass();
             }
             Then::Restored => {
@@ -206,7 +208,7 @@ impl Acting<'_> {
                 self.commit(Then::NextPass);
             }
             Then::Commit | Then::Retried => self.commit(Then::NextPass),
-            Then::Exit => self.process.exit(self.stage),
+            Then::Exit => self.process.exit(self.env),
         }
     }
 
@@ -236,8 +238,8 @@ impl Acting<'_> {
             return self.taken(Ok(Step::Batch(batch)));
         }
         // One that does not wait has other work, and keeps what it has gathered meanwhile.
-        if wait == Wait::Never && !self.stage.dice.one_in(3) {
-            let time = self.stage.dice.within(0..=self.stage.scenario.longest_work);
+        if wait == Wait::Never && !self.env.rng.one_in(3) {
+            let time = self.env.rng.within(0..=self.env.scenario.longest_work);
             self.rest(time);
             return Ok(());
         }
@@ -249,11 +251,11 @@ impl Acting<'_> {
         while self.machine.next_failed_pass().is_some() {}
         self.caller
             .asking_since
-            .get_or_insert(self.stage.checker.round());
+            .get_or_insert(self.env.checker.round());
         self.caller.doing = Doing::Taking(Call::new(pass, size, wait));
         self.look()?;
         if matches!(self.caller.doing, Doing::Taking(_)) {
-            self.process.rest(self.stage, LOOK_AGAIN);
+            self.process.rest(self.env, RETRY_INTERVAL_MS);
         }
         Ok(())
     }
@@ -273,7 +275,7 @@ impl Acting<'_> {
             Ok(Step::Over) => None,
             Err(error) => Some(error),
         };
-        self.stage.note(format_args!(
+        self.env.note(format_args!(
             "peer {number} has no more of pass {pass}: {error:?}"
         ));
         self.machine.drop_gathered();
@@ -283,7 +285,7 @@ impl Acting<'_> {
                 let since = self.caller.asking_since.take().unwrap_or(0);
                 if error.is_some() || self.caller.auto_commit {
                     let warnings = self.machine.failed_passes();
-                    self.stage
+                    self.env
                         .checker
                         .told_finished(number, pass, since, &warnings)?;
                 }
@@ -303,14 +305,14 @@ impl Acting<'_> {
         let (number, pass) = (self.process.number, self.process.pass.unwrap_or(0));
         (self.caller.doing, self.caller.asking_since) = (Doing::Resting, None);
         let in_hand = ids.iter().copied().collect();
-        let work = self.process.work_on(self.stage, in_hand);
+        let work = self.process.work_on(self.env, in_hand);
         require!(
             Bytes,
             ids.len() == records.len(),
             "{ids:?} came with other records"
         );
         let records = ids.iter().copied().zip(records.iter().map(AsRef::as_ref));
-        let receipt = self.stage.checker.delivered(number, pass, records)?;
+        let receipt = self.env.checker.delivered(number, pass, records)?;
         match work {
             Work::GoesOn => self.give_up_some(&receipt, in_hand)?,
             Work::Raises => self.raise(),
@@ -318,21 +320,21 @@ impl Acting<'_> {
         }
         self.caller.open.push((batch, receipt));
         if !self.caller.auto_commit {
-            let delay = self.stage.dice.up_to(4 * self.stage.scenario.longest_work);
-            self.process.after(self.stage, delay, PeerEvent::Commit);
+            let delay = self.env.rng.up_to(4 * self.env.scenario.longest_work);
+            self.process.after(self.env, delay, PeerEvent::Commit);
         }
         Ok(())
     }
 
     fn refused(&mut self, error: Error) -> Result<(), Violation> {
         match error {
-            _ if self.caller.is_leaving => self.process.exit(self.stage),
+            _ if self.caller.is_leaving => self.process.exit(self.env),
             Error::UnknownJob(_) => {
                 self.caller.doing = Doing::Asking(Then::Joined);
-                self.process.set_dataset(self.stage);
+                self.process.set_dataset(self.env);
             }
             Error::AllTasksFailed(_) => {
-                let command = process::retry_or_skip(self.stage);
+                let command = process::retry_or_skip(self.env);
                 self.ask(command, Then::Commit);
             }
             Error::BadData(_) if self.process.blind_to.any() => self.stop_blind(),
@@ -365,22 +367,22 @@ impl Acting<'_> {
 
     fn acknowledge_all(&mut self) {
         for (_, receipt) in self.caller.open.drain(..) {
-            self.stage.checker.acknowledged(receipt);
+            self.env.checker.acknowledged(receipt);
         }
     }
 
     fn commit(&mut self, then: Then) {
-        let promise = self.stage.checker.commit_begins(self.process.number);
+        let promise = self.env.checker.commit_begins(self.process.number);
         self.caller.doing = Doing::Committing(self.machine.flush(), promise, then);
     }
 
     fn ask(&mut self, command: Command, then: Then) {
         self.caller.doing = Doing::Asking(then);
-        self.process.ask(self.stage, command);
+        self.process.ask(self.env, command);
     }
 
     fn rest(&mut self, time: u64) {
         self.caller.doing = Doing::Resting;
-        self.process.rest(self.stage, time);
+        self.process.rest(self.env, time);
     }
 }

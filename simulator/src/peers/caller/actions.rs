@@ -4,10 +4,10 @@ use croupier_client::machine::Wait;
 use croupier_master::queue::Command;
 
 use super::{Acting, Then, process};
-use crate::stage::{Count, Stage};
+use crate::env::{Count, Env};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Whim {
+enum Action {
     Commit,
     Checkpoint,
     Restore,
@@ -23,21 +23,18 @@ enum Whim {
 }
 
 /// A batch size, and a way to wait for it.
-pub(super) fn habits(stage: &mut Stage) -> (usize, Wait) {
+pub(super) fn habits(env: &mut Env) -> (usize, Wait) {
     use Wait::*;
     let waits = [Never, Answer, Answer, Any, Any, Fill, Fill, Fill];
-    (
-        stage.dice.pick(&[1, 1, 2, 3, 8, 20]),
-        stage.dice.pick(&waits),
-    )
+    (env.rng.pick(&[1, 1, 2, 3, 8, 20]), env.rng.pick(&waits))
 }
 
 impl Acting<'_> {
-    pub(super) fn whim(&mut self, pass: u64) {
-        use Whim::*;
-        let whim = match self.stage.dice.one_in(2) {
-            true => self.stage.dice.pick(&[Commit, Checkpoint, NewHabits]),
-            false => (self.stage.dice).pick(&[
+    pub(super) fn random_action(&mut self, pass: u64) {
+        use Action::*;
+        let random_action = match self.env.rng.one_in(2) {
+            true => self.env.rng.pick(&[Commit, Checkpoint, NewHabits]),
+            false => (self.env.rng).pick(&[
                 Restore,
                 Skip,
                 Break,
@@ -49,9 +46,9 @@ impl Acting<'_> {
             ]),
         };
         let number = self.process.number;
-        self.stage
-            .note(format_args!("peer {number} chooses {whim:?}"));
-        match whim {
+        self.env
+            .note(format_args!("peer {number} chooses {random_action:?}"));
+        match random_action {
             Commit => {
                 self.acknowledge_all();
                 self.machine.ack_all();
@@ -63,7 +60,7 @@ impl Acting<'_> {
             }
             Restore => {
                 self.machine.pause();
-                let restore = process::restore(self.stage);
+                let restore = process::restore(self.env);
                 self.ask(restore, Then::Restored);
             }
             Skip => {
@@ -71,32 +68,32 @@ impl Acting<'_> {
                 self.commit(Then::Ask(Command::SkipPass(pass)));
             }
             Break => {
-                self.process.pass = Some((pass + self.stage.dice.within(0..=2)).saturating_sub(1));
+                self.process.pass = Some((pass + self.env.rng.within(0..=2)).saturating_sub(1));
                 self.rest(0);
             }
             Validate | HandBackAndValidate => {
-                if whim == HandBackAndValidate {
+                if random_action == HandBackAndValidate {
                     self.machine.pause();
                 }
-                let time = self.stage.outage();
+                let time = self.env.outage();
                 self.rest(time);
             }
             Close | Drop => {
-                if whim == Close {
+                if random_action == Close {
                     self.come_back();
                 }
-                self.stage.count(Count::Closes);
+                self.env.count(Count::Closes);
                 self.machine.close();
                 self.leave();
             }
             Hang => {
-                self.stage.count(Count::TrainerHangs);
+                self.env.count(Count::TrainerHangs);
                 // Long enough that a job which waits for its death counts as standing still.
                 self.process
-                    .hang(self.stage, 20 * self.stage.scenario.rules.task_timeout);
+                    .hang(self.env, 20 * self.env.scenario.rules.task_timeout);
             }
             NewHabits => {
-                (self.caller.size, self.caller.wait) = habits(self.stage);
+                (self.caller.size, self.caller.wait) = habits(self.env);
                 self.rest(0);
             }
         }
@@ -104,9 +101,9 @@ impl Acting<'_> {
 
     /// Its wait for records is interrupted, as by Ctrl-C.
     pub(super) fn interrupt(&mut self) {
-        self.stage.count(Count::Interrupts);
+        self.env.count(Count::Interrupts);
         self.machine.drop_gathered();
-        let time = self.stage.outage();
+        let time = self.env.outage();
         self.rest(time);
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-pub struct Dice(u64);
+pub struct Rng(u64);
 
-impl Dice {
+impl Rng {
     pub fn new(seed: u64) -> Self {
         Self(Self(seed).roll())
     }

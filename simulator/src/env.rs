@@ -1,4 +1,4 @@
-//! What all actors share: the clock, the agenda, the network, the dice and the checker.
+//! What all actors share: the clock, the agenda, the network, the random numbers and the checker.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,12 +9,12 @@ use croupier_plan::Plan;
 use croupier_proto::{Error, Position};
 
 use crate::checker::{Checker, Ids};
-use crate::dice::Dice;
 use crate::masters::MasterEvent;
 use crate::peers::PeerEvent;
+use crate::rng::Rng;
 use crate::scenario::{Rates, Scenario};
 
-const MOMENT: Millis = 20;
+const BRIEF_OUTAGE_MS: Millis = 20;
 
 macro_rules! counts {
     ($($name:ident,)*) => {
@@ -53,7 +53,7 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
     Heartbeat(u64),
-    Errand(u64),
+    Rpc(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,9 +69,9 @@ pub struct Request {
     pub command: Command,
 }
 
-pub struct Stage {
+pub struct Env {
     pub now: Millis,
-    pub dice: Dice,
+    pub rng: Rng,
     pub scenario: Scenario,
     pub plan: Arc<Plan>,
     /// All zero in the calm.
@@ -93,13 +93,13 @@ pub struct Stage {
     scheduled: u64,
 }
 
-impl Stage {
+impl Env {
     pub fn new(seed: u64, traced: bool) -> Self {
-        let mut dice = Dice::new(seed);
-        let scenario = Scenario::new(&mut dice);
+        let mut rng = Rng::new(seed);
+        let scenario = Scenario::new(&mut rng);
         Self {
             now: 0,
-            dice,
+            rng,
             plan: scenario.plan(),
             rates: scenario.rates,
             is_calm: false,
@@ -135,7 +135,7 @@ impl Stage {
     pub fn calm(&mut self) {
         self.note(format_args!("the faults stop"));
         (self.is_calm, self.rates) = (true, Rates::default());
-        self.healed_at = self.now + 3 * MOMENT;
+        self.healed_at = self.now + 3 * BRIEF_OUTAGE_MS;
         let held_up = self
             .agenda
             .extract_if(.., |(_, _, is_held_up), _| *is_held_up);
@@ -172,20 +172,20 @@ impl Stage {
     pub fn outage(&mut self) -> Millis {
         let timeout = self.scenario.rules.task_timeout;
         if self.is_calm {
-            self.dice.within(1..=MOMENT)
-        } else if self.dice.one_in(3) {
-            self.dice.within(1..=timeout * 2)
+            self.rng.within(1..=BRIEF_OUTAGE_MS)
+        } else if self.rng.one_in(3) {
+            self.rng.within(1..=timeout * 2)
         } else {
-            self.dice.up_to(timeout)
+            self.rng.up_to(timeout)
         }
     }
 
     /// A few records, or all, to name the files that a fault strikes.
     pub fn some_records(&mut self) -> Ids {
         let records = self.scenario.rules.records;
-        match self.dice.within(0..=3) {
+        match self.rng.within(0..=3) {
             0 => (0..records).collect(),
-            count => (0..count).map(|_| self.dice.roll() % records).collect(),
+            count => (0..count).map(|_| self.rng.roll() % records).collect(),
         }
     }
 
@@ -215,24 +215,24 @@ impl Stage {
     }
 
     pub fn flight(&mut self) -> Millis {
-        self.dice.within(1..=self.scenario.longest_flight)
+        self.rng.within(1..=self.scenario.longest_flight)
     }
 
     fn transmit<T: Clone>(&mut self, sender: Sender, message: T, arrival: impl Fn(T) -> Event) {
-        if self.dice.per_mille(self.rates.repeat) {
+        if self.rng.per_mille(self.rates.repeat) {
             self.count(Count::MessagesRepeated);
             let delay = self.outage();
             self.hold_up(delay, arrival(message.clone()));
         }
-        if self.dice.per_mille(self.rates.loss) {
+        if self.rng.per_mille(self.rates.loss) {
             self.count(Count::MessagesLost);
             return self.break_call(sender);
         }
         let mut delay = self.flight();
-        if self.dice.per_mille(self.rates.delay) {
+        if self.rng.per_mille(self.rates.delay) {
             self.count(Count::MessagesDelayed);
             delay = self.outage();
-            if self.dice.one_in(2) {
+            if self.rng.one_in(2) {
                 self.break_call(sender);
             }
         }
