@@ -54,6 +54,7 @@ impl Machine {
             blocked: self.delivery.is_blocked(now, &self.leases),
             spare: self.spare(1),
             hold,
+            hold_long: false,
             seen: self.link.seen(),
             fingerprint: self
                 .dataset

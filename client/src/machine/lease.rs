@@ -334,6 +334,7 @@ impl Held {
             damaged: self.damaged.clone(),
             keep_until: (self.end < self.dealt.end).then_some(self.end),
             handed_back: Vec::new(),
+            finished: self.is_finished(),
         }
     }
 }

@@ -16,6 +16,8 @@ use super::{Millis, Poll, Reply, Ticket};
 
 /// The longest that a reply is held. The next heartbeat follows it, so they come every second.
 const HOLD: Millis = 800;
+/// The same for a trainer that reports its progress without waiting for the reply.
+const LONG_HOLD_MS: Millis = 1500;
 
 impl Job {
     pub(super) fn heartbeat(
@@ -73,7 +75,9 @@ impl Job {
         for report in &heartbeat.leases {
             let was_held = self.state().lease(id, report.id).is_some();
             self.apply_report(step, id, report);
-            if !was_held || self.state().lease(id, report.id).is_some() {
+            // A finished lease is reported again if the first report's reply was still held.
+            let is_lost = !was_held && !report.finished;
+            if is_lost || self.state().lease(id, report.id).is_some() {
                 listed.insert(report.id);
             }
         }
@@ -88,7 +92,7 @@ impl Job {
 
         let leases = self.undelivered(id, heartbeat.newest_lease);
         let hold = if heartbeat.hold && !heartbeat.closing {
-            longest_hold(step)
+            longest_hold(step, heartbeat.hold_long)
         } else {
             0
         };
@@ -141,7 +145,7 @@ impl Job {
         } else {
             Vec::new()
         };
-        let until = step.now + poll.wait.min(longest_hold(step));
+        let until = step.now + poll.wait.min(longest_hold(step, false));
         let trainer = self.trainer(id, step.now);
         trainer.closed = poll.closing;
         trainer.spare = 0;
@@ -315,6 +319,7 @@ fn unknown_format(reports: &[LeaseReport]) -> Option<&str> {
     Some(&found?.cause)
 }
 
-fn longest_hold(step: &Step) -> Millis {
-    HOLD.min(step.settings.trainer_timeout / 4)
+fn longest_hold(step: &Step, is_long: bool) -> Millis {
+    let hold = if is_long { LONG_HOLD_MS } else { HOLD };
+    hold.min(step.settings.trainer_timeout / 4)
 }
