@@ -13,6 +13,7 @@ mod failover;
 mod faults;
 mod groups;
 mod harness;
+mod heartbeats;
 mod ops;
 mod passes;
 mod run;

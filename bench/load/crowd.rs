@@ -24,31 +24,37 @@ pub struct Args {
     seconds: u32,
 }
 
-struct Task {
-    id: u64,
-    /// For this task, which read-ahead has usually fetched.
-    wait: Duration,
-    /// Until the master has stored the end of the task before, and dealt one in its place.
-    round_trip: Duration,
+/// What one trainer did. All but `ids` leave out the warm-up.
+struct Training {
+    ids: Vec<u64>,
+    /// For each task, which read-ahead has usually fetched.
+    waits: Vec<Duration>,
+    /// For each request for more tasks, until the master has stored the report and dealt them.
+    round_trips: Vec<Duration>,
+    heartbeats: u64,
+    /// When it got its last task.
+    end: Instant,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let mut dataset = Dataset::length(TASKS);
     dataset.records_per_task = Some(1);
     let observer = join(&args.addr, &dataset, 1)?.remove(0);
-    let (tasks, seconds) = train_all(args, observer.status()?.name)?;
+    let (trainings, seconds) = train_all(args, observer.status()?.name)?;
     let status = observer.status()?;
 
-    let timed = || {
-        tasks
-            .iter()
-            .flat_map(|each| &each[WARM_UP_STEPS as usize..])
-    };
-    let mut waits: Vec<_> = timed().map(|task| task.wait).collect();
-    let mut round_trips: Vec<_> = timed().map(|task| task.round_trip).collect();
+    let all = || trainings.iter();
+    let mut waits: Vec<_> = all().flat_map(|each| each.waits.clone()).collect();
+    let mut round_trips: Vec<_> = all().flat_map(|each| each.round_trips.clone()).collect();
+    let heartbeats: u64 = all().map(|each| each.heartbeats).sum();
+    ensure!(
+        !round_trips.is_empty(),
+        "no trainer asked for more tasks; run for more seconds"
+    );
     let figures = json!({
         "count": waits.len(),
         "seconds": seconds,
+        "heartbeats_per_task": heartbeats as f64 / waits.len() as f64,
         "redealt": status.redealt,
         "wait_p50": percentile_ms(&mut waits, 50),
         "wait_p99": percentile_ms(&mut waits, 99),
@@ -58,16 +64,16 @@ pub fn run(args: &Args) -> Result<()> {
     println!("{figures}");
     if status.redealt == 0 {
         let mut ids = HashSet::new();
-        let is_new = |task: &Task| ids.insert(task.id);
-        ensure!(tasks.iter().flatten().all(is_new), "a repeat");
+        let is_new = |id| ids.insert(id);
+        ensure!(all().flat_map(|each| &each.ids).all(is_new), "a repeat");
         ensure!(status.done == ids.len() as u64, "a task is not done");
     }
     Ok(())
 }
 
-/// Each trainer's tasks, and the seconds that they took after the warm-up.
+/// What each trainer did, and the seconds that they took after the warm-up.
 #[tokio::main(flavor = "current_thread")]
-async fn train_all(args: &Args, job: String) -> Result<(Vec<Vec<Task>>, f64)> {
+async fn train_all(args: &Args, job: String) -> Result<(Vec<Training>, f64)> {
     let began = Instant::now();
     let trainer = |number| {
         let start = began + STEP * number / args.trainers;
@@ -79,35 +85,34 @@ async fn train_all(args: &Args, job: String) -> Result<(Vec<Vec<Task>>, f64)> {
     tokio::time::sleep_until(warm).await;
     announce_start();
     let results = trainers.join_all().await.into_iter();
-    let (tasks, ends): (_, Vec<_>) = results.collect::<Result<(Vec<_>, _)>>()?;
-    let end = ends.into_iter().max().unwrap_or(warm);
-    Ok((tasks, (end - warm).as_secs_f64()))
+    let trainings = results.collect::<Result<Vec<_>>>()?;
+    let end = trainings.iter().map(|each| each.end).max().unwrap_or(warm);
+    Ok((trainings, (end - warm).as_secs_f64()))
 }
 
-/// Its tasks, and when it got the last.
-async fn train(
-    addr: String,
-    job: String,
-    start: Instant,
-    steps: u32,
-) -> Result<(Vec<Task>, Instant)> {
+async fn train(addr: String, job: String, start: Instant, steps: u32) -> Result<Training> {
     tokio::time::sleep_until(start).await;
     let mut trainer = LightTrainer::connect(&addr, job).await?;
-    let mut tasks = Vec::new();
+    let (mut ids, mut waits) = (Vec::new(), Vec::new());
+    let mut end = start;
     for step in 0..steps {
-        trainer.work_until(start + STEP * step).await?;
+        if step == WARM_UP_STEPS {
+            waits.clear();
+            (trainer.heartbeats, trainer.round_trips) = (0, Vec::new());
+        }
         let began = Instant::now();
-        let heartbeat = trainer.acknowledge();
-        let id = trainer.next_record().await?;
-        let wait = began.elapsed();
-        trainer.confirmation_of(heartbeat).await?;
-        tasks.push(Task {
-            id,
-            wait,
-            round_trip: began.elapsed(),
-        });
+        ids.push(trainer.next_record().await?);
+        end = Instant::now();
+        waits.push(end - began);
+        trainer.work_until(start + STEP * (step + 1)).await?;
     }
-    let end = Instant::now();
+    let training = Training {
+        ids,
+        waits,
+        round_trips: std::mem::take(&mut trainer.round_trips),
+        heartbeats: trainer.heartbeats,
+        end,
+    };
     trainer.close().await?;
-    Ok((tasks, end))
+    Ok(training)
 }

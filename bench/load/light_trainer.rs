@@ -13,8 +13,6 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::transport::Channel;
 
-/// As in the library's link.
-const LINGER: Duration = Duration::from_millis(2);
 const SECOND: Duration = Duration::from_secs(1);
 
 pub struct LightTrainer {
@@ -22,11 +20,15 @@ pub struct LightTrainer {
     machine: Machine,
     began: Instant,
     under_way: Option<Heartbeat>,
-    linger_until: Instant,
+    /// How many heartbeats it has sent.
+    pub heartbeats: u64,
+    /// The time until the answer, for each heartbeat that the master could not hold.
+    pub round_trips: Vec<Duration>,
 }
 
 struct Heartbeat {
     sequence: u64,
+    sent_at: Instant,
     may_be_held: bool,
     answer: JoinHandle<Result<HeartbeatResponse, Error>>,
 }
@@ -44,7 +46,8 @@ impl LightTrainer {
             }),
             began: Instant::now(),
             under_way: None,
-            linger_until: Instant::now(),
+            heartbeats: 0,
+            round_trips: Vec::new(),
         })
     }
 
@@ -53,12 +56,6 @@ impl LightTrainer {
             self.keep_in_touch(end).await?;
         }
         Ok(())
-    }
-
-    /// Returns the heartbeat that reports it.
-    pub fn acknowledge(&mut self) -> u64 {
-        self.machine.come_back();
-        self.machine.flush()
     }
 
     pub async fn next_record(&mut self) -> Result<u64> {
@@ -72,48 +69,54 @@ impl LightTrainer {
         }
     }
 
-    pub async fn confirmation_of(&mut self, heartbeat: u64) -> Result<()> {
+    pub async fn close(mut self) -> Result<()> {
+        self.machine.come_back();
+        self.machine.close();
+        let heartbeat = self.machine.flush();
         while !self.machine.confirms(heartbeat)? {
             self.keep_in_touch(Instant::now() + SECOND).await?;
         }
         Ok(())
     }
 
-    pub async fn close(mut self) -> Result<()> {
-        let heartbeat = self.acknowledge();
-        self.machine.close();
-        self.confirmation_of(heartbeat).await
-    }
-
     fn now(&self) -> u64 {
         self.began.elapsed().as_millis() as u64
     }
 
-    /// Sends a heartbeat if one is due, and waits for an answer or for `deadline`.
+    /// Sends a heartbeat if one is due. Otherwise waits until one is, for an answer, or for
+    /// `deadline`.
     async fn keep_in_touch(&mut self, deadline: Instant) -> Result<()> {
-        let is_urgent = self.machine.is_urgent();
-        let is_due = match &self.under_way {
-            Some(heartbeat) => heartbeat.may_be_held && is_urgent,
-            None => is_urgent || self.linger_until <= Instant::now(),
+        let now = self.now();
+        let until = match self.machine.heartbeat_due_at(now) {
+            Some(at) if at <= now => {
+                self.send_heartbeat();
+                return Ok(());
+            }
+            Some(at) => deadline.min(self.began + Duration::from_millis(at)),
+            None => deadline,
         };
-        if is_due {
-            let (mut master, request) = (self.master.clone(), self.machine.heartbeat(self.now()));
-            self.under_way = Some(Heartbeat {
-                sequence: request.sequence,
-                may_be_held: request.hold,
-                answer: tokio::spawn(
-                    async move { Ok(master.heartbeat(request).await?.into_inner()) },
-                ),
-            });
-        }
         let Some(heartbeat) = &mut self.under_way else {
-            sleep_until(self.linger_until.min(deadline)).await;
+            sleep_until(until).await;
             return Ok(());
         };
-        if let Ok(answer) = timeout_at(deadline, &mut heartbeat.answer).await {
+        if let Ok(answer) = timeout_at(until, &mut heartbeat.answer).await {
             self.machine.answered(heartbeat.sequence, Ok(answer??));
-            (self.under_way, self.linger_until) = (None, Instant::now() + LINGER);
+            if !heartbeat.may_be_held {
+                self.round_trips.push(heartbeat.sent_at.elapsed());
+            }
+            self.under_way = None;
         }
         Ok(())
+    }
+
+    fn send_heartbeat(&mut self) {
+        let (mut master, request) = (self.master.clone(), self.machine.heartbeat(self.now()));
+        self.heartbeats += 1;
+        self.under_way = Some(Heartbeat {
+            sequence: request.sequence,
+            sent_at: Instant::now(),
+            may_be_held: request.hold,
+            answer: tokio::spawn(async move { Ok(master.heartbeat(request).await?.into_inner()) }),
+        });
     }
 }

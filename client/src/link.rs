@@ -10,49 +10,37 @@ use tokio::time::timeout;
 use crate::connection::{Search, Stub};
 use crate::shared::Shared;
 
-/// A busy trainer soon has news, which would only overtake a heartbeat sent at once.
-const LINGER: Duration = Duration::from_millis(2);
-const AFTER_REFUSAL: Duration = Duration::from_secs(1);
-
 pub(crate) async fn run(shared: Arc<Shared>) {
     let mut search = Search::default();
     loop {
-        while !shared.lock().machine.is_active() {
-            shared.wake_link.notified().await;
-        }
+        heartbeat_due(&shared).await;
         let mut request = shared.lock().machine.heartbeat(shared.now());
         request.waits = shared.waits.status();
-        let (sequence, hold, closing) = (request.sequence, request.hold, request.closing);
+        let (sequence, closing) = (request.sequence, request.closing);
         // A task of its own runs to its end when overtaken. Servers distrust many resets.
         let exchange = tokio::spawn(exchange(shared.clone(), search.clone(), request));
-        let answer = tokio::select! {
+        let ended = tokio::select! {
             biased;
-            Ok((searched, answer)) = exchange => {
-                search = searched;
-                answer
-            }
-            () = urgency(&shared), if hold => continue,
-            else => return,
+            ended = exchange => ended,
+            () = heartbeat_due(&shared) => continue,
         };
-        let pause = match &answer {
-            Err(Error::Unavailable(_)) => {
-                shared.lock().outage = Some(search.clone());
-                continue;
-            }
-            Err(_) => AFTER_REFUSAL,
-            Ok(_) => LINGER,
+        let Ok((searched, answer)) = ended else {
+            return;
         };
-        search = Search::default();
+        let is_outage = matches!(answer, Err(Error::Unavailable(_)));
+        let outage = is_outage.then_some(searched);
+        search = outage.clone().unwrap_or_default();
         {
             let mut state = shared.lock();
-            state.outage = None;
+            state.outage = outage;
             state.machine.answered(sequence, answer);
         }
-        shared.wake_callers.notify_all();
-        if closing {
-            return;
+        if !is_outage {
+            shared.wake_callers.notify_all();
+            if closing {
+                return;
+            }
         }
-        timeout(pause, urgency(&shared)).await.ok();
     }
 }
 
@@ -80,8 +68,15 @@ async fn exchange(
     (search, answer)
 }
 
-async fn urgency(shared: &Shared) {
-    while !shared.lock().machine.is_urgent() {
-        shared.wake_link.notified().await;
+async fn heartbeat_due(shared: &Shared) {
+    loop {
+        let now = shared.now();
+        let due_at = shared.lock().machine.heartbeat_due_at(now);
+        let woken = shared.wake_link.notified();
+        match due_at {
+            Some(at) if at <= now => return,
+            Some(at) => drop(timeout(Duration::from_millis(at - now), woken).await),
+            None => woken.await,
+        }
     }
 }

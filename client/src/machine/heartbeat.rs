@@ -6,7 +6,7 @@
 use croupier_proto::Error;
 use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, Verdict};
 
-use super::link::Outcome;
+use super::link::{Hold, Outcome};
 use super::{Machine, Millis};
 
 impl Machine {
@@ -35,13 +35,18 @@ impl Machine {
         self.link.confirms(sequence)
     }
 
-    /// The next heartbeat. Send it once the last has an answer or has failed, or at once if the
-    /// last may be held and this one is urgent.
+    /// When to send the next heartbeat, even if the last is still under way. Ask again after each
+    /// heartbeat, each answer and each [wake](super::Wakes::link).
+    pub fn heartbeat_due_at(&mut self, now: Millis) -> Option<Millis> {
+        self.link.due_at(now)
+    }
+
+    /// The next heartbeat. Send it when it is [due](Self::heartbeat_due_at).
     pub fn heartbeat(&mut self, now: Millis) -> HeartbeatRequest {
-        let (sequence, hold) = self.link.begin_heartbeat();
-        let want = self
-            .pass
-            .map_or(0, |_| self.leases.wanted(self.mix.width()));
+        let is_steady = self.link.update_pace(now) && self.link.verdict() == Some(Verdict::Dealing);
+        let want = (self.pass).map_or(0, |_| self.leases.wanted(self.mix.width(), is_steady));
+        let is_supplied = is_steady && want == 0 && self.has_untaken();
+        let (sequence, hold) = self.link.begin_heartbeat(is_supplied);
         HeartbeatRequest {
             job: self.settings.job.clone(),
             trainer: self.settings.trainer.to_string(),
@@ -53,8 +58,8 @@ impl Machine {
             want: want as u32,
             blocked: self.delivery.is_blocked(now, &self.leases),
             spare: self.spare(1),
-            hold,
-            hold_long: false,
+            hold: hold != Hold::No,
+            hold_long: hold == Hold::Long,
             seen: self.link.seen(),
             fingerprint: self
                 .dataset
@@ -72,7 +77,11 @@ impl Machine {
 
     /// Takes the master's answer to heartbeat `sequence`. `Unavailable` is no answer.
     pub fn answered(&mut self, sequence: u64, answer: Result<HeartbeatResponse, Error>) {
-        if !self.link.awaits_answer_to(sequence) || matches!(answer, Err(Error::Unavailable(_))) {
+        if !self.link.awaits_answer_to(sequence) {
+            return;
+        }
+        self.link.end_heartbeat(answer.as_ref().err());
+        if matches!(answer, Err(Error::Unavailable(_))) {
             return;
         }
         let outcome = answer.and_then(|response| self.accept(response));

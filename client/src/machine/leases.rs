@@ -15,6 +15,8 @@ use crate::read_ahead::{Chunks, Slot};
 
 /// How many leases are held beyond those being read: at first, and at most.
 const AHEAD: RangeInclusive<usize> = 3..=48;
+/// How many more a steady trainer asks for, so that it asks only once in eight leases.
+const STEADY_EXTRA: usize = 7;
 /// No more are asked for once this many are unread, however few runs they make.
 const MAX_UNREAD: usize = 256;
 
@@ -88,12 +90,15 @@ impl Leases {
     }
 
     /// How many more leases to ask for, if `width` runs are read at once.
-    pub fn wanted(&self, width: usize) -> usize {
+    pub fn wanted(&self, width: usize, is_steady: bool) -> usize {
         let unread = self.unread().count();
         if self.is_halted || (self.has_shared && unread > 0) {
             return 0;
         }
-        let wanted = (width + self.ahead).saturating_sub(self.runs().count());
+        let wanted = match (width + self.ahead).saturating_sub(self.runs().count()) {
+            missing @ 1.. if is_steady => missing + STEADY_EXTRA,
+            missing => missing,
+        };
         wanted.min(MAX_UNREAD.saturating_sub(unread))
     }
 
@@ -136,8 +141,9 @@ impl Leases {
     pub fn acknowledge(&mut self, id: u64, link: &mut Link, ack: impl FnOnce(&mut Held)) {
         let Some(lease) = self.find(id) else { return };
         ack(lease);
+        link.records_consumed();
         if lease.is_finished() && lease.finished_in.is_none() {
-            link.make_urgent();
+            link.lease_finished();
         }
     }
 

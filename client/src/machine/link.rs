@@ -1,15 +1,55 @@
-//! Numbers the heartbeats, and knows which of them the master has stored and what it answered.
+//! Numbers and times the heartbeats, and knows which the master has stored and what it answered.
 
 use croupier_proto::Error;
 use croupier_proto::v1::{Standing, Verdict};
 
+use super::Millis;
+use super::pace::Pace;
+
+/// The pause after an answer. A busy trainer soon has news, which would only overtake a heartbeat
+/// that was sent at once.
+const LINGER_MS: Millis = 2;
+const PAUSE_AFTER_REFUSAL_MS: Millis = 1000;
+/// The longest that a consumed record goes unreported during a long hold.
+const REPORT_WITHIN_MS: Millis = 1000;
+
 /// The master's answer to one heartbeat: the job's standing, and an explanation of it.
 pub(super) type Outcome = Result<(Standing, String), Error>;
+
+/// How long the master may hold its reply to a heartbeat, if it has no news.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hold {
+    No,
+    /// For under a second, so the reply comes in time to prompt the next report.
+    Short,
+    /// For over a second, so the trainer must time the next report itself.
+    Long,
+}
+
+/// What has become of the latest heartbeat.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Latest {
+    /// It reached no master, or there has been none.
+    #[default]
+    Failed,
+    UnderWay(Hold),
+    Answered,
+    Refused,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Link {
     is_active: bool,
-    is_urgent: bool,
+    latest: Latest,
+    /// When the next heartbeat is due, unless one becomes urgent. Set by [`due_at`](Self::due_at).
+    deadline: Option<Millis>,
+    /// The next heartbeat must be sent at once, and answered at once.
+    needs_answer: bool,
+    /// A lease has ended, so the next heartbeat must be sent at once.
+    has_finished_lease: bool,
+    /// Records were consumed since the latest heartbeat.
+    has_progress: bool,
+    pace: Pace,
     must_wake: bool,
     /// The last heartbeat made.
     sequence: u64,
@@ -29,7 +69,7 @@ impl Link {
     }
 
     pub fn is_urgent(&self) -> bool {
-        self.is_urgent
+        self.needs_answer || self.has_finished_lease
     }
 
     pub fn sequence(&self) -> u64 {
@@ -49,7 +89,7 @@ impl Link {
         self.seen.is_some_and(|seen| seen.verdict() == verdict)
     }
 
-    /// Whether a heartbeat has become urgent since the last call.
+    /// Whether the next heartbeat has become due sooner since the last call.
     #[inline]
     pub fn take_wake(&mut self) -> bool {
         std::mem::take(&mut self.must_wake)
@@ -57,8 +97,39 @@ impl Link {
 
     /// Has the next heartbeat sent without waiting for a reply that the master holds.
     pub fn make_urgent(&mut self) {
-        self.must_wake |= !self.is_urgent;
-        self.is_urgent = true;
+        self.must_wake |= !self.is_urgent();
+        self.needs_answer = true;
+    }
+
+    /// Has the end of a lease reported at once.
+    pub fn lease_finished(&mut self) {
+        self.must_wake |= !self.is_urgent();
+        self.has_finished_lease = true;
+    }
+
+    /// Has consumed records reported within a second.
+    #[inline]
+    pub fn records_consumed(&mut self) {
+        if !self.has_progress {
+            self.has_progress = true;
+            self.must_wake |= self.latest == Latest::UnderWay(Hold::Long);
+        }
+    }
+
+    /// When to send the next heartbeat. A delay counts from the first call after its cause, which
+    /// spares the caller's thread a look at the clock for each record.
+    pub fn due_at(&mut self, now: Millis) -> Option<Millis> {
+        let delay_ms = match self.latest {
+            _ if !self.is_active => return None,
+            Latest::UnderWay(Hold::No) => return None,
+            _ if self.is_urgent() => return Some(now),
+            Latest::Failed => return Some(now),
+            Latest::UnderWay(Hold::Long) if self.has_progress => REPORT_WITHIN_MS,
+            Latest::UnderWay(_) => return None,
+            Latest::Answered => LINGER_MS,
+            Latest::Refused => PAUSE_AFTER_REFUSAL_MS,
+        };
+        Some(*self.deadline.get_or_insert(now + delay_ms))
     }
 
     /// Asks for a heartbeat at once, even if it is the first, and returns its number.
@@ -69,12 +140,44 @@ impl Link {
         self.sequence + 1
     }
 
-    /// Returns the next heartbeat's number, and whether the master may hold its reply.
-    pub fn begin_heartbeat(&mut self) -> (u64, bool) {
-        // Until one is answered, what was urgent in a lost heartbeat is urgent in the next.
-        let may_hold = !std::mem::take(&mut self.is_urgent) && self.confirmed == self.sequence;
+    /// Whether the trainer is [steady](super::pace). Call it once before each heartbeat.
+    pub fn update_pace(&mut self, now: Millis) -> bool {
+        if self.has_finished_lease {
+            self.pace.lease_finished(now);
+        }
+        self.pace.is_steady(now)
+    }
+
+    /// Returns the next heartbeat's number and hold. `is_supplied` says that the trainer is steady
+    /// and has all the leases that it wants, so that it needs no answer to a report.
+    pub fn begin_heartbeat(&mut self, is_supplied: bool) -> (u64, Hold) {
+        let hold = match self.latest {
+            _ if self.needs_answer => Hold::No,
+            Latest::Answered | Latest::UnderWay(Hold::Short | Hold::Long) if is_supplied => {
+                Hold::Long
+            }
+            Latest::Answered if !self.has_finished_lease => Hold::Short,
+            // What was urgent in a heartbeat that failed is urgent in the next.
+            _ => Hold::No,
+        };
+        (self.needs_answer, self.has_finished_lease) = (false, false);
+        self.has_progress = false;
         self.sequence += 1;
-        (self.sequence, may_hold)
+        self.set_latest(Latest::UnderWay(hold));
+        (self.sequence, hold)
+    }
+
+    /// The latest heartbeat has ended, with this error if any.
+    pub fn end_heartbeat(&mut self, error: Option<&Error>) {
+        self.set_latest(match error {
+            None => Latest::Answered,
+            Some(Error::Unavailable(_)) => Latest::Failed,
+            Some(_) => Latest::Refused,
+        });
+    }
+
+    fn set_latest(&mut self, latest: Latest) {
+        (self.latest, self.deadline) = (latest, None);
     }
 
     /// Only the latest heartbeat's answer counts, and only once.
@@ -97,6 +200,7 @@ impl Link {
     /// The caller has turned to another pass, so answers to all heartbeats so far are outdated.
     pub fn forget_answers(&mut self) {
         (self.asked_after, self.answer) = (self.sequence, None);
+        self.pace = Pace::default();
     }
 
     /// The latest answer, if it is to a later heartbeat than `sequence`.

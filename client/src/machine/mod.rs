@@ -13,6 +13,7 @@ mod lease;
 mod leases;
 mod link;
 mod mixing;
+mod pace;
 mod reading;
 mod take;
 #[cfg(test)]
@@ -58,7 +59,7 @@ pub struct Settings {
 /// Who has new work since [`Machine::wakes`] was last called.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wakes {
-    /// A heartbeat has become urgent.
+    /// The next heartbeat may be due sooner.
     pub link: bool,
     /// There may be a chunk to read.
     pub readers: bool,
