@@ -71,13 +71,8 @@ impl StoreFlags {
 }
 
 /// A mistake would otherwise show only when a standby redirects a trainer.
-fn advertised(text: &str) -> Result<String, &'static str> {
-    let has_port = (text.rsplit_once(':'))
-        .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-    let is_url = text.starts_with("http://") || text.starts_with("https://");
-    (has_port || is_url)
-        .then(|| text.to_owned())
-        .ok_or("write HOST:PORT")
+fn advertised(text: &str) -> Result<String, croupier_client::Error> {
+    croupier_client::check_address(text).map(|()| text.to_owned())
 }
 
 fn reachable(address: SocketAddr) -> String {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use croupier_proto::text::printable;
 use croupier_proto::v1::master_client::MasterClient;
 use croupier_proto::{Error, dial, leader_hint, limits};
@@ -20,8 +21,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Together, how long a frozen or cut-off master goes unnoticed.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
-/// The pause after all addresses have failed: at first, and at most.
-const PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(200));
+/// The pauses after each round in which all addresses have failed.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(LONGEST_PAUSE)
+    .with_max_times(8);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) type Stub = MasterClient<InterceptedService<Channel, Bearer>>;
 
@@ -45,7 +50,8 @@ pub(crate) struct Search {
     /// How many connections it has opened to each address.
     dials: BTreeMap<String, usize>,
     hint: Option<String>,
-    pause: Duration,
+    /// A count and not the backoff itself, which cannot be cloned.
+    failed_rounds: usize,
 }
 
 impl Search {
@@ -160,8 +166,9 @@ impl Connection {
             }
             None => {
                 search.round.clear();
-                search.pause = (search.pause * 2).clamp(PAUSE.0, PAUSE.1);
-                sleep(search.pause).await;
+                let pause = BACKOFF.build().nth(search.failed_rounds);
+                search.failed_rounds += 1;
+                sleep(pause.unwrap_or(LONGEST_PAUSE)).await;
                 self.addresses[0].clone()
             }
         };
@@ -197,24 +204,8 @@ impl Connection {
     }
 
     fn endpoint(&self, address: &str) -> Result<Endpoint, Error> {
-        let authority = address
-            .strip_prefix("https://")
-            .or(address.strip_prefix("http://"))
-            .unwrap_or(address);
         let scheme = if self.tls.is_some() { "https" } else { "http" };
-        let endpoint = Endpoint::from_shared(format!("{scheme}://{authority}")).ok();
-        let is_whole = |endpoint: &Endpoint| {
-            let has_port = endpoint.uri().port().is_some()
-                || (authority != address && !authority.contains(':'));
-            has_port && endpoint.uri().path() == "/"
-        };
-        let endpoint = endpoint
-            .filter(is_whole)
-            .ok_or_else(|| {
-                Error::InvalidArgument(format!(
-                    "{address:?} is not a master's address; write HOST:PORT"
-                ))
-            })?
+        let endpoint = parse_address(address, scheme)?
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
         let Some(tls) = self.tls.clone() else {
@@ -224,6 +215,29 @@ impl Connection {
             Error::InvalidArgument(format!("cannot use the TLS files: {}", root_cause(&error)))
         })
     }
+}
+
+/// Fails unless a client would take `address` for a master's.
+pub fn check_address(address: &str) -> Result<(), Error> {
+    parse_address(address, "http").map(drop)
+}
+
+/// Takes `HOST:PORT`, or a URL without a path. `scheme` replaces the URL's own.
+fn parse_address(address: &str, scheme: &str) -> Result<Endpoint, Error> {
+    let in_url = (address.strip_prefix("https://")).or(address.strip_prefix("http://"));
+    let authority = in_url.unwrap_or(address);
+    let has_default_port = in_url.is_some() && !authority.contains(':');
+    let is_valid = |endpoint: &Endpoint| {
+        let uri = endpoint.uri();
+        let has_host = uri.host().is_some_and(|host| !host.is_empty());
+        has_host && (uri.port().is_some() || has_default_port) && uri.path() == "/"
+    };
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{authority}")).ok();
+    endpoint.filter(is_valid).ok_or_else(|| {
+        Error::InvalidArgument(format!(
+            "{address:?} is not a master's address; write HOST:PORT"
+        ))
+    })
 }
 
 fn root_cause<'a>(

@@ -36,6 +36,8 @@ mod waits;
 
 pub use batch::{Batch, Record};
 pub use client::Client;
+#[doc(hidden)]
+pub use connection::check_address;
 pub use croupier_proto::v1::{
     DatasetInfo, FailedRecord, Failure, JobStatus, Ledger, SourceStatus, TrainerStatus, WaitStatus,
 };
