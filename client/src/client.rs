@@ -14,11 +14,11 @@ use uuid::Uuid;
 use crate::connection::Connection;
 use crate::machine::{Machine, Settings, closed};
 use crate::read_ahead::{FileReader, ReaderThreads};
-use crate::shared::{QUIET_WAIT, SLICE, Shared, State, waiting_for_master};
+use crate::shared::{SLICE, Shared, State, WARN_AFTER, waiting_for_master};
 use crate::{OnFailure, Options, WaitTimer, link};
 
-/// How long a client that has nothing to lose waits to say goodbye.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long an aborted client waits for the master to confirm that it has left.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One trainer in one job.
 ///
@@ -120,10 +120,10 @@ impl Client {
             self.abort();
             return Ok(());
         }
-        let Some(farewell) = self.leave() else {
+        let Some(last_heartbeat) = self.leave() else {
             return Ok(());
         };
-        let result = self.wait_for(|machine| Ok(machine.confirms(farewell)?.then_some(())));
+        let result = self.wait_for(|machine| Ok(machine.confirms(last_heartbeat)?.then_some(())));
         self.shared.stop();
         match result {
             Err(Error::UnknownJob(_) | Error::DatasetMismatch(_) | Error::Closed(_)) => Ok(()),
@@ -134,13 +134,13 @@ impl Client {
     /// Like [`close`](Self::close), but acknowledges nothing more, and waits only briefly.
     #[doc(hidden)]
     pub fn abort(&self) {
-        if let Some(farewell) = self.leave() {
+        if let Some(last_heartbeat) = self.leave() {
             let began = Instant::now();
             let mut state = self.shared.lock();
-            while state.machine.confirms(farewell) == Ok(false)
+            while state.machine.confirms(last_heartbeat) == Ok(false)
                 && (state.outage.is_none() || state.machine.holds_leases())
                 && !self.shared.stopped.is_cancelled()
-                && began.elapsed() < FAREWELL
+                && began.elapsed() < ABORT_TIMEOUT
             {
                 state.sleep(&self.shared.wake_callers, SLICE);
             }
@@ -169,7 +169,7 @@ impl Client {
         mut attempt: impl FnMut(&mut Machine) -> Result<Option<T>, Error>,
     ) -> Result<T, Error> {
         let (shared, began) = (&*self.shared, Instant::now());
-        let (mut next_look, mut warned) = (began + SLICE, false);
+        let (mut next_check, mut warned) = (began + SLICE, false);
         let mut state = shared.lock();
         loop {
             if let Some(result) = attempt(&mut state.machine)? {
@@ -177,12 +177,12 @@ impl Client {
             }
             state.sleep(
                 &shared.wake_callers,
-                next_look.saturating_duration_since(Instant::now()),
+                next_check.saturating_duration_since(Instant::now()),
             );
             if shared.stopped.is_cancelled() {
                 return Err(closed());
             }
-            if Instant::now() < next_look {
+            if Instant::now() < next_check {
                 continue;
             }
             if let Some(search) = &state.outage {
@@ -193,13 +193,13 @@ impl Client {
                 if waited >= shared.options.timeout {
                     return Err(search.gave_up(shared.options.timeout));
                 }
-                if waited >= QUIET_WAIT && !std::mem::replace(&mut warned, true) {
+                if waited >= WARN_AFTER && !std::mem::replace(&mut warned, true) {
                     state.warning = Some(waiting_for_master(search));
                 }
             }
             drop(state);
             self.look_up()?;
-            next_look = Instant::now() + SLICE;
+            next_check = Instant::now() + SLICE;
             state = shared.lock();
         }
     }

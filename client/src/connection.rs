@@ -102,12 +102,12 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Sends a request to one master, and waits for `patience` at most. `Unavailable` means that
-    /// another attempt, with the same search, may do better.
+    /// Sends a request to one master, and waits for `attempt_timeout` at most. `Unavailable` means
+    /// that another attempt, with the same search, may do better.
     pub async fn attempt<T, F>(
         &self,
         search: &mut Search,
-        patience: Duration,
+        attempt_timeout: Duration,
         send: impl FnOnce(Stub) -> F,
     ) -> Result<T, Error>
     where
@@ -122,10 +122,10 @@ impl Connection {
             Some(known) => known,
             None => self.connect_to_next(search).await?,
         };
-        let reply = timeout(patience, send(stub.clone())).await;
+        let reply = timeout(attempt_timeout, send(stub.clone())).await;
         let status = match reply.unwrap_or_else(|_| {
             Err(Status::deadline_exceeded(format!(
-                "no reply in {patience:?}"
+                "no reply in {attempt_timeout:?}"
             )))
         }) {
             Ok(response) => {
@@ -138,7 +138,8 @@ impl Connection {
         let error = Error::from(status);
         if let Error::Unavailable(cause) = &error {
             self.leader.lock().take_if(|(leader, _)| *leader == address);
-            // TLS 1.3 refuses a client's certificate after the handshake, and HTTP/2 keeps only the text.
+            // TLS 1.3 refuses a client's certificate after the handshake, and HTTP/2 keeps only the
+            // text.
             let is_tls = cause.starts_with("received fatal alert");
             let advice = if is_tls {
                 "; the master's log says why"

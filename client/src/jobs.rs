@@ -20,13 +20,13 @@ use crate::{Client, Dataset};
 /// Sends a request until a master answers it.
 macro_rules! call {
     ($client:ident.$method:ident($request:expr)) => {
-        call!($client.$method($request), $client.shared.patience())
+        call!($client.$method($request), $client.shared.attempt_timeout())
     };
-    ($client:ident.$method:ident($request:expr), $patience:expr) => {{
+    ($client:ident.$method:ident($request:expr), $attempt_timeout:expr) => {{
         let send = |mut stub: Stub, request| async move { stub.$method(request).await };
         $client
             .shared
-            .request($patience, $request, send, || $client.look_up())
+            .request($attempt_timeout, $request, send, || $client.look_up())
     }};
 }
 pub(crate) use call;
@@ -75,7 +75,8 @@ impl Client {
         loop {
             let (job, offset) = (self.job(), bytes.len() as u64);
             let request = GetPlanRequest { job, offset };
-            let reply = shared.request(shared.patience(), request, send, || self.look_up())?;
+            let reply =
+                shared.request(shared.attempt_timeout(), request, send, || self.look_up())?;
             let Some(reply) = reply else {
                 self.warn(&format!(
                     "the master at {} is too old to send its index to a Loader; upgrade it",

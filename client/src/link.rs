@@ -17,7 +17,8 @@ pub(crate) async fn run(shared: Arc<Shared>) {
         let mut request = shared.lock().machine.heartbeat(shared.now());
         request.waits = shared.waits.status();
         let (sequence, closing) = (request.sequence, request.closing);
-        // A task of its own runs to its end when overtaken. Servers distrust many resets.
+        // An overtaken request runs to its end in its own task. Cancelling it would reset its
+        // HTTP/2 stream, and servers close a connection that resets many.
         let exchange = tokio::spawn(exchange(shared.clone(), search.clone(), request));
         let ended = tokio::select! {
             biased;
@@ -63,7 +64,7 @@ async fn exchange(
     };
     let answer = shared
         .connection
-        .attempt(&mut search, shared.patience(), send)
+        .attempt(&mut search, shared.attempt_timeout(), send)
         .await;
     (search, answer)
 }

@@ -20,7 +20,7 @@ use crate::{Options, WaitTimer};
 /// How often a waiting caller looks for an interrupt.
 pub(crate) const SLICE: Duration = Duration::from_millis(100);
 /// A caller that has waited this long for a master is told why.
-pub(crate) const QUIET_WAIT: Duration = Duration::from_secs(5);
+pub(crate) const WARN_AFTER: Duration = Duration::from_secs(5);
 
 pub(crate) struct Shared {
     pub options: Options,
@@ -116,10 +116,10 @@ impl Shared {
     }
 
     /// Repeats a request until a master answers or the timeout has passed. Each attempt gets
-    /// `patience`. `meanwhile` runs on this thread during the wait, and can end it.
+    /// `attempt_timeout`. `meanwhile` runs on this thread during the wait, and can end it.
     pub fn request<R, T, F>(
         self: &Arc<Self>,
-        patience: Duration,
+        attempt_timeout: Duration,
         request: R,
         send: impl Fn(Stub, R) -> F + Send + Sync + 'static,
         meanwhile: impl Fn() -> Result<(), Error>,
@@ -138,7 +138,9 @@ impl Shared {
                 let result = loop {
                     let result = shared
                         .connection
-                        .attempt(&mut search, patience, |stub| send(stub, request.clone()))
+                        .attempt(&mut search, attempt_timeout, |stub| {
+                            send(stub, request.clone())
+                        })
                         .await;
                     let (Err(Error::Unavailable(_)), Some(since)) = (&result, search.since) else {
                         break result;
@@ -146,7 +148,7 @@ impl Shared {
                     if since.elapsed() >= shared.options.timeout {
                         break Err(search.gave_up(shared.options.timeout));
                     }
-                    if since.elapsed() >= QUIET_WAIT && !std::mem::replace(&mut warned, true) {
+                    if since.elapsed() >= WARN_AFTER && !std::mem::replace(&mut warned, true) {
                         shared.lock().warning = Some(waiting_for_master(&search));
                     }
                 };
@@ -162,7 +164,7 @@ impl Shared {
     }
 
     /// How long one attempt at an ordinary request may take.
-    pub fn patience(&self) -> Duration {
+    pub fn attempt_timeout(&self) -> Duration {
         self.options
             .timeout
             .clamp(Duration::from_secs(5), Duration::from_secs(30))

@@ -255,6 +255,7 @@ fn malformed_requests_are_refused_without_a_panic() {
             keep_until: Some(pick(4)),
             read: seed % 3 == 0,
             handed_back: vec![span(3)],
+            finished: false,
         };
         let (leases, pass, newest_lease, spare) = (
             vec![report.clone(), report],

@@ -25,7 +25,7 @@ pub(super) struct Leases {
     /// Whether the master deals sets of spans, and so takes any spans back.
     can_hand_back: bool,
     /// Whether the last answer left nothing that the group could still be dealt.
-    is_dealt: bool,
+    has_all_leases: bool,
 }
 
 /// What an answer has changed.
@@ -61,8 +61,8 @@ impl Leases {
         self.can_hand_back
     }
 
-    pub fn is_dealt(&self) -> bool {
-        self.is_dealt
+    pub fn has_all_leases(&self) -> bool {
+        self.has_all_leases
     }
 
     pub fn is_full(&self) -> bool {
@@ -70,16 +70,16 @@ impl Leases {
     }
 
     /// Drops all leases, which the master then takes back, and accepts only those of `pass`.
-    pub fn turn_to(&mut self, pass: Option<u64>) {
+    pub fn switch_pass(&mut self, pass: Option<u64>) {
         self.held.clear();
-        (self.base.pass, self.is_dealt) = (pass, false);
+        (self.base.pass, self.has_all_leases) = (pass, false);
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = &Range<u64>> {
         self.held.values().flat_map(RangeSet::iter)
     }
 
-    pub fn has_news(&self, progress: &Progress) -> bool {
+    pub fn has_unreported(&self, progress: &Progress) -> bool {
         self.ranges().any(|range| progress.outcomes.overlaps(range))
     }
 
@@ -152,7 +152,7 @@ impl Leases {
         self.base.seen = response.standing;
         let has_more = response.standing.unwrap_or_default().verdict() == Verdict::Dealing
             && !response.leases.is_empty();
-        self.is_dealt = request.want > 0
+        self.has_all_leases = request.want > 0
             && request.pass == self.pass()
             && response.lost.is_empty()
             && !has_more;

@@ -22,7 +22,7 @@ use crate::shared::Shared;
 
 /// The pause between calls. A master answers at once for as long as another trainer wants a share.
 const LINGER: Duration = Duration::from_millis(50);
-const AFTER_REFUSAL: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 /// An own job's master may be away for this long without a warning.
 const QUIET_OUTAGE: Duration = Duration::from_secs(5);
 
@@ -119,7 +119,7 @@ impl Link {
                 Err(error) => {
                     self.warn(&error.to_string());
                     self.with(|machine| machine.refused(error));
-                    AFTER_REFUSAL
+                    PAUSE_AFTER_REFUSAL
                 }
             };
             self.news.notify_all();
@@ -180,8 +180,10 @@ impl Link {
             }
             Ok(())
         };
-        let patience = self.shared.patience();
-        let reply = self.shared.request(patience, request, send, meanwhile)?;
+        let attempt_timeout = self.shared.attempt_timeout();
+        let reply = self
+            .shared
+            .request(attempt_timeout, request, send, meanwhile)?;
         self.mailbox.lock().unanswered_since = None;
         Ok(reply)
     }
@@ -193,7 +195,8 @@ impl Link {
         request: HeartbeatRequest,
     ) -> Result<Response<HeartbeatResponse>, Status> {
         let hold = request.hold;
-        // A task of its own runs to its end when overtaken. Servers distrust many resets.
+        // An overtaken request runs to its end in its own task. Cancelling it would reset its
+        // HTTP/2 stream, and servers close a connection that resets many.
         let exchange = tokio::spawn(async move { stub.heartbeat(request).await });
         let urgency = async {
             while !self.mailbox.lock().is_urgent {

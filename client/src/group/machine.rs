@@ -137,14 +137,14 @@ impl Machine {
         if let Some((_, error)) = self.refusal.as_ref().filter(|(at, _)| *at >= sequence) {
             return Err(error.clone());
         }
-        let is_level = match &self.role {
-            Role::Own(mirror) => mirror.is_level(&self.leases),
-            Role::Named(sharing) => sharing.is_level(&self.leases),
+        let is_synced = match &self.role {
+            Role::Own(mirror) => mirror.is_synced(&self.leases),
+            Role::Named(sharing) => sharing.is_synced(&self.leases),
             Role::Over => return Ok(true),
         };
-        // Only a master that answers may be hurried, or the link would spin.
-        self.is_urgent |= !is_level && self.confirmed == self.leases.sequence();
-        Ok(is_level && self.confirmed >= sequence)
+        // Ask for another heartbeat only once the last is answered, or the link would spin.
+        self.is_urgent |= !is_synced && self.confirmed == self.leases.sequence();
+        Ok(is_synced && self.confirmed >= sequence)
     }
 
     /// Make one call at a time, and give up on a held one only for one that is urgent.
@@ -171,9 +171,10 @@ impl Machine {
             _ if request.closing => self.stop(),
             Role::Own(mirror) => {
                 mirror.job_pass = response.standing.map(|standing| standing.pass);
-                // A tiny source is never level, and must not keep the master busy.
+                // A tiny source of a mix ends passes faster than they are reported, so its job is
+                // never in sync. Its heartbeats keep their usual pace.
                 self.is_urgent |=
-                    self.source.is_none() && !mirror.is_level(&self.leases) && !request.hold;
+                    self.source.is_none() && !mirror.is_synced(&self.leases) && !request.hold;
             }
             Role::Named(sharing) => {
                 self.is_urgent |= sharing.answered(&self.leases, &news, response);

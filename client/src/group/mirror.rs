@@ -20,7 +20,7 @@ pub(super) enum Call {
     SkipPass(u64),
 }
 
-/// The group's way through one pass, without a jump back.
+/// A stretch of the group's progress through one pass. A restore or a new pass begins another.
 #[derive(Debug)]
 struct Leg {
     start: Position,
@@ -66,7 +66,7 @@ impl Mirror {
             self.begin_leg(start.pass(), &consumed);
         }
         if let Some(leg) = self.legs.back_mut() {
-            leg.progress.settle(&consumed, &Outcome::Consumed);
+            leg.progress.set_outcome(&consumed, &Outcome::Consumed);
             leg.progress.follow(lanes, cursor);
         }
     }
@@ -134,10 +134,10 @@ impl Mirror {
             leg.progress
                 .fail(report.failed.remove(&number).unwrap_or_default());
             if number < pass {
-                leg.progress.settle(&whole, &Outcome::Consumed);
+                leg.progress.set_outcome(&whole, &Outcome::Consumed);
             } else {
                 leg.progress
-                    .settle(&report.start.offsets().collect(), &Outcome::Consumed);
+                    .set_outcome(&report.start.offsets().collect(), &Outcome::Consumed);
                 leg.progress.follow(report.lanes.clone(), report.cursor);
             }
         }
@@ -151,13 +151,13 @@ impl Mirror {
     }
 
     /// Whether the master has stored all that the group has done.
-    pub fn is_level(&self, leases: &Leases) -> bool {
+    pub fn is_synced(&self, leases: &Leases) -> bool {
         self.backlog.is_none()
             && self.legs.front().is_none_or(|leg| {
                 !leg.is_ended
                     && self.is_placed
-                    && leases.is_dealt()
-                    && !leases.has_news(&leg.progress)
+                    && leases.has_all_leases()
+                    && !leases.has_unreported(&leg.progress)
             })
     }
 
@@ -166,12 +166,12 @@ impl Mirror {
             self.take_backlog();
         }
         let (Some(leg), Some(job_pass)) = (self.legs.front(), self.job_pass) else {
-            leases.turn_to(None);
+            leases.switch_pass(None);
             return Call::Heartbeat(leases.heartbeat(&Progress::default(), false).into());
         };
         let pass = leg.start.pass();
         if !self.is_placed || job_pass < pass {
-            leases.turn_to(Some(pass));
+            leases.switch_pass(Some(pass));
             if leg.jumps || job_pass != pass {
                 self.is_placing = true;
                 return Call::Restore(leg.start.clone());
@@ -183,11 +183,11 @@ impl Mirror {
             self.is_placed = false;
             return self.next_call(leases);
         }
-        if leg.is_ended && leases.is_dealt() && !leases.has_news(&leg.progress) {
+        if leg.is_ended && leases.has_all_leases() && !leases.has_unreported(&leg.progress) {
             return Call::SkipPass(pass);
         }
         let mut request = leases.heartbeat(&leg.progress, true);
-        request.hold &= leases.is_dealt() && !leg.is_ended;
+        request.hold &= leases.has_all_leases() && !leg.is_ended;
         Call::Heartbeat(request.into())
     }
 

@@ -1,4 +1,7 @@
 //! A group of ranks as one trainer. It leases all that is todo, and reports in the background.
+//!
+//! Its job is of one of two kinds. An *own* job only mirrors the group's progress, so that status
+//! can show it. A *named* job may be shared with other trainers, and decides what the group reads.
 
 mod leases;
 mod link;
@@ -31,7 +34,7 @@ use crate::jobs::call;
 use crate::{Client, WaitTimer};
 
 /// The longest wait for something that training does not depend on.
-const BRIEF: Duration = Duration::from_secs(2);
+const BRIEF_WAIT: Duration = Duration::from_secs(2);
 /// How often a waiting caller looks for an interrupt.
 const SLICE: Duration = Duration::from_millis(100);
 
@@ -53,10 +56,10 @@ pub struct Grant {
 
 /// How long a wait may last.
 #[derive(Clone, Copy)]
-enum Patience {
+enum WaitLimit {
     /// Until an interrupt, or until the master has been away for the client's timeout.
     Full,
-    /// Until [`BRIEF`] after this time, and not while the master is away.
+    /// Until [`BRIEF_WAIT`] after this time, and not while the master is away.
     Brief(Instant),
 }
 
@@ -145,15 +148,15 @@ impl Group {
     }
 
     /// Ends the pass, with what is left skipped. For an own job it waits only briefly, and never
-    /// fails. A named job is not skipped if the hold is lost, or if all its records failed.
+    /// fails. A named job is not skipped if the grant is lost, or if all its records failed.
     pub fn end_pass(&self) -> Result<(), Error> {
         if !self.link.is_shared {
             self.link.with(Machine::end_own_pass);
-            self.report(Patience::Brief(Instant::now())).ok();
+            self.report(WaitLimit::Brief(Instant::now())).ok();
             self.pass_on_warning();
             return Ok(());
         }
-        self.report(Patience::Full)?;
+        self.report(WaitLimit::Full)?;
         let pass = self.link.with(|machine| {
             let (sharing, leases) = machine.named()?;
             sharing.pass_to_skip(leases)
@@ -167,19 +170,19 @@ impl Group {
 
     /// Reports all, hands back the rest, and leaves. An own job is deleted.
     pub fn close(&self) -> Result<(), Error> {
-        self.leave(Patience::Full)
+        self.leave(WaitLimit::Full)
     }
 
     /// Takes all of `pass` that is todo. Waits until the group holds `least` records, or until
     /// nobody else holds any. `None` once the pass is over.
     pub fn acquire(&self, pass: u64, least: u64) -> Result<Option<Grant>, Error> {
-        self.report(Patience::Full)?;
+        self.report(WaitLimit::Full)?;
         let sequence = self.link.with(|machine| {
             let (sharing, leases) = machine.named()?;
             sharing.acquire(leases, pass, least);
             Ok::<_, Error>(machine.flush())
         })?;
-        let offsets = self.wait(Patience::Full, |machine| {
+        let offsets = self.wait(WaitLimit::Full, |machine| {
             if !machine.confirms(sequence)? {
                 return Ok(None);
             }
@@ -205,7 +208,7 @@ impl Group {
         grant
     }
 
-    /// How many other trainers want a share. Zero means that the hold is lost, so stop soon.
+    /// How many other trainers want a share. Zero means that the grant is lost, so stop soon.
     pub fn share_request(&self) -> Option<u32> {
         self.link.mailbox.lock().share_request
     }
@@ -234,7 +237,7 @@ impl Group {
     /// Reports all, moves a named job, and returns its position.
     pub fn restore(&self, position: &Position) -> Result<Position, Error> {
         position.check_dataset(&self.client.dataset()?)?;
-        self.report(Patience::Full)?;
+        self.report(WaitLimit::Full)?;
         self.forget()?;
         let client = &self.client;
         call!(client.restore(RestoreRequest {
@@ -247,7 +250,7 @@ impl Group {
 
     /// Reports all, and returns the job's position.
     pub fn position(&self) -> Result<Position, Error> {
-        self.report(Patience::Full)?;
+        self.report(WaitLimit::Full)?;
         let (client, job) = (&self.client, self.client.job());
         Position::from_bytes(&call!(client.get_position(GetPositionRequest { job }))?.position)
     }
@@ -261,25 +264,27 @@ impl Group {
     }
 
     /// Waits until the master has stored all that the group has done.
-    fn report(&self, patience: Patience) -> Result<(), Error> {
+    fn report(&self, limit: WaitLimit) -> Result<(), Error> {
         let sequence = self.link.with(Machine::flush);
-        self.wait(patience, |machine| {
+        self.wait(limit, |machine| {
             Ok(machine.confirms(sequence)?.then_some(()))
         })
     }
 
     fn wait<T>(
         &self,
-        patience: Patience,
+        limit: WaitLimit,
         mut attempt: impl FnMut(&mut Machine) -> Result<Option<T>, Error>,
     ) -> Result<T, Error> {
         let (began, options) = (Instant::now(), &self.client.shared.options);
         loop {
-            let is_out_of_time = match patience {
-                Patience::Brief(since) => since.elapsed() >= BRIEF || self.link.has_waited(BRIEF),
-                Patience::Full => {
-                    let longest = options.timeout.max(BRIEF);
-                    began.elapsed() >= longest && self.link.has_waited(longest + BRIEF)
+            let is_out_of_time = match limit {
+                WaitLimit::Brief(since) => {
+                    since.elapsed() >= BRIEF_WAIT || self.link.has_waited(BRIEF_WAIT)
+                }
+                WaitLimit::Full => {
+                    let longest = options.timeout.max(BRIEF_WAIT);
+                    began.elapsed() >= longest && self.link.has_waited(longest + BRIEF_WAIT)
                 }
             };
             let longest = if is_out_of_time {
@@ -296,13 +301,13 @@ impl Group {
             if is_out_of_time {
                 return Err(self.unanswered());
             }
-            if let Patience::Full = patience {
+            if let WaitLimit::Full = limit {
                 self.client.look_up()?;
             }
         }
     }
 
-    fn leave(&self, patience: Patience) -> Result<(), Error> {
+    fn leave(&self, limit: WaitLimit) -> Result<(), Error> {
         if self.is_closed.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
@@ -313,9 +318,9 @@ impl Group {
             self.delete_job().ok();
             return Ok(());
         }
-        let result = self.report(patience).and_then(|()| {
+        let result = self.report(limit).and_then(|()| {
             self.link.with(Machine::leave);
-            self.report(patience)
+            self.report(limit)
         });
         self.link.with(Machine::stop);
         match result {
@@ -327,12 +332,16 @@ impl Group {
     fn delete_job(&self) -> Result<(), Error> {
         let (began, job) = (Instant::now(), self.client.job());
         let send = |mut stub: Stub, request| async move { stub.delete_job(request).await };
-        let meanwhile = || match began.elapsed() + SLICE < BRIEF {
+        let meanwhile = || match began.elapsed() + SLICE < BRIEF_WAIT {
             true => Ok(()),
             false => Err(self.unanswered()),
         };
         let request = DeleteJobRequest { job };
-        (self.client.shared.request(BRIEF, request, send, meanwhile)).map(drop)
+        (self
+            .client
+            .shared
+            .request(BRIEF_WAIT, request, send, meanwhile))
+        .map(drop)
     }
 
     fn unanswered(&self) -> Error {
@@ -352,8 +361,8 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.leave(Patience::Brief(Instant::now())).ok();
-        // The client has no heartbeats of its own, so it must not wait to say goodbye.
+        self.leave(WaitLimit::Brief(Instant::now())).ok();
+        // The client has no heartbeats of its own, so it must not wait for a last one.
         self.client.shared.stop();
     }
 }

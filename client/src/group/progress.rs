@@ -43,7 +43,7 @@ impl Progress {
         }
         self.fail(failed);
         if cursor > self.cursor {
-            self.settle(&self.offsets_in(self.cursor..cursor), &Outcome::Consumed);
+            self.set_outcome(&self.offsets_in(self.cursor..cursor), &Outcome::Consumed);
             self.cursor = cursor;
         }
     }
@@ -61,7 +61,7 @@ impl Progress {
     }
 
     /// Gives `outcome` to those of `offsets` that have none.
-    pub fn settle(&mut self, offsets: &RangeSet<u64>, outcome: &Outcome) {
+    pub fn set_outcome(&mut self, offsets: &RangeSet<u64>, outcome: &Outcome) {
         for range in self.open(offsets.iter()) {
             self.outcomes.insert(range, outcome.clone());
         }

@@ -64,7 +64,7 @@ impl Sharing {
         self.share_request = None;
         if leases.can_hand_back() {
             let rest = self.progress.offsets_in(turn..u64::MAX);
-            self.progress.settle(&rest, &Outcome::HandedBack);
+            self.progress.set_outcome(&rest, &Outcome::HandedBack);
         }
     }
 
@@ -74,13 +74,13 @@ impl Sharing {
 
     /// Lets go of all leases, and of what was done with them.
     pub fn forget(&mut self, leases: &mut Leases) {
-        leases.turn_to(None);
+        leases.switch_pass(None);
         *self = Self::new();
     }
 
     /// The job is gone, or is another.
     pub fn lose(&mut self, leases: &mut Leases) {
-        leases.turn_to(leases.pass());
+        leases.switch_pass(leases.pass());
         (self.progress, self.is_recovering) = (Progress::default(), false);
         (self.is_lost, self.share_request) = (true, Some(0));
     }
@@ -88,7 +88,7 @@ impl Sharing {
     pub fn acquire(&mut self, leases: &mut Leases, pass: u64, least: u64) {
         if leases.pass() != Some(pass) {
             self.forget(leases);
-            leases.turn_to(Some(pass));
+            leases.switch_pass(Some(pass));
         }
         self.progress.drop_lanes();
         self.granted.clear();
@@ -116,7 +116,7 @@ impl Sharing {
             Verdict::Dealing => true,
             Verdict::Unspecified | Verdict::PassNotStarted => false,
         };
-        (is_enough && leases.is_dealt() && !offsets.is_empty()).then(|| {
+        (is_enough && leases.has_all_leases() && !offsets.is_empty()).then(|| {
             self.granted.clone_from(&offsets);
             self.activity = Activity::Reading;
             (self.is_lost, self.share_request) = (false, None);
@@ -136,8 +136,8 @@ impl Sharing {
     }
 
     /// Whether the master has stored all that the group has done.
-    pub fn is_level(&self, leases: &Leases) -> bool {
-        !self.is_recovering && !leases.has_news(&self.progress)
+    pub fn is_synced(&self, leases: &Leases) -> bool {
+        !self.is_recovering && !leases.has_unreported(&self.progress)
     }
 
     pub fn heartbeat(&self, leases: &mut Leases) -> HeartbeatRequest {
@@ -152,7 +152,7 @@ impl Sharing {
             _ if leases.can_hand_back() => request.spare = size(&unread),
             _ => {}
         }
-        request.hold &= !self.is_recovering && (!wants || leases.is_dealt());
+        request.hold &= !self.is_recovering && (!wants || leases.has_all_leases());
         request
     }
 
@@ -174,7 +174,7 @@ impl Sharing {
             let is_void = |outcome: &Outcome| !is_regained || *outcome == Outcome::HandedBack;
             self.progress.reopen(offsets, is_void);
         }
-        if self.is_recovering && (leases.is_dealt() || !news.dealt.is_empty()) {
+        if self.is_recovering && (leases.has_all_leases() || !news.dealt.is_empty()) {
             self.recover(leases, news);
         }
         self.is_recovering |= news.has_lost;
@@ -188,7 +188,7 @@ impl Sharing {
                 }
                 Activity::Paused(_) => {
                     let unread = self.unread(leases);
-                    self.progress.settle(&unread, &Outcome::HandedBack);
+                    self.progress.set_outcome(&unread, &Outcome::HandedBack);
                     hands_back = !unread.is_empty();
                 }
                 Activity::Acquiring(_) => {}

@@ -3,7 +3,7 @@
 use uuid::Uuid;
 
 use super::Millis;
-use super::lease::Held;
+use super::lease::HeldLease;
 use super::leases::Leases;
 use super::link::Link;
 use crate::Batch;
@@ -71,7 +71,7 @@ impl Delivery {
     /// Adds up to `most` records of the lease's next chunk to the batch. Returns whether they
     /// were the last of the chunk.
     #[inline]
-    pub fn gather(&mut self, lease: &mut Held, most: usize) -> bool {
+    pub fn gather(&mut self, lease: &mut HeldLease, most: usize) -> bool {
         if !lease.is_gathered() {
             self.gathered_from.push(lease.id);
         }
@@ -89,6 +89,7 @@ impl Delivery {
             trainer: self.trainer,
             ..std::mem::take(&mut self.gathered)
         };
+        batch.spans.reserve_exact(self.gathered_from.len());
         while let Some(id) = self.gathered_from.pop() {
             let Some(lease) = leases.find(id) else {
                 continue;
@@ -108,7 +109,7 @@ impl Delivery {
     #[inline]
     pub fn deliver_one<R>(
         &mut self,
-        lease: &mut Held,
+        lease: &mut HeldLease,
         show: impl FnOnce(u64, &[u8]) -> R,
     ) -> (Option<R>, bool) {
         let (mut show, mut shown) = (Some(show), None);
@@ -128,7 +129,7 @@ impl Delivery {
     #[inline]
     pub fn ack_in_hand(&mut self, leases: &mut Leases, link: &mut Link) {
         while let Some(id) = self.in_hand.pop() {
-            leases.acknowledge(id, link, Held::ack_delivered);
+            leases.acknowledge(id, link, HeldLease::ack_delivered);
         }
     }
 
@@ -139,7 +140,7 @@ impl Delivery {
             return false;
         }
         let gathered = leases.iter_mut().filter(|lease| lease.is_gathered());
-        gathered.for_each(Held::hand_back_undelivered);
+        gathered.for_each(HeldLease::hand_back_undelivered);
         self.gathered = Batch::default();
         self.gathered_from.clear();
         true

@@ -9,7 +9,7 @@ use croupier_proto::v1::Ledger;
 pub(super) struct FailedPasses {
     pub recent: VecDeque<Ledger>,
     /// Those that the caller has yet to be told of.
-    pub to_tell: VecDeque<Ledger>,
+    pub unreported: VecDeque<Ledger>,
 }
 
 impl FailedPasses {
@@ -17,7 +17,7 @@ impl FailedPasses {
         if self.recent.contains(&ledger) {
             return;
         }
-        for ledgers in [&mut self.recent, &mut self.to_tell] {
+        for ledgers in [&mut self.recent, &mut self.unreported] {
             if ledgers.len() == limits::LEDGERS {
                 ledgers.pop_front();
             }

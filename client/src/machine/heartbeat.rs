@@ -44,7 +44,9 @@ impl Machine {
     /// The next heartbeat. Send it when it is [due](Self::heartbeat_due_at).
     pub fn heartbeat(&mut self, now: Millis) -> HeartbeatRequest {
         let is_steady = self.link.update_pace(now) && self.link.verdict() == Some(Verdict::Dealing);
-        let want = (self.pass).map_or(0, |_| self.leases.wanted(self.mix.width(), is_steady));
+        let want = (self.pass).map_or(0, |_| {
+            self.leases.wanted(self.interleaver.width(), is_steady)
+        });
         let is_supplied = is_steady && want == 0 && self.has_untaken();
         let (sequence, hold) = self.link.begin_heartbeat(is_supplied);
         HeartbeatRequest {
@@ -68,7 +70,7 @@ impl Machine {
                 .unwrap_or_default(),
             closing: self.closing,
             crash: self.crash.clone(),
-            reading_alone: Some(self.mix.alone().unwrap_or(0)),
+            reading_alone: Some(self.interleaver.alone().unwrap_or(0)),
             group: false,
             source: None,
             waits: None,
@@ -103,12 +105,12 @@ impl Machine {
             self.failed_passes.insert(ledger);
         }
         if self.leases.reports_stored(&response.lost) {
-            self.mix.stop_any_wait_for_commits();
+            self.interleaver.stop_any_wait_for_commits();
         }
         self.reading.recheck(&response.read_by_others);
         // A restore has reopened a pass that was over, and the caller may never come back to it.
         let was_over = self.link.verdict() == Some(Verdict::PassFinished);
-        self.leases.is_halted |= was_over && self.master_pass() <= self.pass;
+        self.leases.is_prefetch_paused |= was_over && self.master_pass() <= self.pass;
         self.drop_leases(|lease| lease.finished_in.is_some() || response.lost.contains(&lease.id));
         for lease in response.leases {
             (self.leases).add(lease, self.pass, &mut self.reading.chunks, &mut self.link)?;

@@ -31,7 +31,7 @@ struct Placement {
 
 /// Its records are first *taken* for a batch, then *delivered* with it, then acknowledged.
 #[derive(Debug)]
-pub(super) struct Held {
+pub(super) struct HeldLease {
     pub id: u64,
     pub retry: bool,
     pub suspect: bool,
@@ -40,25 +40,26 @@ pub(super) struct Held {
     pub continues: Option<u64>,
     /// The heartbeat that first said that all of it is accounted for.
     pub finished_in: Option<u64>,
-    /// None is empty.
+    /// What is left to take, by chunk. No part is empty.
     pub parts: VecDeque<Part>,
     /// How many records the parts hold.
     pub untaken: u64,
     placements: Vec<Placement>,
     dealt: Range<u64>,
-    /// The rest is handed back.
+    /// The offsets from here on are handed back.
     end: u64,
     taken_until: u64,
     delivered_until: u64,
-    /// Below it, and in `settled`, all is acknowledged or damaged.
-    settled_until: u64,
-    settled: RangeSet<u64>,
+    /// An offset is resolved once it is acknowledged or damaged. All below this one are.
+    resolved_until: u64,
+    /// The resolved offsets above `resolved_until`.
+    resolved: RangeSet<u64>,
     damaged: Vec<Damage>,
     /// How many of `damaged` the last heartbeat reported.
     reported: usize,
 }
 
-impl Held {
+impl HeldLease {
     pub fn new(lease: Lease, chunks: &mut Chunks) -> Result<Self, Error> {
         let malformed =
             || Error::Internal(format!("the master sent a malformed lease, {}", lease.id));
@@ -66,7 +67,8 @@ impl Held {
         let mut parts = VecDeque::with_capacity(lease.pieces.len());
         let mut placements = Vec::with_capacity(lease.pieces.len());
         let mut end = dealt.start;
-        // A chunk in memory would not show whether its file can still be opened.
+        // The master tests whether a file is readable by dealing one of its records again. A copy
+        // of the chunk that is still in memory would pass that test without opening the file.
         let may_be_trial =
             lease.retry && !lease.suspect && dealt.end == dealt.start.wrapping_add(1);
         for piece in lease.pieces {
@@ -115,8 +117,8 @@ impl Held {
             end,
             taken_until: dealt.start,
             delivered_until: dealt.start,
-            settled_until: dealt.start,
-            settled: RangeSet::new(),
+            resolved_until: dealt.start,
+            resolved: RangeSet::new(),
             damaged: Vec::new(),
             reported: 0,
             placements,
@@ -125,7 +127,7 @@ impl Held {
     }
 
     /// Whether it starts where `earlier` ends, in a file that is compressed as a whole.
-    pub fn goes_on_from(&self, earlier: &Held) -> bool {
+    pub fn is_continuation_of(&self, earlier: &HeldLease) -> bool {
         let (Some(last), Some(first)) = (earlier.parts.back(), self.parts.front()) else {
             return false;
         };
@@ -202,40 +204,40 @@ impl Held {
 
     #[inline]
     pub fn ack_delivered(&mut self) {
-        self.settle(0..self.delivered_until);
+        self.resolve(0..self.delivered_until);
     }
 
     pub fn ack(&mut self, offsets: Range<u64>) {
-        self.settle(offsets.start..offsets.end.min(self.delivered_until));
+        self.resolve(offsets.start..offsets.end.min(self.delivered_until));
     }
 
     #[inline]
-    fn settle(&mut self, offsets: Range<u64>) {
-        if offsets.start <= self.settled_until {
-            self.settled_until = self.settled_until.max(offsets.end);
+    fn resolve(&mut self, offsets: Range<u64>) {
+        if offsets.start <= self.resolved_until {
+            self.resolved_until = self.resolved_until.max(offsets.end);
         } else if !offsets.is_empty() {
-            self.settled.insert(offsets);
+            self.resolved.insert(offsets);
         }
-        while !self.settled.is_empty()
+        while !self.resolved.is_empty()
             && let Some(next) = self
-                .settled
+                .resolved
                 .first()
-                .filter(|next| next.start <= self.settled_until)
+                .filter(|next| next.start <= self.resolved_until)
                 .cloned()
         {
-            self.settled_until = self.settled_until.max(next.end);
-            self.settled.remove(next);
+            self.resolved_until = self.resolved_until.max(next.end);
+            self.resolved.remove(next);
         }
     }
 
     #[inline]
     pub fn is_finished(&self) -> bool {
-        self.settled_until >= self.end
+        self.resolved_until >= self.end
     }
 
     /// Whether the caller has records of it that are not acknowledged.
     pub fn is_open(&self) -> bool {
-        self.settled_until < self.delivered_until
+        self.resolved_until < self.delivered_until
     }
 
     /// Whether the master is finding out if this one record kills its trainers.
@@ -254,8 +256,8 @@ impl Held {
             let is_inside = piece.places.contains(&place);
             is_inside.then(|| piece.first_offset + place - piece.places.start)
         })?;
-        let is_open = (self.settled_until..self.delivered_until).contains(&offset);
-        (is_open && !self.settled.contains(&offset)).then_some(offset)
+        let is_open = (self.resolved_until..self.delivered_until).contains(&offset);
+        (is_open && !self.resolved.contains(&offset)).then_some(offset)
     }
 
     /// Reports delivered records as failed.
@@ -278,10 +280,10 @@ impl Held {
             cause: cause.to_owned(),
             kind: kind.into(),
         });
-        self.settle(offsets);
+        self.resolve(offsets);
     }
 
-    /// Gives up on what it needs from `slot`.
+    /// Reports its untaken records in `slot` as damaged.
     pub fn damage(&mut self, slot: &Arc<Slot>, cause: &str, kind: DamageKind) {
         while let Some(at) = self
             .parts
@@ -321,9 +323,9 @@ impl Held {
     pub fn report(&mut self) -> LeaseReport {
         self.reported = self.damaged.len();
         let mut consumed = Vec::new();
-        let settled = std::iter::once(self.dealt.start..self.settled_until)
-            .chain(self.settled.iter().cloned());
-        for offsets in settled.filter(|offsets| !offsets.is_empty()) {
+        let resolved = std::iter::once(self.dealt.start..self.resolved_until)
+            .chain(self.resolved.iter().cloned());
+        for offsets in resolved.filter(|offsets| !offsets.is_empty()) {
             self.intact(offsets, |offsets| consumed.push(offsets.into()));
         }
         LeaseReport {

@@ -9,7 +9,7 @@ use croupier_proto::v1::{DamageKind, Lease, LeaseReport};
 use croupier_proto::{Error, limits};
 use rangemap::RangeSet;
 
-use super::lease::Held;
+use super::lease::HeldLease;
 use super::link::Link;
 use crate::read_ahead::{Chunks, Slot};
 
@@ -23,11 +23,11 @@ const MAX_UNREAD: usize = 256;
 #[derive(Debug)]
 pub(super) struct Leases {
     /// By id.
-    held: Vec<Held>,
+    held: Vec<HeldLease>,
     newest: u64,
     ahead: usize,
     /// Leases were lost, so the caller may be stuck: fetch nothing until it returns.
-    pub is_halted: bool,
+    pub is_prefetch_paused: bool,
     /// It has handed back part of this pass, and must not fetch that again to read ahead.
     has_shared: bool,
     /// A lease was lost while the caller had records of it in hand.
@@ -40,7 +40,7 @@ impl Leases {
             held: Vec::new(),
             newest: 0,
             ahead: *AHEAD.start(),
-            is_halted: false,
+            is_prefetch_paused: false,
             has_shared: false,
             lost_open_records: false,
         }
@@ -52,21 +52,24 @@ impl Leases {
     }
 
     #[inline]
-    pub fn find(&mut self, id: u64) -> Option<&mut Held> {
+    pub fn find(&mut self, id: u64) -> Option<&mut HeldLease> {
         let at = self.held.binary_search_by_key(&id, |lease| lease.id).ok()?;
         Some(&mut self.held[at])
     }
 
     /// The leases that have records left to take.
-    pub fn unread(&self) -> impl Iterator<Item = &Held> {
+    pub fn unread(&self) -> impl Iterator<Item = &HeldLease> {
         self.held.iter().filter(|lease| lease.untaken > 0)
     }
 
-    /// The places of the unread leases, in runs. Reading two of a run at once would decompress
-    /// their file twice, so only the first is read.
+    /// The indexes of the unread leases, in runs. A run is one lease, or several that follow each
+    /// other in a file that is compressed as a whole. Reading two of a run at once would
+    /// decompress their file twice, so only the first is read.
     pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
         let mut next = 0;
-        let is_run = |a: &Held, b: &Held| b.continues == Some(a.id) && a.untaken.min(b.untaken) > 0;
+        let is_run = |a: &HeldLease, b: &HeldLease| {
+            b.continues == Some(a.id) && a.untaken.min(b.untaken) > 0
+        };
         self.held.chunk_by(is_run).filter_map(move |run| {
             next += run.len();
             (run[0].untaken > 0).then(|| next - run.len()..next)
@@ -80,7 +83,7 @@ impl Leases {
 
     /// Whether the caller has records that are not acknowledged.
     pub fn has_open_records(&self) -> bool {
-        self.held.iter().any(Held::is_open)
+        self.held.iter().any(HeldLease::is_open)
     }
 
     /// Whether any has records left to take from this chunk.
@@ -92,7 +95,7 @@ impl Leases {
     /// How many more leases to ask for, if `width` runs are read at once.
     pub fn wanted(&self, width: usize, is_steady: bool) -> usize {
         let unread = self.unread().count();
-        if self.is_halted || (self.has_shared && unread > 0) {
+        if self.is_prefetch_paused || (self.has_shared && unread > 0) {
             return 0;
         }
         let wanted = match (width + self.ahead).saturating_sub(self.runs().count()) {
@@ -119,26 +122,28 @@ impl Leases {
             return Ok(());
         }
         self.newest = lease.id;
-        let is_wanted = pass == Some(lease.pass) && !self.is_halted;
-        let mut held = Held::new(lease, chunks)?;
+        let is_wanted = pass == Some(lease.pass) && !self.is_prefetch_paused;
+        let mut held = HeldLease::new(lease, chunks)?;
         if !is_wanted {
             held.hand_back_undelivered();
             link.make_urgent();
         }
         // A suspect lease is read by itself, and soon.
         let earlier = self.held.last().filter(|_| !held.suspect);
-        held.continues = earlier.filter(|it| held.goes_on_from(it)).map(|it| it.id);
+        held.continues = earlier
+            .filter(|it| held.is_continuation_of(it))
+            .map(|it| it.id);
         self.held.push(held);
         Ok(())
     }
 
-    pub fn remove(&mut self, chosen: impl Fn(&Held) -> bool) {
+    pub fn remove(&mut self, chosen: impl Fn(&HeldLease) -> bool) {
         self.held.retain(|lease| !chosen(lease));
     }
 
     /// Applies `ack` to lease `id`, if that is still held. A lease's end is reported at once.
     #[inline]
-    pub fn acknowledge(&mut self, id: u64, link: &mut Link, ack: impl FnOnce(&mut Held)) {
+    pub fn acknowledge(&mut self, id: u64, link: &mut Link, ack: impl FnOnce(&mut HeldLease)) {
         let Some(lease) = self.find(id) else { return };
         ack(lease);
         link.records_consumed();
@@ -150,7 +155,7 @@ impl Leases {
     /// Acknowledges all that was delivered.
     pub fn ack_all(&mut self, link: &mut Link) {
         for at in 0..self.held.len() {
-            self.acknowledge(self.held[at].id, link, Held::ack_delivered);
+            self.acknowledge(self.held[at].id, link, HeldLease::ack_delivered);
         }
     }
 
@@ -190,7 +195,9 @@ impl Leases {
 
     /// Hands back all that is not delivered.
     pub fn leave_pass(&mut self) {
-        self.held.iter_mut().for_each(Held::hand_back_undelivered);
+        self.held
+            .iter_mut()
+            .for_each(HeldLease::hand_back_undelivered);
         (self.has_shared, self.lost_open_records) = (false, false);
     }
 
@@ -214,33 +221,33 @@ impl Leases {
         for lease in self.held.iter_mut().filter(|lease| lease.is_finished()) {
             lease.finished_in.get_or_insert(sequence);
         }
-        self.held.iter_mut().map(Held::report).collect()
+        self.held.iter_mut().map(HeldLease::report).collect()
     }
 
     /// The master has stored the last reports, and names the leases that it has taken away.
     /// Returns whether the caller has records of those in hand.
     pub fn reports_stored(&mut self, lost: &[u64]) -> bool {
-        let is_lost = |lease: &&Held| lease.finished_in.is_none() && lost.contains(&lease.id);
-        self.is_halted |= self.held.iter().any(|lease| is_lost(&lease));
-        let were_open = self.held.iter().filter(is_lost).any(Held::is_open);
+        let is_lost = |lease: &&HeldLease| lease.finished_in.is_none() && lost.contains(&lease.id);
+        self.is_prefetch_paused |= self.held.iter().any(|lease| is_lost(&lease));
+        let were_open = self.held.iter().filter(is_lost).any(HeldLease::is_open);
         self.lost_open_records |= were_open;
-        self.held.iter_mut().for_each(Held::report_stored);
+        self.held.iter_mut().for_each(HeldLease::report_stored);
         were_open
     }
 }
 
 impl Deref for Leases {
-    type Target = [Held];
+    type Target = [HeldLease];
 
     #[inline]
-    fn deref(&self) -> &[Held] {
+    fn deref(&self) -> &[HeldLease] {
         &self.held
     }
 }
 
 impl DerefMut for Leases {
     #[inline]
-    fn deref_mut(&mut self) -> &mut [Held] {
+    fn deref_mut(&mut self) -> &mut [HeldLease] {
         &mut self.held
     }
 }

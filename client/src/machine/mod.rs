@@ -9,10 +9,10 @@
 mod delivery;
 mod failed_passes;
 mod heartbeat;
+mod interleaving;
 mod lease;
 mod leases;
 mod link;
-mod mixing;
 mod pace;
 mod reading;
 mod take;
@@ -31,11 +31,11 @@ use crate::Batch;
 pub use crate::read_ahead::{ReadFailure, Records, Slot};
 use delivery::Delivery;
 use failed_passes::FailedPasses;
-use lease::Held;
+use interleaving::Interleaver;
+use lease::HeldLease;
 use leases::Leases;
 use link::Link;
-use mixing::Mix;
-use reading::{Consequence, Reading};
+use reading::{FailureAction, Reading};
 pub use take::{Call, Step, Wait};
 
 /// A time in milliseconds, from any start.
@@ -81,7 +81,7 @@ pub struct Machine {
     link: Link,
     leases: Leases,
     reading: Reading,
-    mix: Mix,
+    interleaver: Interleaver,
     delivery: Delivery,
     failed_passes: FailedPasses,
 }
@@ -98,7 +98,7 @@ impl Machine {
             link: Link::default(),
             leases: Leases::new(),
             reading: Reading::new(settings.read_ahead_bytes),
-            mix: Mix::new(settings.trainer.as_u64_pair().1),
+            interleaver: Interleaver::new(settings.trainer.as_u64_pair().1),
             delivery: Delivery::new(settings.trainer, settings.auto_commit),
             failed_passes: FailedPasses::default(),
             settings,
@@ -127,7 +127,7 @@ impl Machine {
         {
             self.forget_job();
         }
-        self.mix.set_width_for(&dataset);
+        self.interleaver.set_width_for(&dataset);
         self.dataset = Some(dataset);
     }
 
@@ -155,7 +155,7 @@ impl Machine {
             ));
         }
         for (id, offsets) in &batch.spans {
-            let ack = |lease: &mut Held| lease.ack(offsets.clone());
+            let ack = |lease: &mut HeldLease| lease.ack(offsets.clone());
             self.leases.acknowledge(*id, &mut self.link, ack);
         }
         Ok(())
@@ -177,7 +177,8 @@ impl Machine {
         self.delivery.ack_in_hand(&mut self.leases, &mut self.link);
     }
 
-    /// Whether all of the pass is dealt, and what is left here lacks only commits or their report.
+    /// Whether all of the pass is dealt, and this trainer's leases only wait to be committed or
+    /// reported.
     pub fn awaits_own_commits(&self) -> bool {
         self.link.last_saw(Verdict::NoMoreTasks)
             && self.leases.untaken() == 0
@@ -194,7 +195,7 @@ impl Machine {
         self.leases.untaken() > 0
     }
 
-    /// Whether the master has yet to hear the end of any lease.
+    /// Whether it has a lease whose end the master has not confirmed.
     pub fn holds_leases(&self) -> bool {
         !self.leases.is_empty()
     }
@@ -209,7 +210,7 @@ impl Machine {
 
     /// Hands back all that is not delivered, and fetches nothing until the next take.
     pub fn pause(&mut self) {
-        self.turn_to(None);
+        self.switch_pass(None);
     }
 
     /// Hands back all that is not acknowledged, for good.
@@ -229,13 +230,13 @@ impl Machine {
     /// Whether [`next_failed_pass`](Self::next_failed_pass) has one.
     #[inline]
     pub fn has_failures_to_tell(&self) -> bool {
-        !self.failed_passes.to_tell.is_empty()
+        !self.failed_passes.unreported.is_empty()
     }
 
     /// The next pass with failures that the caller has not been told of.
     #[inline]
     pub fn next_failed_pass(&mut self) -> Option<Ledger> {
-        self.failed_passes.to_tell.pop_front()
+        self.failed_passes.unreported.pop_front()
     }
 
     /// The recent passes with failures that this trainer has heard of.
@@ -245,7 +246,7 @@ impl Machine {
 
     /// A chunk to read now. Each must come back through [`read_done`](Self::read_done).
     pub fn next_read(&mut self) -> Option<Arc<Slot>> {
-        self.reading.begin(&self.leases, self.mix.width())
+        self.reading.begin(&self.leases, self.interleaver.width())
     }
 
     /// Whether a lease still needs this chunk.
@@ -257,19 +258,19 @@ impl Machine {
     pub fn read_done(&mut self, slot: &Arc<Slot>, result: Result<Records, ReadFailure>) {
         match self.reading.finish(slot, result, &self.leases) {
             None => {}
-            Some(Consequence::Report(cause, kind)) => {
+            Some(FailureAction::Report(cause, kind)) => {
                 self.leases.damage(slot, &cause, kind);
                 self.leases_changed();
                 self.link.make_urgent();
             }
-            Some(Consequence::Stop(error)) => {
+            Some(FailureAction::Stop(error)) => {
                 self.pause();
                 self.broken = Some(error);
             }
         }
     }
 
-    fn turn_to(&mut self, pass: Option<u64>) {
+    fn switch_pass(&mut self, pass: Option<u64>) {
         self.pass = pass;
         self.drop_gathered();
         self.delivery.end_wait();
@@ -280,7 +281,7 @@ impl Machine {
         self.link.make_urgent();
     }
 
-    fn drop_leases(&mut self, chosen: impl Fn(&Held) -> bool) {
+    fn drop_leases(&mut self, chosen: impl Fn(&HeldLease) -> bool) {
         if (self.leases.iter()).any(|lease| lease.is_gathered() && chosen(lease)) {
             self.drop_gathered();
         }
@@ -289,7 +290,7 @@ impl Machine {
     }
 
     fn leases_changed(&mut self) {
-        self.mix.reset();
+        self.interleaver.reset();
         self.reading.set_needed(None);
     }
 }

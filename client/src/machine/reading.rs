@@ -9,11 +9,11 @@ use super::leases::Leases;
 use super::unreadable::Unreadable;
 use crate::read_ahead::{CHUNKS_AHEAD, Chunks, ReadFailure, Records, Slot};
 
-/// How many leases beyond the mix have their first chunks read.
-const NEXT_IN_MIX: usize = 4;
+/// How many leases beyond those being interleaved have their first chunks read.
+const NEXT_TO_INTERLEAVE: usize = 4;
 
 /// What must be done about a failed read.
-pub(super) enum Consequence {
+pub(super) enum FailureAction {
     /// Tell the master that the chunk's records were not read.
     Report(String, DamageKind),
     /// Hand everything back, and give the caller this error.
@@ -73,7 +73,7 @@ impl Reading {
         let mut urgent = self.unreadable.rechecks.iter().chain(&self.needed);
         let slot = match urgent.find(is_free).cloned() {
             Some(needed) => needed,
-            None if leases.is_halted => return None,
+            None if leases.is_prefetch_paused => return None,
             None => {
                 let ahead = first_ahead(leases, width, is_free)?.clone();
                 self.chunks.has_room_for(&ahead).then_some(ahead)?
@@ -90,7 +90,7 @@ impl Reading {
         slot: &Arc<Slot>,
         result: Result<Records, ReadFailure>,
         leases: &Leases,
-    ) -> Option<Consequence> {
+    ) -> Option<FailureAction> {
         let others_can_read = self.unreadable.read_done(slot);
         let failure = match result.and_then(|records| slot.check(records)) {
             Ok(records) => {
@@ -101,16 +101,18 @@ impl Reading {
         };
         self.chunks.finish(slot, None);
         Some(match failure {
-            ReadFailure::Unreadable(cause) if others_can_read => Consequence::Stop(Error::BadData(
-                format!("this trainer cannot open a file that another has read: {cause}"),
-            )),
+            ReadFailure::Unreadable(cause) if others_can_read => {
+                FailureAction::Stop(Error::BadData(format!(
+                    "this trainer cannot open a file that another has read: {cause}"
+                )))
+            }
             _ if !leases.need(slot) => return None,
-            ReadFailure::Damage(cause) => Consequence::Report(cause, DamageKind::Unspecified),
+            ReadFailure::Damage(cause) => FailureAction::Report(cause, DamageKind::Unspecified),
             ReadFailure::Unreadable(cause) => {
                 self.unreadable.insert(slot);
-                Consequence::Report(cause, DamageKind::Unreadable)
+                FailureAction::Report(cause, DamageKind::Unreadable)
             }
-            ReadFailure::Trainer(error) => Consequence::Stop(error),
+            ReadFailure::Trainer(error) => FailureAction::Stop(error),
         })
     }
 }
@@ -125,11 +127,11 @@ fn first_ahead(
         let parts = leases.unread().flat_map(|lease| &lease.parts);
         return parts.take(CHUNKS_AHEAD).map(|part| &part.slot).find(suits);
     }
-    let mixed = width + NEXT_IN_MIX;
+    let runs_ahead = width + NEXT_TO_INTERLEAVE;
     let row = |depth| {
-        let runs = leases.runs().take(mixed);
+        let runs = leases.runs().take(runs_ahead);
         runs.filter_map(move |run| leases[run].iter().flat_map(|lease| &lease.parts).nth(depth))
     };
-    let parts = (0..CHUNKS_AHEAD / mixed).flat_map(row);
+    let parts = (0..CHUNKS_AHEAD / runs_ahead).flat_map(row);
     parts.map(|part| &part.slot).find(suits)
 }

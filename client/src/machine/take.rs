@@ -3,7 +3,7 @@
 use croupier_proto::Error;
 use croupier_proto::v1::Verdict;
 
-use super::mixing::NoRecord;
+use super::interleaving::NoRecord;
 use super::{Machine, Millis};
 use crate::Batch;
 
@@ -56,11 +56,11 @@ pub enum Step {
 }
 
 impl Machine {
-    /// Shows the next record to `show`, if one is ready and there is nothing else to tell.
+    /// Shows the next record to `show`, if one is in memory and no failure must be reported first.
     #[inline]
     pub fn take_ready<R>(&mut self, pass: u64, show: impl FnOnce(u64, &[u8]) -> R) -> Option<R> {
         if self.pass != Some(pass)
-            || self.leases.is_halted
+            || self.leases.is_prefetch_paused
             || self.delivery.gathered() > 0
             || self.has_failures_to_tell()
         {
@@ -99,9 +99,9 @@ impl Machine {
             return Ok(Step::Pending);
         }
         let step = match why {
-            NoRecord::Commits if !self.mix.waits_for_commits(now) => self.take(now, call),
+            NoRecord::Commits if !self.interleaver.waits_for_commits(now) => self.take(now, call),
             NoRecord::Starved => self.without_leases(now, call),
-            // A refusal must end the wait for a confirmation too.
+            // It may be waiting for a heartbeat to be stored, so it fails if the master refuses.
             _ => self
                 .confirms(*call.after.get_or_insert(self.link.sequence()) + 1)
                 .map(|_| Step::Pending),
@@ -117,9 +117,9 @@ impl Machine {
             self.link.flush();
         }
         if self.pass != Some(pass) {
-            self.turn_to(Some(pass));
+            self.switch_pass(Some(pass));
         }
-        if std::mem::take(&mut self.leases.is_halted) {
+        if std::mem::take(&mut self.leases.is_prefetch_paused) {
             self.reading.wake();
             self.link.make_urgent();
         }
@@ -128,7 +128,7 @@ impl Machine {
     #[inline]
     fn choose(&mut self) -> Result<usize, NoRecord> {
         let is_mid_batch = self.delivery.gathered() > 0;
-        (self.mix).choose(
+        (self.interleaver).choose(
             &mut self.leases,
             &mut self.reading,
             &mut self.link,
@@ -144,7 +144,7 @@ impl Machine {
         }
         while let missing @ 1.. = self.delivery.missing() {
             let at = self.choose()?;
-            let most = if self.mix.has_one_member() {
+            let most = if self.interleaver.has_one_member() {
                 missing
             } else {
                 1
@@ -161,7 +161,7 @@ impl Machine {
     fn finish_chunk(&mut self, at: usize) {
         self.reading.wake();
         if self.leases[at].untaken == 0 {
-            self.mix.reset();
+            self.interleaver.reset();
             // With explicit commits, nothing else would ask for the next lease in time.
             if !self.settings.auto_commit {
                 self.link.make_urgent();

@@ -252,7 +252,7 @@ fn a_suspect_is_read_alone_once_the_master_knows() {
 }
 
 #[test]
-fn a_shuffled_mix_keeps_each_order_and_stays_within_any_budget() {
+fn interleaving_keeps_each_order_and_stays_within_any_budget() {
     let chunk_bytes = CHUNK_RECORDS as usize * (RECORD_BYTES + size_of::<Bytes>());
     for chunks in [0, 1, 3, 100] {
         let mut machine = machine(true, true, chunks * chunk_bytes);

@@ -1,4 +1,4 @@
-//! Chooses the lease that the next record comes from.
+//! Interleaves the records of several leases: chooses the lease that the next record comes from.
 
 use croupier_proto::mix;
 use croupier_proto::v1::{DatasetInfo, Verdict};
@@ -8,10 +8,10 @@ use super::leases::Leases;
 use super::link::Link;
 use super::reading::Reading;
 
-/// How many leases of shuffled files are read at once. Each holds a run of its files, so this
-/// many runs meet in a batch.
+/// How many leases of shuffled files are read at once. Each covers one stretch of the files, so a
+/// batch draws on this many stretches.
 const WIDTH: usize = 16;
-/// How long a suspect record waits for the caller's open batches, and others for its commit.
+/// The longest wait for the caller to commit its open batches, before and after a suspect record.
 const COMMIT_WAIT_MS: Millis = 10_000;
 
 /// Why there is no record to take.
@@ -20,7 +20,7 @@ pub(super) enum NoRecord {
     /// No lease has any left.
     Starved,
     /// A read or a confirmation is under way.
-    Coming,
+    NotReady,
     /// The next one may not share a batch with those gathered.
     Boundary,
     /// The caller's open batches come first, so that a death is blamed on the right record.
@@ -28,37 +28,37 @@ pub(super) enum NoRecord {
 }
 
 #[derive(Debug)]
-pub(super) struct Mix {
+pub(super) struct Interleaver {
     /// How many leases are read at once.
     width: usize,
-    /// Their places among the leases. Empty when they must be chosen again.
+    /// Their indexes among the leases. Empty when they must be chosen again.
     members: Vec<usize>,
-    /// No more leases will join, so draw by size: then all end together, and the last batches
-    /// are mixed as well as the first.
-    is_last: bool,
+    /// Set once no more leases will join. Drawing in proportion to what each has left makes all
+    /// end together, so the last batches are as well shuffled as the first.
+    draws_by_size: bool,
     /// The suspect lease that is read by itself.
     alone: Option<u64>,
     /// That lease holds one record, so nothing else should be in hand with it.
     is_lone_record: bool,
     commits_awaited_since: Option<Millis>,
     /// The caller commits only after it is given more, so waiting for that is in vain.
-    commits_lag: bool,
+    skips_commit_waits: bool,
     /// Nothing is delivered until the master has stored this heartbeat.
     barrier: u64,
     seed: u64,
     draws: u64,
 }
 
-impl Mix {
+impl Interleaver {
     pub fn new(seed: u64) -> Self {
         Self {
             width: 1,
             members: Vec::new(),
-            is_last: false,
+            draws_by_size: false,
             alone: None,
             is_lone_record: false,
             commits_awaited_since: None,
-            commits_lag: false,
+            skips_commit_waits: false,
             barrier: 0,
             seed,
             draws: 0,
@@ -90,21 +90,21 @@ impl Mix {
         self.members.clear();
     }
 
-    /// Counts the time that [`NoRecord::Commits`] has lasted. Returns whether to wait on.
+    /// Times how long [`NoRecord::Commits`] has lasted. Returns whether to keep waiting.
     pub fn waits_for_commits(&mut self, now: Millis) -> bool {
         if now >= *self.commits_awaited_since.get_or_insert(now) + COMMIT_WAIT_MS {
-            self.commits_lag = true;
+            self.skips_commit_waits = true;
         }
-        !self.commits_lag
+        !self.skips_commit_waits
     }
 
-    /// The master would not wait as long, and took the open records away.
+    /// The master has taken the open records away, so waiting for commits outlasts its timeout.
     pub fn stop_any_wait_for_commits(&mut self) {
-        self.commits_lag |= self.commits_awaited_since.is_some();
+        self.skips_commit_waits |= self.commits_awaited_since.is_some();
     }
 
-    /// The place of a lease whose next record is read. `is_mid_batch` says that the record would
-    /// join others.
+    /// The index of a lease whose next record is in memory. `is_mid_batch` says that the record
+    /// would join others.
     #[inline]
     pub fn choose(
         &mut self,
@@ -117,15 +117,15 @@ impl Mix {
             self.choose_members(leases, link, is_mid_batch)?;
         }
         if link.confirmed() < self.barrier {
-            return Err(NoRecord::Coming);
+            return Err(NoRecord::NotReady);
         }
         let drawn = self.draw(leases);
         let chosen = if leases[drawn].is_ready() {
             drawn
         } else {
-            self.instead_of(drawn, leases, reading)?
+            self.wait_or_substitute(drawn, leases, reading)?
         };
-        // A draw that must wait stands, so that the mix does not favour what is read first.
+        // A draw that must wait is repeated, or the order would favour the chunks that load first.
         self.draws += 1;
         Ok(chosen)
     }
@@ -139,7 +139,7 @@ impl Mix {
         let below = |count: u64| {
             ((u128::from(mix(self.seed, self.draws)) * u128::from(count)) >> 64) as u64
         };
-        if !self.is_last {
+        if !self.draws_by_size {
             return members[below(members.len() as u64) as usize];
         }
         let sizes = || members.iter().map(|&at| leases[at].untaken);
@@ -151,16 +151,17 @@ impl Mix {
         members[before.count()]
     }
 
-    /// Waits for the lease that was drawn, unless its chunk must first be made room for.
+    /// Waits for the drawn lease's chunk. If there is no memory for that chunk yet, it picks a
+    /// lease that is ready, because only taking records frees memory.
     #[cold]
-    fn instead_of(
+    fn wait_or_substitute(
         &self,
         drawn: usize,
         leases: &Leases,
         reading: &mut Reading,
     ) -> Result<usize, NoRecord> {
         let Some(slot) = leases[drawn].next_chunk().filter(|slot| !slot.is_begun()) else {
-            return Err(NoRecord::Coming);
+            return Err(NoRecord::NotReady);
         };
         if !reading.chunks.has_room_for(slot) {
             let mut members = self.members.iter().copied();
@@ -168,11 +169,11 @@ impl Mix {
                 return Ok(ready);
             }
             if members.any(|at| leases[at].next_chunk().is_some_and(|slot| slot.is_begun())) {
-                return Err(NoRecord::Coming);
+                return Err(NoRecord::NotReady);
             }
         }
         reading.set_needed(Some(slot.clone()));
-        Err(NoRecord::Coming)
+        Err(NoRecord::NotReady)
     }
 
     #[cold]
@@ -192,7 +193,7 @@ impl Mix {
             }
             let is_lone_record = suspect.is_some_and(|at| leases[at].is_lone_suspect());
             let must_be_alone = is_lone_record || self.is_lone_record;
-            if must_be_alone && !self.commits_lag && leases.has_open_records() {
+            if must_be_alone && !self.skips_commit_waits && leases.has_open_records() {
                 return Err(NoRecord::Commits);
             }
             self.is_lone_record = is_lone_record;
@@ -209,7 +210,7 @@ impl Mix {
             }
         }
         let unread = leases.unread().count();
-        self.is_last = unread == members.len() && !link.last_saw(Verdict::Dealing);
+        self.draws_by_size = unread == members.len() && !link.last_saw(Verdict::Dealing);
         self.members = members;
         if unread == 0 {
             Err(NoRecord::Starved)
