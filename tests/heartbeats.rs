@@ -140,9 +140,7 @@ fn a_task_a_second_takes_little_over_a_heartbeat_each() {
 fn a_master_of_the_first_release_gets_about_two() {
     let mut world = World::new(10, 10_000);
     world.is_master_current = false;
-    let count = world.heartbeats_per_task(10);
-    assert!((2.0..=3.0).contains(&count), "{count}");
-    println!("COUNT {count}");
+    assert_eq!(world.heartbeats_per_task(10), 2.125);
 }
 
 #[test]
