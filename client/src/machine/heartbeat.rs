@@ -6,7 +6,7 @@
 use croupier_proto::Error;
 use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, Verdict};
 
-use super::link::Outcome;
+use super::link::{Hold, Outcome};
 use super::{Machine, Millis};
 
 impl Machine {
@@ -35,13 +35,20 @@ impl Machine {
         self.link.confirms(sequence)
     }
 
-    /// The next heartbeat. Send it once the last has an answer or has failed, or at once if the
-    /// last may be held and this one is urgent.
+    /// When to send the next heartbeat, even if the last is still under way. Ask again after each
+    /// heartbeat, each answer and each [wake](super::Wakes::link).
+    pub fn heartbeat_due_at(&mut self, now: Millis) -> Option<Millis> {
+        self.link.due_at(now)
+    }
+
+    /// The next heartbeat. Send it when it is [due](Self::heartbeat_due_at).
     pub fn heartbeat(&mut self, now: Millis) -> HeartbeatRequest {
-        let (sequence, hold) = self.link.begin_heartbeat();
-        let want = self
-            .pass
-            .map_or(0, |_| self.leases.wanted(self.mix.width()));
+        let is_steady = self.link.update_pace(now) && self.link.verdict() == Some(Verdict::Dealing);
+        let want = (self.pass).map_or(0, |_| {
+            self.leases.wanted(self.interleaver.width(), is_steady)
+        });
+        let is_supplied = is_steady && want == 0 && self.has_untaken();
+        let (sequence, hold) = self.link.begin_heartbeat(is_supplied);
         HeartbeatRequest {
             job: self.settings.job.clone(),
             trainer: self.settings.trainer.to_string(),
@@ -53,7 +60,8 @@ impl Machine {
             want: want as u32,
             blocked: self.delivery.is_blocked(now, &self.leases),
             spare: self.spare(1),
-            hold,
+            hold: hold != Hold::No,
+            hold_long: hold == Hold::Long,
             seen: self.link.seen(),
             fingerprint: self
                 .dataset
@@ -62,7 +70,7 @@ impl Machine {
                 .unwrap_or_default(),
             closing: self.closing,
             crash: self.crash.clone(),
-            reading_alone: Some(self.mix.alone().unwrap_or(0)),
+            reading_alone: Some(self.interleaver.alone().unwrap_or(0)),
             group: false,
             source: None,
             waits: None,
@@ -71,7 +79,11 @@ impl Machine {
 
     /// Takes the master's answer to heartbeat `sequence`. `Unavailable` is no answer.
     pub fn answered(&mut self, sequence: u64, answer: Result<HeartbeatResponse, Error>) {
-        if !self.link.awaits_answer_to(sequence) || matches!(answer, Err(Error::Unavailable(_))) {
+        if !self.link.awaits_answer_to(sequence) {
+            return;
+        }
+        self.link.end_heartbeat(answer.as_ref().err());
+        if matches!(answer, Err(Error::Unavailable(_))) {
             return;
         }
         let outcome = answer.and_then(|response| self.accept(response));
@@ -93,12 +105,12 @@ impl Machine {
             self.failed_passes.insert(ledger);
         }
         if self.leases.reports_stored(&response.lost) {
-            self.mix.stop_any_wait_for_commits();
+            self.interleaver.stop_any_wait_for_commits();
         }
         self.reading.recheck(&response.read_by_others);
         // A restore has reopened a pass that was over, and the caller may never come back to it.
         let was_over = self.link.verdict() == Some(Verdict::PassFinished);
-        self.leases.is_halted |= was_over && self.master_pass() <= self.pass;
+        self.leases.is_prefetch_paused |= was_over && self.master_pass() <= self.pass;
         self.drop_leases(|lease| lease.finished_in.is_some() || response.lost.contains(&lease.id));
         for lease in response.leases {
             (self.leases).add(lease, self.pass, &mut self.reading.chunks, &mut self.link)?;

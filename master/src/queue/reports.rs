@@ -17,7 +17,9 @@ use super::types::{Millis, Ticket};
 
 /// The longest that a reply is held. The next heartbeat follows the reply, so an idle trainer is
 /// heard from at least once a second.
-const LONGEST_HOLD_MS: Millis = 800;
+const USUAL_HOLD_MS: Millis = 800;
+/// The same for a trainer that reports its progress without waiting for the reply.
+const LONG_HOLD_MS: Millis = 1500;
 
 impl Job {
     pub(super) fn heartbeat(
@@ -80,7 +82,9 @@ impl Job {
         for report in &heartbeat.leases {
             let was_held = self.state().lease(id, report.id).is_some();
             self.apply_report(cx, id, report);
-            if !was_held || self.state().lease(id, report.id).is_some() {
+            // A finished lease is reported again if the first report's reply was still held.
+            let is_lost = !was_held && !report.finished;
+            if is_lost || self.state().lease(id, report.id).is_some() {
                 listed.insert(report.id);
             }
         }
@@ -97,7 +101,7 @@ impl Job {
 
         let leases = self.undelivered(id, heartbeat.newest_lease);
         let hold = if heartbeat.hold && !heartbeat.closing {
-            longest_hold(cx)
+            longest_hold(cx, heartbeat.hold_long)
         } else {
             0
         };
@@ -151,7 +155,7 @@ impl Job {
         } else {
             Vec::new()
         };
-        let until = cx.now + poll.wait.min(longest_hold(cx));
+        let until = cx.now + poll.wait.min(longest_hold(cx, false));
         self.trainers.update(id, |trainer| {
             trainer.closed = poll.closing;
             trainer.spare = 0;
@@ -318,6 +322,7 @@ fn unknown_format(reports: &[LeaseReport]) -> Option<&str> {
     Some(&found?.cause)
 }
 
-fn longest_hold(cx: &Context) -> Millis {
-    LONGEST_HOLD_MS.min(cx.settings.trainer_timeout / 4)
+fn longest_hold(cx: &Context, is_long: bool) -> Millis {
+    let hold = if is_long { LONG_HOLD_MS } else { USUAL_HOLD_MS };
+    hold.min(cx.settings.trainer_timeout / 4)
 }
