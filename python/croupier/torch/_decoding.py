@@ -52,6 +52,7 @@ class Decoder:
     ) -> None:
         self.dataset = dataset
         self._looks_up_batches = looks_up_batches
+        self.leaves_rows_alone = transform is None and collate_fn in _PLAIN_COLLATES
         self._transform = transform
         self._collate_fn = collate_fn
         self._seeding = Seeding()

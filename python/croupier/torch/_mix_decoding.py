@@ -15,6 +15,8 @@ Transform = Callable[[Any], Any]
 
 
 class MixDecoder:
+    leaves_rows_alone = False
+
     def __init__(
         self,
         dataset: Any,

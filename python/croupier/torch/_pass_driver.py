@@ -40,6 +40,8 @@ class PassDriver(Driver):
         self._plan = plan
         self._indices = indices
         self._pass_seed = run.pass_seed
+        # That spares a copy of each record.
+        self._unpacks = plan.record_kind == "row" and workers.leaves_rows_alone
         self._ordered: deque[tuple[list[int], Order]] = deque()
         self._decoded: deque[_Round] = deque()
         self._under_way: deque[Maximum] = deque()
@@ -95,12 +97,14 @@ class PassDriver(Driver):
                 return None
 
     def _next_order(self) -> Order | None:
-        if (ordered := self._run.order(self._ranks.waits)) is None:
+        if (ordered := self._run.order(self._ranks.waits, self._unpacks)) is None:
             return None
-        turns, ids, records, collate = ordered
+        turns, ids, records, is_unpacked, collate = ordered
         if self._indices is not None:
             records = [self._indices[place] for place in ids]
-        order = Order(self._pass_seed, ids, records, self._plan.record_kind, collate)
+        # Like bytes, unpacked rows need nothing more.
+        kind = "bytes" if is_unpacked else self._plan.record_kind
+        order = Order(self._pass_seed, ids, records, kind, collate)
         self._ordered.append((turns, order))
         return order
 

@@ -155,6 +155,8 @@ class Sampling:
 class BatchDecoder:
     """For a `batch_sampler`: each record is a list of indices, and each rank's step is one."""
 
+    leaves_rows_alone = False
+
     def __init__(
         self,
         dataset: Any,

@@ -21,6 +21,7 @@ Orders = Callable[[], Order | None]
 
 class Decoder(Protocol):
     dataset: Any
+    leaves_rows_alone: bool
 
     def decode(self, order: Order) -> Decoded: ...
 
@@ -130,6 +131,11 @@ class Workers:
     def orders_ahead(self) -> int:
         """How many orders keep the workers busy, counting the one that waits for its turn."""
         return self._pool.num_workers * (self._pool.prefetch_factor or 0) + 1
+
+    @property
+    def leaves_rows_alone(self) -> bool:
+        """Whether rows stay in this process, unchanged, so that decoding twice is harmless."""
+        return self._options.num_workers == 0 and self.decoder.leaves_rows_alone
 
     def start(self, orders: Orders, seed: int) -> None:
         self.stop()

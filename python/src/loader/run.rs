@@ -8,6 +8,7 @@ use croupier_plan::{
     Action, Loss, LossKind, Numbers, PassOrder, Rounds, Schedule, Share, Unopened, pass_seed,
 };
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -17,9 +18,17 @@ use super::source::PyReaders;
 use super::waits::{PyWaitTimer, reading};
 use crate::blocking::{exception, wait};
 use crate::fork::Unshared;
+use crate::values::unpack_row;
 
-/// The turns, the ids, the records unless they are the ids, and whether to collate them.
-type Order<'py> = (Vec<u64>, Vec<u64>, Option<Vec<Bound<'py, PyBytes>>>, bool);
+/// The turns, the ids, the records unless they are the ids, whether those are unpacked rows, and
+/// whether to collate them.
+type Order<'py> = (
+    Vec<u64>,
+    Vec<u64>,
+    Option<Vec<Bound<'py, PyAny>>>,
+    bool,
+    bool,
+);
 /// A named job's position, and the offsets that the ranks may read.
 type ShareItems = (Vec<u8>, Vec<(u64, u64)>);
 
@@ -110,7 +119,12 @@ impl PyRun {
     }
 
     /// This rank's records of the next round, without those that could not be read.
-    fn order<'py>(&mut self, py: Python<'py>, waits: &PyWaitTimer) -> PyResult<Option<Order<'py>>> {
+    fn order<'py>(
+        &mut self,
+        py: Python<'py>,
+        waits: &PyWaitTimer,
+        mut unpacks: bool,
+    ) -> PyResult<Option<Order<'py>>> {
         let round = self.rounds_ordered;
         if !self.schedule.reads(round) {
             return Ok(None);
@@ -136,18 +150,24 @@ impl PyRun {
                 let take = || stream.get_mut()?.take(turns.len());
                 let mut fetched = wait(py, || reading(&waits.0, take))?;
                 losses = without_unread(&mut fetched, &mut turns);
-                let bytes = fetched
+                records = if unpacks {
+                    unpacked(py, &fetched)?
+                } else {
+                    None
+                };
+                unpacks = records.is_some();
+                let copies = fetched
                     .records
                     .iter()
-                    .map(|record| PyBytes::new(py, record));
-                records = Some(bytes.collect());
+                    .map(|it| PyBytes::new(py, it).into_any());
+                records.get_or_insert_with(|| copies.collect());
                 ids = fetched.ids;
             }
         }
         let collate = losses.is_empty() && self.schedule.expects_whole(round);
         self.unread.push_back(losses);
         self.rounds_ordered += 1;
-        Ok(Some((turns, ids, records, collate)))
+        Ok(Some((turns, ids, records, unpacks, collate)))
     }
 
     /// The oldest order is decoded, apart from these turns.
@@ -308,6 +328,15 @@ fn wanted(rounds: Rounds, rank: usize, pass: u64) -> impl Iterator<Item = Wanted
         }
         wanted
     })
+}
+
+/// The rows, straight from their chunks. `None` if one is bad: Python then finds out which.
+fn unpacked<'py>(py: Python<'py>, fetched: &Fetched) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
+    let rows = fetched.records.iter().map(|record| unpack_row(py, record));
+    match rows.collect::<PyResult<_>>() {
+        Err(error) if error.is_instance_of::<PyException>(py) => Ok(None),
+        rows => rows.map(Some),
+    }
 }
 
 /// Takes the records that could not be read out of `fetched` and `turns`.
