@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::connection::Connection;
 use crate::machine::{Machine, Settings, closed};
 use crate::read_ahead::{FileReader, ReaderThreads};
-use crate::shared::{SLICE, Shared, State, WARN_AFTER, waiting_for_master};
+use crate::shared::{INTERRUPT_CHECK_INTERVAL, Shared, State, WARN_AFTER, waiting_for_master};
 use crate::{OnFailure, Options, WaitTimer, link};
 
 /// How long an aborted client waits for the master to confirm that it has left.
@@ -142,7 +142,7 @@ impl Client {
                 && !self.shared.stopped.is_cancelled()
                 && began.elapsed() < ABORT_TIMEOUT
             {
-                state.sleep(&self.shared.wake_callers, SLICE);
+                state.sleep(&self.shared.wake_callers, INTERRUPT_CHECK_INTERVAL);
             }
         }
         self.shared.stop();
@@ -169,7 +169,7 @@ impl Client {
         mut attempt: impl FnMut(&mut Machine) -> Result<Option<T>, Error>,
     ) -> Result<T, Error> {
         let (shared, began) = (&*self.shared, Instant::now());
-        let (mut next_check, mut warned) = (began + SLICE, false);
+        let (mut next_check, mut warned) = (began + INTERRUPT_CHECK_INTERVAL, false);
         let mut state = shared.lock();
         loop {
             if let Some(result) = attempt(&mut state.machine)? {
@@ -198,15 +198,15 @@ impl Client {
                 }
             }
             drop(state);
-            self.look_up()?;
-            next_check = Instant::now() + SLICE;
+            self.run_hooks()?;
+            next_check = Instant::now() + INTERRUPT_CHECK_INTERVAL;
             state = shared.lock();
         }
     }
 
     /// Passes on a warning, and looks for an interrupt. The hooks may need locks of their own,
     /// such as Python's, so the state must not be locked.
-    pub(crate) fn look_up(&self) -> Result<(), Error> {
+    pub(crate) fn run_hooks(&self) -> Result<(), Error> {
         let warning = self.shared.lock().warning.take();
         if let Some(warning) = warning {
             self.warn(&warning);

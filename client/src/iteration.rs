@@ -6,7 +6,7 @@ use std::time::Instant;
 use croupier_plan::Cause;
 use croupier_proto::Error;
 
-use crate::machine::{Call, Machine, Step, Wait};
+use crate::machine::{Attempt, Call, Machine, Wait};
 use crate::{Batch, Client, Record};
 
 impl Client {
@@ -96,7 +96,7 @@ impl Client {
             let machine = &mut self.shared.lock().machine;
             let mut at_once = Call::new(pass, size, Wait::Never);
             if !machine.has_failures_to_tell()
-                && let Ok(Step::Batch(batch)) = machine.take(0, &mut at_once)
+                && let Ok(Attempt::Batch(batch)) = machine.take(0, &mut at_once)
             {
                 return Ok(Some(batch));
             }
@@ -110,9 +110,9 @@ impl Client {
             self.tell_failures()?;
             self.wait_for(
                 |machine| match machine.take(self.shared.now(), &mut call)? {
-                    Step::Batch(batch) => Ok(Some(Some(batch))),
-                    Step::Over => Ok(Some(None)),
-                    Step::Pending => {
+                    Attempt::Batch(batch) => Ok(Some(Some(batch))),
+                    Attempt::Over => Ok(Some(None)),
+                    Attempt::Pending => {
                         match machine.has_untaken() {
                             true => waits.switch(Cause::Master, Cause::Reading),
                             false => waits.switch(Cause::Reading, Cause::Master),
@@ -136,6 +136,11 @@ impl Client {
     #[inline]
     pub fn take_ready<R>(&self, pass: u64, show: impl FnOnce(u64, &[u8]) -> R) -> Option<R> {
         self.shared.lock().machine.take_ready(pass, show)
+    }
+
+    /// Hands back the records that were just taken, because they could not be given to the user.
+    pub fn undeliver(&self, ids: &[u64]) {
+        self.shared.lock().machine.undeliver(ids);
     }
 
     /// One step of [`passes`](Self::passes).

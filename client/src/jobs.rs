@@ -26,7 +26,7 @@ macro_rules! call {
         let send = |mut stub: Stub, request| async move { stub.$method(request).await };
         $client
             .shared
-            .request($attempt_timeout, $request, send, || $client.look_up())
+            .request($attempt_timeout, $request, send, || $client.run_hooks())
     }};
 }
 pub(crate) use call;
@@ -76,7 +76,7 @@ impl Client {
             let (job, offset) = (self.job(), bytes.len() as u64);
             let request = GetPlanRequest { job, offset };
             let reply =
-                shared.request(shared.attempt_timeout(), request, send, || self.look_up())?;
+                shared.request(shared.attempt_timeout(), request, send, || self.run_hooks())?;
             let Some(reply) = reply else {
                 self.warn(&format!(
                     "the master at {} is too old to send its index to a Loader; upgrade it",

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use croupier_plan::{Cause, Conclusion, PassOrder, Plan, Replica};
 use croupier_proto::{Error, Position};
 
-use crate::machine::{Call, Step, Wait};
+use crate::machine::{Attempt, Call, Wait};
 use crate::{Batch, Client, Dataset, Options, Readers, Wanted};
 
 /// The longest wait for records that are on their way. It is far below torchft's timeouts.
@@ -184,10 +184,12 @@ impl ReplicaClient {
             let step = machine.take(shared.now(), &mut call);
             let master_pass = machine.master_pass().unwrap_or(pass);
             let is_dry = match step {
-                Ok(Step::Batch(batch)) => return Ok(Some(Ok(batch))),
-                Ok(Step::Over) if master_pass > pass => return Ok(Some(Err(Miss::MasterIsAhead))),
-                Ok(Step::Over) => true,
-                Ok(Step::Pending) | Err(Error::PassStalled(_)) => {
+                Ok(Attempt::Batch(batch)) => return Ok(Some(Ok(batch))),
+                Ok(Attempt::Over) if master_pass > pass => {
+                    return Ok(Some(Err(Miss::MasterIsAhead)));
+                }
+                Ok(Attempt::Over) => true,
+                Ok(Attempt::Pending) | Err(Error::PassStalled(_)) => {
                     outage.is_some() || machine.has_run_dry()
                 }
                 Err(error) => return Err(error),

@@ -18,7 +18,7 @@ use crate::read_ahead::{FileReader, ReaderThreads};
 use crate::{Options, WaitTimer};
 
 /// How often a waiting caller looks for an interrupt.
-pub(crate) const SLICE: Duration = Duration::from_millis(100);
+pub(crate) const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// A caller that has waited this long for a master is told why.
 pub(crate) const WARN_AFTER: Duration = Duration::from_secs(5);
 
@@ -155,7 +155,7 @@ impl Shared {
                 sender.send(result).ok();
             }));
         loop {
-            match receiver.recv_timeout(SLICE) {
+            match receiver.recv_timeout(INTERRUPT_CHECK_INTERVAL) {
                 Ok(result) => return result,
                 Err(RecvTimeoutError::Timeout) if !self.stopped.is_cancelled() => meanwhile()?,
                 Err(_) => return Err(closed()),

@@ -62,8 +62,11 @@ impl PyClient {
     fn next_record<'py>(&self, py: Python<'py>, pass: u64) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (client, kind) = (self.client()?, self.kind(py)?);
         let next = wait_for_records(py, || client.next_record(pass).map(Some))?;
-        next.map(|next| kind.convert(py, next.id, &next.data))
-            .transpose()
+        let Some(next) = next else { return Ok(None) };
+        let value = kind.convert(py, next.id, &next.data);
+        value
+            .inspect_err(|_| client.undeliver(&[next.id]))
+            .map(Some)
     }
 
     fn records(&self, py: Python<'_>, pass: u64) -> PyResult<Records> {

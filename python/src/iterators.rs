@@ -1,7 +1,7 @@
 //! `records()` and `batches()`. They keep the GIL while records are ready.
 //!
-//! They run no Python code between taking bytes or ids and returning them: a signal handler could
-//! raise there, and the next call would acknowledge what the caller never saw.
+//! The next call acknowledges what this one took. So if turning records into Python's values
+//! raises, as a signal handler can, they are handed back: the caller never saw them.
 
 use std::sync::Arc;
 
@@ -48,7 +48,8 @@ impl Records {
             ))
         };
         let (id, record) = first.ok_or_else(empty)?;
-        convert(*id, record).map(Some)
+        let value = convert(*id, record).inspect_err(|_| client.undeliver(&[*id]));
+        value.map(Some)
     }
 }
 
@@ -75,7 +76,9 @@ impl Batches {
         };
         let records = batch.ids().iter().zip(batch.records());
         let records = records.map(|(id, record)| self.kind.convert(py, *id, record));
-        let list = (self.class.bind(py)).call1((records.collect::<PyResult<Vec<_>>>()?,))?;
+        let list = (records.collect::<PyResult<Vec<_>>>())
+            .and_then(|values| self.class.bind(py).call1((values,)))
+            .inspect_err(|_| client.undeliver(batch.ids()))?;
         list.setattr(intern!(py, "_taken"), PyTaken { batch })?;
         Ok(Some(list))
     }

@@ -1,6 +1,7 @@
 """Parquet rows are what pyarrow reads."""
 
 import os
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import croupier
+from croupier import _values
 from croupier._native import unpack_row
 from croupier.torch import Loader
 
@@ -231,3 +233,50 @@ def test_rows_share_their_keys():
 def test_other_bytes_are_not_a_row(record):
     with pytest.raises(croupier.BadData, match="not a row"):
         unpack_row(record)
+
+
+def one_by_one(client):
+    while True:
+        try:
+            yield [client.next_record(0)]
+        except croupier.NoMoreTasks:
+            continue
+        except croupier.PassFinished:
+            return
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda client: client.batches(0, 16),
+        lambda client: ([row] for row in client.records(0)),
+        one_by_one,
+    ],
+    ids=["batches", "records", "next_record"],
+)
+def test_rows_are_dealt_again_if_making_their_values_raises(
+    read, shuffle, master, job, tmp_path, monkeypatch
+):
+    days = [date(2024, 1, 1) + timedelta(days=number) for number in range(200)]
+    pq.write_table(pa.table({"day": days}), tmp_path / "days.parquet", row_group_size=20)
+    make_date = _values._EXTENSIONS[1]
+    interrupted = set(days[::37])
+
+    def interrupt_once(data):
+        day = make_date(data)
+        if day in interrupted:
+            interrupted.remove(day)
+            raise KeyboardInterrupt
+        return day
+
+    monkeypatch.setitem(_values._EXTENSIONS, 1, interrupt_once)
+    seen = []
+    with croupier.Client(master.addr, job, on_failure="raise") as client:
+        client.set_dataset(tmp_path, shuffle=shuffle)
+        for _ in range(len(interrupted) + 1):
+            with suppress(KeyboardInterrupt):
+                for rows in read(client):
+                    seen += [row["day"] for row in rows]
+    assert not interrupted
+    assert sorted(seen) == days

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, ErrorKind, Result};
 use crate::found::Found;
 use crate::index::Listed;
-use crate::pattern::{Step, as_text, is_clutter};
+use crate::pattern::{Segment, as_text, is_clutter};
 use crate::roots::{Roots, forbidden};
 use crate::source::Source;
 
@@ -91,7 +91,7 @@ pub(crate) fn literal_length(roots: &Roots, pattern: &str) -> usize {
 
 /// Adds the files that an absolute pattern matches.
 pub(crate) fn find(roots: &Roots, pattern: &str, found: &mut Found) -> Result<()> {
-    let steps = Step::split(pattern);
+    let segments = Segment::split(pattern);
     let top = Place {
         shown: "/".into(),
         real: "/".into(),
@@ -99,11 +99,11 @@ pub(crate) fn find(roots: &Roots, pattern: &str, found: &mut Found) -> Result<()
     let mut walk = Walk {
         roots,
         found,
-        waiting: vec![(top, &steps)],
+        waiting: vec![(top, &segments)],
         seen: HashSet::new(),
     };
-    while let Some((place, steps)) = walk.waiting.pop() {
-        walk.visit(&place, steps)
+    while let Some((place, segments)) = walk.waiting.pop() {
+        walk.visit(&place, segments)
             .map_err(|error| blame(error, &place.shown, roots, &place.real))?;
     }
     Ok(())
@@ -129,45 +129,45 @@ struct Place {
 struct Walk<'a> {
     roots: &'a Roots,
     found: &'a mut Found,
-    /// Places, each with the steps of the pattern that are left. The next in name order is last.
-    waiting: Vec<(Place, &'a [Step<'a>])>,
-    /// Folders that were listed with so many steps left, so that links cannot make a loop.
+    /// Places, each with the segments of the pattern that are left. The next in name order is last.
+    waiting: Vec<(Place, &'a [Segment<'a>])>,
+    /// Folders that were listed with so many segments left, so that links cannot make a loop.
     seen: HashSet<(PathBuf, usize)>,
 }
 
 impl<'a> Walk<'a> {
-    fn visit(&mut self, place: &Place, steps: &'a [Step<'a>]) -> Result<()> {
+    fn visit(&mut self, place: &Place, segments: &'a [Segment<'a>]) -> Result<()> {
         let inside = self.roots.contain(&place.real);
         if inside {
             let metadata = fs::metadata(&place.real).map_err(Error::io)?;
             if !metadata.is_dir() {
-                if steps.is_empty() {
+                if segments.is_empty() {
                     self.found
                         .add(&place.real, listed(&place.shown, &metadata)?)?;
                 }
                 return Ok(());
             }
         }
-        if let Some((step, rest)) = steps.split_first() {
-            let exists = || fs::symlink_metadata(place.real.join(step.text));
+        if let Some((segment, rest)) = segments.split_first() {
+            let exists = || fs::symlink_metadata(place.real.join(segment.text));
             let absent = |error: std::io::Error| {
-                step.is_glob() || error.kind() == std::io::ErrorKind::NotFound
+                segment.is_glob() || error.kind() == std::io::ErrorKind::NotFound
             };
             if !inside || !exists().is_err_and(absent) {
-                return self.enter(place, Path::new(step.text), rest);
+                return self.enter(place, Path::new(segment.text), rest);
             }
-            if !step.is_glob() {
+            if !segment.is_glob() {
                 return Ok(());
             }
         }
         if !inside {
             return Err(forbidden());
         }
-        self.list(place, steps)
+        self.list(place, segments)
     }
 
-    fn list(&mut self, folder: &Place, steps: &'a [Step<'a>]) -> Result<()> {
-        if !self.seen.insert((folder.real.clone(), steps.len())) {
+    fn list(&mut self, folder: &Place, segments: &'a [Segment<'a>]) -> Result<()> {
+        if !self.seen.insert((folder.real.clone(), segments.len())) {
             return Ok(());
         }
         let entries = fs::read_dir(&folder.real).map_err(Error::io)?;
@@ -175,12 +175,12 @@ impl<'a> Walk<'a> {
         for entry in entries {
             let name = entry.map_err(Error::io)?.file_name();
             let text = name.to_string_lossy();
-            match steps {
-                [] if !is_clutter(&text) => names.push((name, steps)),
-                [step, rest @ ..] if step.is_any_depth() && !is_clutter(&text) => {
-                    names.push((name, if rest.is_empty() { rest } else { steps }));
+            match segments {
+                [] if !is_clutter(&text) => names.push((name, segments)),
+                [segment, rest @ ..] if segment.is_any_depth() && !is_clutter(&text) => {
+                    names.push((name, if rest.is_empty() { rest } else { segments }));
                 }
-                [step, rest @ ..] if step.matches(&text)? => names.push((name, rest)),
+                [segment, rest @ ..] if segment.matches(&text)? => names.push((name, rest)),
                 _ => {}
             }
         }
@@ -192,8 +192,8 @@ impl<'a> Walk<'a> {
                 outcome => outcome?,
             }
         }
-        if let [step, rest @ ..] = steps
-            && step.is_any_depth()
+        if let [segment, rest @ ..] = segments
+            && segment.is_any_depth()
             && !rest.is_empty()
         {
             self.waiting.push((folder.clone(), rest));
@@ -201,14 +201,14 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn enter(&mut self, folder: &Place, name: &Path, steps: &'a [Step<'a>]) -> Result<()> {
+    fn enter(&mut self, folder: &Place, name: &Path, segments: &'a [Segment<'a>]) -> Result<()> {
         let mut shown = folder.shown.join(name);
         let real = (self.roots.follow(&folder.real, name))
             .map_err(|error| blame(error, &shown, self.roots, &folder.real))?;
         if name == Path::new("..") {
             shown.clone_from(&real);
         }
-        self.waiting.push((Place { shown, real }, steps));
+        self.waiting.push((Place { shown, real }, segments));
         Ok(())
     }
 }

@@ -73,29 +73,29 @@ pub(crate) fn is_clutter(name: &str) -> bool {
 
 pub(crate) const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
-/// One name of a pattern.
-pub(crate) struct Step<'a> {
+/// The part of a pattern between two slashes.
+pub(crate) struct Segment<'a> {
     pub text: &'a str,
     /// `None` without wildcards. An error matters only if nothing has this very name.
     glob: Option<Result<GlobMatcher>>,
 }
 
-impl<'a> Step<'a> {
-    pub fn split(pattern: &'a str) -> Vec<Step<'a>> {
+impl<'a> Segment<'a> {
+    pub fn split(pattern: &'a str) -> Vec<Segment<'a>> {
         let names = pattern.split('/').filter(|name| !["", "."].contains(name));
-        let mut steps: Vec<_> = names.map(Step::new).collect();
-        steps.dedup_by(|step, previous| step.is_any_depth() && previous.is_any_depth());
-        steps
+        let mut segments: Vec<_> = names.map(Segment::new).collect();
+        segments.dedup_by(|segment, previous| segment.is_any_depth() && previous.is_any_depth());
+        segments
     }
 
-    fn new(text: &'a str) -> Step<'a> {
+    fn new(text: &'a str) -> Segment<'a> {
         let compile = || match GlobBuilder::new(text).backslash_escape(false).build() {
             Ok(glob) => Ok(glob.compile_matcher()),
             Err(error) => Err(Error::invalid(format!("{error}; correct the pattern"))),
         };
         // No file system has longer names, and the matcher panics on a huge expression.
         let glob = (text.contains(WILDCARDS) && text.len() <= 1024).then(compile);
-        Step { text, glob }
+        Segment { text, glob }
     }
 
     pub fn is_glob(&self) -> bool {
@@ -121,24 +121,24 @@ impl<'a> Step<'a> {
 }
 
 /// Whether a pattern matches a path, or a folder that holds it as data.
-pub(crate) fn matches_path(steps: &[Step], path: &str) -> Result<bool> {
-    // `reached[n]`: the names so far can use up exactly `n` steps.
-    let mut reached = vec![false; steps.len() + 1];
+pub(crate) fn matches_path(segments: &[Segment], path: &str) -> Result<bool> {
+    // `reached[n]`: the names so far can use up exactly `n` segments.
+    let mut reached = vec![false; segments.len() + 1];
     reached[0] = true;
     for name in path.split('/') {
-        let mut next = vec![false; steps.len() + 1];
-        for (number, step) in steps.iter().enumerate() {
-            if reached[number] && step.is_any_depth() {
+        let mut next = vec![false; segments.len() + 1];
+        for (number, segment) in segments.iter().enumerate() {
+            if reached[number] && segment.is_any_depth() {
                 reached[number + 1] = true;
                 next[number] |= !is_clutter(name);
             } else if reached[number] {
-                next[number + 1] |= step.matches(name)?;
+                next[number + 1] |= segment.matches(name)?;
             }
         }
-        next[steps.len()] |= reached[steps.len()] && !is_clutter(name);
+        next[segments.len()] |= reached[segments.len()] && !is_clutter(name);
         reached = next;
     }
-    Ok(reached[steps.len()])
+    Ok(reached[segments.len()])
 }
 
 #[cfg(test)]
@@ -162,7 +162,7 @@ mod tests {
             ("{a,b}-?.rec", "b-1.rec", true),
             ("run[1]/*", "run[1]/x", true),
         ] {
-            let matched = matches_path(&Step::split(pattern), key).unwrap();
+            let matched = matches_path(&Segment::split(pattern), key).unwrap();
             assert_eq!(matched, expected, "{pattern} on {key}");
         }
     }

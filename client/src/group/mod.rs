@@ -31,12 +31,11 @@ use self::machine::Machine;
 use self::source::SourceReport;
 use crate::connection::Stub;
 use crate::jobs::call;
+use crate::shared::INTERRUPT_CHECK_INTERVAL;
 use crate::{Client, WaitTimer};
 
 /// The longest wait for something that training does not depend on.
 const BRIEF_WAIT: Duration = Duration::from_secs(2);
-/// How often a waiting caller looks for an interrupt.
-const SLICE: Duration = Duration::from_millis(100);
 
 /// A group's link to its master. One rank has it.
 pub struct Group {
@@ -290,7 +289,7 @@ impl Group {
             let longest = if is_out_of_time {
                 Duration::ZERO
             } else {
-                SLICE
+                INTERRUPT_CHECK_INTERVAL
             };
             if let Some(result) = self
                 .link
@@ -302,7 +301,7 @@ impl Group {
                 return Err(self.unanswered());
             }
             if let WaitLimit::Full = limit {
-                self.client.look_up()?;
+                self.client.run_hooks()?;
             }
         }
     }
@@ -332,7 +331,7 @@ impl Group {
     fn delete_job(&self) -> Result<(), Error> {
         let (began, job) = (Instant::now(), self.client.job());
         let send = |mut stub: Stub, request| async move { stub.delete_job(request).await };
-        let meanwhile = || match began.elapsed() + SLICE < BRIEF_WAIT {
+        let meanwhile = || match began.elapsed() + INTERRUPT_CHECK_INTERVAL < BRIEF_WAIT {
             true => Ok(()),
             false => Err(self.unanswered()),
         };

@@ -2,10 +2,10 @@
 
 use uuid::Uuid;
 
-use super::Millis;
 use super::lease::HeldLease;
 use super::leases::Leases;
 use super::link::Link;
+use super::time::Millis;
 use crate::Batch;
 use crate::read_ahead::Records;
 

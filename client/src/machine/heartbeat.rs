@@ -6,8 +6,9 @@
 use croupier_proto::Error;
 use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, Verdict};
 
+use super::Machine;
 use super::link::{Hold, Outcome};
-use super::{Machine, Millis};
+use super::time::Millis;
 
 impl Machine {
     /// Whether it is a trainer yet. A client that only manages jobs sends no heartbeats.

@@ -3,10 +3,10 @@
 use croupier_proto::mix;
 use croupier_proto::v1::{DatasetInfo, Verdict};
 
-use super::Millis;
 use super::leases::Leases;
 use super::link::Link;
 use super::reading::Reading;
+use super::time::Millis;
 
 /// How many leases of shuffled files are read at once. Each covers one stretch of the files, so a
 /// batch draws on this many stretches.

@@ -320,6 +320,17 @@ impl HeldLease {
         self.end = self.delivered_until;
     }
 
+    /// Hands back all from the first of `ids` on, if they are the last that it delivered.
+    pub fn undeliver(&mut self, ids: &[u64]) {
+        let offsets = ids.iter().filter_map(|&id| self.open_offset(id));
+        if let Some((first, last)) = offsets.clone().min().zip(offsets.max())
+            && last + 1 == self.delivered_until
+        {
+            self.delivered_until = first;
+            self.hand_back_undelivered();
+        }
+    }
+
     pub fn report(&mut self) -> LeaseReport {
         self.reported = self.damaged.len();
         let mut consumed = Vec::new();

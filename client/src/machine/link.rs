@@ -3,8 +3,8 @@
 use croupier_proto::Error;
 use croupier_proto::v1::{Standing, Verdict};
 
-use super::Millis;
 use super::pace::Pace;
+use super::time::Millis;
 
 /// The pause after an answer. A busy trainer soon has news, which would only overtake a heartbeat
 /// that was sent at once.

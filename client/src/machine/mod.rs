@@ -18,6 +18,7 @@ mod reading;
 mod take;
 #[cfg(test)]
 mod tests;
+mod time;
 mod unreadable;
 
 use std::sync::Arc;
@@ -36,10 +37,8 @@ use lease::HeldLease;
 use leases::Leases;
 use link::Link;
 use reading::{FailureAction, Reading};
-pub use take::{Call, Step, Wait};
-
-/// A time in milliseconds, from any start.
-pub type Millis = u64;
+pub use take::{Attempt, Call, Wait};
+pub use time::Millis;
 
 /// Who a machine is, and how it behaves.
 #[derive(Clone, Debug)]
@@ -206,6 +205,15 @@ impl Machine {
             self.leases_changed();
             self.link.make_urgent();
         }
+    }
+
+    /// Undoes the last delivery, of these `ids`, which never reached the caller. Its records go
+    /// back to the master.
+    pub fn undeliver(&mut self, ids: &[u64]) {
+        self.drop_gathered();
+        (self.leases.iter_mut()).for_each(|lease| lease.undeliver(ids));
+        self.leases_changed();
+        self.link.make_urgent();
     }
 
     /// Hands back all that is not delivered, and fetches nothing until the next take.

@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::Millis;
+use super::time::Millis;
 
 /// The time between the ends of a steady trainer's leases. A faster trainer already reports
 /// several in each heartbeat, and a slower one would save little.

@@ -3,8 +3,9 @@
 use croupier_proto::Error;
 use croupier_proto::v1::Verdict;
 
+use super::Machine;
 use super::interleaving::NoRecord;
-use super::{Machine, Millis};
+use super::time::Millis;
 use crate::Batch;
 
 /// What a take waits for.
@@ -46,7 +47,7 @@ impl Call {
 
 /// How an attempt to take ended.
 #[derive(Debug)]
-pub enum Step {
+pub enum Attempt {
     /// Never empty.
     Batch(Batch),
     /// The pass holds nothing more for this caller.
@@ -76,7 +77,7 @@ impl Machine {
     }
 
     /// Makes one attempt at `call`.
-    pub fn take(&mut self, now: Millis, call: &mut Call) -> Result<Step, Error> {
+    pub fn take(&mut self, now: Millis, call: &mut Call) -> Result<Attempt, Error> {
         self.check_open()?;
         self.come_back();
         if call.wait != Wait::Never
@@ -85,7 +86,7 @@ impl Machine {
             return Err(error);
         }
         if self.broken.is_some() || self.reading.is_rechecking() {
-            return Ok(Step::Pending);
+            return Ok(Attempt::Pending);
         }
         self.ask_for(call.pass);
         let Err(why) = self.fill_batch(call.size) else {
@@ -96,20 +97,20 @@ impl Machine {
             return Ok(self.deliver(call));
         }
         if call.wait == Wait::Never {
-            return Ok(Step::Pending);
+            return Ok(Attempt::Pending);
         }
-        let step = match why {
+        let attempt = match why {
             NoRecord::Commits if !self.interleaver.waits_for_commits(now) => self.take(now, call),
             NoRecord::Starved => self.without_leases(now, call),
             // It may be waiting for a heartbeat to be stored, so it fails if the master refuses.
             _ => self
                 .confirms(*call.after.get_or_insert(self.link.sequence()) + 1)
-                .map(|_| Step::Pending),
+                .map(|_| Attempt::Pending),
         };
-        if !matches!(step, Ok(Step::Pending)) && !self.delivery.told_to_wait {
+        if !matches!(attempt, Ok(Attempt::Pending)) && !self.delivery.told_to_wait {
             self.delivery.end_wait();
         }
-        step
+        attempt
     }
 
     fn ask_for(&mut self, pass: u64) {
@@ -169,12 +170,12 @@ impl Machine {
         }
     }
 
-    fn deliver(&mut self, call: &Call) -> Step {
-        Step::Batch(self.delivery.deliver(call.pass, &mut self.leases))
+    fn deliver(&mut self, call: &Call) -> Attempt {
+        Attempt::Batch(self.delivery.deliver(call.pass, &mut self.leases))
     }
 
-    /// The step for a caller that has taken all that its leases held.
-    fn without_leases(&mut self, now: Millis, call: &mut Call) -> Result<Step, Error> {
+    /// The outcome for a caller that has taken all that its leases held.
+    fn without_leases(&mut self, now: Millis, call: &mut Call) -> Result<Attempt, Error> {
         let (verdict, has_gathered) = (self.link.verdict(), self.delivery.gathered() > 0);
         let is_all_dealt = verdict.is_some_and(|verdict| verdict != Verdict::Dealing);
         if call.wait == Wait::Fill && is_all_dealt && has_gathered {
@@ -198,7 +199,7 @@ impl Machine {
             }
         }
         let Some(outcome) = self.link.answer_after(call.after.unwrap_or(0)) else {
-            return Ok(Step::Pending);
+            return Ok(Attempt::Pending);
         };
         let (standing, explanation) = outcome.clone()?;
         let verdict = standing.verdict();
@@ -213,9 +214,9 @@ impl Machine {
                 self.delivery.told_to_wait = is_wait;
                 Err(error)
             }
-            _ if is_over => Ok(Step::Over),
+            _ if is_over => Ok(Attempt::Over),
             Some(error) if !is_wait => Err(error),
-            _ => Ok(Step::Pending),
+            _ => Ok(Attempt::Pending),
         }
     }
 }

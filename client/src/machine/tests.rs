@@ -94,7 +94,7 @@ fn read(machine: &mut Machine) -> Vec<std::sync::Weak<Slot>> {
 
 fn take(machine: &mut Machine, size: usize) -> Option<Batch> {
     match machine.take(0, &mut Call::new(0, size, Wait::Fill)) {
-        Ok(Step::Batch(batch)) => Some(batch),
+        Ok(Attempt::Batch(batch)) => Some(batch),
         _ => None,
     }
 }
@@ -215,9 +215,9 @@ fn an_overtaken_answer_and_an_old_verdict_are_ignored() {
     );
     assert!(!machine.holds_leases());
     let mut call = Call::new(0, 1, Wait::Any);
-    assert!(matches!(machine.take(0, &mut call), Ok(Step::Pending)));
+    assert!(matches!(machine.take(0, &mut call), Ok(Attempt::Pending)));
     assert!(exchange(&mut machine, says(Verdict::PassFinished)).blocked);
-    assert!(matches!(machine.take(0, &mut call), Ok(Step::Over)));
+    assert!(matches!(machine.take(0, &mut call), Ok(Attempt::Over)));
 }
 
 #[test]
@@ -312,7 +312,7 @@ fn a_lone_suspect_waits_for_open_batches_but_not_for_ever() {
         machine.take(now, &mut call).unwrap();
         let alone = report(machine).reading_alone;
         match machine.take(now, &mut call).unwrap() {
-            Step::Batch(batch) => (alone, Some(batch)),
+            Attempt::Batch(batch) => (alone, Some(batch)),
             _ => (alone, None),
         }
     };

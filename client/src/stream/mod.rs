@@ -15,7 +15,7 @@ use croupier_plan::Plan;
 use croupier_proto::Error;
 
 use crate::read_ahead::{FileReader, Slot};
-use crate::shared::SLICE;
+use crate::shared::INTERRUPT_CHECK_INTERVAL;
 use crate::{Client, Options};
 pub use fetched::{Fetched, Unread};
 use lookahead::Lookahead;
@@ -165,7 +165,7 @@ impl RecordStream {
     /// Waits until `slot` is read or given up.
     #[cold]
     fn wait_for(&self, slot: &Arc<Slot>) -> Result<(), Error> {
-        let (queue, mut next_check) = (&*self.queue, Instant::now() + SLICE);
+        let (queue, mut next_check) = (&*self.queue, Instant::now() + INTERRUPT_CHECK_INTERVAL);
         let mut state = queue.state.lock();
         while slot.records.get().is_none() && slot.failure.get().is_none() {
             if let Some(error) = state.error.take() {
@@ -185,10 +185,10 @@ impl RecordStream {
                     queue.source.options.warn(&warning);
                 }
                 match &self.client {
-                    Some(client) => client.look_up()?,
+                    Some(client) => client.run_hooks()?,
                     None => queue.source.options.check_interrupt()?,
                 }
-                next_check = Instant::now() + SLICE;
+                next_check = Instant::now() + INTERRUPT_CHECK_INTERVAL;
                 state = queue.state.lock();
             }
         }

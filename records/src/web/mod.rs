@@ -23,7 +23,7 @@ use self::pins::Pins;
 use crate::error::{Error, ErrorKind, Result};
 use crate::found::{Found, check_file_count};
 use crate::index::Listed;
-use crate::pattern::{Step, WILDCARDS, matches_path};
+use crate::pattern::{Segment, WILDCARDS, matches_path};
 use crate::remote::{About, Executor, Purpose, Remote};
 use crate::roots::Roots;
 use crate::sync::Mutex;
@@ -173,12 +173,12 @@ impl Web {
     }
 
     fn search(&self, hub: &Hub, folder: &HubPath, pattern: &str) -> Result<Vec<Listed>> {
-        let (steps, mut files) = (Step::split(pattern), Vec::new());
+        let (segments, mut files) = (Segment::split(pattern), Vec::new());
         hub.walk(folder, |entry| {
             let is_exact = entry.path == pattern;
             if is_exact {
                 files.clear();
-            } else if !matches_path(&steps, &entry.path)? {
+            } else if !matches_path(&segments, &entry.path)? {
                 return Ok(true);
             }
             let file = folder.with_path(&entry.path)?;

@@ -4,7 +4,7 @@ mod actions;
 mod failures;
 
 use croupier_client::Batch;
-use croupier_client::machine::{Call, Machine, Step, Wait};
+use croupier_client::machine::{Attempt, Call, Machine, Wait};
 use croupier_master::queue::{Command, Reply};
 use croupier_proto::Error;
 
@@ -120,8 +120,8 @@ impl Acting<'_> {
                 return Ok(());
             }
             Doing::Taking(call) => {
-                let step = self.machine.take(self.env.now, call);
-                return self.taken(step);
+                let attempt = self.machine.take(self.env.now, call);
+                return self.taken(attempt);
             }
             Doing::Committing(heartbeat, ..) => self.machine.confirms(*heartbeat),
             _ => return Ok(()),
@@ -231,11 +231,11 @@ impl Acting<'_> {
             return self.delivered(&[id], &[bytes], None);
         }
         if !self.machine.has_failures_to_tell()
-            && let Ok(Step::Batch(batch)) = self
+            && let Ok(Attempt::Batch(batch)) = self
                 .machine
                 .take(0, &mut Call::new(pass, size, Wait::Never))
         {
-            return self.taken(Ok(Step::Batch(batch)));
+            return self.taken(Ok(Attempt::Batch(batch)));
         }
         // One that does not wait has other work, and keeps what it has gathered meanwhile.
         if wait == Wait::Never && !self.env.rng.one_in(3) {
@@ -260,11 +260,11 @@ impl Acting<'_> {
         Ok(())
     }
 
-    fn taken(&mut self, step: Result<Step, Error>) -> Result<(), Violation> {
+    fn taken(&mut self, attempt: Result<Attempt, Error>) -> Result<(), Violation> {
         let (number, pass) = (self.process.number, self.process.pass.unwrap_or(0));
-        let error = match step {
-            Ok(Step::Pending) => return Ok(()),
-            Ok(Step::Batch(batch)) => {
+        let error = match attempt {
+            Ok(Attempt::Pending) => return Ok(()),
+            Ok(Attempt::Batch(batch)) => {
                 require!(
                     Sanity,
                     (1..=self.caller.size).contains(&batch.len()) && batch.pass() == pass,
@@ -272,7 +272,7 @@ impl Acting<'_> {
                 );
                 return self.delivered(batch.ids(), batch.records(), Some(batch.clone()));
             }
-            Ok(Step::Over) => None,
+            Ok(Attempt::Over) => None,
             Err(error) => Some(error),
         };
         self.env.note(format_args!(
