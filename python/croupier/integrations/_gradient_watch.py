@@ -8,7 +8,7 @@ import torch
 from .._errors import InvalidArgument
 
 # A loop that spoils this many steps in a row would never end its pass.
-_MOST_SPOILED = 3
+_MOST_FAILED_STEPS = 3
 
 
 class GradientWatch:
@@ -21,17 +21,17 @@ class GradientWatch:
         self._holds_records = False
         self._has_gradient = False
         self._has_missed = False
-        self._spoiled = 0
+        self._failed_steps = 0
 
     def hand_out(self, parameters: Iterable[torch.Tensor], is_filler: bool) -> None:
-        self.put_down()
+        self.finish_batch()
         self._holds_records, self._has_gradient = not is_filler, False
         self._hooks = [each.register_hook(self._see) for each in parameters if each.requires_grad]
 
     def zero_grad(self) -> None:
         self._has_gradient = False
 
-    def put_down(self) -> None:
+    def finish_batch(self) -> None:
         """The caller is done with the batch in hand."""
         self._has_missed |= self._holds_records and not self._has_gradient
         self._holds_records = False
@@ -41,17 +41,17 @@ class GradientWatch:
     def end_step(self) -> bool:
         """Whether each batch of records had its gradient."""
         held_records = self._holds_records
-        self.put_down()
-        is_spoiled, self._has_missed = self._has_missed and self._hooks_run, False
-        if is_spoiled or held_records:
-            self._spoiled = self._spoiled + 1 if is_spoiled else 0
-        return not is_spoiled
+        self.finish_batch()
+        has_failed, self._has_missed = self._has_missed and self._hooks_run, False
+        if has_failed or held_records:
+            self._failed_steps = self._failed_steps + 1 if has_failed else 0
+        return not has_failed
 
-    def refuse_endless_spoiling(self) -> None:
-        if self._spoiled >= _MOST_SPOILED:
-            self._spoiled = 0
+    def refuse_endless_failures(self) -> None:
+        if self._failed_steps >= _MOST_FAILED_STEPS:
+            self._failed_steps = 0
             raise InvalidArgument(
-                f"{_MOST_SPOILED} steps in a row failed because a batch had no gradient; "
+                f"{_MOST_FAILED_STEPS} steps in a row failed because a batch had no gradient; "
                 "call backward() on each batch before taking the next"
             )
 

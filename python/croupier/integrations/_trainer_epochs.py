@@ -18,7 +18,7 @@ _FILE = "loader_state.json"
 
 
 @dataclass(frozen=True)
-class Position:
+class TrainerProgress:
     # The Loader's own state. None leaves the Loader where it is.
     loader: dict[str, Any] | None = None
     epoch: int = 0
@@ -36,14 +36,14 @@ class Position:
         (checkpoint / _FILE).write_text(json.dumps(asdict(self)))
 
     @staticmethod
-    def load(checkpoint: Path) -> "Position":
+    def load(checkpoint: Path) -> "TrainerProgress":
         path = checkpoint / _FILE
         cure = "To start the epoch's data afresh, set ignore_data_skip=True"
         try:
             saved = json.loads(path.read_bytes())
             names = ("epoch", "first_step", "records", "extra_steps")
             numbers = {name: int(saved[name]) for name in names}
-            return Position(dict(saved["loader"]), shape=tuple(saved["shape"]), **numbers)
+            return TrainerProgress(dict(saved["loader"]), shape=tuple(saved["shape"]), **numbers)
         except FileNotFoundError:
             raise InvalidArgument(f"{checkpoint} holds no Loader's state. {cure}") from None
         except (KeyError, TypeError, ValueError) as error:
@@ -61,35 +61,35 @@ class Epochs:
         self._width = records_per_step(loader)
         self._accumulation = accumulation
         self._global_step = global_step
-        self._position = Position(shape=(self._width, accumulation))
-        # The latest step that has taken batches, and the position before it did.
-        self._before: tuple[int, Position] | None = None
+        self._progress = TrainerProgress(shape=(self._width, accumulation))
+        # The latest step that has taken batches, and the progress before it did.
+        self._before: tuple[int, TrainerProgress] | None = None
 
     @property
     def epoch(self) -> int:
         """That of the next batch."""
-        return self._position.epoch
+        return self._progress.epoch
 
     @property
     def trained_epochs(self) -> int:
         """The whole epochs that the weights have seen."""
-        return self.epoch - (self._position.first_step > self._global_step())
+        return self.epoch - (self._progress.first_step > self._global_step())
 
     @property
     def extra_steps(self) -> int:
-        return self._position.extra_steps
+        return self._progress.extra_steps
 
-    def start_at(self, position: Position, step: int) -> None:
-        shape = self._position.shape
-        self._position = replace(position, shape=shape)
-        if position.shape not in ((), shape) and has_length(self.loader):
+    def start_at(self, progress: TrainerProgress, step: int) -> None:
+        shape = self._progress.shape
+        self._progress = replace(progress, shape=shape)
+        if progress.shape not in ((), shape) and has_length(self.loader):
             due = self._steps(len(self.loader)) * (self.epoch + 1) - self._steps(self._left())
-            self._position = replace(self._position, extra_steps=step - due)
+            self._progress = replace(self._progress, extra_steps=step - due)
 
     def begin(self, epoch: int) -> None:
-        if self._position.loader is not None:
-            self.loader.load_state_dict(self._position.loader)
-            self._position = replace(self._position, loader=None)
+        if self._progress.loader is not None:
+            self.loader.load_state_dict(self._progress.loader)
+            self._progress = replace(self._progress, loader=None)
         if epoch != self.epoch:
             self._move_to(epoch, self._global_step())
         self._before = None
@@ -98,9 +98,9 @@ class Epochs:
     def extent(self, max_steps: int) -> tuple[int, int]:
         """This epoch's batches that are done, as whole steps, and the most that it can have."""
         if not has_length(self.loader):
-            steps = self._global_step() - self._position.first_step
+            steps = self._global_step() - self._progress.first_step
             return steps * self._accumulation, max_steps * self._accumulation
-        done = self._steps(self._position.records / self._width) * self._accumulation
+        done = self._steps(self._progress.records / self._width) * self._accumulation
         return done, done + self._left()
 
     def read(self, mean_of_ranks: Callable[[int], float]) -> Generator[Batch, None, None]:
@@ -108,28 +108,28 @@ class Epochs:
         self._remember()
         for batch in batches(self.loader):
             self.rows += batch.rows
-            self._position = replace(self._position, records=self._position.records + self._width)
+            self._progress = replace(self._progress, records=self._progress.records + self._width)
             if self.loader.is_last:
                 batch.share = batch.rows / (mean_of_ranks(batch.rows) or 1)
                 self._move_to(self.epoch + 1, self._global_step() + 1)
             yield batch
             self._remember()
 
-    def trained(self) -> Position:
-        """The position that fits the weights, which lack the batches of a step under way."""
+    def trained(self) -> TrainerProgress:
+        """The progress that fits the weights, which lack the batches of a step under way."""
         if self._before is not None and self._before[0] == self._global_step():
             return self._before[1]
-        return replace(self._position, loader=self.loader.state_dict())
+        return replace(self._progress, loader=self.loader.state_dict())
 
     def _remember(self) -> None:
         self._before = self._global_step(), self.trained()
 
     def _move_to(self, epoch: int, first_step: int) -> None:
-        self._position = replace(self._position, epoch=epoch, first_step=first_step, records=0)
+        self._progress = replace(self._progress, epoch=epoch, first_step=first_step, records=0)
 
     def _left(self) -> int:
         """The batches that the epoch still has, if no record is dropped."""
-        whole, rest = divmod(max(records(self.loader) - self._position.records, 0), self._width)
+        whole, rest = divmod(max(records(self.loader) - self._progress.records, 0), self._width)
         return whole + bool(rest and not self.loader.drop_last)
 
     def _steps(self, batches: float) -> int:

@@ -118,7 +118,7 @@ class Loader:
             self._replica = Replica(options, dataset)
             return self._replica.plan(), self._replica.trained(), dataset["seed"]
 
-        plan, trained, self._seed = ranks.ask_slowly("joining its job", join)
+        plan, trained, self._seed = ranks.broadcast_slow("joining its job", join)
         self._plan = Plan(plan)
         self._follow(trained)
         has_files = names_files(data)
@@ -195,8 +195,8 @@ class Loader:
                 f"that in place of torchft's wrapper, on filler too. {LOCAL_STEPS}"
             )
         self._optimizer.refuse_local_steps()
-        self._watch.put_down()
-        new, (held, upcoming) = self._ranks.ask_slowly("taking records", self._take)
+        self._watch.finish_batch()
+        new, (held, upcoming) = self._ranks.broadcast_slow("taking records", self._take)
         for number, records in new:
             self._batches.add(number, records, self._pass_seed)
         self._batches.keep_only(held)
@@ -213,7 +213,7 @@ class Loader:
 
     def _take(self) -> tuple[list[Any], tuple[list[int], tuple[int, list[bool]] | None]]:
         assert self._replica is not None
-        self._watch.refuse_endless_spoiling()
+        self._watch.refuse_endless_failures()
         while self._raised:
             id, cause = self._raised.popitem()
             # Its lease may be gone, and then it is dealt again.
@@ -252,7 +252,7 @@ class Loader:
         start, most = 0, min(self._plan.records, _MOST_FOR_FILLER)
         while start < most:
             end = min(most, 2 * start + 2)
-            records = self._ranks.ask("reading filler", partial(self._sample, start, end))
+            records = self._ranks.broadcast("reading filler", partial(self._sample, start, end))
             choose = partial(self._batches.choose_filler, records, self._pass_seed)
             if all(self._ranks.gather("reading filler", choose)):
                 return
@@ -284,7 +284,7 @@ class Loader:
             is_committed = manager.should_commit()
         finally:
             trains = replica is not None and replica.conclude(is_committed, place)
-        trains, trained = self._ranks.ask(
+        trains, trained = self._ranks.broadcast(
             "ending a step", lambda: (trains, b"" if replica is None else replica.trained())
         )
         self._follow(trained)
@@ -320,7 +320,7 @@ class Loader:
 
     def _close(self, crash: str | None) -> None:
         self._is_closed = True
-        self._watch.put_down()
+        self._watch.finish_batch()
         self._workers.stop()
         if self._replica is not None:
             self._replica.close(crash)

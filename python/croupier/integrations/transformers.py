@@ -14,7 +14,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
 from .._errors import InvalidArgument, warn
 from ..torch import Loader
 from ._trainer_batches import Batch, fitted, replaced
-from ._trainer_epochs import Epochs, Position
+from ._trainer_epochs import Epochs, TrainerProgress
 from ._trainer_evaluation import Evaluation
 
 __all__ = ["Trainer"]
@@ -105,8 +105,8 @@ class Trainer(_Base):  # type: ignore[misc]
         self.__until_trained.enter_context(replaced(self, "_Trainer__epochs", epochs))
         values = super().set_initial_training_values(args, dataloader)
         count, per_epoch, *sizes, max_steps = values
-        position, step = self.__starting_point(dataloader, per_epoch)
-        epochs.start_at(position, step)
+        progress, step = self.__starting_point(dataloader, per_epoch)
+        epochs.start_at(progress, step)
         if args.max_steps < 0:
             max_steps += epochs.extra_steps
         elif has_length(dataloader):
@@ -257,7 +257,7 @@ class Trainer(_Base):  # type: ignore[misc]
                 # The Loader reports a pass's end, and its failures, when it is asked for more.
                 next(batches, None)
 
-    def __starting_point(self, loader: Loader, per_epoch: int) -> tuple[Position, int]:
+    def __starting_point(self, loader: Loader, per_epoch: int) -> tuple[TrainerProgress, int]:
         """And the steps that are done by then."""
         state = None
         if self.__start is not None and self.__start[0] is loader:
@@ -265,12 +265,12 @@ class Trainer(_Base):  # type: ignore[misc]
         else:
             self.__start = loader, loader.state_dict()
         if self.__checkpoint is None:
-            return Position(state), 0
+            return TrainerProgress(state), 0
         trainer_state = str(Path(self.__checkpoint, TRAINER_STATE_NAME))
         step = transformers.TrainerState.load_from_json(trainer_state).global_step
         if self.args.ignore_data_skip:
-            return Position(state, epoch=step // per_epoch, first_step=step), step
-        return Position.load(Path(self.__checkpoint)), step
+            return TrainerProgress(state, epoch=step // per_epoch, first_step=step), step
+        return TrainerProgress.load(Path(self.__checkpoint)), step
 
     def __check_ranks(self, ranks: int) -> None:
         peers = self.get_tp_size() * self.get_cp_size() * self.get_sp_size()

@@ -23,13 +23,13 @@ class Data:
     def __init__(
         self,
         source: Source,
-        order: tuple[bool, int],
+        shuffling: tuple[bool, int],
         pack: Pack | None,
         sampling: Sampling | None,
         is_named: bool,
     ) -> None:
-        """`source.data` may be a `Mix`. `order` is `shuffle` and `seed`."""
-        self.order, self.pack, self.sampling = order, pack, sampling
+        """`source.data` may be a `Mix`. `shuffling` is `shuffle` and `seed`."""
+        self.shuffling, self.pack, self.sampling = shuffling, pack, sampling
         self.is_mix = isinstance(source.data, Mix)
         # The map-style data set, if it is one. The user may replace it.
         self.dataset = None if self.is_mix or names_files(source.data) else source.data
@@ -39,7 +39,7 @@ class Data:
         if self.is_mix:
             self._sources = sources_of(source.data, defaults=source)
         else:
-            self._arguments = dataset_of(source, *order, temporary=not is_named)
+            self._arguments = dataset_of(source, *shuffling, temporary=not is_named)
             self._sources = {} if pack is None else {_ONLY_SOURCE: source}
         if sampling is not None:
             self._arguments["length"] = sampling.stamp.length
@@ -55,7 +55,7 @@ class Data:
     ) -> Session[Any]:
         common = (ranks, options, name, batching)
         if self._sources:
-            return MixSession(*common, self._sources, self.order, self.pack, self.is_mix)
+            return MixSession(*common, self._sources, self.shuffling, self.pack, self.is_mix)
         return PassSession(*common, self._arguments)
 
     def decoder(

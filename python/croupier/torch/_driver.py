@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._errors import BadData, Error, describe
 from .._native import Plan, Readers
 from ._ranks import Ranks
-from ._rows import pack
+from ._rows import pickle_rows
 from ._workers import Workers
 
 DOING = "reading a pass"
@@ -81,10 +81,10 @@ class Driver(ABC):
         """Returns a function that gives the rows received. It raises if some could not be sent."""
         unsent = None
         try:
-            messages = {rank: pack(rows) for rank, rows in sends.items()}
+            messages = {rank: pickle_rows(rows) for rank, rows in sends.items()}
         except Exception as error:
             unsent = TypeError(f"rows must be picklable, to pass between ranks: {describe(error)}")
-            messages = {rank: pack({}) for rank in sends}
+            messages = {rank: pickle_rows({}) for rank in sends}
         received = self._ranks.swap(messages, list(senders))
 
         def unpack() -> dict[Any, Any]:

@@ -45,7 +45,7 @@ def open_plan(
 ) -> tuple[Plan, Link | None]:
     """With the options of a `master`, rank 0 also gets a link to the job."""
     # Rank 0's task size counts, as does its seed.
-    dataset = ranks.ask("starting", lambda: dataset)
+    dataset = ranks.broadcast("starting", lambda: dataset)
     if master is None:
         return _index_together(ranks, dataset), None
     link = None
@@ -64,7 +64,7 @@ def open_plan(
     )
     outcome = ranks.keep_alive("joining its job", connect, line.show)
     line.close()
-    if (plan := ranks.ask("joining its job", outcome.result)) is not None:
+    if (plan := ranks.broadcast("joining its job", outcome.result)) is not None:
         return Plan(plan), link
     if master["via_master"]:
         raise Error("this master is too old to read for a Loader; upgrade it")
@@ -75,7 +75,7 @@ def _index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
     indexing = Indexing(dataset)
     if dataset["length"] is not None:
         return indexing.plan(b"", [])
-    listing, forecast = ranks.ask_slowly("listing its files", indexing.listing)
+    listing, forecast = ranks.broadcast_slow("listing its files", indexing.listing)
     if forecast and ranks.leads:
         warn(forecast)
     surveys = ranks.gather("opening its cache", lambda: indexing.survey(listing))

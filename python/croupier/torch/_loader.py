@@ -26,7 +26,7 @@ from ._session import Batching, Location, Session
 from ._stand_ins import Files, Sampler, warn_of_missing_callback
 from ._state import State
 from ._waits import Waits
-from ._workers import Decoder, WorkerOptions, Workers
+from ._workers import AnyDecoder, WorkerOptions, Workers
 
 
 class Loader:
@@ -170,8 +170,8 @@ class Loader:
             records_per_task=records_per_task,
         )
         pack = pack if pack is None or isinstance(pack, Pack) else Pack(pack)
-        order = (self.shuffle, whole("seed", seed))
-        self._data = Data(source, order, pack, sampling, is_named=job is not None)
+        shuffling = (self.shuffle, whole("seed", seed))
+        self._data = Data(source, shuffling, pack, sampling, is_named=job is not None)
         self._process_group = group_of(process_group)
         self._distributed = distributed
         self._session: Session[Any] | None = None
@@ -378,7 +378,9 @@ class Loader:
         """
         saved, stamp = _state.from_dict(state)
         session = self._follow_dataset()
-        stamp, is_start = session.ranks.ask("loading a state", lambda: (stamp, not saved.position))
+        stamp, is_start = session.ranks.broadcast(
+            "loading a state", lambda: (stamp, not saved.position)
+        )
         if (stamp is None) != (self._data.sampling is None) and not is_start:
             raise DatasetMismatch("of the state's Loader and this one, only one has a sampler")
         if self._data.sampling is not None and stamp is not None:
@@ -420,7 +422,7 @@ class Loader:
                 f"WORLD_SIZE is {world_size()} and there is no process group, so every process "
                 "gets all the data. Call init_process_group first, or pass distributed=False"
             )
-        for name, first in zip(("shuffle", "seed"), self._data.order, strict=True):
+        for name, first in zip(("shuffle", "seed"), self._data.shuffling, strict=True):
             if getattr(self, name) != first:
                 warn(f"a change to loader.{name} has no effect; make a new Loader")
         self._iterations += 1
@@ -471,7 +473,7 @@ class Loader:
             raise InvalidArgument("the batch_sampler decides each batch's size; change that")
         return Batching(size, bool(self.drop_last), lanes)
 
-    def _decoder(self) -> Decoder:
+    def _decoder(self) -> AnyDecoder:
         return self._data.decoder(self.transform, self.collate_fn, self.batch_size is not None)
 
     def _worker_options(self) -> WorkerOptions:
@@ -537,7 +539,7 @@ class Loader:
                 f"groups that name job {session.job!r} share its records, so peers in different "
                 "groups get different batches. For the same batches, leave job= out"
             )
-        if session.ranks.ask("starting", lambda: bool(self._carried.position)):
+        if session.ranks.broadcast("starting", lambda: bool(self._carried.position)):
             session.load(self._carried, self._batching())
         self._session = session
         return session

@@ -16,7 +16,7 @@ from ._workers import Workers
 _Piece = tuple[int, int, int]
 
 
-class Opened(NamedTuple):
+class OpenSources(NamedTuple):
     """A Loader's sources, sorted by name."""
 
     plans: dict[str, Plan]
@@ -31,17 +31,17 @@ class MixDriver(Driver):
         self,
         run: MixRun,
         progress: MixProgress,
-        opened: Opened,
+        opened: OpenSources,
         ranks: Ranks,
         workers: Workers,
-        tell_of: Callable[[str], None],
+        report_failures: Callable[[str], None],
     ) -> None:
         super().__init__(ranks, opened.readers[0], workers)
         self._run = run
         self._progress = progress
         self._opened = opened
         self._names = list(opened.plans)
-        self._tell_of = tell_of
+        self._report_failures = report_failures
         # For each order under way, the key, the source and the id of each record.
         self._ordered: deque[list[tuple[int, str, int]]] = deque()
         # By key: the source, the id and the row of each decoded record, and errors yet to raise.
@@ -74,7 +74,7 @@ class MixDriver(Driver):
             else:
                 is_last, dealt, failures = details
                 for failure in failures:
-                    self._tell_of(failure)
+                    self._report_failures(failure)
                 return self._step(is_last, *dealt) if action == "step" else None
 
     def _next_order(self) -> list[tuple[int, Order]] | None:

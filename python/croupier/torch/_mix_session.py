@@ -8,9 +8,9 @@ from .._native import Link, MixProgress, MixRun, Readers, source_seed
 from ._driver import Driver
 from ._indexing import open_plan
 from ._mix import Pack, Source, SourceAccount, dataset_of, names_files, naming
-from ._mix_driver import MixDriver, Opened
+from ._mix_driver import MixDriver, OpenSources
 from ._ranks import Ranks
-from ._session import Batching, Location, Session, locate_in, read_alike
+from ._session import Batching, Location, Session, arguments_to_match, locate_in
 from ._state import State
 from ._workers import Workers
 
@@ -23,17 +23,17 @@ class MixSession(Session[MixProgress]):
         name: str | None,
         batching: Batching,
         sources: dict[str, Source],
-        order: tuple[bool, int],
+        shuffling: tuple[bool, int],
         pack: Pack | None,
         is_mix: bool,
     ) -> None:
-        """`sources` are sorted by name. `order` is `shuffle` and `seed`."""
-        shuffle, seed = order
+        """`sources` are sorted by name. `shuffling` is `shuffle` and `seed`."""
+        shuffle, seed = shuffling
         datasets = {key: dataset_of(each, shuffle, seed, True) for key, each in sources.items()}
-        alike = batching._asdict() | {"pack": pack}
+        must_match = batching._asdict() | {"pack": pack}
         for key, dataset in datasets.items():
-            alike[f"source {key!r}"] = sources[key].weight, read_alike(dataset)
-        super().__init__(ranks, options, name, seed, alike)
+            must_match[f"source {key!r}"] = sources[key].weight, arguments_to_match(dataset)
+        super().__init__(ranks, options, name, seed, must_match)
         self._sources = sources
         self._links: list[Link] = []
         plans = {}
@@ -47,7 +47,7 @@ class MixSession(Session[MixProgress]):
             # A master that reads for the ranks must be told which job.
             readers.append(readers[0] if readers and not own["via_master"] else Readers(own))
         self.records = sum(plan.records for plan in plans.values())
-        self._opened = Opened(plans, readers, pack is not None, is_mix)
+        self._opened = OpenSources(plans, readers, pack is not None, is_mix)
         packing = None if pack is None else (pack.length, bool(pack.split))
         if is_mix or packing is None:
             weighted = [(key, sources[key].weight, plan) for key, plan in plans.items()]
@@ -99,8 +99,8 @@ class MixSession(Session[MixProgress]):
         links = (self.job, [] if is_preview else self._links)
         shape, readers = self.shape(batching), self._opened.readers
         run = MixRun(progress, shape, self.seed, batching.lanes, ahead, readers, links)
-        tell_of = warn if is_preview else self.tell_of
-        return MixDriver(run, progress, self._opened, self.ranks, workers, tell_of)
+        report_failures = warn if is_preview else self.report_failures
+        return MixDriver(run, progress, self._opened, self.ranks, workers, report_failures)
 
     def _report_end(self, batching: Batching) -> None:
         for link in self._links:

@@ -8,7 +8,7 @@ from ._driver import Driver
 from ._indexing import open_plan
 from ._pass_driver import PassDriver
 from ._ranks import Ranks
-from ._session import Batching, Location, Session, locate_in, read_alike
+from ._session import Batching, Location, Session, arguments_to_match, locate_in
 from ._state import State
 from ._waits import timed
 from ._workers import Workers
@@ -33,8 +33,8 @@ class PassSession(Session[Progress]):
         batching: Batching,
         dataset: dict[str, Any],
     ) -> None:
-        alike = batching._asdict() | read_alike(dataset)
-        super().__init__(ranks, options, name, dataset["seed"], alike)
+        must_match = batching._asdict() | arguments_to_match(dataset)
+        super().__init__(ranks, options, name, dataset["seed"], must_match)
         self.is_named = options["job"] is not None
         self.is_shared = self.is_named and self._has_master
         master = self._options if self._has_master else None
@@ -63,7 +63,7 @@ class PassSession(Session[Progress]):
             self._link.follow(progress)
 
     def start_share(self, batching: Batching, workers: Workers, share: Share) -> Driver:
-        self._meet(self.progress, batching)
+        self._check_same_start(self.progress, batching)
         return self._begin(self._drive(self.progress, batching, workers, False, share))
 
     def skip_pass(self) -> None:
@@ -88,7 +88,7 @@ class PassSession(Session[Progress]):
         if granted is not None:
             return Share(*granted)
         self.catch_up()
-        self.tell_of(self._ask_master("ending a pass", lambda link: link.failures(number)))
+        self.report_failures(self._ask_master("ending a pass", lambda link: link.failures(number)))
         return None
 
     def _read(self, state: State, batching: Batching) -> Progress:
@@ -133,4 +133,4 @@ class PassSession(Session[Progress]):
             return call(self._link)
 
         with timed(self.ranks.waits.await_master):
-            return self.ranks.ask_slowly(doing, work)
+            return self.ranks.broadcast_slow(doing, work)

@@ -172,7 +172,7 @@ class Ranks:
         """Only for several ranks."""
         return Maximum(self._channel, doing, numbers, self.waits)
 
-    def meet(self, doing: str) -> None:
+    def barrier(self, doing: str) -> None:
         """Raises unless all ranks are doing the same."""
         if self.size > 1:
             self.maximum(doing, []).result()
@@ -192,17 +192,17 @@ class Ranks:
         message, size = self._attempt(doing, work)
         return [pickle.loads(each) for each in self.gather_bytes(doing, message, size)]
 
-    def ask(self, doing: str, work: Callable[[], T]) -> T:
+    def broadcast(self, doing: str, work: Callable[[], T]) -> T:
         """Rank 0's result, on all ranks."""
         if self.size == 1:
             return work()
         message, size = self._attempt(doing, lambda: work() if self.leads else None)
-        return cast(T, pickle.loads(self._broadcast(doing, message, size, 0)))
+        return cast(T, pickle.loads(self._broadcast_bytes(doing, message, size, 0)))
 
-    def ask_slowly(self, doing: str, work: Callable[[], T]) -> T:
-        """As `ask`, for work that may outlast the group's timeout."""
+    def broadcast_slow(self, doing: str, work: Callable[[], T]) -> T:
+        """As `broadcast`, for work that may outlast the group's timeout."""
         outcome = self.keep_alive(doing, lambda: work() if self.leads else None)
-        return cast(T, self.ask(doing, outcome.result))
+        return cast(T, self.broadcast(doing, outcome.result))
 
     def keep_alive(
         self, doing: str, work: Callable[[], T], show: Callable[[], None] = lambda: None
@@ -265,10 +265,10 @@ class Ranks:
         size, failed = self.maximum(doing, [len(message), failed]).result()
         if not failed:
             return message, size
-        description = pickle.loads(self._broadcast(doing, message, size, self.size - failed))
+        description = pickle.loads(self._broadcast_bytes(doing, message, size, self.size - failed))
         raise error or of_rank(self.size - failed, description)
 
-    def _broadcast(self, doing: str, message: bytes, size: int, root: int) -> bytearray:
+    def _broadcast_bytes(self, doing: str, message: bytes, size: int, root: int) -> bytearray:
         buffer, options = bytearray(message.ljust(size, b"\0")), dist.BroadcastOptions()
         options.rootRank = root
         _finish(self._channel.broadcast([_tensor(buffer)], options), doing, self.waits)

@@ -19,7 +19,7 @@ class _RowPickler(pickle.Pickler):
         return NotImplemented
 
 
-def pack(rows: object) -> bytes:
+def pickle_rows(rows: object) -> bytes:
     """One message. Left to itself, PyTorch would spend a file descriptor on each tensor."""
     packed = io.BytesIO()
     _RowPickler(packed, pickle.HIGHEST_PROTOCOL).dump(rows)

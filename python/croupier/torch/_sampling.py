@@ -87,7 +87,7 @@ class Sampling:
         if self._indices is not None and self.stamp.pass_number == pass_number:
             return self._indices
         draw = partial(self._draw, draw_seed(seed, pass_number), pass_number)
-        indices = ranks.ask("drawing from the sampler", draw)
+        indices = ranks.broadcast("drawing from the sampler", draw)
         content = indices.tobytes() if isinstance(indices, array) else repr(indices).encode()
         stamp = Stamp(pass_number, len(indices), zlib.crc32(content))
         if self.stamp.pass_number == pass_number and self.stamp != stamp:

@@ -18,7 +18,7 @@ from ._workers import Workers
 
 P = TypeVar("P", Progress, MixProgress)
 
-_READ_ALIKE = ("shuffle", "columns", "dtype", "window", "file_order")
+_MUST_MATCH = ("shuffle", "columns", "dtype", "window", "file_order")
 
 
 class Batching(NamedTuple):
@@ -51,9 +51,9 @@ class Session(ABC, Generic[P]):
         options: dict[str, Any],
         name: str | None,
         seed: int,
-        alike: Mapping[str, Any],
+        must_match: Mapping[str, Any],
     ) -> None:
-        """`alike` has the arguments in which the ranks must agree."""
+        """`must_match` has the arguments in which the ranks must agree."""
         self.ranks = ranks
         self.pid = os.getpid()
         self._has_master = options["addr"] is not None or bool(os.environ.get("CROUPIER_ADDR"))
@@ -66,9 +66,9 @@ class Session(ABC, Generic[P]):
         self._failure: TasksFailed | None = None
         self._is_closed = False
 
-        self._compare({**alike, "job": options["job"], "addr": self._has_master})
+        self._compare({**must_match, "job": options["job"], "addr": self._has_master})
         job = options["job"] or f"{name or 'loader'}-{uuid.uuid4().hex[: 8 if name else 32]}"
-        self.job, self.seed = ranks.ask("starting", lambda: (job, seed))
+        self.job, self.seed = ranks.broadcast("starting", lambda: (job, seed))
         via_master = options["via_master"] and self._has_master
         self._options = options | {"job": self.job, "via_master": via_master}
 
@@ -95,7 +95,7 @@ class Session(ABC, Generic[P]):
 
     def load(self, state: State, batching: Batching) -> None:
         """Rank 0's `state` counts."""
-        progress = self._read(self.ranks.ask("loading a state", lambda: state), batching)
+        progress = self._read(self.ranks.broadcast("loading a state", lambda: state), batching)
         if (saved_seed := progress.replace_seed(self.seed)) is not None:
             warn(
                 f"the state was saved with seed={saved_seed}, and this Loader has {self.seed}, "
@@ -110,12 +110,12 @@ class Session(ABC, Generic[P]):
 
     def start(self, batching: Batching, workers: Workers) -> Driver:
         self._acknowledge()
-        self._meet(self.progress, batching)
+        self._check_same_start(self.progress, batching)
         return self._begin(self._drive(self.progress, batching, workers, is_preview=False))
 
     def preview(self, progress: P, batching: Batching, workers: Workers) -> Driver:
         """A driver that moves neither the Loader nor its job."""
-        self._meet(progress, batching)
+        self._check_same_start(progress, batching)
         return self._drive(progress, batching, workers, is_preview=True)
 
     def drives(self, driver: Driver) -> bool:
@@ -131,9 +131,9 @@ class Session(ABC, Generic[P]):
         """The caller is about to get the pass's last batch, and may never ask for another."""
         self.progress.end_pass()
         self._ended = batching
-        self.tell_of(failures)
+        self.report_failures(failures)
 
-    def tell_of(self, failures: str | None) -> None:
+    def report_failures(self, failures: str | None) -> None:
         if failures is not None:
             warn(text := f"job {self.job!r}: {failures}")
             if self._raises_on_failure:
@@ -200,8 +200,8 @@ class Session(ABC, Generic[P]):
         if failure is not None:
             raise failure
 
-    def _meet(self, progress: P, batching: Batching) -> None:
-        self.ranks.meet(
+    def _check_same_start(self, progress: P, batching: Batching) -> None:
+        self.ranks.barrier(
             f"starting pass {progress.pass_number} at step {progress.step} "
             f"with batches of {batching.batch_size} and drop_last={batching.drop_last}"
         )
@@ -218,10 +218,10 @@ class Session(ABC, Generic[P]):
                     )
 
 
-def read_alike(dataset: dict[str, Any]) -> dict[str, Any]:
+def arguments_to_match(dataset: dict[str, Any]) -> dict[str, Any]:
     """What the ranks must agree on, of a data set."""
     patterns = hashlib.sha256(repr(sorted(dataset["patterns"])).encode()).digest()
-    return {"data": (patterns, dataset["length"]), **{name: dataset[name] for name in _READ_ALIKE}}
+    return {"data": (patterns, dataset["length"]), **{name: dataset[name] for name in _MUST_MATCH}}
 
 
 def locate_in(plan: Plan, id: int) -> Location:

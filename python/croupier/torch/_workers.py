@@ -12,18 +12,18 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from .._errors import describe
 from ._decoding import Decoded
-from ._rows import pack
+from ._rows import pickle_rows
 
 # Whatever the decoder takes.
-Order: TypeAlias = Any
-Orders = Callable[[], Order | None]
+AnyOrder: TypeAlias = Any
+Orders = Callable[[], AnyOrder | None]
 
 
-class Decoder(Protocol):
+class AnyDecoder(Protocol):
     dataset: Any
     leaves_rows_alone: bool
 
-    def decode(self, order: Order) -> Decoded: ...
+    def decode(self, order: AnyOrder) -> Decoded: ...
 
     def collate(self, rows: Any, pass_seed: int, first_id: int) -> Any: ...
 
@@ -47,7 +47,7 @@ class _WorkerTraceback(Exception):
 class _InWorker(Dataset[Any]):
     """All that a worker gets."""
 
-    def __init__(self, decoder: Decoder, worker_init_fn: Callable[[int], None] | None) -> None:
+    def __init__(self, decoder: AnyDecoder, worker_init_fn: Callable[[int], None] | None) -> None:
         self._decoder = decoder
         self._worker_init_fn = worker_init_fn
 
@@ -57,13 +57,13 @@ class _InWorker(Dataset[Any]):
         if self._worker_init_fn is not None:
             self._worker_init_fn(worker)
 
-    def __getitem__(self, order: Order | None) -> tuple[Any, bytes] | None:
+    def __getitem__(self, order: AnyOrder | None) -> tuple[Any, bytes] | None:
         """The batch, which PyTorch moves through shared memory, and all else."""
         if order is None:
             return None
         rows, batch, is_collated, dropped, raised = self._decoder.decode(order)
         errors = [(places, *_portable(error)) for places, error in raised]
-        return batch, pack((None if is_collated else rows, dropped, errors))
+        return batch, pickle_rows((None if is_collated else rows, dropped, errors))
 
 
 def _portable(error: Exception) -> tuple[Exception, str]:
@@ -99,12 +99,12 @@ class _Sampler:
     def reset(self) -> None:
         self.orders: Orders = _no_order
         # These go first. While any is under way, no new order is taken.
-        self.again: deque[Order] = deque()
+        self.again: deque[AnyOrder] = deque()
         self.is_paused = False
         # For each order under way, whether it is one of those.
         self.is_repeat: deque[bool] = deque()
 
-    def __iter__(self) -> Iterator[Order | None]:
+    def __iter__(self) -> Iterator[AnyOrder | None]:
         while True:
             self.is_repeat.append(bool(self.again))
             if self.again:
@@ -116,7 +116,7 @@ class _Sampler:
 class Workers:
     """A `DataLoader` serves as the pool, so workers start and fail in the familiar way."""
 
-    def __init__(self, decoder: Decoder, options: WorkerOptions) -> None:
+    def __init__(self, decoder: AnyDecoder, options: WorkerOptions) -> None:
         self.decoder = decoder
         self._options = options
         self._pins = options.pin_memory and torch.cuda.is_available()
@@ -157,7 +157,7 @@ class Workers:
             self._receive(self._ready)
         return self._ready.popleft()
 
-    def decode_again(self, orders: list[Order]) -> list[Decoded]:
+    def decode_again(self, orders: list[AnyOrder]) -> list[Decoded]:
         if self._options.num_workers == 0:
             return list(map(self.decoder.decode, orders))
         results: deque[Decoded] = deque()
