@@ -7,7 +7,7 @@ from . import _native
 
 
 def main() -> int:
-    # Python's handler would only note Ctrl-C, for when the command has returned.
+    # With Python's handler, Ctrl-C would take effect only after the command has returned.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _native.main(["croupier", *sys.argv[1:]])

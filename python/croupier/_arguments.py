@@ -14,6 +14,7 @@ OnFailure: TypeAlias = Literal["warn", "raise"]
 
 
 def whole(name: str, value: int, least: int = 0, bits: int = 64) -> int:
+    """Checks that the argument `name` is a whole number in range, and returns it as an `int`."""
     try:
         number = operator.index(value)
     except TypeError:
@@ -37,7 +38,7 @@ def column_names(columns: Iterable[str] | None) -> list[str]:
 
 
 def _dtype_name(dtype: Any) -> str:
-    """It may also be one of NumPy's or PyTorch's types."""
+    """`dtype` is a name, or one of NumPy's or PyTorch's types."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 

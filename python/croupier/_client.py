@@ -26,7 +26,7 @@ class Batch(list[Any]):
 
 
 class FailedRecord(NamedTuple):
-    """A record that a pass went without. It is record `number` of `file`, counting from 0."""
+    """A record that failed in a pass. It is record `number` of `file`, counting from 0."""
 
     id: int
     file: str | None
@@ -37,16 +37,16 @@ class FailedRecord(NamedTuple):
 class Client:
     """One trainer of a job. Threads may share it; a forked child must make its own.
 
-    A record is `bytes`, or an `int` if the data set is a length. Calls that wait release the GIL,
-    and Ctrl-C interrupts them.
+    A record is `bytes`, a dict or an array, depending on its format. If the data set is a length,
+    it is an `int`. Calls that wait release the GIL, and Ctrl-C interrupts them.
 
     Args:
         addr: The masters, comma-separated. Default: CROUPIER_ADDR, or 127.0.0.1:7070.
         job: Default: CROUPIER_JOB, or "default".
         name: A label for status pages. Default: made of the host, the process and its rank.
         timeout: For how many seconds to retry a master that does not answer. Default: 600.
-        auto_commit: Whether asking for more records acknowledges the earlier ones.
-        on_failure: Whether a pass with failed tasks gives a warning or `TasksFailed`.
+        auto_commit: Whether asking for more records marks the earlier ones as consumed.
+        on_failure: Whether a pass with failed records gives a warning or `TasksFailed`.
         read_ahead_bytes: The most to read ahead. Default: 256 MiB.
         via_master: Have the master read the files, for a trainer that cannot.
         token, token_file: Default: CROUPIER_TOKEN, CROUPIER_TOKEN_FILE.
@@ -132,7 +132,7 @@ class Client:
         return self._native.set_dataset(dataset)
 
     def passes(self, until: int) -> Iterator[int]:
-        """Yields the master's pass until that is `until`. Warns if the job is already there."""
+        """Yields the job's current pass until it reaches `until`. Warns if it already has."""
         until = whole("until", until)
         current = None
         while (current := self._native.next_pass(current, until)) is not None:
@@ -143,7 +143,7 @@ class Client:
         return self._native.records(whole("the pass", pass_number))
 
     def batches(self, pass_number: int, /, size: int) -> Iterator[Batch]:
-        """Like `records`, in lists of `size`. A shorter one comes rather than a wait for others."""
+        """Like `records`, in lists of `size`. It gives a shorter one rather than wait."""
         size = whole("size", size, least=1)
         return self._native.batches(whole("the pass", pass_number), size, Batch)
 
@@ -155,7 +155,7 @@ class Client:
         return self._native.next_record(whole("the pass", pass_number))
 
     def commit(self, batch: Batch | None = None) -> None:
-        """Durably acknowledges `batch`, or else all that was delivered."""
+        """Marks `batch`, or all delivered records, as consumed. Waits until that is stored."""
         if batch is not None and getattr(batch, "_taken", None) is None:
             raise InvalidArgument("commit takes a batch as batches() gave it, not a copy or a part")
         self._native.commit(None if batch is None else batch._taken)
@@ -176,7 +176,7 @@ class Client:
         return self._native.skip_pass(whole("the pass", pass_number))
 
     def request_save_model(self, seconds: float) -> bool:
-        """Whether this trainer is the one to save the model, for that long."""
+        """Whether this trainer should save the model. No other gets True for `seconds`."""
         return self._native.request_save_model(seconds)
 
     def status(self) -> dict[str, Any]:
@@ -185,9 +185,9 @@ class Client:
         return status
 
     def fail(self, batch_or_ids: Batch | Iterable[int], cause: str | BaseException) -> None:
-        """Gives up on a batch, or on some of its `ids`, before they are acknowledged.
+        """Gives up on a batch, or on some of its `ids`, before they are committed.
 
-        They count as failed at once. The rest of their batch is acknowledged as usual.
+        They count as failed at once. The rest of their batch is committed as usual.
         """
         ids = batch_or_ids.ids if isinstance(batch_or_ids, Batch) else batch_or_ids
         self._native.fail([whole("an id", number) for number in ids], describe(cause))
@@ -212,7 +212,7 @@ class Client:
         return self._native.delete_job()
 
     def close(self) -> None:
-        """With `auto_commit`, acknowledges the records in hand. Hands the rest back."""
+        """With `auto_commit`, commits the records in hand. Hands the rest back."""
         self._native.close()
 
     def __enter__(self) -> "Client":
@@ -224,7 +224,7 @@ class Client:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        """Closes. After an exception, the records in hand are handed back too, as suspects."""
+        """Closes. After an exception it hands back the records in hand, which may be to blame."""
         if error is None:
             self.close()
         else:

@@ -10,15 +10,15 @@ class Error(Exception):
 
 
 class PassFinished(Error):
-    """The pass is behind the master's: break."""
+    """The job is already past this pass. Go on to the next."""
 
 
 class NoMoreTasks(Error):
-    """All of the pass is dealt, but a task may come back: ask again."""
+    """All of the pass is dealt, but another trainer may hand a task back. Ask again."""
 
 
 class PassNotStarted(Error):
-    """The pass is ahead of the master's: ask again."""
+    """The job has not reached this pass yet. Ask again."""
 
 
 class AllTasksFailed(Error):
@@ -30,7 +30,7 @@ class PassStalled(Error):
 
 
 class TasksFailed(Error):
-    """The pass ended with failed tasks, and `on_failure` is "raise"."""
+    """The pass ended with failed records, and `on_failure` is "raise"."""
 
 
 class LeaseLost(Error):
@@ -50,7 +50,7 @@ class BadData(Error):
 
 
 class InvalidArgument(Error, ValueError):
-    """An argument makes no sense."""
+    """An argument has a value that is not allowed."""
 
 
 class LimitExceeded(Error):
@@ -98,7 +98,7 @@ def describe(cause: str | BaseException) -> str:
 
 
 def of_rank(rank: int, description: str) -> Error:
-    """Another rank's error. Only Croupier's own classes are sure to exist here."""
+    """Rebuilds another rank's error. Any class but Croupier's own becomes `Error`."""
     kind = _BY_NAME.get(description.partition(":")[0].upper(), Error)
     return kind(f"rank {rank} failed: {description}")
 

@@ -7,7 +7,7 @@ _List = TypeVar("_List", bound=list[Any])
 # The ranks, this rank, the batch size and drop_last.
 _Shape: TypeAlias = tuple[int, int, int, bool]
 _Ranges: TypeAlias = list[tuple[int, int]]
-# By file, a rank that could not open it and its cause.
+# For each file that could not be opened: a rank that tried, and its error.
 _Unopened: TypeAlias = dict[str, tuple[int, str]]
 # A row's length, and whether documents are split.
 _Packing: TypeAlias = tuple[int, bool]

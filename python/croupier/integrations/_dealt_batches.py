@@ -13,9 +13,9 @@ Records = tuple[list[int], list[bytes]]
 
 
 class _Decoded(NamedTuple):
-    # By their places in the group's batch: the id and the row.
+    # Each record's id and row, by its place in the group's batch.
     rows: dict[int, tuple[int, Any]]
-    # By the id of each record that raised, until its error has been raised.
+    # The errors that are still to raise, by record id.
     errors: dict[int, Exception]
 
 
@@ -62,7 +62,7 @@ class DealtBatches:
         return [row for place, row in self._decoded[number].rows.items() if due[place]]
 
     def choose_filler(self, records: Records, pass_seed: int) -> bool:
-        """Whether one of these gives a row."""
+        """Keeps the first row that these records give as filler. Returns whether there is one."""
         order = self._order(*records, pass_seed)
         rows, _, _, dropped, raised = self._workers.decoder.decode(order)
         lost = {*dropped, *(place for places, _ in raised for place in places)}

@@ -7,7 +7,7 @@ import torch
 
 from .._errors import InvalidArgument
 
-# A loop that spoils this many steps in a row would never end its pass.
+# A loop that fails this many steps in a row, for lack of gradients, would never end its pass.
 _MOST_FAILED_STEPS = 3
 
 
@@ -16,7 +16,7 @@ class GradientWatch:
 
     def __init__(self) -> None:
         self._hooks: list[Any] = []
-        # Under FSDP no hook ever runs, and then their silence says nothing.
+        # Under FSDP the hooks never run, so a missing gradient counts only once one has run.
         self._hooks_run = False
         self._holds_records = False
         self._has_gradient = False

@@ -22,9 +22,9 @@ def rewind(loop: dict[str, Any], total: int, is_last: bool) -> None:
 
 
 def normalize(loop: dict[str, Any], have_passes_ended: bool) -> bool:
-    """Leaves the counts inside an epoch or before one, and returns whether they are before one.
+    """Rewrites the counts to stand inside an epoch or just before one. Returns True if before.
 
-    Lightning resumes those two exactly. It also counts an epoch as over when `max_steps` or
+    Lightning resumes both cases exactly. It also counts an epoch as over when `max_steps` or
     `should_stop` has cut it short, and such an epoch is opened again.
     """
     epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]

@@ -45,7 +45,7 @@ class TrainLoaders:
         return [loader.state_dict() for loader in self.loaders]
 
     def rows_per_step(self) -> list[int]:
-        """Of all ranks together."""
+        """Each Loader's rows in a step, on all ranks together."""
         return [_loaders.records_per_step(loader) for loader in self.loaders]
 
     def resume_inside_epoch(self, states: list[dict[str, Any]], ended: list[bool]) -> None:
@@ -86,7 +86,7 @@ class TrainLoaders:
                     warn(f"the reloaded mix starts from its beginning: {error}")
 
     def start_epoch(self, epoch: int) -> None:
-        """A Loader is past the epoch's number if it has cycled, or has served another fit."""
+        """Moves each Loader to the epoch's pass, unless cycling or another fit took it further."""
         self.ended = [False] * len(self.loaders)
         for loader in self.loaders:
             _loaders.move(loader, max(epoch, _loaders.next_pass(loader)))

@@ -14,7 +14,7 @@ def is_endless(loader: Loader) -> bool:
 
 
 def records(loader: Loader) -> int:
-    """Of a pass. Those of a `batch_sampler` are its batches."""
+    """The records in a pass. With a `batch_sampler`, each batch counts as one."""
     return loader._records()
 
 
@@ -27,12 +27,12 @@ def ranks(loader: Loader) -> int:
 
 
 def records_per_step(loader: Loader) -> int:
-    """Of all ranks together. Without a `batch_size`, a record is a whole batch."""
+    """A step's records on all ranks together. Without a `batch_size`, a record is a whole batch."""
     return ranks(loader) * (loader.batch_size or 1)
 
 
 def steps_taken(loader: Loader) -> int:
-    """Over all passes."""
+    """The steps so far, over all passes."""
     return int(loader._last_or_new_session().progress.steps)
 
 
@@ -41,7 +41,7 @@ def next_pass(loader: Loader) -> int:
 
 
 def move(loader: Loader, pass_number: int) -> None:
-    """A named job counts its own passes, and stays where it is."""
+    """Calls `set_epoch`, except in a named job, which counts its own passes."""
     if loader._options["job"] is None:
         loader.set_epoch(pass_number)
 

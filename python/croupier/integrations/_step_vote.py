@@ -1,4 +1,4 @@
-"""The optimizer of a torchft replica, which sends a step's records the way of its gradients."""
+"""A torchft replica's optimizer. Replicas agree on a step's records as on its gradients."""
 
 from collections.abc import Callable
 from itertools import accumulate, pairwise
@@ -74,8 +74,8 @@ def gather_claims(
 ) -> list[list[int]] | None:
     """The claim of each replica whose gradient counts, or None if the step has failed.
 
-    torchft zeroes what the others send, as it does their gradients. A `claim` of None fails the
-    step for all.
+    A claim lists the records that a replica trained on in this step. If torchft zeroes a replica's
+    gradients, it zeroes its claim too. A `claim` of None fails the step for all.
     """
     place = manager.participating_rank()
 

@@ -23,7 +23,7 @@ class Batch(dict[str, Any]):
     rows = 0
     # This rank has no real row, and runs the model only to keep in step with the others.
     is_filler = False
-    # Its real rows, over the mean of all ranks.
+    # The weight of its loss: its real rows, divided by their mean over all ranks.
     share = 1.0
     # If it is packed: the tokens of all ranks' batches, without padding.
     tokens: int | None = None
@@ -45,7 +45,7 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def fitted(loader: Loader, model: torch.nn.Module, collator: Callable[..., Any]) -> Iterator[None]:
-    """Lends the Loader a collator, or has the model keep packed documents apart."""
+    """Gives the Loader the Trainer's collator for a while. With packing, turns `use_cache` off."""
     with ExitStack() as stack:
         if is_packed(loader):
             # With a cache, models ignore the bounds that position_ids mark. The model may be a

@@ -24,11 +24,11 @@ class TrainerProgress:
     epoch: int = 0
     # The Trainer's step count when that epoch began.
     first_step: int = 0
-    # What all ranks together have taken of that epoch.
+    # The records that all ranks together have taken in that epoch.
     records: int = 0
     # The records of a micro-batch on all ranks, and the micro-batches of a step.
     shape: tuple[int, ...] = ()
-    # How much longer the run is than one that had this shape from its start. It may be negative.
+    # The steps that the run has gained by resuming with another shape. It may be negative.
     extra_steps: int = 0
 
     def save(self, checkpoint: Path) -> None:
@@ -67,7 +67,7 @@ class Epochs:
 
     @property
     def epoch(self) -> int:
-        """That of the next batch."""
+        """The epoch of the next batch."""
         return self._progress.epoch
 
     @property
@@ -96,7 +96,7 @@ class Epochs:
         move(self.loader, epoch)
 
     def extent(self, max_steps: int) -> tuple[int, int]:
-        """This epoch's batches that are done, as whole steps, and the most that it can have."""
+        """Returns the epoch's finished batches, rounded up to whole steps, and its most batches."""
         if not has_length(self.loader):
             steps = self._global_step() - self._progress.first_step
             return steps * self._accumulation, max_steps * self._accumulation
@@ -116,7 +116,7 @@ class Epochs:
             self._remember()
 
     def trained(self) -> TrainerProgress:
-        """The progress that fits the weights, which lack the batches of a step under way."""
+        """The progress that matches the weights. It leaves out the batches of a step under way."""
         if self._before is not None and self._before[0] == self._global_step():
             return self._before[1]
         return replace(self._progress, loader=self.loader.state_dict())

@@ -20,7 +20,7 @@ from ._trainer_batches import Batch, batches
 
 
 class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
-    """Stands in for the loop's `DataLoader`, and gathers what the ranks make of their real rows."""
+    """Stands in for the loop's `DataLoader`, and gathers the ranks' results without filler."""
 
     def __init__(self, loader: Loader, accelerator: Any, gathers_objects: bool) -> None:
         if is_endless(loader):
@@ -39,9 +39,9 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
         self._batch = Batch()
         self._is_loss_next = False
         self._losses: list[torch.Tensor] = []
-        # Where each row of the result is among the gathered ones, if that is elsewhere.
+        # The permutation that sorts the gathered rows by id. None if they need no sorting.
         self._order: list[int] | None = None
-        # Processes with one rank in the Loader have the same rows, and the first of them counts.
+        # Processes with the same rank in the Loader have the same rows. Only the first is counted.
         own = rank(loader)
         self._counts = gather_object([own]).index(own) == accelerator.process_index
 

@@ -44,7 +44,7 @@ def prepare(
     prepared = PreparedLoader(accelerator, loader)
     if checkpoint:
         accelerator.register_for_checkpointing(prepared._checkpoint)
-    # Accelerate has no hook for either. Both behave as before for other loaders.
+    # Accelerate has no hooks for these, so they are replaced. Other loaders work as before.
     accelerator.gather_for_metrics = partial(_gather_for_metrics, accelerator)
     accelerator.skip_first_batches = partial(_skip_first_batches, accelerator)
     return prepared
@@ -55,11 +55,11 @@ class PreparedLoader:
 
     # Accelerate reads these two of the loader whose batch is in hand.
     end_of_dataloader = False
-    # It can only cut the end off gathered rows, and filler is at the end of each rank's.
+    # Always 0. Accelerate would cut this many off the gathered rows, but filler ends each rank's.
     remainder = 0
     # How many rows the batch in hand has, filler included. None if that cannot be told.
     _rows: int | None = None
-    # Stands for the iteration that gave that batch.
+    # Identifies the iteration that gave that batch.
     _iteration: object = None
     _accelerator: Accelerator
     _loader: Loader
@@ -159,7 +159,7 @@ class _Batches:
         self._prepared = prepared
         self._items = items
         self._until = until
-        # The loader must not hold this object, which ends the loop when a `break` drops it.
+        # The loader holds this token in place of `self`, so that after a `break`, `__del__` runs.
         self._identity = object()
 
     def __iter__(self) -> "_Batches":

@@ -45,13 +45,13 @@ class ResumeLoaders(Callback):
     def __init__(self) -> None:
         self._train: TrainLoaders | None = None
         self._mark: _Mark | None = None
-        # None unless the mark is a checkpoint's, which the Loaders have yet to load.
+        # While a checkpoint's mark waits to be loaded: whether it is from between two epochs.
         self._resumes_before_epoch: bool | None = None
         self._val_check_batch: int | None = None
 
     @property
     def state_key(self) -> str:
-        # The Trainer may have two, and refuses equal keys. No state is saved under it.
+        # A Trainer may have two of these, and refuses equal keys. No state is saved under it.
         return f"ResumeLoaders-{id(self):x}"
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
@@ -197,7 +197,7 @@ class ResumeLoaders(Callback):
 
 
 def _rescale_count(trainer: Any, old_rows: list[int], new_rows: list[int]) -> None:
-    """Counts the epoch so far in steps of the new size, lest Lightning's count end it early."""
+    """Recounts the epoch so far in steps of the new size, or Lightning could end it early."""
     length = trainer.num_training_batches
     is_limited = isinstance(trainer.limit_train_batches, int) and (
         trainer.limit_train_batches == length

@@ -146,13 +146,13 @@ class Loader:
         return self._optimizer
 
     def __iter__(self) -> Iterator[Any]:
-        """The batches until the weights have all of their pass, which is at one step for all."""
+        """Yields batches until the whole pass is trained. All groups end at the same step."""
         pass_number = self._pass_number
         while self._pass_number == pass_number:
             yield self._next_batch()
 
     def passes(self, until: int) -> Iterator[int]:
-        """Yields the pass that the weights stand in, until that is `until`."""
+        """Yields the pass that is being trained, until it reaches `until`."""
         while self._pass_number < whole("until", until):
             before = self._pass_number, self._batches_taken
             yield self._pass_number
@@ -168,7 +168,7 @@ class Loader:
         return {"version": _STATE_VERSION, "position": self._trained.hex()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The job is moved there in the next step, unless another replica is further on."""
+        """The next step restores the job to this state, unless another replica is further on."""
         self._load(state, heals=False)
 
     def close(self) -> None:

@@ -46,10 +46,10 @@ class Trainer(_Base):  # type: ignore[misc]
     control: transformers.TrainerControl
     prediction_ids: list[Any] | None = None
 
-    # While a Loader trains, and while one is evaluated.
+    # Set while a Loader trains, and while one is evaluated.
     __epochs: Epochs | None = None
     __is_evaluating = False
-    # The Loader and its state when `train` began, for further trials and smaller batches.
+    # The Loader and its state when `train` began. Each trial or smaller batch size starts there.
     __start: tuple[Loader, dict[str, Any]] | None = None
     # The `data_collator`, and its wrapper. A new wrapper would restart persistent workers.
     __collators: tuple[Any, Any] | None = None
@@ -258,7 +258,7 @@ class Trainer(_Base):  # type: ignore[misc]
                 next(batches, None)
 
     def __starting_point(self, loader: Loader, per_epoch: int) -> tuple[TrainerProgress, int]:
-        """And the steps that are done by then."""
+        """Where the run starts, and how many steps are done by then."""
         state = None
         if self.__start is not None and self.__start[0] is loader:
             state = self.__start[1]
@@ -281,7 +281,7 @@ class Trainer(_Base):  # type: ignore[misc]
             )
 
     def __follow_batch_size(self, size: int | None) -> None:
-        """Has the Trainer's logs and checkpoints tell of the Loader's batch size."""
+        """Makes the Trainer's logs and checkpoints show the Loader's batch size."""
         if size is None:
             return
         name, ours = "per_device_train_batch_size", self.__per_device(size)
@@ -294,7 +294,7 @@ class Trainer(_Base):  # type: ignore[misc]
         self.__until_trained.enter_context(replaced(self, "_train_batch_size", size))
 
     def __keeping_eval_batch_size(self) -> Any:
-        """The loop sets it to a Loader's, from which the base class then counts the steps."""
+        """Restores the eval batch size afterwards, since `evaluation_loop` sets the Loader's."""
         name = "per_device_eval_batch_size"
         return replaced(self.args, name, getattr(self.args, name))
 

@@ -33,7 +33,7 @@ class Data:
         self.is_mix = isinstance(source.data, Mix)
         # The map-style data set, if it is one. The user may replace it.
         self.dataset = None if self.is_mix or names_files(source.data) else source.data
-        # The one data set, as the binding takes it. Or else the sources to mix or pack.
+        # A single data set's arguments for the binding, and the sources to mix or pack, if any.
         self._arguments: dict[str, Any] = {}
         self._sources: dict[str, Source] = {}
         if self.is_mix:
@@ -84,14 +84,17 @@ class Data:
         return len(self.dataset)
 
     def set_length(self, length: int) -> bool:
-        """Gives the next session's passes that many records. Returns whether that is new."""
+        """Sets the records in a pass, for the next session. Returns whether that changed."""
         if length == self._arguments["length"]:
             return False
         self._arguments = self._arguments | {"patterns": [], "format": None, "length": length}
         return True
 
     def known_records(self) -> int | None:
-        """Of a pass, unless files must be indexed for that. A `batch_sampler`'s are its batches."""
+        """The records in a pass, or None if only the files' index can tell.
+
+        With a `batch_sampler`, each batch counts as one record.
+        """
         if self.sampling is not None:
             return self.sampling.count()
         return None if self.dataset is None else len(self.dataset)

@@ -16,29 +16,30 @@ from ._seeding import Seeder, Seeding, run_seeded
 # Looking an item up in these draws no random numbers.
 _PLAIN_DATASETS = (type(None), range, list, tuple, TensorDataset)
 _PLAIN_TRANSFORMS = (None, json.loads, bytes.decode, int, float, len)
-# These draw none either, and leave their rows as they are.
+# These draw no random numbers either, and do not change their rows.
 _PLAIN_COLLATES = (default_collate, list, tuple, len)
 
 
 class Order(NamedTuple):
-    """One rank's records of one round."""
+    """A work order: one rank's records of one round, to be decoded together."""
 
     pass_seed: int
     ids: list[int]
-    # None for a map-style data set, unless a sampler has chosen its indices.
+    # For a map-style data set: the indices that a sampler has chosen, or else None.
     records: list[Any] | None
     record_kind: str
-    # Collate the rows, unless some are lost.
+    # Whether to collate the rows too. That is left out if a record is dropped or raises.
     collate: bool
 
 
 class Decoded(NamedTuple):
-    # One for each record. None if only the batch is to be had, or collating may have changed them.
+    # One for each record. None if only the batch was kept, or collating may have changed them.
     rows: list[Any] | None
     batch: Any
     is_collated: bool
-    # The places of the records that gave no row.
+    # The places in `Order.ids` of the records that the transform dropped.
     dropped: list[int]
+    # Each exception, with the places of the records that it cost.
     raised: list[tuple[list[int], Exception]]
 
 

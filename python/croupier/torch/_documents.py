@@ -31,7 +31,7 @@ def to_document(value: Any) -> Document:
     lengths = {key: len(values) for key, values in lists.items()}
     if len(set(lengths.values())) > 1:
         raise InvalidArgument(f"to pack, a document's sequences must have one length: {lengths}")
-    # A packed batch has positions of its own, and no mask. What a tokenizer has padded goes too.
+    # A packed batch gets new positions and has no mask, so masked tokens are removed.
     lists.pop("position_ids", None)
     if 0 in (mask := lists.pop("attention_mask", ())):
         lists = {key: list(compress(values, mask)) for key, values in lists.items()}
@@ -49,7 +49,7 @@ def piece(document: Document, start: int, end: int) -> Document:
 
 
 def to_batch(rows: list[list[Document]], sample: Document, pack: Pack) -> dict[str, Any]:
-    """All documents have the keys of `sample`, apart from labels. A row may have no document."""
+    """`sample` has the keys that all documents share, apart from labels. A row may be empty."""
     pad = {key: array(values.typecode, [0]) for key, values in sample.items()}
     pad |= {"input_ids": array("q", [pack.pad_id]), "labels": array("q", [_IGNORED])}
     documents: list[Document] = []
@@ -93,7 +93,7 @@ def _numbers(key: str, values: Sequence[Any]) -> "array[Any]":
     try:
         with suppress(TypeError):
             return array("q", values)
-        # Floats come in many types, so it is quickest to try.
+        # Not all are integers. Trying that first is quicker than checking each value's type.
         return array("q" if key == "input_ids" else "f", values)
     except (OverflowError, TypeError) as error:
         raise InvalidArgument(f"to pack, {key!r} must hold token ids or numbers: {error}") from None

@@ -12,6 +12,7 @@ from ._ranks import Ranks
 from ._rows import pickle_rows
 from ._workers import Workers
 
+# The `doing` of a driver's collective calls. See `Ranks`.
 DOING = "reading a pass"
 
 
@@ -40,7 +41,7 @@ class Driver(ABC):
         try:
             outcome = self._drive()
         except BaseException as error:
-            # It came in the middle of an action, so going on could lose records.
+            # The error interrupted an action halfway, so going on could lose records.
             interrupted = Error("this iteration was interrupted; load a state or begin another")
             self._broken = error if isinstance(error, Exception) else interrupted
             raise
@@ -54,18 +55,18 @@ class Driver(ABC):
 
     @abstractmethod
     def acknowledge(self) -> None:
-        """What was delivered is consumed."""
+        """Marks the delivered batches as consumed."""
 
     @abstractmethod
     def stop(self) -> None: ...
 
     def failures(self) -> str | None:
-        """What the pass went without, unless that has been told."""
+        """A summary of the pass's failed records, unless they were reported already."""
         return None
 
     @abstractmethod
     def _drive(self) -> Step | Exception | None:
-        """An error that it returns is one that the ranks have agreed to raise."""
+        """Runs up to the next step. It returns an error if all ranks raise one and can go on."""
 
     def _check_that_no_rank_can_open(self, files: Mapping[str, tuple[int, str]]) -> None:
         for file, (rank, cause) in files.items():
@@ -78,7 +79,11 @@ class Driver(ABC):
     def _swap_rows(
         self, sends: Mapping[int, Mapping[Any, Any]], senders: Iterable[int]
     ) -> Callable[[], dict[Any, Any]]:
-        """Returns a function that gives the rows received. It raises if some could not be sent."""
+        """Exchanges rows with other ranks, and returns a function that gives those received.
+
+        That function raises if a row could not be pickled. Call it in `Ranks.together`, so that
+        all ranks raise.
+        """
         unsent = None
         try:
             messages = {rank: pickle_rows(rows) for rank, rows in sends.items()}
@@ -101,6 +106,7 @@ def name_record(plan: Plan, id: int) -> str:
 
 
 def with_place(error: Exception, where: str) -> Exception:
+    """Adds `where`, which names a record, to the error's message or notes."""
     if len(error.args) == 1 and error.args[0] == str(error):
         error.args = (f"{error} ({where})",)
     else:

@@ -11,9 +11,10 @@ from .._native import Indexing, Link, Plan
 from ._ranks import Ranks
 
 _QUIET_SECONDS = 2.0
-# Between two lines, when they go to a file and cannot replace each other.
+# The time between two progress lines when stderr is not a terminal.
 _LOG_SECONDS = 30.0
-# The ranks meet a few times a second while they index, and add up their chunks this seldom.
+# While they index, the ranks meet a few times a second. Only every so many meetings do they add
+# up their chunks, to check the limit.
 _MEETINGS_PER_COUNT = 20
 
 
@@ -44,7 +45,7 @@ def open_plan(
     ranks: Ranks, master: dict[str, Any] | None, dataset: dict[str, Any]
 ) -> tuple[Plan, Link | None]:
     """With the options of a `master`, rank 0 also gets a link to the job."""
-    # Rank 0's task size counts, as does its seed.
+    # All ranks use rank 0's task size and seed.
     dataset = ranks.broadcast("starting", lambda: dataset)
     if master is None:
         return _index_together(ranks, dataset), None

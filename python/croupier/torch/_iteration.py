@@ -26,6 +26,7 @@ class Iteration:
 
     @property
     def is_overtaken(self) -> bool:
+        """Whether a newer iteration, a loaded state or `close` has ended this one."""
         return self._driver is not None and not self._session.drives(self._driver)
 
     def next(self) -> Step | None:
@@ -72,7 +73,7 @@ class Iteration:
             if (share := session.acquire(self._least_records)) is None:
                 return False
             self._has_all = share.is_all
-            # If these make no step, more must come before the next try.
+            # With drop_last these records may be too few for a step. Then the next try needs more.
             held = sum(end - start for start, end in share.offsets)
             self._least_records = held + 1 if self._batching.drop_last else 1
             self._driver = session.start_share(self._batching, self._workers, share)

@@ -1,4 +1,15 @@
-"""The Loader's surface: its arguments, its state, and which ranks it belongs to."""
+"""The Loader's public interface: its arguments, its state, and which ranks it belongs to.
+
+Behind it, from the longest-lived part to the shortest:
+
+- `Data` describes what is read.
+- A `Session` is that data, opened by one group of ranks. It holds the index and the progress.
+- An `Iteration` is one `for batch in loader`.
+- A `Driver` carries out the schedule, which is computed in Rust. It sends each round's records to
+  the `Workers` as an `Order` to decode, and builds batches from the rows that come back.
+
+docs/architecture.md defines turns and rounds.
+"""
 
 import os
 import time
@@ -45,10 +56,10 @@ class Loader:
             In a mix it follows each source's own.
         pack: Packs the token ids that the transform returns into rows: a length, or a `Pack`.
         seed: With the pass, it decides the shuffle and the random numbers that `transform` and
-            the data set draw. Rank 0's counts. Global seeds have no effect on either.
+            the data set draw. Rank 0's seed is used. Global seeds have no effect on either.
             Default: that of `generator`, or 0.
-        lanes: How many places of a pass's order are read side by side. Default: 64 for shuffled
-            files. A state keeps it.
+        lanes: How many places of a pass's order are read side by side. Default: up to 64 for
+            shuffled files. A state keeps it.
         name: Labels the job that the Loader makes on a master.
         addr: The masters, if any. Default: CROUPIER_ADDR.
         job: A job to join, and to leave in place. Default: a fresh one, removed at the end.
@@ -145,7 +156,7 @@ class Loader:
         self.timeout = timeout
         self.generator = generator
         self.pin_memory_device = pin_memory_device
-        # It only allows another order.
+        # Only for compatibility with DataLoader. Batches always come in order.
         self.in_order = in_order
         self.ids: list[Any] = []
         self.padding = 0
@@ -177,22 +188,25 @@ class Loader:
         self._session: Session[Any] | None = None
         # The workers, and the attributes that they were made from.
         self._workers: tuple[Workers, tuple[Any, ...]] | None = None
-        # Where the next session starts.
+        # The state at which the next session starts, as after a fork or unpickling.
         self._carried = State()
         self._iterations = 0
-        # The latest iteration was one of `steps`, whose next goes on where that stopped.
+        # Whether the latest iteration came from `steps`, which goes on where it stopped.
         self._is_stepping = False
-        # The pass that a loaded state has just ended, and whether `set_epoch` has asked for it.
+        # If a loaded state is from the end of a pass, that pass.
         self._ended_pass: int | None = None
+        # Whether `set_epoch` has asked for that pass, so that the next iteration is empty.
         self._is_spent = False
-        # Lightning's callback chooses the passes, and undoes an iteration that Lightning began.
+        # Whether the Lightning callback chooses the passes, in place of `sampler.set_epoch`.
         self._has_callback = False
+        # The state before the latest iteration. The callback loads it to undo a prefetch.
         self._began_at: dict[str, Any] | None = None
         self._closed = False
+        # These two calls check the arguments.
         self._batching()
         self._current_workers()
-        # Now, while all ranks are here, so that one of them alone can ask for len() later.
-        # Without a group it waits: Lightning, for one, makes the group after the loaders.
+        # Opening needs all ranks. Doing it now lets a single rank ask for len() later.
+        # Without a group it is put off, because Lightning makes the group after the loaders.
         if self._group() is not None:
             self._open()
 
@@ -203,14 +217,14 @@ class Loader:
 
     @property
     def dataset(self) -> Any:
-        """For files or a mix, it has only `len`: their records."""
+        """The map-style data set. For files or a mix, a stand-in whose `len` counts records."""
         return Files(self._records) if self._data.dataset is None else self._data.dataset
 
     @dataset.setter
     def dataset(self, dataset: Any) -> None:
         if not isinstance(dataset, Files | None):
             self._data.dataset = dataset
-        # A Loader of files takes its own stand-in back, and stays as it is.
+        # Assigning the stand-in back to a Loader of files is allowed, and changes nothing.
         elif self._data.dataset is not None:
             raise InvalidArgument("loader.dataset takes a map-style data set; make a new Loader")
 
@@ -220,7 +234,7 @@ class Loader:
 
         def set_epoch(epoch: int) -> None:
             warn_of_missing_callback()
-            # Frameworks call this unasked, and a named job counts its own passes.
+            # Frameworks call this by themselves. A named job ignores it, and counts its own passes.
             if self._options["job"] is None and not self._has_callback:
                 self.set_epoch(epoch)
 
@@ -257,7 +271,7 @@ class Loader:
         return session.length(self._batching(), self._records())
 
     def __bool__(self) -> bool:
-        # A sampler may have no len(), and one that gives nothing is refused.
+        # Python would call len(), which these may lack. None of them can be empty.
         return self._data.mixes_or_packs or self._data.sampling is not None or len(self) > 0
 
     def __iter__(self) -> Iterator[Any]:
@@ -308,7 +322,7 @@ class Loader:
                 if self._open().progress.steps >= until or batches.is_overtaken:
                     break
             batches.close()
-            # The first may only have been what a state had left of its pass.
+            # One empty pass is fine: a loaded state may have had nothing left of its pass.
             if empty_passes > 1 and not self._open().is_shared:
                 raise Error("a whole pass gave no batch, so the steps would never end")
 
@@ -348,7 +362,7 @@ class Loader:
         """Has the next iteration read that pass, or go on in it after `load_state_dict`."""
         epoch = whole("epoch", epoch)
         if self._data.is_mix:
-            # Frameworks call this unasked, and a mix just goes on.
+            # Frameworks call this by themselves. A mix has no passes, so it is ignored.
             return
         session = self._prepare()
         if session.is_named:
@@ -372,7 +386,7 @@ class Loader:
         return _state.to_dict(state, self._data.sampling.stamp if self._data.sampling else None)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes back, or on, to a state of any Loader with the same data, shuffle and seed.
+        """Resumes from the state of any Loader with the same data, shuffle and seed.
 
         A mix may have other weights and sources than the one that saved the state.
         """
@@ -442,7 +456,7 @@ class Loader:
         return session if length is None else self._resize(session, length)
 
     def _draw(self, session: Session[Any], pass_number: int) -> Session[Any]:
-        """The session for that pass of the sampler, if there is one."""
+        """Draws the sampler's indices for that pass, if there is one. Returns the session."""
         if self._data.sampling is not None:
             indices = self._data.sampling.draw(session.ranks, session.seed, pass_number)
             session = self._resize(session, len(indices))
@@ -451,7 +465,7 @@ class Loader:
         return session
 
     def _resize(self, old: Session[Any], length: int) -> Session[Any]:
-        """Another length needs another order, and starts its pass afresh."""
+        """If the length has changed, opens a new session, which starts its pass afresh."""
         if not self._data.set_length(length):
             return old
         session = self._new_session(old.ranks)
@@ -504,6 +518,7 @@ class Loader:
         return default_group()
 
     def _to_carry(self) -> State:
+        """The state at which a session that replaces this one should start."""
         if self._session is None:
             return self._carried
         # The master remembers a shared job, which others may have moved on.
@@ -513,7 +528,7 @@ class Loader:
         return State(bytes(progress), progress.step)
 
     def _last_or_new_session(self) -> Session[Any]:
-        """Closing, or the end of the process group, leaves what a session knows as it was."""
+        """For queries such as `len`, which must work after the Loader or its group is closed."""
         if self._session is not None and (self._closed or self._group() is None):
             return self._session
         return self._open()

@@ -13,7 +13,7 @@ from .._arguments import FileOrder, whole
 from .._errors import Error, InvalidArgument
 from .._native import MixProgress
 
-# With the Loader's name before it, it must fit a job's name.
+# A source's job is named LOADER/SOURCE, which must fit the limit on a job's name.
 _NAME_BYTES = 128
 _READING = (
     "format",
@@ -60,7 +60,7 @@ class Mix:
                 f"a Mix takes a dict of names and sources, not {type(sources).__name__}"
             )
         checked = {name: _checked(name, source) for name, source in sources.items()}
-        # The core counts them in this order.
+        # The Rust core numbers the sources in sorted order.
         self._sources = dict(sorted(checked.items()))
         MixProgress.check_weights([(name, each.weight) for name, each in self._sources.items()])
 
@@ -114,7 +114,7 @@ class SourceAccount(NamedTuple):
 
 
 def sources_of(mix: Mix, defaults: Source) -> dict[str, Source]:
-    """Sorted by name. Files are read as `defaults` says, where their source is silent."""
+    """The sources, sorted by name. Reading options that one leaves unset come from `defaults`."""
 
     def completed(source: Source) -> Source:
         unset = (name for name in _READING if getattr(source, name) is None)
@@ -125,7 +125,7 @@ def sources_of(mix: Mix, defaults: Source) -> dict[str, Source]:
 
 
 def dataset_of(source: Source, shuffle: bool, seed: int, temporary: bool) -> dict[str, Any]:
-    """As the binding takes it."""
+    """The source's arguments, in the form that the binding takes."""
     files = names_files(source.data)
     return _arguments.dataset(
         source.data if files else None,

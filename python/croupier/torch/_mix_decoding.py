@@ -42,7 +42,7 @@ class MixDecoder:
         ]
 
     def decode(self, order: list[tuple[int, Order]]) -> Decoded:
-        """`order` has parts of the sources. Their records are counted one after another."""
+        """`order` has a part for each of some sources. Places in the result run across them."""
         rows: list[Any] = []
         dropped, raised = [], []
         for source, part in order:
@@ -60,7 +60,7 @@ class MixDecoder:
         return Decoded(rows, None, False, dropped, raised)
 
     def collate(self, rows: Any, pass_seed: int, first_id: int) -> Any:
-        """With packing, `rows` are the rows' documents and a sample of those."""
+        """With packing, `rows` is a pair: each row's documents, and a sample for `to_batch`."""
         if self._pack is not None:
             batch = to_batch(rows[0], rows[1], self._pack)
             if self._collate_fn is default_collate:

@@ -22,7 +22,7 @@ class OpenSources(NamedTuple):
     plans: dict[str, Plan]
     readers: list[Readers]
     is_packed: bool
-    # Otherwise it is one data set, whose ids need no source.
+    # False for a single packed data set, whose ids are plain numbers.
     is_mix: bool
 
 
@@ -124,7 +124,7 @@ class MixDriver(Driver):
     ) -> Step:
         sent = {rank: {each: self._cut(each) for each in pieces} for rank, pieces in sends.items()}
         unpack = self._swap_rows(sent, sorted(senders))
-        # A rank may get only filler, and must give the same keys as the others.
+        # A rank with only filler has no document, so it learns the batch's keys from the others.
         samples = self._ranks.gather(DOING, self._sample) if is_last else []
 
         def build() -> Step | None:
@@ -132,7 +132,7 @@ class MixDriver(Driver):
             if any(
                 each not in received and each[0] not in self._held for row in rows for each in row
             ):
-                # Their sender raises, on all ranks.
+                # The sender could not pickle these rows. `together` raises its error on all ranks.
                 return None
             found = [[received.get(each) or self._cut(each) for each in row] for row in rows]
             records = [record for row in found for record in row]
@@ -160,7 +160,7 @@ class MixDriver(Driver):
 
 
 def _common_sample(records: list[tuple[str, int, Any]]) -> "_documents.Document | None":
-    """The first document, if all have its keys. One without labels is its own."""
+    """The first document, after checking that all have its keys. `labels` is optional."""
     if not records:
         return None
     first_name, first_id, first = records[0]

@@ -72,7 +72,7 @@ class MixSession(Session[MixProgress]):
 
     def before_step(self) -> None:
         super().before_step()
-        # A mix has no end to wait for.
+        # Failures are usually raised at the end of a pass, but a mix never ends.
         if self._opened.is_mix:
             self._raise_failure()
 

@@ -1,4 +1,4 @@
-"""Drives the schedule of one pass over records that are rows."""
+"""Drives the schedule of one pass, where each record gives one row: no mix and no packing."""
 
 import copy
 import reprlib
@@ -40,12 +40,12 @@ class PassDriver(Driver):
         self._plan = plan
         self._indices = indices
         self._pass_seed = run.pass_seed
-        # That spares a copy of each record.
+        # Whether the binding turns records into dicts itself, which saves a copy of each.
         self._unpacks = plan.record_kind == "row" and workers.leaves_rows_alone
         self._ordered: deque[tuple[list[int], Order]] = deque()
         self._decoded: deque[_Round] = deque()
         self._under_way: deque[Maximum] = deque()
-        # By turn: the ids and rows of rounds that a step has opened, and the errors yet to raise.
+        # By turn: the ids and rows that wait for a step, and the errors that are still to raise.
         self._rows: dict[int, tuple[int, Any]] = {}
         self._errors: dict[int, Exception] = {}
         self._fatal: Exception | None = None
@@ -102,7 +102,7 @@ class PassDriver(Driver):
         turns, ids, records, is_unpacked, collate = ordered
         if self._indices is not None:
             records = [self._indices[place] for place in ids]
-        # Like bytes, unpacked rows need nothing more.
+        # The decoder passes "bytes" on unchanged, which suits rows that are already unpacked.
         kind = "bytes" if is_unpacked else self._plan.record_kind
         order = Order(self._pass_seed, ids, records, kind, collate)
         self._ordered.append((turns, order))
@@ -146,6 +146,7 @@ class PassDriver(Driver):
             warn("the transform has returned None for every record, which drops it; return the row")
 
     def _whole(self, is_last: bool) -> Step:
+        """A step that is exactly one round, so that no row moves between ranks."""
         oldest = self._decoded.popleft()
         ids, (rows, batch, is_collated, *_) = oldest.order.ids, oldest.decoded
         if self._run.is_aligned:
@@ -166,6 +167,7 @@ class PassDriver(Driver):
         turns: list[int],
         padding: int,
     ) -> Step:
+        """A step that is built from single rows, as after a drop or at the end of a pass."""
         held = self._rows
         for _ in range(rounds):
             held.update(self._open_oldest())
@@ -176,10 +178,10 @@ class PassDriver(Driver):
         def build() -> Step | None:
             held.update(unpack())
             if not all(turn in held for turn in turns):
-                # Their sender raises, on all ranks.
+                # The sender could not pickle these rows. `together` raises its error on all ranks.
                 return None
             ids, rows = map(list, zip(*(held[turn] for turn in turns), strict=True))
-            # Copies, because some collate functions change their rows.
+            # Filler is copied, because some collate functions change their rows.
             rows[len(rows) - padding :] = map(copy.copy, rows[len(rows) - padding :])
             return Step(self._workers.collate(rows, self._pass_seed, ids[0]), ids, padding, is_last)
 
@@ -200,7 +202,7 @@ class PassDriver(Driver):
         return held
 
     def _undo_collating(self) -> None:
-        """Rows cannot be had back from a batch, so they are made again, from the same seeds."""
+        """A batch cannot be split into rows, so they are decoded again with the same seeds."""
         collated = [each for each in self._decoded if each.decoded.rows is None]
         orders = [each.order._replace(collate=False) for each in collated]
         for each, again in zip(collated, self._workers.decode_again(orders), strict=True):
@@ -217,7 +219,7 @@ class PassDriver(Driver):
 
 
 def _with_stand_ins(rows: list[Any], raised: list[tuple[list[int], Exception]]) -> list[Any]:
-    """The ranks have counted on all these rows, so each that is lost now repeats another."""
+    """Replaces rows that a second decoding lost, since the ranks have already counted them."""
     kept = [row for row in rows if row is not None]
     if not kept:
         raise raised[0][1] if raised else BadData("the transform now drops a batch that it kept")

@@ -1,4 +1,4 @@
-"""The session of one data set whose records are rows. Its job may be named, and shared."""
+"""The session of one data set without packing. It may share a named job with other trainers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -67,7 +67,7 @@ class PassSession(Session[Progress]):
         return self._begin(self._drive(self.progress, batching, workers, False, share))
 
     def skip_pass(self) -> None:
-        """A named job is left as it is."""
+        """Does nothing in a named job, whose pass goes on in the next iteration."""
         if self.is_named:
             return
         if self._link is not None:

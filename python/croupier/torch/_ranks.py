@@ -1,4 +1,4 @@
-"""The ranks that step together, and how they tell each other things."""
+"""The ranks that step together, and the collective calls between them."""
 
 import atexit
 import os
@@ -27,7 +27,8 @@ T = TypeVar("T")
 _WARN_SECONDS = 30.0
 # A wait is cut into slices, so that Ctrl-C ends it.
 _SLICE_SECONDS = 0.25
-# Every exchange starts with a maximum of this many numbers, so a mismatch is always noticed.
+# Every collective call starts with an all-reduce that has room for this many numbers. Its size is
+# fixed, so ranks that make different calls get an error and do not hang.
 _NUMBERS = 3
 
 _channels: "WeakKeyDictionary[dist.ProcessGroup, Any]" = WeakKeyDictionary()
@@ -63,7 +64,7 @@ def group_of(ranks: Any) -> "dist.ProcessGroup | None":
 
 
 def world_size() -> int:
-    """As the launcher has set it."""
+    """WORLD_SIZE, as a launcher such as torchrun sets it."""
     text = os.environ.get("WORLD_SIZE", "")
     return int(text) if text.isdecimal() else 1
 
@@ -113,7 +114,7 @@ def _finish(work: Any, doing: str, waits: WaitTimer) -> None:
 def _block_on(work: Any, doing: str) -> None:
     began, warned = time.monotonic(), False
     while not work.is_completed():
-        # A failure of the operation itself is raised below.
+        # This ignores the slice's timeout. If the operation itself fails, `_finish` raises that.
         with suppress(RuntimeError):
             work.wait(timedelta(seconds=_SLICE_SECONDS))
         if not warned and time.monotonic() - began > _WARN_SECONDS:
@@ -124,7 +125,8 @@ def _block_on(work: Any, doing: str) -> None:
 class Maximum:
     """The largest of each number over all ranks. It is taken in the background.
 
-    One more number goes along, from which every rank learns the slowest.
+    A hash of `doing` goes along, to check that the ranks make the same call. So does each rank's
+    wait for data, from which they learn the slowest rank.
     """
 
     def __init__(self, channel: Any, doing: str, numbers: Sequence[int], waits: WaitTimer) -> None:
@@ -151,7 +153,8 @@ class Maximum:
 class Ranks:
     """A process group, or this process alone. Rank 0 leads.
 
-    If the work of a collective call raises on one rank, the call raises on all.
+    If the `work` of a collective call raises on one rank, the call raises on all. `doing` names the
+    call in messages, and must be the same on all ranks.
     """
 
     def __init__(self, group: "dist.ProcessGroup | None") -> None:
@@ -169,7 +172,7 @@ class Ranks:
             self._channel = _channels[group]
 
     def maximum(self, doing: str, numbers: Sequence[int]) -> Maximum:
-        """Only for several ranks."""
+        """Starts an all-reduce. Call it only if there are several ranks."""
         return Maximum(self._channel, doing, numbers, self.waits)
 
     def barrier(self, doing: str) -> None:
@@ -178,7 +181,7 @@ class Ranks:
             self.maximum(doing, []).result()
 
     def together(self, doing: str, work: Callable[[], T]) -> T:
-        """This rank's result."""
+        """Runs `work` on every rank, and returns this rank's result."""
         if self.size == 1:
             return work()
         results: list[T] = []
@@ -186,14 +189,14 @@ class Ranks:
         return results[0]
 
     def gather(self, doing: str, work: Callable[[], T]) -> list[T]:
-        """Every rank's result."""
+        """Runs `work` on every rank, and returns all the results."""
         if self.size == 1:
             return [work()]
         message, size = self._attempt(doing, work)
         return [pickle.loads(each) for each in self.gather_bytes(doing, message, size)]
 
     def broadcast(self, doing: str, work: Callable[[], T]) -> T:
-        """Rank 0's result, on all ranks."""
+        """Runs `work` on rank 0, and returns its result on all ranks."""
         if self.size == 1:
             return work()
         message, size = self._attempt(doing, lambda: work() if self.leads else None)
@@ -207,7 +210,10 @@ class Ranks:
     def keep_alive(
         self, doing: str, work: Callable[[], T], show: Callable[[], None] = lambda: None
     ) -> "Future[T]":
-        """Runs `work` in a thread until all ranks are done, and calls `show` now and then."""
+        """Runs `work` in a thread, and waits until all ranks are done.
+
+        Meanwhile the ranks keep meeting, so that the group does not time out, and call `show`.
+        """
         outcome: Future[T] = Future()
 
         def run() -> None:

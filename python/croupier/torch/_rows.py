@@ -20,14 +20,14 @@ class _RowPickler(pickle.Pickler):
 
 
 def pickle_rows(rows: object) -> bytes:
-    """One message. Left to itself, PyTorch would spend a file descriptor on each tensor."""
+    """Pickles rows as one message. PyTorch's own way takes a file descriptor for each tensor."""
     packed = io.BytesIO()
     _RowPickler(packed, pickle.HIGHEST_PROTOCOL).dump(rows)
     return packed.getvalue()
 
 
 def size_of(value: Any) -> int:
-    """A long list is judged by its first item."""
+    """Estimates the bytes in memory. A long list is judged by its first item."""
     if isinstance(value, torch.Tensor):
         return value.numel() * value.element_size()
     if isinstance(value, list | tuple):

@@ -20,9 +20,9 @@ from ._ranks import Ranks
 from ._seeding import run_seeded
 from ._state import Stamp
 
-# Each rank holds a whole draw.
+# The limit on a pass's indices, since each rank holds them all in memory.
 _MOST_DRAWN = 1 << 31
-# A sampler is taken to be endless once it has given ten times what is expected, and this many.
+# A sampler is taken to be endless once it has given ten times its length, and at least this many.
 _LEAST_ENDLESS = 1 << 20
 
 
@@ -83,7 +83,7 @@ class Sampling:
             self.stamp, self._indices = stamp, None
 
     def draw(self, ranks: Ranks, seed: int, pass_number: int) -> Sequence[Any]:
-        """Rank 0's counts, so the ranks agree whatever the sampler draws from."""
+        """Only rank 0 draws, so the ranks agree whatever generator the sampler uses."""
         if self._indices is not None and self.stamp.pass_number == pass_number:
             return self._indices
         draw = partial(self._draw, draw_seed(seed, pass_number), pass_number)
@@ -100,7 +100,7 @@ class Sampling:
         return indices
 
     def finish(self, step: Step) -> Step:
-        """Names the step's records by their indices, in place of their places."""
+        """Turns the step's ids, which are places in the draw, into the data set's indices."""
         if self.gives_batches:
             indices, batch = step.batch
             return Step(batch, list(indices), step.padding * len(indices), step.is_last)

@@ -1,4 +1,4 @@
-"""A Loader's data, as one set of ranks sees it: what all kinds of data share."""
+"""A session is a Loader's data, opened by one group of ranks. This is the base of both kinds."""
 
 import hashlib
 import os
@@ -38,11 +38,11 @@ class Session(ABC, Generic[P]):
     """All methods but `state`, `locate`, `waits` and `close` are collective."""
 
     progress: P
-    # Of all its data.
+    # How many records its data has, over all sources.
     records: int
-    # The user has named its job.
+    # Whether the user gave job=.
     is_named = False
-    # And other trainers may move that too.
+    # Whether that job is on a master, where other trainers may read it too.
     is_shared = False
 
     def __init__(
@@ -58,10 +58,10 @@ class Session(ABC, Generic[P]):
         self.pid = os.getpid()
         self._has_master = options["addr"] is not None or bool(os.environ.get("CROUPIER_ADDR"))
         self._raises_on_failure = options["raise_on_failure"]
-        # Of the latest iteration, until what it delivered is acknowledged.
+        # The latest iteration's driver, kept until its last batch is acknowledged.
         self._driver: Driver | None = None
         self.is_driving = False
-        # That iteration has ended its pass, perhaps with rows left out, and no master knows yet.
+        # Set when that iteration ends its pass, until the master is told.
         self._ended: Batching | None = None
         self._failure: TasksFailed | None = None
         self._is_closed = False
@@ -94,7 +94,7 @@ class Session(ABC, Generic[P]):
         return progress
 
     def load(self, state: State, batching: Batching) -> None:
-        """Rank 0's `state` counts."""
+        """Loads rank 0's `state` on all ranks."""
         progress = self._read(self.ranks.broadcast("loading a state", lambda: state), batching)
         if (saved_seed := progress.replace_seed(self.seed)) is not None:
             warn(
@@ -128,7 +128,7 @@ class Session(ABC, Generic[P]):
             self._driver.stop()
 
     def end_pass(self, batching: Batching, failures: str | None) -> None:
-        """The caller is about to get the pass's last batch, and may never ask for another."""
+        """Called just before the last batch is delivered, since the caller may ask for no more."""
         self.progress.end_pass()
         self._ended = batching
         self.report_failures(failures)
@@ -140,7 +140,7 @@ class Session(ABC, Generic[P]):
                 self._failure = TasksFailed(text)
 
     def before_step(self) -> None:
-        """The caller asks for another batch."""
+        """The caller asks for another batch, so the one in hand is consumed."""
         if self._driver is not None:
             self._driver.acknowledge()
 
@@ -219,7 +219,7 @@ class Session(ABC, Generic[P]):
 
 
 def arguments_to_match(dataset: dict[str, Any]) -> dict[str, Any]:
-    """What the ranks must agree on, of a data set."""
+    """The arguments of a data set that must be the same on all ranks."""
     patterns = hashlib.sha256(repr(sorted(dataset["patterns"])).encode()).digest()
     return {"data": (patterns, dataset["length"]), **{name: dataset[name] for name in _MUST_MATCH}}
 

@@ -24,7 +24,7 @@ class Files:
 
 
 class Sampler:
-    """It moves the Loader with `set_epoch`. All else is the user's sampler's, if there is one."""
+    """Its `set_epoch` moves the Loader. Other attributes are those of the user's sampler."""
 
     set_epoch: Callable[[int], None]
     _count: Callable[[], int]

@@ -1,4 +1,4 @@
-"""Where orders are decoded: in this process, or ahead of need in worker processes."""
+"""Decodes work orders, in this process or ahead of need in worker processes."""
 
 import pickle
 import traceback
@@ -14,7 +14,7 @@ from .._errors import describe
 from ._decoding import Decoded
 from ._rows import pickle_rows
 
-# Whatever the decoder takes.
+# An `Order`, or for a mix a list of sources and their orders.
 AnyOrder: TypeAlias = Any
 Orders = Callable[[], AnyOrder | None]
 
@@ -45,7 +45,7 @@ class _WorkerTraceback(Exception):
 
 
 class _InWorker(Dataset[Any]):
-    """All that a worker gets."""
+    """The data set of the pool's `DataLoader`. Its indices are orders, which it decodes."""
 
     def __init__(self, decoder: AnyDecoder, worker_init_fn: Callable[[int], None] | None) -> None:
         self._decoder = decoder
@@ -58,7 +58,7 @@ class _InWorker(Dataset[Any]):
             self._worker_init_fn(worker)
 
     def __getitem__(self, order: AnyOrder | None) -> tuple[Any, bytes] | None:
-        """The batch, which PyTorch moves through shared memory, and all else."""
+        """Returns the batch, which PyTorch moves through shared memory, and the rest pickled."""
         if order is None:
             return None
         rows, batch, is_collated, dropped, raised = self._decoder.decode(order)
@@ -91,17 +91,17 @@ def _unchanged(result: Any) -> Any:
 
 
 class _Sampler:
-    """It has no end, since a `DataLoader` never asks again after one."""
+    """Feeds orders to the pool. It yields None while it has none, since it must never end."""
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         self.orders: Orders = _no_order
-        # These go first. While any is under way, no new order is taken.
+        # Orders to decode again. They go first, and no new order is taken until they are done.
         self.again: deque[AnyOrder] = deque()
         self.is_paused = False
-        # For each order under way, whether it is one of those.
+        # For each order under way, whether it came from `again`.
         self.is_repeat: deque[bool] = deque()
 
     def __iter__(self) -> Iterator[AnyOrder | None]:
@@ -121,7 +121,7 @@ class Workers:
         self._options = options
         self._pins = options.pin_memory and torch.cuda.is_available()
         self._sampler = _Sampler()
-        # Its own generator, or starting the workers would draw from the caller's.
+        # Without its own generator, the pool would draw its seed from the global one.
         self._generator = torch.Generator()
         self._pool = self._make_pool()
         self._results: Iterator[Any] | None = None
@@ -139,7 +139,8 @@ class Workers:
 
     def start(self, orders: Orders, seed: int) -> None:
         self.stop()
-        # PyTorch may have told of a persistent worker's death by a signal, unseen from here.
+        # PyTorch reports a worker's death from a signal handler, which may have run in the user's
+        # code. So a persistent worker can be dead without our having seen an error.
         processes = getattr(self._pool._iterator, "_workers", [])
         if not all(process.is_alive() for process in processes):
             self._pool = self._make_pool()
