@@ -30,7 +30,7 @@ const SHUFFLE_BYTES: usize = 128 << 20;
 /// Turn lines of text, or any record files, into RecordIO files
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Files, folders, globs, URLs or @LIST files, taken in sorted order; or - for standard input
+    /// Files, folders, globs, URLs or @LIST files, taken in file order; or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<String>,
     /// Write PREFIX-00000.recordio, PREFIX-00001.recordio and so on
@@ -135,7 +135,7 @@ fn read(
     Ok(())
 }
 
-/// None of the counts is zero.
+/// How many records each output file gets. None gets zero.
 fn records_in_each_file(total: u64, args: &Args) -> anyhow::Result<Vec<u64>> {
     let files = match args.records_per_file {
         Some(size) => total.div_ceil(size.get()),
@@ -160,7 +160,7 @@ fn index(
     output: &Output,
 ) -> anyhow::Result<Vec<Indexed>> {
     let bar = progress::bytes("Indexing", files.iter().map(|file| file.size).sum());
-    // Records come first, because a TFRecord's opening length can spell a byte-order mark.
+    // UTF-16 is tried only if indexing fails, since a TFRecord can start like a byte-order mark.
     let outcomes = in_parallel(&files, |file| {
         match storage.index(file, format, &|bytes| bar.inc(bytes)) {
             Err(error) if error.kind() == ErrorKind::Invalid && is_utf_16(&file.location) => {
@@ -169,7 +169,7 @@ fn index(
             outcome => outcome.map(Ok),
         }
     })?;
-    let settle = |(number, (file, outcome)): (usize, (Listed, Result<FileIndex, _>))| {
+    let retry_as_utf_8 = |(number, (file, outcome)): (usize, (Listed, Result<FileIndex, _>))| {
         let refusal = match outcome {
             Ok(index) => return Ok((file, index)),
             Err(refusal) => refusal,
@@ -189,7 +189,7 @@ fn index(
         .into_iter()
         .zip(outcomes)
         .enumerate()
-        .map(settle)
+        .map(retry_as_utf_8)
         .collect()
 }
 
@@ -203,7 +203,7 @@ fn is_utf_16(location: &str) -> bool {
     }
 }
 
-/// Saves a stream, since its records are counted before they are read.
+/// Saves a stream to a file, since its records are counted before they are read.
 fn spool(storage: &Storage, mut stream: impl Read, path: &Path) -> anyhow::Result<Listed> {
     let copied = File::create(path).and_then(|mut file| io::copy(&mut stream, &mut file));
     copied.with_context(|| format!("cannot copy the input to {path:?}"))?;

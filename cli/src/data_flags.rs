@@ -60,8 +60,8 @@ impl DataFlags {
     }
 }
 
-/// A data set and its job's own settings, for a master that runs elsewhere. The settings have no
-/// variables, because those of the same names are the master's.
+/// A data set and its job's own settings, for a master that runs elsewhere. The settings read no
+/// environment variables, because the variables of those names configure the master.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Data set")]
 pub struct JobFlags {

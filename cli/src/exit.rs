@@ -1,6 +1,6 @@
 //! How a command ended.
 
-/// In rising order of concern, so that the outcome of several trainers is their maximum.
+/// Ordered from best to worst, so that the outcome of several trainers is their maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Done,

@@ -38,7 +38,7 @@ fn format_name(name: &str) -> Result<String, Error> {
 }
 
 impl FileFlags {
-    /// What to index the files as.
+    /// The format's name together with its options, as indexing takes it.
     pub fn format(&self) -> Result<Option<String>, Error> {
         let options = ReadOptions {
             columns: self.columns.clone(),
@@ -57,7 +57,7 @@ impl FileFlags {
         self.file_order.as_deref().map(str::parse).transpose()
     }
 
-    /// Lists the files, and shows the listing's warnings. `storage` adopts a saved index.
+    /// Lists the files, and shows the listing's warnings. Loads a saved index into `storage`.
     pub fn list(&self, storage: &Storage, patterns: &[String]) -> Result<Vec<Listed>, Error> {
         let catalog = storage.catalog(patterns, self.order()?, self.format()?.as_deref())?;
         catalog.warnings.iter().for_each(terminal::warning);

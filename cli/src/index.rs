@@ -26,7 +26,8 @@ pub struct Args {
 
 /// Saves the whole index, or leaves an earlier one as it was.
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    // Only to fail early: a hidden file that lay there all through the scan could be left behind.
+    // Fail early if the output cannot be written. The writer is not kept, because a kill during
+    // the scan would leave its temporary file behind.
     drop(IndexWriter::create(&args.output)?);
     let storage = Storage::default().with_index_cache();
     let (order, format) = (args.files.order()?, args.files.format()?);
@@ -39,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     catalog.warnings.iter().for_each(terminal::warning);
     let indexes = scan(&storage, &catalog.files, format.as_deref())?;
 
-    // It refuses what no job could use, such as files without records.
+    // Making a plan refuses data that no job could use, such as files without records.
     let files = catalog.files.iter().cloned().zip(indexes.iter().cloned());
     let plan = Plan::of_files(files.collect(), TaskSize::Default, None)?;
     plan.warnings().iter().for_each(terminal::warning);

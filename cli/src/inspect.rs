@@ -14,7 +14,7 @@ use crate::file_flags::FileFlags;
 use crate::progress;
 use crate::terminal::{self, print};
 
-/// A file's damage is listed up to here, and counted beyond.
+/// How many of a file's errors are printed. The rest are only counted.
 const MAX_ERRORS_SHOWN: usize = 10;
 
 /// Show the format and size of record files, find damage in them, or print one record
@@ -154,7 +154,7 @@ impl Totals {
     }
 }
 
-/// Without its options.
+/// The format's name, without its options.
 fn format_name(index: &FileIndex) -> &str {
     ReadOptions::split(&index.format).map_or(&index.format, |(name, _)| name)
 }

@@ -42,8 +42,8 @@ enum Action {
     },
     /// Deal a pass's failed records again
     Retry {
-        /// A pass that has ended is opened again, if no trainer has gone on [default: the current
-        /// pass, or the one before if no trainer has gone on]
+        /// A pass that has ended is opened again, unless a trainer has begun the next [default: the
+        /// current pass, or else the one that has just ended]
         #[arg(long)]
         pass: Option<u64>,
     },
@@ -119,7 +119,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
             }
         }
         Action::Delete => {
-            // Deleting alone cannot tell a mistyped name from a request that was repeated.
+            // Deleting a missing job succeeds, so ask first, to report a mistyped name.
             client.master_status(Some(&job))?;
             client.delete_job()?;
             "is deleted".to_owned()
@@ -129,7 +129,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// The current pass, if none has any.
+/// The latest pass with failed records, or else the current pass.
 fn latest_with_failures(client: &Client) -> Result<u64, Error> {
     let status = client.status()?;
     let ended = status.ledgers.iter().rfind(|ledger| ledger.failed > 0);

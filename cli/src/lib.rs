@@ -32,7 +32,7 @@ use crate::exit::Exit;
 /// Shuffles a data set, deals it to however many trainers are alive, and loses no record
 #[derive(clap::Parser)]
 #[command(name = "croupier", bin_name = "croupier", version)]
-#[command(after_help = "Exit status: 0 done, 1 error, 2 usage, 3 done but with failed tasks.")]
+#[command(after_help = "Exit status: 0 done, 1 error, 2 usage, 3 done but with failed records.")]
 enum Command {
     Run(run::Args),
     Master(Box<master::Args>),

@@ -47,7 +47,7 @@ pub struct DealingFlags {
     #[arg(long, env = "CROUPIER_TRAINER_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "10s", value_parser = positive_duration)]
     trainer_timeout: Duration,
-    /// Likewise once it has consumed nothing for this long, if another trainer waits for them
+    /// Deal a trainer's records again once it has consumed none for this long while another waits
     #[arg(long, env = "CROUPIER_TASK_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "20m", value_parser = positive_duration)]
     task_timeout: Duration,

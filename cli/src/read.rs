@@ -15,7 +15,7 @@ use crate::exit::Exit;
 use crate::progress;
 use crate::stop::Stop;
 
-/// How long a signal waits for a full pipe or an absent master.
+/// After a signal, how long to wait for a full pipe or an absent master before exiting anyway.
 const STOP_GRACE: Duration = Duration::from_secs(3);
 
 /// Read a job's records as one of its trainers. Without a data set, joins the job as it is

@@ -76,13 +76,17 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         options: master.client_options(args.job),
         stop,
     };
-    let outcome = lead(&team, args.data.dataset(args.patterns), program);
+    let outcome = run_trainers(&team, args.data.dataset(args.patterns), program);
     // A master that failed is the cause of whatever else went wrong.
     master.finish()?;
     team.stop.signal().map(Exit::Signal).map_or(outcome, Ok)
 }
 
-fn lead(team: &Team, dataset: Option<Dataset>, program: Option<Program>) -> anyhow::Result<Exit> {
+fn run_trainers(
+    team: &Team,
+    dataset: Option<Dataset>,
+    program: Option<Program>,
+) -> anyhow::Result<Exit> {
     let mut options = team.options.clone();
     let stop = team.stop.clone();
     options.interrupted = Some(Arc::new(move || stop.signal().is_some()));

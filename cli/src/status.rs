@@ -44,7 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// A `name` that is no job's may be a mix's.
+/// The status of the job called `name`, or else of the jobs of the mix with that name.
 fn fetch(client: &Client, name: Option<&str>) -> Result<GetStatusResponse, Error> {
     let unknown = match client.master_status(name) {
         Err(error @ Error::UnknownJob(_)) => error,
@@ -87,7 +87,7 @@ impl<'a> Json<'a> {
     }
 }
 
-/// Goes on until nobody reads it. Once a master has answered, its absence is only news.
+/// Runs until stdout is closed. Once a master has answered, an outage is shown and is no error.
 fn watch(client: &Client, job: Option<&str>, json: bool) -> anyhow::Result<()> {
     let mut rates = Rates::default();
     let mut answered = false;

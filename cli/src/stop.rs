@@ -48,7 +48,7 @@ impl Stop {
     }
 }
 
-/// A handler would undo `nohup`. Where the system does not tell, SIGHUP is left alone.
+/// Whether SIGHUP is ignored, as under `nohup`, which a handler would undo. True if unknown.
 fn ignores_hangup() -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

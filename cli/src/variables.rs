@@ -1,7 +1,7 @@
 //! Decides which `CROUPIER_*` variables count.
 //!
-//! A variable outlives the command that it was meant for, yet clap treats it like a typed flag.
-//! So one is set aside when it is empty, when a typed flag contradicts it, or when it only refines
+//! A variable may have been exported for another command, yet clap treats it like a typed flag.
+//! So it is ignored when it is empty, when a typed flag contradicts it, or when it only refines
 //! something that is not in use.
 
 use std::collections::HashSet;
@@ -20,7 +20,7 @@ fn refines(arg: &Arg) -> &'static [&'static str] {
     }
 }
 
-/// `command`, blind to the variables that have no bearing on `args`.
+/// Makes `command` ignore the variables that do not apply to `args`.
 pub fn without_irrelevant(command: Command, args: &[OsString]) -> Command {
     let lenient = without_any(command.clone()).ignore_errors(true);
     match lenient.try_get_matches_from(args) {

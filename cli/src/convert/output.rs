@@ -21,7 +21,7 @@ pub struct Output {
     /// What an earlier run wrote under this prefix.
     earlier: HashSet<PathBuf>,
     /// Held while files are named or removed, so that a signal never cuts that short.
-    settling: Arc<Mutex<()>>,
+    renaming: Arc<Mutex<()>>,
     _lock: File,
 }
 
@@ -48,7 +48,7 @@ impl Output {
             refuse_inputs_among(&earlier, inputs)?;
         }
 
-        // The name is fixed, so that this run clears away what a killed one left.
+        // The name is fixed, so that this run removes the files that a killed one left.
         let staging = folder.join(format!(".{stem}.partial"));
         fs::create_dir_all(&staging).with_context(unwritable)?;
         let lock = File::create(staging.join("lock")).with_context(unwritable)?;
@@ -62,14 +62,14 @@ impl Output {
             stem: stem.to_owned(),
             staging,
             earlier,
-            settling: Arc::default(),
+            renaming: Arc::default(),
             _lock: lock,
         };
         output.clean_up_on_signal()?;
         Ok(output)
     }
 
-    /// A place for a file that goes when the run ends.
+    /// The path for a temporary file, which is removed when the conversion ends.
     pub fn scratch(&self, name: &str) -> PathBuf {
         self.staging.join(name)
     }
@@ -81,7 +81,7 @@ impl Output {
 
     /// Gives the staged files their names, which sort in order, and returns those.
     pub fn publish(&self, count: usize) -> anyhow::Result<Vec<PathBuf>> {
-        let _settling = self.settling.lock();
+        let _renaming = self.renaming.lock();
         let width = (count - 1).to_string().len().max(5);
         let name = |number| {
             self.folder
@@ -100,9 +100,9 @@ impl Output {
     }
 
     fn clean_up_on_signal(&self) -> std::io::Result<()> {
-        let (staging, settling) = (self.staging.clone(), self.settling.clone());
+        let (staging, renaming) = (self.staging.clone(), self.renaming.clone());
         Stop::on_signals()?.then(move |signal| {
-            let _settling = settling.lock();
+            let _renaming = renaming.lock();
             // The other thread may add a file meanwhile, but none once the folder is gone.
             let _ = fs::remove_dir_all(&staging).or_else(|_| fs::remove_dir_all(&staging));
             std::process::exit(Exit::Signal(signal).status().into())
@@ -112,7 +112,7 @@ impl Output {
 
 impl Drop for Output {
     fn drop(&mut self) {
-        let _settling = self.settling.lock();
+        let _renaming = self.renaming.lock();
         let _ = fs::remove_dir_all(&self.staging);
     }
 }

@@ -16,7 +16,7 @@ const PILES: usize = 128;
 const PILE_BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Shuffler {
-    /// Its files' names start so.
+    /// The start of its temporary files' paths.
     prefix: PathBuf,
     memory: usize,
     random: Rng,

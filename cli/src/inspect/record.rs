@@ -9,7 +9,7 @@ use super::{Report, index};
 use crate::as_json::{as_json, as_text};
 use crate::terminal::{self, counted, print};
 
-/// Files are indexed this many at a time, so that those far behind the record are never opened.
+/// Files are indexed this many at a time, so that those well after the record are never opened.
 const FILES_AT_ONCE: usize = 64;
 const BYTES_PER_DUMP_LINE: usize = 16;
 
@@ -90,7 +90,7 @@ impl Record<'_> {
     }
 }
 
-/// `text` with its line breaks and tabs, and with escapes for all else that steers a terminal.
+/// `text` with its line breaks and tabs, and with escapes for all other control characters.
 fn harmless_lines(text: &str) -> String {
     let line = |line: &str| {
         line.split('\t')

@@ -9,7 +9,7 @@ use croupier_client::{Batch, Client, Error, Options, Wait};
 use crate::exit::Exit;
 use crate::stop::Stop;
 
-/// Records in hand cannot go to an idle trainer, and repeat after a crash, so they are few.
+/// Batches are small, because records in hand repeat after a crash and cannot go to idle trainers.
 const BATCH_RECORDS: usize = 256;
 
 /// Where a reader's records go.
@@ -66,9 +66,9 @@ impl Reader {
             Err(error) => {
                 self.client.abort();
                 let interrupted = matches!(error.downcast_ref(), Some(Error::Interrupted(_)));
-                let unread =
+                let pipe_closed =
                     error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe);
-                if !interrupted && !unread {
+                if !interrupted && !pipe_closed {
                     return Err(error);
                 }
             }

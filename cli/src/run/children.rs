@@ -1,5 +1,5 @@
-//! A run's copies of the user's program. Each leads a process group, so that what it starts in
-//! turn ends with it.
+//! A run's copies of the user's program. Each leads a process group, so that the processes it
+//! starts end with it.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -93,7 +93,7 @@ fn die_with_this_thread(command: &mut Command) {
 
 /// A trainer that fails for good does not stop the others, which take over its records.
 pub fn run(team: &Team, program: &Program) -> anyhow::Result<Exit> {
-    // Orphans come to us. A container may have nobody else to collect them.
+    // Adopt orphaned processes, because a container may have no init process to reap them.
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_child_subreaper(true);
     let torch_port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
@@ -154,20 +154,20 @@ impl<'a> Group<'a> {
                 break status;
             }
             if let Some(signal) = self.stop.signal() {
-                self.press(signal.try_into()?);
+                self.ask_to_stop(signal.try_into()?);
             }
             thread::sleep(POLL);
         };
         // A process that not even SIGKILL ends must not hold up the run.
-        while self.has_members() && self.press(Signal::SIGTERM) < GRACE * 2 {
+        while self.has_members() && self.ask_to_stop(Signal::SIGTERM) < GRACE * 2 {
             thread::sleep(POLL);
         }
         Ok(status)
     }
 
-    /// Sends `signal` the first time, and SIGKILL once patience has run out. Returns the time
-    /// since the first.
-    fn press(&mut self, signal: Signal) -> Duration {
+    /// Sends `signal` the first time, and SIGKILL after `GRACE` or a second signal to the run.
+    /// Returns the time since the first call.
+    fn ask_to_stop(&mut self, signal: Signal) -> Duration {
         let asked = self.asked_to_stop.get_or_insert_with(|| {
             let _ = killpg(self.id, signal);
             Instant::now()

@@ -55,7 +55,7 @@ impl PrivateMaster {
         })
     }
 
-    /// These ignore the variables that describe another master.
+    /// Options for this master. They ignore the token and TLS variables, which are for another.
     pub fn client_options(&self, job: String) -> Options {
         let mut options = Options::default();
         options.addr = self.address.to_string();

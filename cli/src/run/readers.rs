@@ -30,7 +30,7 @@ pub fn run(team: &Team, client: &Client) -> anyhow::Result<Exit> {
         unprinted: Mutex::new(job.pass),
     };
 
-    // Every reader hears of a failure, and once is enough.
+    // Every reader gets the same warnings, so each is printed only once.
     let (bar, warned) = (tally.bar.clone(), Mutex::new(HashSet::new()));
     let mut options = team.options.clone();
     options.on_warning = Some(Arc::new(move |message| {

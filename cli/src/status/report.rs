@@ -109,8 +109,8 @@ fn job(job: &JobStatus, rates: &Rates) -> String {
 }
 
 fn progress(job: &JobStatus) -> String {
-    let (left, settled) = (job.todo + job.pending, job.done + job.failed);
-    let percent = 100 * settled / (left + settled).max(1);
+    let (left, finished) = (job.todo + job.pending, job.done + job.failed);
+    let percent = 100 * finished / (left + finished).max(1);
     let mut line = format!(
         "Pass {}: {percent}% after {}",
         job.pass,

@@ -168,9 +168,9 @@ impl Source {
     /// Takes its share of the user's `lanes`, or of the usual ones. With an unchanged share, it
     /// keeps those of its state.
     pub(super) fn choose_lanes(&mut self, lanes: Option<usize>, ranks: usize) {
-        let is_settled = self.counts.share == self.share && self.counts.lanes > 0;
+        let is_unchanged = self.counts.share == self.share && self.counts.lanes > 0;
         self.counts.share = self.share;
-        if !self.is_read() || (is_settled && lanes.is_none()) {
+        if !self.is_read() || (is_unchanged && lanes.is_none()) {
             return;
         }
         let usual = || match self.plan.info().shuffle || ranks > FEW_RANKS {

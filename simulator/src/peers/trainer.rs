@@ -182,8 +182,8 @@ impl Trainer {
         };
         self.link = link;
         self.machine.answered(sequence, answer);
-        let is_hurried = link == Link::Lingering && self.machine.is_urgent();
-        let pause = if is_hurried { 0 } else { pause };
+        let is_urgent = link == Link::Lingering && self.machine.is_urgent();
+        let pause = if is_urgent { 0 } else { pause };
         process.after(env, pause, PeerEvent::Link(Some(sequence)));
         self.caller.at(&mut self.machine, env, process).look()
     }
