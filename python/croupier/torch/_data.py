@@ -23,23 +23,23 @@ class Data:
     def __init__(
         self,
         source: Source,
-        order: tuple[bool, int],
+        shuffling: tuple[bool, int],
         pack: Pack | None,
         sampling: Sampling | None,
         is_named: bool,
     ) -> None:
-        """`source.data` may be a `Mix`. `order` is `shuffle` and `seed`."""
-        self.order, self.pack, self.sampling = order, pack, sampling
+        """`source.data` may be a `Mix`. `shuffling` is `shuffle` and `seed`."""
+        self.shuffling, self.pack, self.sampling = shuffling, pack, sampling
         self.is_mix = isinstance(source.data, Mix)
         # The map-style data set, if it is one. The user may replace it.
         self.dataset = None if self.is_mix or names_files(source.data) else source.data
-        # The one data set, as the binding takes it. Or else the sources to mix or pack.
+        # A single data set's arguments for the binding, and the sources to mix or pack, if any.
         self._arguments: dict[str, Any] = {}
         self._sources: dict[str, Source] = {}
         if self.is_mix:
             self._sources = sources_of(source.data, defaults=source)
         else:
-            self._arguments = dataset_of(source, *order, temporary=not is_named)
+            self._arguments = dataset_of(source, *shuffling, temporary=not is_named)
             self._sources = {} if pack is None else {_ONLY_SOURCE: source}
         if sampling is not None:
             self._arguments["length"] = sampling.stamp.length
@@ -55,7 +55,7 @@ class Data:
     ) -> Session[Any]:
         common = (ranks, options, name, batching)
         if self._sources:
-            return MixSession(*common, self._sources, self.order, self.pack, self.is_mix)
+            return MixSession(*common, self._sources, self.shuffling, self.pack, self.is_mix)
         return PassSession(*common, self._arguments)
 
     def decoder(
@@ -84,14 +84,17 @@ class Data:
         return len(self.dataset)
 
     def set_length(self, length: int) -> bool:
-        """Gives the next session's passes that many records. Returns whether that is new."""
+        """Sets the records in a pass, for the next session. Returns whether that changed."""
         if length == self._arguments["length"]:
             return False
         self._arguments = self._arguments | {"patterns": [], "format": None, "length": length}
         return True
 
     def known_records(self) -> int | None:
-        """Of a pass, unless files must be indexed for that. A `batch_sampler`'s are its batches."""
+        """The records in a pass, or None if only the files' index can tell.
+
+        With a `batch_sampler`, each batch counts as one record.
+        """
         if self.sampling is not None:
             return self.sampling.count()
         return None if self.dataset is None else len(self.dataset)

@@ -16,13 +16,13 @@ from ._workers import Workers
 _Piece = tuple[int, int, int]
 
 
-class Opened(NamedTuple):
+class OpenSources(NamedTuple):
     """A Loader's sources, sorted by name."""
 
     plans: dict[str, Plan]
     readers: list[Readers]
     is_packed: bool
-    # Otherwise it is one data set, whose ids need no source.
+    # False for a single packed data set, whose ids are plain numbers.
     is_mix: bool
 
 
@@ -31,17 +31,17 @@ class MixDriver(Driver):
         self,
         run: MixRun,
         progress: MixProgress,
-        opened: Opened,
+        opened: OpenSources,
         ranks: Ranks,
         workers: Workers,
-        tell_of: Callable[[str], None],
+        report_failures: Callable[[str], None],
     ) -> None:
         super().__init__(ranks, opened.readers[0], workers)
         self._run = run
         self._progress = progress
         self._opened = opened
         self._names = list(opened.plans)
-        self._tell_of = tell_of
+        self._report_failures = report_failures
         # For each order under way, the key, the source and the id of each record.
         self._ordered: deque[list[tuple[int, str, int]]] = deque()
         # By key: the source, the id and the row of each decoded record, and errors yet to raise.
@@ -74,7 +74,7 @@ class MixDriver(Driver):
             else:
                 is_last, dealt, failures = details
                 for failure in failures:
-                    self._tell_of(failure)
+                    self._report_failures(failure)
                 return self._step(is_last, *dealt) if action == "step" else None
 
     def _next_order(self) -> list[tuple[int, Order]] | None:
@@ -124,7 +124,7 @@ class MixDriver(Driver):
     ) -> Step:
         sent = {rank: {each: self._cut(each) for each in pieces} for rank, pieces in sends.items()}
         unpack = self._swap_rows(sent, sorted(senders))
-        # A rank may get only filler, and must give the same keys as the others.
+        # A rank with only filler has no document, so it learns the batch's keys from the others.
         samples = self._ranks.gather(DOING, self._sample) if is_last else []
 
         def build() -> Step | None:
@@ -132,7 +132,7 @@ class MixDriver(Driver):
             if any(
                 each not in received and each[0] not in self._held for row in rows for each in row
             ):
-                # Their sender raises, on all ranks.
+                # The sender could not pickle these rows. `together` raises its error on all ranks.
                 return None
             found = [[received.get(each) or self._cut(each) for each in row] for row in rows]
             records = [record for row in found for record in row]
@@ -160,7 +160,7 @@ class MixDriver(Driver):
 
 
 def _common_sample(records: list[tuple[str, int, Any]]) -> "_documents.Document | None":
-    """The first document, if all have its keys. One without labels is its own."""
+    """The first document, after checking that all have its keys. `labels` is optional."""
     if not records:
         return None
     first_name, first_id, first = records[0]
