@@ -214,7 +214,7 @@ impl Client {
         self.shared.options.check_interrupt()
     }
 
-    /// Tells the caller of passes that ended with failed tasks.
+    /// Tells the caller of passes that ended with failed records.
     pub(crate) fn tell_failures(&self) -> Result<(), Error> {
         loop {
             let Some(ledger) = self.shared.lock().machine.next_failed_pass() else {

@@ -220,7 +220,7 @@ impl Client {
         Ok(existed)
     }
 
-    /// The ledgers of recent passes that ended with failed tasks while this trainer took part.
+    /// The ledgers of recent passes that ended with failed records while this trainer took part.
     pub fn failed_passes(&self) -> Vec<Ledger> {
         self.shared.lock().machine.failed_passes()
     }

@@ -8,7 +8,7 @@ use std::{env, io, process};
 use croupier_proto::text::shorten;
 use croupier_proto::{Error, limits};
 
-/// What a client does about a pass that ended with failed tasks.
+/// What a client does about a pass that ended with failed records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnFailure {
@@ -36,7 +36,7 @@ pub struct Options {
     /// Whether coming back for more acknowledges what came before. Turn it off if several
     /// threads take records, or if the work on them finishes later.
     pub auto_commit: bool,
-    /// What to do about a pass that ended with failed tasks.
+    /// What to do about a pass that ended with failed records.
     pub on_failure: OnFailure,
     /// The memory for decoded chunks: 256 MiB. One more chunk may be held beyond it.
     pub read_ahead_bytes: usize,

@@ -49,7 +49,7 @@ errors! {
     AllTasksFailed = "ALL_TASKS_FAILED", DataLoss;
     /// Every trainer waits for a later pass, so nobody finishes the current one.
     PassStalled = "PASS_STALLED", FailedPrecondition;
-    /// The pass ended with failed tasks, and the client was asked to treat that as an error.
+    /// The pass ended with failed records, and the client was asked to treat that as an error.
     TasksFailed = "TASKS_FAILED", DataLoss;
     /// The lease is from an earlier attempt, pass or restore.
     LeaseLost = "LEASE_LOST", Aborted;

@@ -1,6 +1,7 @@
 """Starts and stops the processes that the tests need."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -10,6 +11,8 @@ from pathlib import Path
 import croupier
 
 ROOT = Path(__file__).resolve().parents[2]
+# Public files, which are not ours to ship.
+SAMPLES = Path(os.environ.get("CROUPIER_SAMPLES", ROOT.parent / "shared/samples"))
 COMMAND = [sys.executable, "-m", "croupier"]
 PATIENCE_SECONDS = 600
 

@@ -1,7 +1,6 @@
 """Each format gives what its own library reads, from disk and S3, on every path to a trainer."""
 
 import json
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -14,13 +13,12 @@ import pyarrow.parquet
 import pytest
 import webdataset
 import zstandard
-from harness import COMMAND, ROOT, Master, run
+from harness import COMMAND, ROOT, SAMPLES, Master, run
 from s3_server import s3_server
 
 import croupier
 from croupier.torch import Loader
 
-SAMPLES = Path(os.environ.get("CROUPIER_SAMPLES", ROOT.parent / "shared/samples"))
 FILES, ROWS = 3, 40
 
 

@@ -4,20 +4,19 @@ import os
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from pathlib import Path
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from harness import SAMPLES
 
 import croupier
 from croupier import _values
 from croupier._native import unpack_row
 from croupier.torch import Loader
 
-SAMPLES = os.environ.get("CROUPIER_SAMPLES")
 MOMENTS = [datetime(2024, 7, 1, 12, 30, 5, 123000), datetime(1969, 12, 31, 23, 59, 59, 999000)]
 SECONDS = [moment.replace(microsecond=0) for moment in MOMENTS]
 IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
@@ -157,10 +156,7 @@ def test_every_encoding(master, job, tmp_path):
     check(master, job, tmp_path / "a.parquet")
 
 
-@pytest.mark.skipif(not SAMPLES, reason="CROUPIER_SAMPLES names no folder")
-@pytest.mark.parametrize(
-    "path", sorted(Path(SAMPLES).glob("*.parquet")) if SAMPLES else [], ids=os.path.basename
-)
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.parquet")), ids=os.path.basename)
 def test_public_files(master, job, path):
     check(master, job, path)
 

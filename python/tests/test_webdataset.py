@@ -6,16 +6,15 @@ import os
 import random
 import tarfile
 from itertools import islice
-from pathlib import Path
 
 import pytest
 import webdataset
+from harness import SAMPLES
 
 import croupier
 from croupier.torch import Loader
 
-SAMPLES = os.environ.get("CROUPIER_SAMPLES")
-PUBLIC_ARCHIVES = sorted(Path(SAMPLES).glob("*.tar")) if SAMPLES else []
+PUBLIC_ARCHIVES = sorted(SAMPLES.glob("*.tar"))
 
 
 def theirs(*paths):

@@ -1,6 +1,7 @@
 //! The one task that owns the queue: it leads, loads, serves and resigns, over and over.
 
 mod backlog;
+mod envelope;
 mod term;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::envelope::Envelope;
 use self::term::Term;
 use crate::dealer::lease_ran_out;
 use crate::indexer::Indexer;
@@ -24,15 +26,6 @@ const INBOX: usize = 32_768;
 pub(crate) enum Role {
     Leading,
     Standby { leader: Option<String> },
-}
-
-type Replier = oneshot::Sender<Result<Reply, Error>>;
-
-/// A caller whose envelope is dropped learns that this master does not lead.
-struct Envelope {
-    job: String,
-    command: Command,
-    replier: Replier,
 }
 
 /// The way to the queue.

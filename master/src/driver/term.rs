@@ -7,7 +7,7 @@ use croupier_proto::text::printable;
 use tokio::time::Instant;
 
 use super::backlog::{Backlog, large_plan};
-use super::{Envelope, Replier};
+use super::envelope::{Envelope, Replier};
 use crate::dealer::{Dealer, plans_left};
 use crate::journal::{Journal, Layout};
 use crate::queue::{Millis, Notice, Queue, Settings, Ticket};

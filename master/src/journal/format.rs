@@ -1,9 +1,9 @@
 //! The stored keys, and how values are sealed. Changing any of it takes a new version.
 
+use croupier_proto::text::{printable, shorten};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::LoadError;
 use crate::queue::JobId;
 use crate::store::Contents;
 
@@ -11,6 +11,29 @@ pub(super) const HEAD: &str = "head";
 /// Every version starts its head with this and then its number, as one byte.
 const MAGIC: &[u8] = b"CRPS";
 pub(super) const VERSION: u8 = 2;
+
+/// Why stored state is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoadError {
+    /// A later version wrote it.
+    #[error(
+        "the stored state has format version {0}, and this Croupier reads up to {VERSION}. It is left \
+         untouched: run a newer Croupier"
+    )]
+    Newer(u8),
+    /// It is not what a master wrote.
+    #[error(
+        "the stored state is damaged: {0}. It is left untouched: restore it from a backup, or start with \
+         another --state-dir or --etcd-prefix and restore each job from its last position"
+    )]
+    Damaged(String),
+}
+
+impl LoadError {
+    pub(super) fn damaged(key: &str, fault: &str) -> Self {
+        Self::Damaged(format!("{} {fault}", printable(&shorten(key, 100))))
+    }
+}
 
 /// Says which values make up the state.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

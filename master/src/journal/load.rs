@@ -3,37 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use croupier_proto::text::{printable, shorten};
 use serde::de::DeserializeOwned;
 
-use super::format::{HEAD, Head, VERSION, Value};
+use super::format::{HEAD, Head, LoadError, VERSION, Value};
 use super::{ENTRY_OVERHEAD_BYTES, Journal, Layout};
 use crate::queue::{Change, JobId, JobState, Millis, Queue, Settings, version_1};
 use crate::store::{Contents, Op, Write};
 use croupier_plan::Plan;
-
-/// Why stored state is refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum LoadError {
-    /// A later version wrote it.
-    #[error(
-        "the stored state has format version {0}, and this Croupier reads up to {VERSION}. It is left \
-         untouched: run a newer Croupier"
-    )]
-    Newer(u8),
-    /// It is not what a master wrote.
-    #[error(
-        "the stored state is damaged: {0}. It is left untouched: restore it from a backup, or start with \
-         another --state-dir or --etcd-prefix and restore each job from its last position"
-    )]
-    Damaged(String),
-}
-
-impl LoadError {
-    pub(super) fn damaged(key: &str, fault: &str) -> Self {
-        Self::Damaged(format!("{} {fault}", printable(&shorten(key, 100))))
-    }
-}
 
 /// The start of a term.
 #[derive(Debug)]

@@ -10,8 +10,9 @@ mod load;
 
 use std::collections::BTreeSet;
 
+pub use self::format::LoadError;
 use self::format::{HEAD, Head, Value};
-pub use self::load::{LoadError, Loaded};
+pub use self::load::Loaded;
 use crate::queue::{Change, JobId, Output, Queue};
 use crate::store::{MAX_WRITE_BYTES, MAX_WRITE_OPS, Op, Write};
 use croupier_plan::Plan;

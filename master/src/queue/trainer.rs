@@ -60,8 +60,9 @@ pub(super) struct Request {
     pub describe: bool,
 }
 
-/// All that a waiting trainer contributes to its standing, and to whether that standing is news.
-/// Trainers with equal viewpoints get news together, except for a job's only holder.
+/// What decides whether a waiting trainer must be answered: what it asked, and what it last heard.
+/// The queue decides that once for all trainers with equal viewpoints. Only the trainer that
+/// holds all of a job's leases needs a look of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Viewpoint {
     pub pass: Option<u64>,

@@ -220,7 +220,7 @@ class Loader:
             with suppress(InvalidArgument):
                 self._replica.fail([id], cause)
         new = self._replica.take(self._group_batch_size, self._workers.orders_ahead)
-        return new, self._replica.standing()
+        return new, self._replica.batches()
 
     def _raise_errors(self, number: int) -> None:
         errors: dict[int, Exception] = {}

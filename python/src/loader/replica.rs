@@ -14,7 +14,7 @@ use crate::items::{DatasetItems, OptionItems};
 /// The ids, and the records, which are empty for a map-style data set.
 type Records<'py> = (Vec<u64>, Vec<Bound<'py, PyBytes>>);
 /// The batches that are not finished, and the next one with which of its records are due.
-type Standing = (Vec<u64>, Option<(u64, Vec<bool>)>);
+type Batches = (Vec<u64>, Option<(u64, Vec<bool>)>);
 
 #[pyclass(frozen, name = "Replica", module = "croupier._native")]
 pub struct PyReplica(Mutex<Unshared<ReplicaClient>>);
@@ -76,7 +76,7 @@ impl PyReplica {
             .collect())
     }
 
-    fn standing(&self, py: Python<'_>) -> PyResult<Standing> {
+    fn batches(&self, py: Python<'_>) -> PyResult<Batches> {
         self.call(py, |client| {
             let next = client.replica.next_batch();
             Ok((client.held(), next.map(|it| (it, client.replica.due(it)))))
