@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use croupier_client::machine::{Call, Machine, Settings, Step};
+use croupier_client::machine::{Attempt, Call, Machine, Settings};
 use croupier_client::{Error, Wait};
 use croupier_proto::v1::HeartbeatResponse;
 use croupier_proto::v1::master_client::MasterClient;
@@ -62,9 +62,9 @@ impl LightTrainer {
         let mut call = Call::new(0, 1, Wait::Any);
         loop {
             match self.machine.take(self.now(), &mut call)? {
-                Step::Batch(batch) => return Ok(batch.ids()[0]),
-                Step::Over => bail!("the tasks ran out"),
-                Step::Pending => self.keep_in_touch(Instant::now() + SECOND).await?,
+                Attempt::Batch(batch) => return Ok(batch.ids()[0]),
+                Attempt::Over => bail!("the tasks ran out"),
+                Attempt::Pending => self.keep_in_touch(Instant::now() + SECOND).await?,
             }
         }
     }
