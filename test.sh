@@ -38,8 +38,9 @@ status=0
 cargo test --locked --workspace --no-fail-fast "$@" || status=$?
 if (($# == 0)); then
     python_tests || status=$?
-    # By itself, because it builds images. It says that it was skipped if Docker is not running.
-    cargo test --locked --workspace --test main compose:: -- --ignored --nocapture || status=$?
+    # One at a time, because they install packages and build images. They say if they are skipped.
+    cargo test --locked --workspace --test main compose:: -- --ignored --nocapture --test-threads=1 ||
+        status=$?
 fi
 report_missing
 exit "$status"

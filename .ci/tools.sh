@@ -54,7 +54,8 @@ debian_unpack() (
 debian_system() {
     has apt-get && ((EUID == 0)) || return
     apt-get -qq update 2>/dev/null
-    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$1"
+    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
+        install --no-install-recommends "$1"
 }
 
 # from_conda_forge PACKAGE FOLDER [PACKAGE]...
