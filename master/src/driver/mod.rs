@@ -2,6 +2,7 @@
 
 mod backlog;
 mod envelope;
+mod linger;
 mod term;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::envelope::Envelope;
+use self::linger::{LINGER, linger};
 use self::term::Term;
 use crate::dealer::lease_ran_out;
 use crate::indexer::Indexer;
@@ -152,6 +154,7 @@ impl Driver {
                 1.. = self.inbox.recv_many(&mut batch, INBOX) => {}
                 due = term.next_turn() => due?,
             }
+            linger(&mut self.inbox, &mut batch, LINGER).await;
         }
     }
 }
