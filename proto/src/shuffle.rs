@@ -41,15 +41,31 @@ impl Permutation {
         self.walk(place, |keys, x| self.forward(keys, x))
     }
 
-    /// The numbers at all places, faster than by [`at`](Self::at), whose branches
-    /// keep its multiplications from overlapping. The length must be below 2³².
+    /// The numbers at all places, faster than by [`at`](Self::at). The length must be below 2³².
     pub fn all(&self) -> Vec<u32> {
         let length = self.length as u32;
         let Some(keys) = &self.keys else {
             return (0..length).collect();
         };
-        let domain = 0..1_u64 << (self.low_bits + self.high_bits);
-        let mut next: Vec<_> = domain.map(|x| self.forward(keys, x) as u32).collect();
+        // A round sees only half of a number, so a small table holds all of its results.
+        let table = |key, from_bits: u32, to_bits| -> Vec<_> {
+            let halves = 0..1 << from_bits;
+            halves
+                .map(|half| scramble(half, key, to_bits) as u32)
+                .collect()
+        };
+        let (low_bits, high_bits) = (self.low_bits, self.high_bits);
+        let mut next: Vec<_> = (0..1_u64 << (low_bits + high_bits))
+            .map(|x| x as u32)
+            .collect();
+        for pair in keys.chunks_exact(2) {
+            let for_high = table(pair[0], low_bits, high_bits);
+            let for_low = table(pair[1], high_bits, low_bits);
+            for x in &mut next {
+                *x ^= for_high[(*x & ((1 << low_bits) - 1)) as usize] << low_bits;
+                *x ^= for_low[(*x >> low_bits) as usize];
+            }
+        }
         let beyond = next.split_off(length as usize);
         for number in &mut next {
             while *number >= length {

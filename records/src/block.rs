@@ -6,6 +6,7 @@ use bytes::Bytes;
 use prefetch_index::prefetch_index;
 
 const CACHE_LINE_BYTES: usize = 64;
+const PREFETCHED_RECORDS: usize = 12;
 
 /// The records of one chunk, in one buffer.
 pub struct Block {
@@ -53,12 +54,19 @@ impl Block {
 
     /// The records of these `numbers`, copied one after another into `buffer`.
     pub(crate) fn gather(&self, numbers: &[u32], mut buffer: Vec<u8>) -> Block {
-        let copy = |&number| {
+        // Finding all places first lets each record be fetched well before it is copied.
+        let mut spans: Vec<_> = numbers.iter().map(|&at| self.spans[at as usize]).collect();
+        for at in 0..spans.len() {
+            if let Some(later) = spans.get(at + PREFETCHED_RECORDS) {
+                let lines = later.range().step_by(CACHE_LINE_BYTES).take(2);
+                for offset in lines.chain([later.end as usize]) {
+                    prefetch_index(&self.buffer[..], offset);
+                }
+            }
             let start = buffer.len();
-            buffer.extend_from_slice(self.get(number as usize));
-            Span::new(start..buffer.len())
-        };
-        let spans = numbers.iter().map(copy).collect();
+            buffer.extend_from_slice(&self.buffer[spans[at].range()]);
+            spans[at] = Span::new(start..buffer.len());
+        }
         Block::new(buffer, spans)
     }
 

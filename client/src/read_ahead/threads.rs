@@ -1,5 +1,6 @@
 //! The threads that read and decode chunks.
 
+use std::hint::black_box;
 use std::sync::Arc;
 use std::{io, thread};
 
@@ -59,7 +60,10 @@ impl ReaderThreads {
     pub fn start(&self, queues: &[Arc<impl ReadQueue>]) -> io::Result<()> {
         let mut state = self.state.lock();
         match state.started {
-            0 => spawn(queues, &mut state),
+            0 => {
+                keep_freed_chunks_mapped();
+                spawn(queues, &mut state)
+            }
             _ => Ok(()),
         }
     }
@@ -93,6 +97,13 @@ impl ReaderThreads {
         state.idle -= 1;
         !state.is_stopped
     }
+}
+
+/// glibc returns free memory to the system once it has twice the largest block that it has ever
+/// unmapped (see `M_MMAP_THRESHOLD` in mallopt(3)). If that block is a chunk, the buffers of each
+/// read are faulted in anew. So this frees a larger one, untouched. Larger still would fragment.
+fn keep_freed_chunks_mapped() {
+    drop(black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
 /// How many threads may read files under `root`, or through the master if that is `None`.
