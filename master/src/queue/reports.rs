@@ -114,6 +114,7 @@ impl Job {
             trainer.sequence = heartbeat.sequence;
             trainer.closed = heartbeat.closing;
             trainer.waits = heartbeat.waits;
+            trainer.missed_a_lease = !leases.is_empty();
             trainer.spare = heartbeat.spare.max(u64::from(!leases.is_empty()));
             trainer.ask(
                 cx.now,
@@ -159,6 +160,7 @@ impl Job {
         self.trainers.update(id, |trainer| {
             trainer.closed = poll.closing;
             trainer.spare = 0;
+            trainer.missed_a_lease = !leases.is_empty();
             trainer.ask(cx.now, Some(poll.pass), leases.is_empty() && !poll.closing);
             trainer.request = (!poll.closing).then(|| Request {
                 ticket,

@@ -24,6 +24,9 @@ pub(super) struct Trainer {
     /// The pass that its caller last asked for.
     pub pass: Option<u64>,
     pub blocked_since: Option<Millis>,
+    /// Its last request showed that the reply with a lease had not reached it. So its lack of
+    /// progress says nothing about its caller.
+    pub missed_a_lease: bool,
     /// Its waits for data, from its last heartbeat.
     pub waits: Option<WaitStatus>,
     /// How many records it would hand back. After a deal or a restart this is 1, until it says.

@@ -165,6 +165,7 @@ impl Job {
         let (pass, timeout) = (self.state().pass(), self.task_timeout(cx));
         let may_yet_try = |trainer: &Trainer| {
             let is_idle = trainer.blocked_since.is_none()
+                && !trainer.missed_a_lease
                 && trainer.progress_at.saturating_add(timeout) <= cx.now;
             !trainer.closed && !is_idle && trainer.pass.is_some_and(|asked| asked <= pass)
         };

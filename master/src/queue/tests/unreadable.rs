@@ -91,6 +91,24 @@ fn a_trainer_that_never_asks_again_holds_the_pass_up_only_for_the_task_timeout()
 }
 
 #[test]
+fn a_trainer_whose_trial_never_reached_it_still_gets_its_turn() {
+    let (mut table, [mut bad, mut good]) = (two_files(), players());
+    table.beat(&mut good);
+    work(&mut table, &mut bad, false);
+    good.block(0);
+    for _ in 0..3 * TASK_TIMEOUT / 1400 {
+        // The reply is lost.
+        table.send(&mut good, false);
+        for _ in 0..2 {
+            table.sleep(700);
+            work(&mut table, &mut bad, false);
+        }
+    }
+    work(&mut table, &mut good, true);
+    assert_eq!(table.status().ledgers[0].done, 20);
+}
+
+#[test]
 fn a_file_is_unreadable_only_since_its_last_record_was_consumed() {
     let (mut table, [mut bad, mut good]) = (two_files(), players());
     let leases: [_; 3] = table.take(&mut good);
