@@ -107,7 +107,11 @@ impl Checker {
             round,
             acknowledged,
         } = promise;
-        self.trainers[trainer].knows_round = round;
+        // A commit with nothing to store waits for no write, so a deposed master can confirm it
+        // without knowing of a restore.
+        if !self.trainers[trainer].is_misled {
+            self.trainers[trainer].knows_round = round;
+        }
         for (at, ids) in acknowledged {
             let pending = ids & self.leases[at].held;
             require!(
