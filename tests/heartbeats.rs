@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use croupier_client::machine::{self, Call, Machine, Step, Wait};
+use croupier_client::machine::{self, Attempt, Call, Machine, Wait};
 use croupier_master::journal::{Journal, Layout};
 use croupier_master::queue::{self, Command, JobSettings, Queue, Reply};
 use croupier_master::store::Contents;
@@ -92,7 +92,7 @@ impl World {
     fn take(&mut self) {
         let mut call = Call::new(0, 1, Wait::Any);
         for _ in 0..100 {
-            if let Step::Batch(batch) = self.machine.take(self.now_ms, &mut call).unwrap() {
+            if let Attempt::Batch(batch) = self.machine.take(self.now_ms, &mut call).unwrap() {
                 assert_eq!(batch.ids(), [self.taken]);
                 self.taken += 1;
                 return;
