@@ -46,7 +46,7 @@ spec:
               app.kubernetes.io/name: croupier
       containers:
         - name: master
-          image: registry.example/croupier:0.1.0
+          image: registry.example/croupier:0.2.0
           args:
             - master
             - --listen=0.0.0.0:7070

@@ -21,7 +21,7 @@ spec:
           containers:
             # The operator looks for this name, and passes the elastic policy to torchrun.
             - name: pytorch
-              image: registry.example/croupier-trainer:0.1.0
+              image: registry.example/croupier-trainer:0.2.0
               command: [torchrun, examples/train.py, /data/digits, --epochs=30]
               env:
                 - name: CROUPIER_ADDR

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Plan;
 use crate::lanes::{Lanes, MOST_LANES, unconsumed};
-use crate::schedule::{Rounds, Schedule, Shape};
+use crate::schedule::{DROPS_BEYOND_CHANCE, Rounds, Schedule, Shape};
 use crate::state::{Kind, damaged_state, seal, unseal};
 
 /// The part of a named job's pass that its master has given to the ranks.
@@ -218,6 +218,7 @@ impl Progress {
             self.lay_anew(self.position());
             self.counts.lanes = count as u64;
         }
+        let is_shared = share.is_some();
         if let Some(Share { position, offsets }) = share {
             self.follow(position);
             if offsets != unconsumed(&self.position(), self.plan.info()) {
@@ -235,6 +236,7 @@ impl Progress {
             .step
             .min(shape.steps(self.plan.info().records) - to_come);
         self.is_begun = true;
+        let is_whole_pass = lanes.records() - counts.cursor == self.plan.info().records;
         let rounds = Rounds::new(
             lanes,
             shape.ranks,
@@ -242,7 +244,16 @@ impl Progress {
             counts.round_origin,
             counts.cursor,
         );
-        Ok(Schedule::new(rounds, shape))
+        let mut schedule = Schedule::new(rounds, shape);
+        // Other trainers of a shared job may have had all the records that the filter keeps.
+        if is_whole_pass || !is_shared {
+            schedule.fatal_drops = if is_whole_pass {
+                1
+            } else {
+                DROPS_BEYOND_CHANCE
+            };
+        }
+        Ok(schedule)
     }
 
     /// The turns below `cursor` are consumed, with `steps` more steps.

@@ -1,5 +1,6 @@
-"""Where a DataLoader's user could be surprised, the Loader does what they expect or says so."""
+"""Where a DataLoader's user could be surprised, the Loader does what they expect or raises."""
 
+import inspect
 import io
 import json
 import os
@@ -19,8 +20,8 @@ from harness import until, write_numbers
 from ranks import check_pass, ids, on_ranks, read
 
 import croupier
-from croupier import CroupierWarning
 from croupier.torch import Loader, _indexing, _ranks
+from croupier.torch._workers import WorkerOptions
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:This process .* is multi-threaded"
@@ -185,18 +186,6 @@ def test_a_caught_error_costs_only_its_record(ranks, workers):
     assert sorted(errors) == [[False]] * (ranks - 1) + [[True]]
 
 
-def test_a_look_at_a_batch_that_costs_a_pass_names_peek():
-    loader = Loader(range(20), 4)
-    next(iter(loader))
-    with pytest.warns(CroupierWarning, match=r"peek\(\)"):
-        assert list(loader.passes(3)) == [1, 2]
-
-
-def test_a_transform_that_returns_nothing_gets_a_warning():
-    with pytest.warns(CroupierWarning, match="transform"):
-        assert list(Loader(range(20), 4, transform=lambda _: None)) == []
-
-
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}], ids=str)
 def test_changed_attributes_take_effect(options):
     def batches():
@@ -212,15 +201,6 @@ def test_changed_attributes_take_effect(options):
     assert (len(loader), batches()) == (3, [[20, 21, 22, 23], [24, 25, 26, 27], [28]])
     loader.transform, loader.drop_last = drop_odd, True
     assert batches() == [[20, 22, 24, 26]]
-
-
-def test_a_launchers_ranks_without_a_group_get_a_warning(monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(CroupierWarning, match="WORLD_SIZE"):
-        list(Loader(range(4)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", CroupierWarning)
-        assert len(list(Loader(range(4), distributed=False))) == 4
 
 
 def read_with_own_seed(addr, job):
@@ -326,14 +306,24 @@ def test_code_that_only_reads_torchs_seed_gets_one_for_each_record():
     assert len(set(torch.cat([*loader, *loader]).tolist())) == 200
 
 
-def test_what_cannot_be_assigned_says_so():
+@pytest.mark.parametrize("name", [*inspect.signature(Loader).parameters, "step", "padding"])
+def test_an_assignment_takes_effect_or_raises(name):
+    effective = {"dataset", "batch_size", "transform", "lanes", "drop_last", "collate_fn"}
+    effective |= {"in_order", *WorkerOptions._fields}
     loader = Loader(range(4), 2)
-    loader.seed = 4
-    with pytest.warns(CroupierWarning, match="seed"):
-        list(loader)
-    loader.dataset = "other.txt"
+    if name in effective:
+        setattr(loader, name, value := range(9) if name == "dataset" else 1)
+        assert getattr(loader, name) == value
+    else:
+        with pytest.raises(AttributeError, match=f"loader.{name} cannot be assigned"):
+            setattr(loader, name, 128)
+
+
+def test_a_data_set_that_cannot_be_swapped_in_is_refused_at_once():
     with pytest.raises(croupier.InvalidArgument, match="new Loader"):
-        list(loader)
+        Loader(range(4), 2).dataset = "other.txt"
+    with pytest.raises(croupier.InvalidArgument, match="new Loader"):
+        Loader([[1, 2]], pack=2).dataset = [[3, 4]]
 
 
 def test_peek_shows_what_steps_gives_next():
@@ -341,15 +331,3 @@ def test_peek_shows_what_steps_gives_next():
     list(loader.steps(3))
     seen = loader.peek().tolist()
     assert [(step, batch.tolist()) for step, batch in loader.steps(4)] == [(3, seen)]
-
-
-def test_a_transform_that_returns_nothing_gets_a_warning_with_drop_last():
-    with pytest.warns(CroupierWarning, match="transform"):
-        assert list(Loader(range(10), 4, transform=lambda _: None, drop_last=True)) == []
-
-
-def test_a_state_with_another_seed_gets_a_warning():
-    old = Loader(range(4), seed=1)
-    next(iter(old))
-    with pytest.warns(CroupierWarning, match="seed=1"):
-        Loader(range(4), seed=2).load_state_dict(old.state_dict())

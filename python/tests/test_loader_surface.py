@@ -242,7 +242,7 @@ def read_without_the_file(*arguments):
 
 
 def test_a_file_that_no_rank_can_open_fails_alone(pattern, mounted):
-    ranks = on_ranks(2, read_without_the_file, pattern, mounted, [0, 1], {})
+    ranks = on_ranks(2, read_without_the_file, pattern, mounted, [0, 1], {"on_failure": "warn"})
     check_pass(ranks, [*range(40), *range(60, 100)])
 
 

@@ -8,6 +8,7 @@ from itertools import islice
 import pytest
 import torch
 import torch.distributed as dist
+import torch.testing._internal.distributed.fake_pg
 from harness import Master, damage, until, write_numbers
 from ranks import check_pass, drop_30_percent, ids, kept, on_ranks, read, seen
 
@@ -97,7 +98,7 @@ def test_uneven_drops_leave_filler_only_at_the_end():
 
 def read_past_damage(pattern):
     with pytest.warns(croupier.CroupierWarning, match="002.recordio"):
-        return read_passes(pattern, {"batch_size": 4, "shuffle": True})
+        return read_passes(pattern, {"batch_size": 4, "shuffle": True, "on_failure": "warn"})
 
 
 def test_every_rank_hears_of_damage_and_all_end_together(tmp_path):
@@ -188,10 +189,8 @@ def test_runs_on_one_master_each_get_all_the_data(master, tmp_path):
             check_pass(ranks, range(200))
 
 
-def read_in_groups(gloo_is_absent):
-    halves = [dist.new_group([0, 2]), dist.new_group([1, 3])]
-    if gloo_is_absent:
-        dist.get_backend = lambda _: "nccl"
+def read_in_groups(backend):
+    halves = [dist.new_group(ranks, backend=backend) for ranks in ([0, 2], [1, 3])]
     mine, other = halves[dist.get_rank() % 2], halves[1 - dist.get_rank() % 2]
     with pytest.raises(croupier.InvalidArgument, match="member"):
         Loader(range(21), process_group=other)
@@ -202,25 +201,40 @@ def read_in_groups(gloo_is_absent):
     return results
 
 
-@pytest.mark.parametrize("gloo_is_absent", [False, True])
-def test_each_process_group_gets_all_the_data(gloo_is_absent):
-    halves, alone, together = zip(*on_ranks(4, read_in_groups, gloo_is_absent), strict=True)
+# PyTorch's "fake" backend carries nothing, so it stands for one that the Loader must not use.
+@pytest.mark.parametrize("backend", ["gloo", "fake"])
+def test_each_process_group_gets_all_the_data(backend):
+    halves, alone, together = zip(*on_ranks(4, read_in_groups, backend), strict=True)
     for ranks in (halves[::2], halves[1::2], alone[:1], alone[3:], together):
         check_pass(ranks, range(21))
 
 
 def read_with_outsiders(addr, job):
-    pairs = [dist.new_group([0, 1]), dist.new_group([2])]
-    loader = Loader(range(300), 4, addr=addr, job=job, process_group=pairs[dist.get_rank() // 2])
+    pair = dist.new_group([0, 1])
+    ranks = {"process_group": pair} if dist.get_rank() < 2 else {"distributed": False}
+    loader = Loader(range(300), 4, addr=addr, job=job, **ranks)
     dist.barrier()
     return [(epoch, read(loader)) for epoch in loader.passes(3)]
 
 
-def test_groups_that_name_one_job_share_its_passes(master, job):
+def test_a_group_shares_its_jobs_passes_with_an_outsider(master, job):
     results = on_ranks(3, read_with_outsiders, master.addr, job)
     for wanted in range(3):
         steps = [steps for result in results for epoch, steps in result if epoch == wanted]
         assert ids(*steps) == list(range(300))
+
+
+def name_one_job_from_two_groups(addr, job):
+    groups = [dist.new_group([0]), dist.new_group([1])]
+    try:
+        Loader(range(9), addr=addr, job=job, process_group=groups[dist.get_rank()])
+    except croupier.InvalidArgument as error:
+        return str(error)
+
+
+def test_two_groups_of_one_run_cannot_divide_a_job(master, job):
+    (refusal,) = filter(None, on_ranks(2, name_one_job_from_two_groups, master.addr, job))
+    assert "Leave job= out" in refusal
 
 
 def make_mistakes(folder):
@@ -240,21 +254,26 @@ def test_one_ranks_mistake_raises_on_all(tmp_path):
     on_ranks(2, make_mistakes, tmp_path)
 
 
-def pause_rank_1(addr):
-    loader = Loader(range(400), 4, True, addr=addr)
+def pause_rank_0(addr):
+    """Rank 0 holds the group's leases."""
+    loader = Loader(range(400), 4, True, addr=addr, job="paused")
     processes = [None, None]
     dist.all_gather_object(processes, os.getpid())
     steps = []
     for batch in loader:
         steps.append(seen(loader, batch))
-        if loader.step == 5 and dist.get_rank() == 0:
-            os.kill(processes[1], signal.SIGSTOP)
+        if loader.step == 5 and dist.get_rank() == 1:
             with croupier.Client(addr, loader.job) as watcher:
-                until(lambda: f":{processes[1]}" not in str(watcher.status()["trainers"]))
-            os.kill(processes[1], signal.SIGCONT)
+                assert watcher.status()["pending"] > 0
+                os.kill(processes[0], signal.SIGSTOP)
+                until(lambda: watcher.status()["pending"] == 0)
+            os.kill(processes[0], signal.SIGCONT)
+        dist.barrier()
     return steps
 
 
 def test_a_rank_that_loses_its_leases_causes_no_repeat(tmp_path):
-    with Master(tmp_path, "--trainer-timeout", "3s") as master:
-        check_pass(on_ranks(2, pause_rank_1, master.addr), range(400))
+    with Master(tmp_path, "--trainer-timeout", "2s") as master:
+        assert ids(*on_ranks(2, pause_rank_0, master.addr)) == list(range(400))
+        (ledger,) = master.status("paused")["ledgers"]
+        assert ledger["done"] == 400 and ledger["redealt"] > 0

@@ -127,7 +127,7 @@ def test_a_batch_sampler_has_a_length_and_drops_rows():
     ]
 
 
-def test_a_sampler_that_draws_otherwise_after_a_resume_is_warned_of():
+def test_a_sampler_that_draws_otherwise_after_a_resume_is_refused():
     class Private:
         def __iter__(self):
             return iter(random.SystemRandom().sample(range(60), 60))
@@ -135,8 +135,11 @@ def test_a_sampler_that_draws_otherwise_after_a_resume_is_warned_of():
     first, second = (Loader(DATA, 6, sampler=Private()) for _ in range(2))
     next(iter(first))
     second.load_state_dict(first.state_dict())
-    with pytest.warns(croupier.CroupierWarning, match="other indices for pass 0"):
-        assert len(list(second)) == 9
+    for _ in range(2):
+        with pytest.raises(croupier.DatasetMismatch, match=r"for pass 0.*set_epoch\(1\)"):
+            list(second)
+    second.set_epoch(1)
+    assert sorted(torch.cat(list(second)).tolist()) == list(DATA)
     with pytest.raises(croupier.DatasetMismatch, match="only one has a sampler"):
         Loader(DATA, 6).load_state_dict(first.state_dict())
 
@@ -148,6 +151,11 @@ class Endless:
 
 class Share(list):
     rank, num_replicas = 0, 2
+
+
+class Understated(list):
+    def __len__(self):
+        return 1
 
 
 SPLIT = DistributedSampler(DATA, num_replicas=2, rank=0)
@@ -166,6 +174,7 @@ SPLIT = DistributedSampler(DATA, num_replicas=2, rank=0)
         ({"sampler": [1], "data": Mix({"a": Source(DATA)})}, "map-style"),
         ({"sampler": [1], "job": "shared"}, "Subset"),
         ({"sampler": iter([1])}, "empty after one pass"),
+        ({"sampler": Understated([1, 2])}, "gave 2 indices, and its len"),
         ({"sampler": []}, "gave nothing"),
         ({"sampler": Endless()}, "must give one pass and end"),
         ({"sampler": RandomSampler(DATA, True, 10**12)}, "above the limit"),

@@ -12,10 +12,10 @@ use super::packing::{Packing, Piece, best_fit};
 use super::source::Source;
 use super::supply::{Outcome, Supply};
 use super::walk::Walk;
-use crate::schedule::{Raised, SUSPICIOUS_DROPS};
+use crate::schedule::{
+    DROPS_BEYOND_CHANCE, Raised, SUSPICIOUS_DROPS, skipped_records, unread_records,
+};
 
-/// A small source may lose two passes to a random filter by chance, but not this many records.
-const MIN_LOST_BEFORE_ERROR: u64 = 1000;
 /// How many causes of failure are remembered, so that each is reported once.
 const MAX_REPORTED_CAUSES: usize = 1000;
 
@@ -42,17 +42,8 @@ pub(super) enum Halt {
     Raised(Raised),
     /// The only pass is over.
     Ended,
-    /// The source gives nothing.
-    NoRows(Error),
-}
-
-/// What has happened to a source since it was last asked.
-#[derive(Debug, Default)]
-pub(super) struct News {
-    /// The offsets that failed and their causes, by pass.
-    pub failed: BTreeMap<u64, RangeMap<u64, Arc<str>>>,
-    /// The failures in words, if their cause is new.
-    pub failure: Option<String>,
+    /// The source cannot go on.
+    Failed(Error),
 }
 
 #[derive(Debug)]
@@ -69,8 +60,12 @@ pub(super) struct Feed {
     consecutive_losses: u64,
     last_failure: Option<Arc<str>>,
     reported_causes: BTreeSet<Arc<str>>,
+    has_kept: bool,
     has_cut: bool,
-    pub news: News,
+    /// Whether records that cannot be read are left out. Otherwise they are an error.
+    pub skips_unread: bool,
+    /// The offsets that have failed since the last step and their causes, by pass.
+    pub failed: BTreeMap<u64, RangeMap<u64, Arc<str>>>,
     pub warnings: Vec<String>,
 }
 
@@ -91,8 +86,10 @@ impl Feed {
             consecutive_losses: 0,
             last_failure: None,
             reported_causes: BTreeSet::new(),
+            has_kept: false,
             has_cut: false,
-            news: News::default(),
+            skips_unread: false,
+            failed: BTreeMap::new(),
             warnings: Vec::new(),
         }
     }
@@ -175,18 +172,20 @@ impl Feed {
             self.source.start_pass(self.source.start.pass() + 1);
             return Ok(());
         }
-        Err(
-            match self.consecutive_losses < self.source.plan.info().records {
-                true => Halt::Ended,
-                false => self.no_rows(),
-            },
-        )
+        let is_all_lost = self.consecutive_losses >= self.source.plan.info().records
+            || (!self.has_kept && self.consecutive_losses >= DROPS_BEYOND_CHANCE);
+        Err(if is_all_lost {
+            self.no_rows()
+        } else {
+            Halt::Ended
+        })
     }
 
     /// Moves the next record to the window, unless it is lost.
     fn take(&mut self) -> Result<(), Halt> {
         let records = self.source.plan.info().records;
-        if self.consecutive_losses >= MIN_LOST_BEFORE_ERROR.max(2 * records) {
+        // A small source may lose two passes to a random filter by chance.
+        if self.consecutive_losses >= DROPS_BEYOND_CHANCE.max(2 * records) {
             return Err(self.no_rows());
         }
         let number = self.supply.taken;
@@ -201,6 +200,10 @@ impl Feed {
                 return Ok(());
             }
             Outcome::Dropped => None,
+            Outcome::Unread(cause) if !self.skips_unread => {
+                let cause = format!("{}: {cause}", named(&self.source.name));
+                return Err(Halt::Failed(unread_records(&cause)));
+            }
             Outcome::Unread(cause) | Outcome::Raised(cause) => Some(cause),
         };
         self.consecutive_losses += 1;
@@ -215,7 +218,7 @@ impl Feed {
         };
         self.source.counts.account.failed += 1;
         self.last_failure = Some(cause.clone());
-        let failed = self.news.failed.entry(place.pass).or_default();
+        let failed = self.failed.entry(place.pass).or_default();
         failed.insert(place.offset..place.offset + 1, cause.clone());
         if let Outcome::Unread(_) = outcome {
             self.report_once(cause);
@@ -229,7 +232,7 @@ impl Feed {
     }
 
     fn keep(&mut self, number: u64, mut tokens: Range<u64>) {
-        (self.consecutive_losses, self.last_failure) = (0, None);
+        (self.consecutive_losses, self.last_failure, self.has_kept) = (0, None, true);
         // Since a state was saved, the transform may have made a begun document shorter.
         if tokens.is_empty() {
             return;
@@ -284,11 +287,8 @@ impl Feed {
         if self.reported_causes.len() == MAX_REPORTED_CAUSES {
             self.reported_causes.clear();
         }
-        if self.news.failure.is_none() && self.reported_causes.insert(cause.clone()) {
-            self.news.failure = Some(format!(
-                "{}: records are left out, and counted as failed: {cause}",
-                named(&self.source.name)
-            ));
+        if self.reported_causes.insert(cause.clone()) {
+            self.warn(&skipped_records(cause));
         }
     }
 
@@ -299,7 +299,7 @@ impl Feed {
 
     fn no_rows(&self) -> Halt {
         let name = named(&self.source.name);
-        Halt::NoRows(match &self.last_failure {
+        Halt::Failed(match &self.last_failure {
             Some(cause) => Error::AllTasksFailed(format!(
                 "{name}: a whole pass has given nothing; the last failure was: {cause}"
             )),

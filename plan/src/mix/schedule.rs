@@ -48,8 +48,6 @@ pub struct MixStep {
     pub is_last: bool,
     /// For each source, the pass, the offsets and the cause of what failed on the way.
     pub failed: Vec<Vec<(u64, Range<u64>, String)>>,
-    /// The failures that have a new cause, in words.
-    pub failures: Vec<String>,
 }
 
 /// One rank's records of one source and pass, in a round.
@@ -117,12 +115,17 @@ impl MixSchedule {
         })
     }
 
+    /// Goes on without records that cannot be read, and warns of them.
+    pub fn skip_unread(&mut self) {
+        (self.feeds.iter_mut()).for_each(|feed| feed.skips_unread = true);
+    }
+
     /// The records of `source`, and who reads them.
     pub fn walk(&self, source: usize) -> &Arc<Walk> {
         &self.feeds[source].walk
     }
 
-    /// The next thing to do. An error says that a source gives nothing.
+    /// The next thing to do. An error says that a source cannot go on.
     pub fn poll(&mut self) -> Result<MixAction, Error> {
         while !self.knows_next_action() && self.build() {}
         self.plan_rounds();
@@ -138,7 +141,6 @@ impl MixSchedule {
         {
             // The caller may never ask for more, so the last step passes all that is left.
             (step.is_last, step.progress) = (true, end.progress.clone());
-            step.failures.append(&mut end.failures);
             let failed = step.failed.iter_mut().zip(&mut end.failed);
             failed.for_each(|(before, after)| before.append(after));
         }
@@ -214,7 +216,7 @@ impl MixSchedule {
             Ok(()) => self.end_row(source),
             Err(Halt::NeedsRecords) => return false,
             Err(Halt::Raised(raised)) => self.actions.push_back(Ok(MixAction::Raise(raised))),
-            Err(Halt::NoRows(error)) => self.actions.push_back(Err(error)),
+            Err(Halt::Failed(error)) => self.actions.push_back(Err(error)),
             Err(Halt::Ended) => self.end_pass(),
         }
         true
@@ -262,15 +264,15 @@ impl MixSchedule {
 
     fn step(&mut self) -> Box<MixStep> {
         let rows = std::mem::take(&mut self.rows);
-        let (mut failed, mut failures) = (Vec::new(), Vec::new());
+        let mut failed = Vec::new();
         for feed in &mut self.feeds {
-            let news = std::mem::take(&mut feed.news);
-            let passes = news.failed.into_iter().flat_map(|(pass, ranges)| {
-                let ranges = ranges.into_iter();
-                ranges.map(move |(offsets, cause)| (pass, offsets, cause.to_string()))
-            });
+            let passes = std::mem::take(&mut feed.failed)
+                .into_iter()
+                .flat_map(|(pass, ranges)| {
+                    let ranges = ranges.into_iter();
+                    ranges.map(move |(offsets, cause)| (pass, offsets, cause.to_string()))
+                });
             failed.push(passes.collect());
-            failures.extend(news.failure);
         }
         Box::new(MixStep {
             dealt: match self.progress.packing {
@@ -280,7 +282,6 @@ impl MixSchedule {
             progress: self.progress.clone(),
             is_last: false,
             failed,
-            failures,
         })
     }
 

@@ -89,7 +89,8 @@ impl<'a> Group<'a> {
                 batch_size: size.1,
                 drop_last: false,
             };
-            let schedule = MixSchedule::begin(&mut progress, shape, None, ahead).unwrap();
+            let mut schedule = MixSchedule::begin(&mut progress, shape, None, ahead).unwrap();
+            schedule.skip_unread();
             let walks = (0..progress.sources().len()).map(|at| schedule.walk(at).clone());
             let wanted = walks.map(|walk| Box::new(walk.held_by(rank)) as Box<_>);
             Rank {

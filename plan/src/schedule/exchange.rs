@@ -30,6 +30,13 @@ pub enum LossKind {
     Fatal,
 }
 
+impl LossKind {
+    /// Whether the records' bytes could not be had.
+    pub(crate) fn is_unread(&self) -> bool {
+        matches!(self, Self::Damaged | Self::Unopened(_))
+    }
+}
+
 /// Records of one rank that gave no row, for one reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Loss {

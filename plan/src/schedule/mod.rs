@@ -11,7 +11,7 @@ mod rounds;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use croupier_proto::v1::{Failure, Ledger};
@@ -30,6 +30,21 @@ pub(crate) use rounds::equal_run;
 
 /// A transform that has dropped this many records and kept none may have forgotten to return.
 pub(crate) const SUSPICIOUS_DROPS: u64 = 10_000;
+/// A filter may drop the last few records of a resumed pass, but hardly this many.
+pub(crate) const DROPS_BEYOND_CHANCE: u64 = 1000;
+
+/// The error for records that cannot be read, unless the user has chosen to go on without them.
+pub(crate) fn unread_records(cause: &str) -> Error {
+    Error::TasksFailed(format!(
+        "records of this step cannot be read: {cause}. Put a good copy in place and resume, or \
+         pass on_failure=\"warn\" to go on without them"
+    ))
+}
+
+/// The warning for the same records, if the user has.
+pub(crate) fn skipped_records(cause: &str) -> String {
+    format!("records are left out, and counted as failed: {cause}")
+}
 
 /// The ranks that step together, as one of them sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +87,8 @@ pub enum Action {
     Receive,
     /// Raise this error. Polling again goes on without its records, or raises it again.
     Raise(Raised),
+    /// Raise this error on all ranks. The iteration cannot go on.
+    Fail(Error),
     /// Give the caller a batch.
     Step(Step),
     /// Nothing is left. The step has no rows, and may pass records that gave none.
@@ -108,6 +125,10 @@ pub struct Schedule {
     is_aligned: bool,
     drops: u64,
     has_rows: bool,
+    /// So many drops and no row at all are an error at the end.
+    pub(crate) fatal_drops: u64,
+    reported_causes: BTreeSet<String>,
+    warnings: Vec<String>,
     /// How many records have failed for each cause.
     failed: BTreeMap<String, u64>,
 }
@@ -124,9 +145,22 @@ impl Schedule {
             is_aligned: rounds.start(0) == rounds.whole(0).start,
             drops: 0,
             has_rows: false,
+            fatal_drops: u64::MAX,
+            reported_causes: BTreeSet::new(),
+            warnings: Vec::new(),
             failed: BTreeMap::new(),
             rounds,
         }
+    }
+
+    /// Goes on without records that cannot be read, and warns of them.
+    pub fn skip_unread(&mut self) {
+        self.outcomes.skips_unread = true;
+    }
+
+    /// What the user should know, since this was last called.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
     }
 
     /// Who decodes what.
@@ -165,10 +199,10 @@ impl Schedule {
         let (rows, errors) = (self.outcomes.rows, self.outcomes.errors_ahead());
         let most = rows + errors + unknown;
         if most < least {
-            return Action::End(self.pass_the_rest());
+            return self.end();
         }
-        if let Some(raised) = self.outcomes.take_error(size, self.shape.rank) {
-            return Action::Raise(raised);
+        if let Some(error) = self.outcomes.take_error(size, self.shape.rank) {
+            return error;
         }
         // A step says whether it is the last, so the start of the next must be known too.
         let is_last = most < size + least;
@@ -242,13 +276,6 @@ impl Schedule {
         self.exchange.next.rounds_to_leave = self.rounds.count() - self.end + rest - kept;
     }
 
-    /// Whether the transform has dropped every record, and so many that it looks like a mistake.
-    pub fn drops_everything(&self) -> bool {
-        let unread = self.rounds.start(self.end) - self.rounds.start(self.exchange.agreed);
-        let is_read = self.shape.steps(unread) == 0 && self.rounds.start(0) == 0;
-        !self.has_rows && self.drops > 0 && (is_read || self.drops >= SUSPICIOUS_DROPS)
-    }
-
     /// The account of the records that have failed so far, if any have.
     pub fn failures(&self, pass: u64) -> Option<Ledger> {
         let failures = self.failed.iter().map(|(cause, records)| {
@@ -277,9 +304,23 @@ impl Schedule {
         let drops = losses
             .iter()
             .filter(|(_, loss)| loss.kind == LossKind::Dropped);
+        let was_suspicious = self.drops >= SUSPICIOUS_DROPS;
         self.drops += drops.map(|(_, loss)| loss.turns.len() as u64).sum::<u64>();
+        for (_, loss) in &losses {
+            let is_skipped = loss.kind.is_unread() && self.outcomes.skips_unread;
+            let has_room = self.reported_causes.len() < limits::CAUSES;
+            if is_skipped && has_room && self.reported_causes.insert(loss.cause.clone()) {
+                self.warnings.push(skipped_records(&loss.cause));
+            }
+        }
         self.outcomes.add(rounds, losses)?;
         self.has_rows |= self.outcomes.rows > 0;
+        if !self.has_rows && !was_suspicious && self.drops >= SUSPICIOUS_DROPS {
+            self.warnings.push(format!(
+                "the transform has returned None for the first {SUSPICIOUS_DROPS} records, which \
+                 drops them"
+            ));
+        }
         let kept = self.rounds.count().saturating_sub(maximum.rounds_to_leave);
         self.end = self.end.min(kept.max(self.exchange.decoded));
         Ok(())
@@ -323,6 +364,17 @@ impl Schedule {
             is_last,
             failed: self.advance(cursor, rows),
         }
+    }
+
+    fn end(&mut self) -> Action {
+        if self.has_rows || self.drops < self.fatal_drops || self.early_end().is_some() {
+            return Action::End(self.pass_the_rest());
+        }
+        Action::Fail(Error::BadData(format!(
+            "the transform returned None for all {} records, which drops them, so the pass has \
+             no batch; return the row",
+            self.drops
+        )))
     }
 
     /// Passes the records before the next row, or all that are known if there is none.

@@ -8,6 +8,7 @@ use croupier_proto::Error;
 
 use super::exchange::{Loss, LossKind, bad_report};
 use super::rounds::Rounds;
+use super::{Action, unread_records};
 
 /// An error that every rank must raise now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +41,8 @@ pub(super) struct Outcomes {
     /// Errors that have not been raised, by their first turn, with the rank that met each.
     errors: BTreeMap<u64, (usize, Loss)>,
     failures: BTreeMap<u64, Arc<str>>,
+    /// Whether records that cannot be read are left out. Otherwise they are an error.
+    pub skips_unread: bool,
 }
 
 impl Outcomes {
@@ -51,6 +54,7 @@ impl Outcomes {
             rows: 0,
             errors: BTreeMap::new(),
             failures: BTreeMap::new(),
+            skips_unread: false,
         }
     }
 
@@ -73,12 +77,10 @@ impl Outcomes {
                 self.rows -= u64::from(!was_lost);
             }
             match (&loss.kind, loss.turns.iter().min()) {
-                (LossKind::Damaged | LossKind::Unopened(_), _) => self.count_as_failed(&loss),
+                (LossKind::Dropped, _) | (_, None) => {}
+                (kind, _) if kind.is_unread() && self.skips_unread => self.count_as_failed(&loss),
                 (LossKind::Fatal, Some(&first)) => _ = self.errors.insert(first, (rank, loss)),
-                (LossKind::Raised, Some(&first)) => {
-                    self.errors.entry(first).or_insert((rank, loss));
-                }
-                _ => {}
+                (_, Some(&first)) => _ = self.errors.entry(first).or_insert((rank, loss)),
             }
         }
         Ok(())
@@ -91,8 +93,8 @@ impl Outcomes {
     }
 
     /// The error that comes before the next `rows` rows are complete, if any. One round's errors
-    /// are raised as one, and unless it is fatal, their records then count as failed.
-    pub fn take_error(&mut self, rows: u64, me: usize) -> Option<Raised> {
+    /// are raised as one. If all came from the user's code, their records then count as failed.
+    pub fn take_error(&mut self, rows: u64, me: usize) -> Option<Action> {
         let (&first, _) = self.errors.first_key_value()?;
         let before = self.rows_ahead().take_while(|turn| *turn < first);
         if before.take(rows as usize).count() as u64 == rows {
@@ -100,9 +102,13 @@ impl Outcomes {
         }
         let together = ..self.rounds.whole(self.rounds.holding(first)).end;
         let weight = |(turn, (rank, loss)): &(&u64, &(usize, Loss))| {
-            (loss.kind != LossKind::Fatal, *rank != me, **turn)
+            let gravity = (loss.kind != LossKind::Fatal, !loss.kind.is_unread());
+            (gravity, *rank != me && !loss.kind.is_unread(), **turn)
         };
         let (&turn, (rank, loss)) = self.errors.range(together).min_by_key(weight)?;
+        if loss.kind.is_unread() {
+            return Some(Action::Fail(unread_records(&loss.cause)));
+        }
         let (rank, cause) = (*rank, loss.cause.clone());
         if loss.kind != LossKind::Fatal {
             let later = self.errors.split_off(&together.end);
@@ -110,7 +116,7 @@ impl Outcomes {
                 self.count_as_failed(&loss);
             }
         }
-        Some(Raised { rank, turn, cause })
+        Some(Action::Raise(Raised { rank, turn, cause }))
     }
 
     /// The turns of the cursor's round, if it is untouched and gave a row for each.

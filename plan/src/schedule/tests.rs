@@ -62,11 +62,15 @@ impl Group {
         let everything = 0..plan.info().records;
         PassOrder::new(plan, progress.pass()).push_ids(everything, &mut by_offset);
         let ids = (0..lanes.records()).map(|turn| by_offset[lanes.offset_of(turn) as usize]);
-        let rank = |rank| Rank {
-            schedule: Schedule::new(rounds.clone(), Shape { rank, ..shape }),
-            rounds_decoded: 0,
-            decoded: VecDeque::new(),
-            held: HashSet::new(),
+        let rank = |rank| {
+            let mut schedule = Schedule::new(rounds.clone(), Shape { rank, ..shape });
+            schedule.skip_unread();
+            Rank {
+                schedule,
+                rounds_decoded: 0,
+                decoded: VecDeque::new(),
+                held: HashSet::new(),
+            }
         };
         Self {
             ids: ids.collect(),
@@ -97,6 +101,10 @@ impl Group {
                 Action::Send(_) => self.send(&actions),
                 Action::Receive => self.receive(),
                 Action::Raise(_) => self.errors += 1,
+                Action::Fail(_) => {
+                    assert!(actions.iter().all(|action| *action == actions[0]));
+                    (self.errors, self.is_over) = (self.errors + 1, true);
+                }
                 Action::End(_) => self.is_over = true,
                 Action::Step(first) => {
                     self.progress.advance(first.cursor, 1);
@@ -389,5 +397,22 @@ fn a_state_has_a_fixed_size_and_damage_to_it_is_refused() {
         for bad in [&damaged[..], &bytes[..at]] {
             assert!(Progress::from_bytes(plan.clone(), bad, 0, shape).is_err());
         }
+    }
+}
+
+#[test]
+fn unread_records_stop_all_ranks_at_the_step_that_needs_them() {
+    let plan = Arc::new(Plan::of_length(400, TaskSize::Default, None).unwrap());
+    for (ranks, damaged) in [(1, 17), (2, 16), (4, 399), (4, 0)] {
+        let shape = shape(ranks, 4 / ranks as u64, false);
+        let mut group = Group::new(Progress::new(plan.clone()), shape, None);
+        for rank in &mut group.ranks {
+            rank.schedule.outcomes.skips_unread = false;
+        }
+        let steps = group.read(usize::MAX, &|id| {
+            (id == damaged).then_some(LossKind::Damaged)
+        });
+        assert_eq!((group.errors, steps.len() as u64), (1, damaged / 4));
+        assert_eq!(group.progress.cursor(), damaged / 4 * 4);
     }
 }

@@ -1,12 +1,13 @@
 """What a Loader reads, and so which kind of session and decoder it needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from .._errors import InvalidArgument
+from .._errors import DatasetMismatch, InvalidArgument
 from ._decoding import Decoder, collate_alone
 from ._driver import Step
+from ._fingerprint import Fingerprint, differ, fingerprint_of, updated
 from ._mix import Mix, Pack, Source, dataset_of, names_files, sources_of
 from ._mix_decoding import MixDecoder
 from ._mix_session import MixSession
@@ -45,14 +46,56 @@ class Data:
             self._arguments["length"] = sampling.stamp.length
         if self._sources and is_named:
             raise InvalidArgument("a Loader that mixes or packs joins no job; label it with name=")
+        # By source. A loaded state adds those of the sources that have left the mix.
+        self.fingerprints: dict[str, Fingerprint] = {}
+        self.refresh_fingerprints()
 
     @property
     def mixes_or_packs(self) -> bool:
         return bool(self._sources)
 
+    def replace_dataset(self, dataset: Any) -> None:
+        if self._sources or names_files(dataset):
+            raise InvalidArgument(
+                "loader.dataset takes a map-style data set, in a Loader that neither mixes nor "
+                "packs; make a new Loader"
+            )
+        self.dataset, self.fingerprints = dataset, {}
+        self.refresh_fingerprints()
+
+    def refresh_fingerprints(self) -> None:
+        self.fingerprints = self.fingerprints | {
+            name: updated(self.fingerprints.get(name, {}), fingerprint_of(dataset))
+            for name, dataset in self._map_style().items()
+        }
+
+    def check_fingerprints(self, saved: Mapping[str, Fingerprint]) -> None:
+        self.refresh_fingerprints()
+        if (name := self._first_unlike(saved)) is not None:
+            cure = "give the source a new name" if self.is_mix else "load no state; call set_epoch"
+            raise DatasetMismatch(
+                f"{name} holds other items than when the state was saved, as after a random split "
+                f"without a seed. Make the same split again. To go on with other data, {cure}"
+            )
+
+    def carry_fingerprints(self, saved: Mapping[str, Fingerprint]) -> None:
+        if self.is_mix:
+            self.fingerprints |= {name: saved[name] for name in saved.keys() - self._sources.keys()}
+
     def open(
         self, ranks: Ranks, options: dict[str, Any], name: str | None, batching: Batching
     ) -> Session[Any]:
+        first = ranks.broadcast("starting", lambda: self.fingerprints)
+
+        def compare() -> None:
+            if (name := self._first_unlike(first)) is not None:
+                raise InvalidArgument(
+                    f"{name} holds other items on rank {ranks.rank} than on rank 0, as after a "
+                    "random split without a seed. Make it alike on all ranks, and the Loader "
+                    "divides it"
+                )
+
+        ranks.together("starting", compare)
         common = (ranks, options, name, batching)
         if self._sources:
             return MixSession(*common, self._sources, self.shuffling, self.pack, self.is_mix)
@@ -71,16 +114,12 @@ class Data:
             collate_fn = partial(collate_alone, collate_fn)
         if not self._sources:
             return Decoder(dataset, transform, collate_fn)
-        if dataset is not None and (self.is_mix or dataset is not self._sources[_ONLY_SOURCE].data):
-            raise InvalidArgument("to mix or pack other data, make a new Loader and load the state")
         return MixDecoder(dataset, list(self._sources.values()), transform, collate_fn, self.pack)
 
     def followed_length(self) -> int | None:
         """The length of the data set, if that decides the length of a pass."""
         if self._sources or self.sampling is not None or self.dataset is None:
             return None
-        if names_files(self.dataset):
-            raise InvalidArgument("loader.dataset cannot name files; make a new Loader for those")
         return len(self.dataset)
 
     def set_length(self, length: int) -> bool:
@@ -105,3 +144,15 @@ class Data:
 
     def for_caller(self, step: Step) -> Step:
         return step if self.sampling is None else self.sampling.finish(step)
+
+    def _map_style(self) -> dict[str, Any]:
+        if not self.is_mix:
+            return {} if self.dataset is None else {_ONLY_SOURCE: self.dataset}
+        sources = self._sources.items()
+        return {name: each.data for name, each in sources if not names_files(each.data)}
+
+    def _first_unlike(self, others: Mapping[str, Fingerprint]) -> str | None:
+        for name in self._map_style():
+            if differ(self.fingerprints[name], others.get(name, {})):
+                return f"source {name!r}" if self.is_mix else "the data set"
+        return None

@@ -25,19 +25,33 @@ from torch.utils.data import default_collate, default_convert
 from .. import _arguments
 from .._arguments import FileOrder, OnFailure, whole
 from .._errors import Closed, DatasetMismatch, Error, InvalidArgument, PassStalled, warn
+from .._native import MixProgress, Progress
 from . import _state
 from ._data import Data
+from ._driver import Step
 from ._iteration import Iteration
+from ._looks import Looks
 from ._mix import Pack, Source, SourceAccount
 from ._mix_session import MixSession
 from ._pass_session import PassSession
-from ._ranks import Ranks, default_group, group_of, world_size
+from ._ranks import Ranks, default_group, group_of, refuse_ranks_without_group
 from ._sampling import Sampling, check_sampler
 from ._session import Batching, Location, Session
 from ._stand_ins import Files, Sampler, warn_of_missing_callback
 from ._state import State
 from ._waits import Waits
 from ._workers import AnyDecoder, WorkerOptions, Workers
+
+# Nothing reads these after the Loader is made, so an assignment would be ignored.
+_FIXED = frozenset(
+    {
+        *("data", "shuffle", "sampler", "batch_sampler", "generator", "pin_memory_device", "pack"),
+        *("seed", "name", "addr", "job", "process_group", "distributed", "on_failure", "format"),
+        *("columns", "dtype", "window", "file_order", "chunks_per_task", "records_per_task"),
+        "client_options",
+    }
+)
+_REPORTED = frozenset({"ids", "padding", "step", "is_last"})
 
 
 class Loader:
@@ -66,13 +80,14 @@ class Loader:
         process_group: The ranks that share the data, or a one-dimensional `DeviceMesh`.
             Default: all.
         distributed: `False` gives all the data to this rank alone.
-        on_failure: Whether a pass with failed records gives a warning or `TasksFailed`.
+        on_failure: Records that cannot be read raise `TasksFailed` at the step that needs them.
+            "warn" goes on without them.
         format, columns, dtype, window, file_order, chunks_per_task, records_per_task: As for
             `Client.set_dataset`.
         client_options: More arguments of `Client`, such as `token` or `via_master`.
 
-    The other arguments are those of `DataLoader`. They are also attributes, as is `transform`, and
-    a change to one takes effect with the next iteration.
+    The other arguments are those of `DataLoader`. An assignment to one of them, or to `transform`
+    or `lanes`, takes effect with the next iteration, or raises.
 
     Attributes:
         ids: The record behind each row of the batch in hand, or behind each of its packed
@@ -82,6 +97,15 @@ class Loader:
         is_last: Whether the batch in hand ends the iteration.
         wait_seconds: How long this rank has waited for batches so far.
     """
+
+    ids: list[Any]
+    padding: int
+    step: int
+    is_last: bool
+    shuffle: bool
+    seed: int
+    generator: torch.Generator | None
+    pin_memory_device: str
 
     def __init__(
         self,
@@ -113,7 +137,7 @@ class Loader:
         job: str | None = None,
         process_group: "dist.ProcessGroup | dist.DeviceMesh | None" = None,
         distributed: bool = True,
-        on_failure: OnFailure = "warn",
+        on_failure: OnFailure = "raise",
         format: str | None = None,
         columns: Iterable[str] | None = None,
         dtype: Any = None,
@@ -154,17 +178,12 @@ class Loader:
         self.prefetch_factor = prefetch_factor
         self.persistent_workers = persistent_workers
         self.timeout = timeout
-        self.generator = generator
-        self.pin_memory_device = pin_memory_device
+        vars(self).update(shuffle=bool(shuffle), seed=seed, generator=generator)
+        vars(self).update(pin_memory_device=pin_memory_device)
         # Only for compatibility with DataLoader. Batches always come in order.
         self.in_order = in_order
-        self.ids: list[Any] = []
-        self.padding = 0
-        self.step = 0
-        self.is_last = False
+        self._show(0)
         self.wait_seconds = 0.0
-        self.shuffle = bool(shuffle)
-        self.seed = seed
         self.lanes = lanes
         self._name = name
         self._options = _arguments.client_options(
@@ -191,6 +210,7 @@ class Loader:
         # The state at which the next session starts, as after a fork or unpickling.
         self._carried = State()
         self._iterations = 0
+        self._looks: Looks | None = None
         # Whether the latest iteration came from `steps`, which goes on where it stopped.
         self._is_stepping = False
         # If a loaded state is from the end of a pass, that pass.
@@ -210,6 +230,24 @@ class Loader:
         if self._group() is not None:
             self._open()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _REPORTED:
+            raise AttributeError(
+                f"loader.{name} cannot be assigned; move the Loader with set_epoch or "
+                "load_state_dict"
+            )
+        if name not in _FIXED:
+            super().__setattr__(name, value)
+        elif name not in vars(self) or vars(self)[name] != value:
+            raise AttributeError(
+                f"loader.{name} cannot be assigned; make a new Loader with {name}="
+            )
+
+    @property
+    def failed(self) -> int:
+        """How many records were left out since step 0, because they raised or could not be read."""
+        return self._last_or_new_session().failed
+
     @property
     def job(self) -> str:
         """The job's name, as `croupier status` shows it."""
@@ -223,7 +261,7 @@ class Loader:
     @dataset.setter
     def dataset(self, dataset: Any) -> None:
         if not isinstance(dataset, Files | None):
-            self._data.dataset = dataset
+            self._data.replace_dataset(dataset)
         # Assigning the stand-in back to a Loader of files is allowed, and changes nothing.
         elif self._data.dataset is not None:
             raise InvalidArgument("loader.dataset takes a map-style data set; make a new Loader")
@@ -243,17 +281,9 @@ class Loader:
 
         return Sampler(set_epoch, count, self._data.given_sampler(gives_batches=False))
 
-    @sampler.setter
-    def sampler(self, sampler: Any) -> None:
-        raise _unassignable("sampler")
-
     @property
     def batch_sampler(self) -> Any:
         return self._data.given_sampler(gives_batches=True)
-
-    @batch_sampler.setter
-    def batch_sampler(self, batch_sampler: Any) -> None:
-        raise _unassignable("batch_sampler")
 
     @property
     def sources(self) -> dict[str, SourceAccount]:
@@ -282,15 +312,14 @@ class Loader:
         until = whole("until", until)
         if self._data.is_mix:
             raise InvalidArgument("a mix is endless, and has no passes; use loader.steps(n)")
+        self._undo_looks()
+        if (session := self._prepare()).progress.is_begun and not session.is_named:
+            # The first iteration goes on in the pass that an earlier loop left unfinished.
+            self._move(self._state())
         previous, self._is_spent = None, False
         while True:
-            session = self._prepare()
+            session, self._looks = self._prepare(), None
             unread = previous == (session.progress.pass_number, self._iterations)
-            if previous is None and session.progress.is_begun and not session.is_named:
-                warn(
-                    f"the rest of pass {session.progress.pass_number} is skipped, since an "
-                    "iteration left it unfinished. To look at a batch, use peek()"
-                )
             if unread or session.progress.is_begun:
                 session.skip_pass()
             session.catch_up()
@@ -310,9 +339,8 @@ class Loader:
         Steps count from 0 over all passes. A state that is loaded meanwhile takes effect.
         """
         until = whole("until", until)
-        progress, empty_passes = self._open().progress, 0
-        if progress.is_begun and progress.step == 1 and not self._is_stepping:
-            warn("an iteration has taken the first step's batch. To look at a batch, use peek()")
+        self._undo_looks()
+        empty_passes = 0
         while self._open().progress.steps < until:
             batches = _Batches(self, goes_on=True)
             empty_passes += 1
@@ -328,12 +356,14 @@ class Loader:
 
     def peek(self) -> Any:
         """The next batch. It consumes nothing."""
+        if self._looks is not None and not self._looks.is_open:
+            self._undo_looks()
         session = self._open()
         if not session.is_driving:
             session = self._follow_dataset()
         goes_on = session.is_driving or self._is_stepping
         progress = session.progress.copy() if goes_on else session.upcoming()
-        if (drawn := self._draw(session, progress.pass_number)) is not session:
+        if (drawn := self._draw(session, progress)) is not session:
             session, progress = drawn, drawn.progress.copy()
         options = self._worker_options()._replace(persistent_workers=False)
         driver = session.preview(progress, self._batching(), Workers(self._decoder(), options))
@@ -364,7 +394,9 @@ class Loader:
         if self._data.is_mix:
             # Frameworks call this by themselves. A mix has no passes, so it is ignored.
             return
-        session = self._prepare()
+        if (looks := self._looks) is not None and epoch in (looks.pass_number, looks.ended_pass):
+            self._undo_looks()
+        session, self._looks = self._prepare(), None
         if session.is_named:
             session.catch_up()
             if epoch != (number := session.progress.pass_number):
@@ -382,30 +414,27 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Small, plain data, the same on every rank. It counts the batches in hand as trained."""
-        state = self._carried if self._session is None else self._session.state()
-        return _state.to_dict(state, self._data.sampling.stamp if self._data.sampling else None)
+        return _state.to_dict(self._state(), self._own_rank())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resumes from the state of any Loader with the same data, shuffle and seed.
 
         A mix may have other weights and sources than the one that saved the state.
         """
-        saved, stamp = _state.from_dict(state)
+        own = _state.from_dict(state, self._own_rank())
         session = self._follow_dataset()
-        stamp, is_start = session.ranks.broadcast(
-            "loading a state", lambda: (stamp, not saved.position)
-        )
-        if (stamp is None) != (self._data.sampling is None) and not is_start:
+        saved = session.ranks.broadcast("loading a state", lambda: own)
+        if (saved.stamp is None) != (self._data.sampling is None) and saved.position:
             raise DatasetMismatch("of the state's Loader and this one, only one has a sampler")
-        if self._data.sampling is not None and stamp is not None:
-            session.finish_iteration()
-            self._data.sampling.restore(stamp)
-            session = self._resize(session, stamp.length)
-        self._iterations += 1
-        session.load(saved, self._batching())
-        self.ids, self.padding, self.step, self.is_last = [], 0, session.progress.step, False
-        self._ended_pass = None if self.step else session.progress.pass_number - 1
-        self._is_spent = False
+        session.ranks.together(
+            "loading a state", lambda: self._data.check_fingerprints(saved.fingerprints)
+        )
+        self._move(saved)
+        self._data.carry_fingerprints(saved.fingerprints)
+        self._ended_pass = None if self.step else self._open().progress.pass_number - 1
+        self._is_spent, self._looks = False, None
+        if self.failed:
+            warn(f"the run that saved this state has gone on without {self.failed} failed records")
 
     def close(self) -> None:
         """Counts the batch in hand as consumed, ends the workers and removes a fresh job."""
@@ -424,26 +453,64 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own connection, and begins where a new iteration would."""
-        return self.__dict__ | {"_session": None, "_workers": None, "_carried": self._to_carry()}
+        fresh = {"_session": None, "_workers": None, "_looks": None}
+        return self.__dict__ | fresh | {"_carried": self._to_carry()}
 
     def _begin(self, goes_on: bool) -> Iteration:
+        session = self._open()
+        if session.ranks.group is None and self._distributed and not session.is_shared:
+            refuse_ranks_without_group()
+        if self._looks is not None:
+            start = self._looks.next_start(self._state(session.upcoming()))
+            if start is not None:
+                self._move(start, takes_back=True)
         session = self._prepare()
         if session.progress.is_begun and not goes_on:
             session.skip_pass()
-        session = self._draw(session, session.progress.pass_number)
-        if session.ranks.group is None and self._distributed and world_size() > 1:
-            warn(
-                f"WORLD_SIZE is {world_size()} and there is no process group, so every process "
-                "gets all the data. Call init_process_group first, or pass distributed=False"
-            )
-        for name, first in zip(("shuffle", "seed"), self._data.shuffling, strict=True):
-            if getattr(self, name) != first:
-                warn(f"a change to loader.{name} has no effect; make a new Loader")
+        session = self._draw(session, session.progress)
+        self._data.refresh_fingerprints()
+        if self._looks is None and not goes_on:
+            self._looks = Looks(self._state(), session.progress.pass_number, self._ended_pass)
         self._iterations += 1
         self._is_stepping, self._ended_pass = goes_on, None
         self._began_at = self.state_dict()
-        self.ids, self.padding, self.is_last = [], 0, False
+        self._show(self.step)
         return Iteration(session, self._batching(), self._current_workers())
+
+    def _show(self, step: int, taken: Step | None = None) -> None:
+        """Sets the attributes that describe the batch in hand."""
+        _, ids, padding, is_last = taken or Step(None, [], 0, False)
+        vars(self).update(ids=ids, padding=padding, step=step, is_last=is_last)
+
+    def _undo_looks(self) -> None:
+        looks, self._looks = self._looks, None
+        if looks is not None:
+            self._move(looks.origin, takes_back=True)
+            self._ended_pass = looks.ended_pass
+
+    def _move(self, state: State, takes_back: bool = False) -> None:
+        session = self._open()
+        if self._data.sampling is not None and state.stamp is not None:
+            session.finish_iteration()
+            self._data.sampling.restore(state.stamp)
+            session = self._resize(session, state.stamp.length)
+        self._iterations += 1
+        (session.take_back if takes_back else session.load)(state, self._batching())
+        self._show(session.progress.step)
+
+    def _state(self, progress: Progress | MixProgress | None = None) -> State:
+        """The state at `progress`, or else where the Loader stands."""
+        state = self._carried
+        if (session := self._session) is not None:
+            progress = session.progress if progress is None else progress
+            state = State(bytes(progress), progress.step, session.failed)
+        stamp = self._data.sampling.stamp if self._data.sampling else None
+        return state._replace(stamp=stamp, fingerprints=self._data.fingerprints)
+
+    def _own_rank(self) -> int | None:
+        """This process's rank, if there are others and the Loader has nothing to do with them."""
+        world = None if self._distributed else default_group()
+        return None if world is None or world.size() == 1 else world.rank()
 
     def _prepare(self) -> Session[Any]:
         """Ends the iteration under way, if there is one."""
@@ -451,14 +518,19 @@ class Loader:
         return self._follow_dataset()
 
     def _follow_dataset(self) -> Session[Any]:
-        session = self._open()
-        length = self._data.followed_length()
-        return session if length is None else self._resize(session, length)
+        old, length = self._open(), self._data.followed_length()
+        session = old if length is None else self._resize(old, length)
+        if session is not old and self._looks is not None:
+            origin = session.progress.copy()
+            origin.set_epoch(self._looks.pass_number)
+            self._looks.restart_at(self._state(origin))
+        return session
 
-    def _draw(self, session: Session[Any], pass_number: int) -> Session[Any]:
+    def _draw(self, session: Session[Any], progress: Progress) -> Session[Any]:
         """Draws the sampler's indices for that pass, if there is one. Returns the session."""
-        if self._data.sampling is not None:
-            indices = self._data.sampling.draw(session.ranks, session.seed, pass_number)
+        if (sampling := self._data.sampling) is not None:
+            resumes = progress.step > 0
+            indices = sampling.draw(session.ranks, session.seed, progress.pass_number, resumes)
             session = self._resize(session, len(indices))
             assert isinstance(session, PassSession)
             session.indices = indices
@@ -470,6 +542,7 @@ class Loader:
             return old
         session = self._new_session(old.ranks)
         assert isinstance(session, PassSession)
+        session.count_failed(old.failed)
         if not session.is_shared:
             session.move_to(old.upcoming().on(session.plan))
         old.close(acknowledge=True)
@@ -524,8 +597,7 @@ class Loader:
         # The master remembers a shared job, which others may have moved on.
         if self._session.is_shared:
             return State()
-        progress = self._session.upcoming()
-        return State(bytes(progress), progress.step)
+        return self._state(self._session.upcoming()) if self._looks is None else self._looks.origin
 
     def _last_or_new_session(self) -> Session[Any]:
         """For queries such as `len`, which must work after the Loader or its group is closed."""
@@ -547,24 +619,14 @@ class Loader:
             if old.pid == os.getpid() and old.ranks.group is group:
                 return old
             self._carried, self._session, self._workers = self._to_carry(), None, None
+            self._looks = None
             old.close(acknowledge=True)
         session = self._new_session(Ranks(group))
-        if session.is_shared and group is not None and session.ranks.size < dist.get_world_size():
-            warn(
-                f"groups that name job {session.job!r} share its records, so peers in different "
-                "groups get different batches. For the same batches, leave job= out"
-            )
-        if session.ranks.broadcast("starting", lambda: bool(self._carried.position)):
-            session.load(self._carried, self._batching())
+        carried = session.ranks.broadcast("starting", lambda: self._carried)
+        if carried.position:
+            session.load(carried, self._batching())
         self._session = session
         return session
-
-
-def _unassignable(name: str) -> AttributeError:
-    return AttributeError(
-        f"loader.{name} cannot be assigned; change the attributes of the one it has, "
-        f"or make a new Loader with {name}= and call its set_epoch"
-    )
 
 
 class _Batches:
@@ -592,19 +654,23 @@ class _Batches:
         try:
             if self._iteration is None:
                 self._iteration = loader._begin(self._goes_on)
+            elif not self.is_overtaken:
+                loader._looks = None
             step = self._iteration.next()
         finally:
             loader.wait_seconds += time.perf_counter() - began
         if step is None:
-            self._is_closed = True
+            self._is_closed, loader._looks = True, None
             raise StopIteration
-        batch, loader.ids, loader.padding, loader.is_last = loader._data.for_caller(step)
-        loader.step = self._iteration.step
-        return batch
+        step = loader._data.for_caller(step)
+        loader._show(self._iteration.step, step)
+        return step.batch
 
     def close(self) -> None:
         self._is_closed = True
-        if self._iteration is not None:
+        if self._iteration is not None and not self.is_overtaken:
             self._iteration.stop()
+            if self._loader._looks is not None:
+                self._loader._looks.is_open = False
 
     __del__ = close

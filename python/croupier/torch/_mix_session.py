@@ -70,11 +70,9 @@ class MixSession(Session[MixProgress]):
     def accounts(self) -> dict[str, SourceAccount]:
         return {name: SourceAccount(*numbers) for name, numbers in self.progress.accounts()}
 
-    def before_step(self) -> None:
-        super().before_step()
-        # Failures are usually raised at the end of a pass, but a mix never ends.
-        if self._opened.is_mix:
-            self._raise_failure()
+    @property
+    def failed(self) -> int:
+        return sum(account.failed for account in self.accounts().values())
 
     def _read(self, state: State, batching: Batching) -> MixProgress:
         progress, missing = self.progress.load(state.position)
@@ -99,6 +97,8 @@ class MixSession(Session[MixProgress]):
         links = (self.job, [] if is_preview else self._links)
         shape, readers = self.shape(batching), self._opened.readers
         run = MixRun(progress, shape, self.seed, batching.lanes, ahead, readers, links)
+        if not self._raises_on_failure:
+            run.skip_unread()
         report_failures = warn if is_preview else self.report_failures
         return MixDriver(run, progress, self._opened, self.ranks, workers, report_failures)
 

@@ -3,7 +3,7 @@
 import copy
 import reprlib
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,7 @@ class PassDriver(Driver):
         ranks: Ranks,
         readers: Readers,
         workers: Workers,
+        count_failed: Callable[[int], None],
     ) -> None:
         super().__init__(ranks, readers, workers)
         self._run = run
@@ -49,7 +50,9 @@ class PassDriver(Driver):
         self._rows: dict[int, tuple[int, Any]] = {}
         self._errors: dict[int, Exception] = {}
         self._fatal: Exception | None = None
-        self._has_warned = False
+        # Set once a second decoding has lost a record that the ranks have already counted.
+        self._inconsistency: Exception | None = None
+        self._count_failed = count_failed
         workers.start(self._next_order, (self._pass_seed + ranks.rank) % 2**63)
 
     @property
@@ -57,7 +60,7 @@ class PassDriver(Driver):
         return self._run.ends_early
 
     def deliver(self, has_batch: bool) -> None:
-        self._run.deliver(self._progress, has_batch)
+        self._count_failed(self._run.deliver(self._progress, has_batch))
 
     def acknowledge(self) -> None:
         self._run.acknowledge()
@@ -93,7 +96,6 @@ class PassDriver(Driver):
                 own = self._errors.pop(turn, self._fatal) if rank == self._ranks.rank else None
                 return own or of_rank(rank, cause)
             else:
-                self._warn_if_nothing_is_kept()
                 return None
 
     def _next_order(self) -> Order | None:
@@ -129,21 +131,19 @@ class PassDriver(Driver):
         is_alone = self._ranks.size == 1
         size = 0 if is_alone else size_of(decoded.batch) + size_of(decoded.rows)
         self._run.decoded([turns[place] for place in decoded.dropped], raised, size)
-        if is_alone and decoded.dropped:
-            self._warn_if_nothing_is_kept()
+        if is_alone:
+            self._pass_on_warnings()
 
     def _receive(self) -> None:
         maximum, reports = self._under_way.popleft().result(), []
         if maximum[0]:
             reports = self._ranks.gather_bytes(DOING, self._run.report(), maximum[0])
         self._check_that_no_rank_can_open(self._run.received(maximum, reports))
-        if reports:
-            self._warn_if_nothing_is_kept()
+        self._pass_on_warnings()
 
-    def _warn_if_nothing_is_kept(self) -> None:
-        if not self._has_warned and self._run.drops_everything:
-            self._has_warned = True
-            warn("the transform has returned None for every record, which drops it; return the row")
+    def _pass_on_warnings(self) -> None:
+        for warning in self._run.take_warnings():
+            warn(warning)
 
     def _whole(self, is_last: bool) -> Step:
         """A step that is exactly one round, so that no row moves between ranks."""
@@ -176,6 +176,8 @@ class PassDriver(Driver):
         )
 
         def build() -> Step | None:
+            if self._inconsistency is not None:
+                raise self._inconsistency
             held.update(unpack())
             if not all(turn in held for turn in turns):
                 # The sender could not pickle these rows. `together` raises its error on all ranks.
@@ -206,22 +208,20 @@ class PassDriver(Driver):
         collated = [each for each in self._decoded if each.decoded.rows is None]
         orders = [each.order._replace(collate=False) for each in collated]
         for each, again in zip(collated, self._workers.decode_again(orders), strict=True):
-            rows = again.rows or []
-            if again.dropped or again.raised:
-                rows = _with_stand_ins(rows, again.raised)
-            each.decoded = Decoded(rows, None, False, [], [])
+            if again.raised:
+                places, error = again.raised[0]
+                where = self._name_records([each.order.ids[place] for place in places])
+                self._inconsistency = with_place(error, where)
+            elif again.dropped:
+                self._inconsistency = BadData(
+                    "the transform has dropped a record that it kept before, "
+                    f"{self._name_records([each.order.ids[again.dropped[0]]])}. It must decide "
+                    "from its record and the global random generators alone"
+                )
+            each.decoded = Decoded(again.rows or [], None, False, [], [])
 
     def _name_records(self, ids: list[int]) -> str:
         where = name_record(self._plan, ids[0])
         if self._indices is not None:
             where = f"the sampler's {reprlib.repr(self._indices[ids[0]])}"
         return f"in {where}" if len(ids) == 1 else f"in the batch that starts with {where}"
-
-
-def _with_stand_ins(rows: list[Any], raised: list[tuple[list[int], Exception]]) -> list[Any]:
-    """Replaces rows that a second decoding lost, since the ranks have already counted them."""
-    kept = [row for row in rows if row is not None]
-    if not kept:
-        raise raised[0][1] if raised else BadData("the transform now drops a batch that it kept")
-    warn("the transform has lost a record that it kept before; another row stands in for it")
-    return [copy.copy(kept[0]) if row is None else row for row in rows]

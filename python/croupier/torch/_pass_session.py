@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from .._errors import TasksFailed
 from .._native import Link, Progress, Readers, Run
 from ._driver import Driver
 from ._indexing import open_plan
 from ._pass_driver import PassDriver
-from ._ranks import Ranks
+from ._ranks import Ranks, claim_job
 from ._session import Batching, Location, Session, arguments_to_match, locate_in
 from ._state import State
 from ._waits import timed
@@ -37,6 +38,11 @@ class PassSession(Session[Progress]):
         super().__init__(ranks, options, name, dataset["seed"], must_match)
         self.is_named = options["job"] is not None
         self.is_shared = self.is_named and self._has_master
+        if self.is_shared and (group := ranks.group) is not None:
+            ranks.broadcast("joining its job", lambda: claim_job(group, self.job))
+        self._failed = 0
+        # The failures of a shared job's pass, which are raised once the iteration is over.
+        self._failure: TasksFailed | None = None
         master = self._options if self._has_master else None
         self.plan, self._link = open_plan(ranks, master, dataset | {"seed": self.seed})
         self.records = self.plan.records
@@ -47,11 +53,39 @@ class PassSession(Session[Progress]):
         self.progress.replace_seed(self.seed)
         self.catch_up()
 
+    @property
+    def failed(self) -> int:
+        return self._failed
+
+    def count_failed(self, records: int) -> None:
+        self._failed += records
+
     def length(self, batching: Batching, records: int) -> int:
         return Progress.steps_for(records, self.shape(batching))
 
     def locate(self, id: Any) -> Location:
         return locate_in(self.plan, id)
+
+    def load(self, state: State, batching: Batching) -> None:
+        self._failure = None
+        super().load(state, batching)
+        self._failed = state.failed
+
+    def take_back(self, state: State, batching: Batching) -> None:
+        if not self.is_shared:
+            super().take_back(state, batching)
+            return
+        # Loading would move the job for its other trainers too.
+        self.stop_driving()
+        self._driver = self._ended = None
+        self.progress, self._failed = self._read(state, batching), state.failed
+        self.catch_up()
+
+    def finish_iteration(self) -> None:
+        super().finish_iteration()
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
 
     def move_to(self, progress: Progress) -> None:
         self.progress = progress
@@ -88,13 +122,18 @@ class PassSession(Session[Progress]):
         if granted is not None:
             return Share(*granted)
         self.catch_up()
-        self.report_failures(self._ask_master("ending a pass", lambda link: link.failures(number)))
+        failures = self._ask_master("ending a pass", lambda link: link.failures(number))
+        if failures is not None and self._raises_on_failure:
+            cure = 'Pass on_failure="warn" to go on without them'
+            self._failure = TasksFailed(f"job {self.job!r}: {failures}. {cure}")
+        else:
+            self.report_failures(failures)
         return None
 
     def _read(self, state: State, batching: Batching) -> Progress:
         if not state.position:
             return Progress(self.plan)
-        return Progress.load(self.plan, *state, self.shape(batching))
+        return Progress.load(self.plan, state.position, state.step, self.shape(batching))
 
     def _drive(
         self,
@@ -107,9 +146,10 @@ class PassSession(Session[Progress]):
         held = None if share is None else (share.position, share.offsets)
         shape, link = self.shape(batching), None if is_preview else self._link
         run = Run(progress, shape, self.seed, batching.lanes, held, self._readers, link)
-        return PassDriver(
-            run, progress, self.plan, self.indices, self.ranks, self._readers, workers
-        )
+        if not self._raises_on_failure:
+            run.skip_unread()
+        reading = (self.ranks, self._readers, workers)
+        return PassDriver(run, progress, self.plan, self.indices, *reading, self.count_failed)
 
     def _report_end(self, batching: Batching) -> None:
         if self.is_shared:

@@ -7,7 +7,7 @@ import threading
 import time
 import zlib
 from array import array
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -20,6 +20,7 @@ import torch.distributed as dist
 
 from .._errors import Error, InvalidArgument, describe, of_rank, warn
 from .._native import WaitTimer
+from ._channel import open_channel
 from ._waits import timed
 
 T = TypeVar("T")
@@ -30,9 +31,10 @@ _SLICE_SECONDS = 0.25
 # Every collective call starts with an all-reduce that has room for this many numbers. Its size is
 # fixed, so ranks that make different calls get an error and do not hang.
 _NUMBERS = 3
+# The variables of torchrun and its like, of MPI and of srun. The first that is set counts.
+_COUNTS_OF_RANKS = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 _channels: "WeakKeyDictionary[dist.ProcessGroup, Any]" = WeakKeyDictionary()
-_channels_made: Counter[tuple[int, ...]] = Counter()
 # The latest operations. gloo's threads must not be left to free tensors while Python exits.
 _recent: deque[Any] = deque(maxlen=16)
 
@@ -63,10 +65,31 @@ def group_of(ranks: Any) -> "dist.ProcessGroup | None":
     return group
 
 
-def world_size() -> int:
-    """WORLD_SIZE, as a launcher such as torchrun sets it."""
-    text = os.environ.get("WORLD_SIZE", "")
-    return int(text) if text.isdecimal() else 1
+def refuse_ranks_without_group() -> None:
+    """Processes that a launcher has started would all train on the same batches."""
+    name = next((name for name in _COUNTS_OF_RANKS if name in os.environ), None)
+    if name is not None and os.environ[name].isdecimal() and int(os.environ[name]) > 1:
+        raise InvalidArgument(
+            f"{name} is {os.environ[name]} and there is no process group, so every process would "
+            "get the same batches. Call init_process_group first, or pass distributed=False to "
+            "give this process all the data. To look at a batch before that, use peek()"
+        )
+
+
+def claim_job(group: "dist.ProcessGroup", job: str) -> None:
+    """Refuses a second group of this run in one job, since they may be parts of one model."""
+    members = dist.get_process_group_ranks(group)
+    if len(members) == dist.get_world_size():
+        return
+    # The store may outlive a restart on other ranks.
+    key = f"croupier/{dist.get_world_size()}/job/{job}"
+    store = dist.distributed_c10d._get_default_store()
+    if store.compare_set(key, "", repr(members)).decode() != repr(members):
+        raise InvalidArgument(
+            f"two process groups of this run name job {job!r}, so they would divide its records, "
+            "and tensor- or pipeline-parallel peers would get different batches. Leave job= out. "
+            "To share a job among independent groups, launch each on its own"
+        )
 
 
 def _warn_of_wait(doing: str) -> None:
@@ -77,23 +100,11 @@ def _warn_of_wait(doing: str) -> None:
 
 
 def _open_channel(group: "dist.ProcessGroup") -> Any:
-    """The same ranks over gloo, so that the Loader waits for no GPU and disturbs no collective.
-
-    `new_group` would not do: it names a group by how many this process has joined, which can
-    differ between the ranks.
-    """
-    members = tuple(dist.get_process_group_ranks(group))
-    _channels_made[members] += 1
-    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    name = f"croupier/{zlib.crc32(repr(members).encode())}/{restarts}/{_channels_made[members]}"
-    store = dist.PrefixStore(name, dist.distributed_c10d._get_process_group_store(group))
-    backend: Any = group._get_backend(group._device_types[0])
-    timeout = getattr(getattr(backend, "options", None), "_timeout", dist.default_pg_timeout)
     timer = threading.Timer(_WARN_SECONDS, _warn_of_wait, ["starting"])
     timer.daemon = True
     timer.start()
     try:
-        return dist.ProcessGroupGloo(store, dist.get_rank(group), len(members), timeout)
+        return open_channel(group)
     finally:
         timer.cancel()
 

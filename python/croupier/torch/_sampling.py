@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import DistributedSampler
 
-from .._errors import InvalidArgument, warn
+from .._errors import DatasetMismatch, InvalidArgument
 from .._native import draw_seed
 from ._decoding import Decoder, get_items
 from ._driver import Step
@@ -82,7 +82,7 @@ class Sampling:
         if stamp != self.stamp:
             self.stamp, self._indices = stamp, None
 
-    def draw(self, ranks: Ranks, seed: int, pass_number: int) -> Sequence[Any]:
+    def draw(self, ranks: Ranks, seed: int, pass_number: int, resumes: bool) -> Sequence[Any]:
         """Only rank 0 draws, so the ranks agree whatever generator the sampler uses."""
         if self._indices is not None and self.stamp.pass_number == pass_number:
             return self._indices
@@ -90,11 +90,12 @@ class Sampling:
         indices = ranks.broadcast("drawing from the sampler", draw)
         content = indices.tobytes() if isinstance(indices, array) else repr(indices).encode()
         stamp = Stamp(pass_number, len(indices), zlib.crc32(content))
-        if self.stamp.pass_number == pass_number and self.stamp != stamp:
-            warn(
+        if resumes and self.stamp.pass_number == pass_number and self.stamp != stamp:
+            raise DatasetMismatch(
                 f"the sampler gives other indices for pass {pass_number} than when the state was "
-                "saved, so records may repeat or be skipped. It must draw from the global "
-                "generators, from its `generator`, or by the number that set_epoch gives it"
+                "saved, so records would repeat or be skipped. It must draw from the global "
+                "generators, from its `generator`, or by the number that set_epoch gives it. To "
+                f"give up the rest of that pass, call loader.set_epoch({pass_number + 1})"
             )
         self.stamp, self._indices = stamp, indices
         return indices
@@ -129,15 +130,23 @@ class Sampling:
                 f"the sampler gave {how_many}; it must give one pass and end. "
                 "For endless training, use loader.steps(n)"
             )
+        if len(indices) > (stated := self._stated_length() or len(indices)):
+            raise InvalidArgument(
+                f"the sampler gave {len(indices)} indices, and its len() is {stated}, where "
+                "frameworks would end the epoch. Have len() give the most that it can draw"
+            )
         with suppress(OverflowError, TypeError):
             return indices if self.gives_batches else array("q", indices)
         return indices
 
-    def _expected(self) -> int:
-        expected = self._records
+    def _stated_length(self) -> int | None:
         # A BatchSampler has __len__ even if its sampler has none.
         with suppress(NotImplementedError, TypeError):
-            expected = len(self.sampler) if isinstance(self.sampler, Sized) else expected
+            return len(self.sampler)
+        return None
+
+    def _expected(self) -> int:
+        expected = self._stated_length() or self._records
         if expected > _MOST_DRAWN:
             raise InvalidArgument(
                 f"the sampler's {expected} indices are above the limit of {_MOST_DRAWN} for a "

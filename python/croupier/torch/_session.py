@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .._arguments import whole
-from .._errors import InvalidArgument, TasksFailed, warn
+from .._errors import DatasetMismatch, InvalidArgument, warn
 from .._native import MixProgress, Plan, Progress
 from ._driver import Driver
 from ._ranks import Ranks
@@ -35,7 +35,7 @@ class Location(NamedTuple):
 
 
 class Session(ABC, Generic[P]):
-    """All methods but `state`, `locate`, `waits` and `close` are collective."""
+    """All methods but `upcoming`, `locate`, `waits` and `close` are collective."""
 
     progress: P
     # How many records its data has, over all sources.
@@ -63,23 +63,25 @@ class Session(ABC, Generic[P]):
         self.is_driving = False
         # Set when that iteration ends its pass, until the master is told.
         self._ended: Batching | None = None
-        self._failure: TasksFailed | None = None
         self._is_closed = False
 
-        self._compare({**must_match, "job": options["job"], "addr": self._has_master})
+        choices = {"job": options["job"], "on_failure": self._raises_on_failure}
+        self._compare({**must_match, **choices, "addr": self._has_master})
         job = options["job"] or f"{name or 'loader'}-{uuid.uuid4().hex[: 8 if name else 32]}"
         self.job, self.seed = ranks.broadcast("starting", lambda: (job, seed))
         via_master = options["via_master"] and self._has_master
         self._options = options | {"job": self.job, "via_master": via_master}
+
+    @property
+    @abstractmethod
+    def failed(self) -> int:
+        """How many records have failed, over all passes."""
 
     @abstractmethod
     def locate(self, id: Any) -> Location: ...
 
     def shape(self, batching: Batching) -> tuple[int, int, int, bool]:
         return self.ranks.size, self.ranks.rank, batching.batch_size, batching.drop_last
-
-    def state(self) -> State:
-        return State(bytes(self.progress), self.progress.step)
 
     def waits(self) -> Waits | None:
         """None until a batch has been asked for."""
@@ -94,16 +96,19 @@ class Session(ABC, Generic[P]):
         return progress
 
     def load(self, state: State, batching: Batching) -> None:
-        """Loads rank 0's `state` on all ranks."""
-        progress = self._read(self.ranks.broadcast("loading a state", lambda: state), batching)
+        """All ranks give the same `state`."""
+        progress = self._read(state, batching)
         if (saved_seed := progress.replace_seed(self.seed)) is not None:
-            warn(
-                f"the state was saved with seed={saved_seed}, and this Loader has {self.seed}, "
-                "so transforms now draw other random numbers"
+            raise DatasetMismatch(
+                f"the state was saved with seed={saved_seed}, and this Loader has {self.seed}, so "
+                f"transforms would draw other random numbers; give it seed={saved_seed}"
             )
-        self._failure = None
         self.finish_iteration()
         self.move_to(progress)
+
+    def take_back(self, state: State, batching: Batching) -> None:
+        """Returns to the state before the batch in hand, which was only looked at."""
+        self.load(state, batching)
 
     def move_to(self, progress: P) -> None:
         self.progress = progress
@@ -134,10 +139,9 @@ class Session(ABC, Generic[P]):
         self.report_failures(failures)
 
     def report_failures(self, failures: str | None) -> None:
+        """The user has asked to go on without these records, or has caught their errors."""
         if failures is not None:
-            warn(text := f"job {self.job!r}: {failures}")
-            if self._raises_on_failure:
-                self._failure = TasksFailed(text)
+            warn(f"job {self.job!r}: {failures}")
 
     def before_step(self) -> None:
         """The caller asks for another batch, so the one in hand is consumed."""
@@ -151,7 +155,6 @@ class Session(ABC, Generic[P]):
         if ended is not None and self._has_master:
             with timed(self.ranks.waits.await_master):
                 self._report_end(ended)
-        self._raise_failure()
 
     def skip_pass(self) -> None:
         """Gives up the rest of a pass."""
@@ -194,11 +197,6 @@ class Session(ABC, Generic[P]):
         driver, self._driver = self._driver, None
         if driver is not None:
             driver.acknowledge()
-
-    def _raise_failure(self) -> None:
-        failure, self._failure = self._failure, None
-        if failure is not None:
-            raise failure
 
     def _check_same_start(self, progress: P, batching: Batching) -> None:
         self.ranks.barrier(

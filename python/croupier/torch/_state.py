@@ -1,18 +1,18 @@
-"""A Loader's state, and the dict that users store."""
+"""A Loader's state, and the dict that users store.
 
+`torch.distributed.checkpoint` refuses a checkpoint that lacks a key of today's dict. So what a
+version adds goes into the text of "position", as JSON after the hexadecimal digits.
+"""
+
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._arguments import whole
 from .._errors import InvalidArgument
+from ._fingerprint import Fingerprint
 
-_VERSION = 2
-
-
-class State(NamedTuple):
-    # Empty at the very start.
-    position: bytes = b""
-    step: int = 0
+_VERSION = 3
 
 
 class Stamp(NamedTuple):
@@ -23,19 +23,52 @@ class Stamp(NamedTuple):
     checksum: int
 
 
-def to_dict(state: State, stamp: Stamp | None) -> dict[str, Any]:
-    saved = {"version": _VERSION, "position": state.position.hex(), "step": state.step}
-    return saved if stamp is None else saved | {"draw": list(stamp)}
+class State(NamedTuple):
+    # Empty at the very start.
+    position: bytes = b""
+    step: int = 0
+    # The records that have failed in all passes.
+    failed: int = 0
+    stamp: Stamp | None = None
+    # Of each map-style data set, by its source's name.
+    fingerprints: Mapping[str, Fingerprint] = {}
 
 
-def from_dict(state: Mapping[str, Any]) -> tuple[State, Stamp | None]:
+def to_dict(state: State, own_rank: int | None) -> dict[str, Any]:
+    """`own_rank` is this process's rank, if its Loader reads apart from the other ranks."""
+    added = {"failed": state.failed, "data": state.fingerprints}
+    position = state.position.hex() + (json.dumps(added) if any(added.values()) else "")
+    saved = {"version": _VERSION, "position": position, "step": state.step}
+    if state.stamp is not None:
+        saved["draw"] = list(state.stamp)
+    # torch.distributed.checkpoint keeps one rank's value for each key.
+    return saved if own_rank is None else saved | {f"rank {own_rank}": saved}
+
+
+def from_dict(saved: Mapping[str, Any], own_rank: int | None) -> State:
     try:
-        version = state["version"]
+        version = saved["version"]
+        if version == _VERSION and own_rank is not None:
+            saved = saved.get(f"rank {own_rank}", saved)
         if version in range(1, _VERSION + 1):
-            stamp = Stamp(*map(int, state["draw"])) if "draw" in state else None
-            return State(bytes.fromhex(state["position"]), whole("step", state["step"])), stamp
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+            return _parse(saved)
+    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
         raise InvalidArgument(f"this is not a state that a Loader saved: {error!r}") from None
     raise InvalidArgument(
         f"the state's version is {version!r}, and this Croupier reads up to {_VERSION}; upgrade"
+    )
+
+
+def _parse(saved: Mapping[str, Any]) -> State:
+    digits, brace, rest = saved["position"].partition("{")
+    added = json.loads(brace + rest) if brace else {"failed": 0, "data": {}}
+    return State(
+        bytes.fromhex(digits),
+        whole("step", saved["step"]),
+        whole("failed", added["failed"]),
+        Stamp(*map(int, saved["draw"])) if "draw" in saved else None,
+        {
+            name: {part: list(map(int, sums)) for part, sums in fingerprint.items()}
+            for name, fingerprint in added["data"].items()
+        },
     )

@@ -97,6 +97,10 @@ impl PyMixRun {
         Ok(run)
     }
 
+    fn skip_unread(&mut self) {
+        self.schedule.skip_unread();
+    }
+
     /// The seed for what is random in the next step as a whole.
     #[getter]
     fn step_seed(&self) -> u64 {
@@ -168,7 +172,7 @@ impl PyMixRun {
             dealt.senders,
             dealt.used_up,
         );
-        let details = (step.is_last, dealt, std::mem::take(&mut step.failures));
+        let details = (step.is_last, dealt, Vec::<String>::new());
         self.polled = Some(step);
         Ok((name, details.into_bound_py_any(py)?, warnings))
     }

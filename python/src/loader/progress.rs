@@ -71,6 +71,11 @@ impl PyProgress {
     }
 
     #[getter]
+    fn consumed(&self) -> u64 {
+        self.0.start().consumed() + self.0.cursor()
+    }
+
+    #[getter]
     fn is_begun(&self) -> bool {
         self.0.is_begun()
     }

@@ -118,6 +118,14 @@ impl PyRun {
         })
     }
 
+    fn skip_unread(&mut self) {
+        self.schedule.skip_unread();
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.schedule.take_warnings()
+    }
+
     /// This rank's records of the next round, without those that could not be read.
     fn order<'py>(
         &mut self,
@@ -211,6 +219,7 @@ impl PyRun {
                 let details = (raised.rank, raised.turn, raised.cause);
                 return Ok(("raise", details.into_bound_py_any(py)?));
             }
+            Action::Fail(error) => return Err(exception(error)),
             Action::Step(step) => ("step", step),
             Action::End(step) => ("end", step),
         };
@@ -244,10 +253,14 @@ impl PyRun {
     }
 
     /// The caller has what the last poll gave: `steps` is 1 for a batch, and 0 for the end.
-    fn deliver(&mut self, progress: &mut PyProgress, steps: u64) {
+    /// Returns how many records failed on the way.
+    fn deliver(&mut self, progress: &mut PyProgress, steps: u64) -> u64 {
+        let failed = self.planned.failed.iter();
+        let failed = failed.map(|(offsets, _)| offsets.end - offsets.start).sum();
         progress.0.advance(self.planned.cursor, steps);
         self.delivered.cursor = self.planned.cursor;
         self.delivered.failed.append(&mut self.planned.failed);
+        failed
     }
 
     /// What was delivered is consumed.
@@ -277,11 +290,6 @@ impl PyRun {
     #[getter]
     fn ends_early(&self) -> bool {
         self.schedule.early_end().is_some()
-    }
-
-    #[getter]
-    fn drops_everything(&self) -> bool {
-        self.schedule.drops_everything()
     }
 
     /// How many records have failed, and that in words.
