@@ -109,7 +109,7 @@ def train(flags: argparse.Namespace, tokenizer: Any, rank: int, ranks: int) -> N
     for step, batch in loader.steps(flags.steps):
         # Ranks have different numbers of labels, so each divides its sum by the count of all.
         labels = sum_over_ranks((batch["labels"] != -100).sum())
-        loss = synced(**batch, use_cache=False, num_items_in_batch=labels).loss
+        loss = synced(**batch, num_items_in_batch=labels).loss
         # DDP averages the gradients, and these must add up.
         (loss * ranks).backward()
         optimizer.step()
@@ -130,8 +130,7 @@ def replay(flags: argparse.Namespace, tokenizer: Any) -> None:
     if checkpoint := last_checkpoint(flags.folder, flags.replay):
         dcp.load({"loader": loader}, checkpoint_id=checkpoint)
     batch = next(batch for step, batch in loader.steps(flags.replay + 1) if step == flags.replay)
-    starts = (batch["position_ids"].flatten() == 0).nonzero().flatten()
-    sequences = batch["input_ids"].flatten().tensor_split(starts[1:])
+    sequences = batch["input_ids"].flatten().split(batch["cu_seq_lens_q"].diff().tolist())
     for id, tokens in zip(loader.ids, sequences, strict=True):
         file, number = loader.locate(id)
         print(f"{id[0]}, {file}, record {number}: {tokenizer.decode(tokens)!r}")

@@ -1,6 +1,7 @@
 """Documents become rows of one length, in the form that language models take."""
 
 import random
+from contextlib import nullcontext
 
 import numpy
 import pytest
@@ -8,11 +9,13 @@ import torch
 from harness import write_numbers
 from mixing import PAD, Tokenize, all_tokens, ranks, rows_of, sequences, tokens_of
 from ranks import on_ranks
+from torch.utils.data import default_collate
 
 import croupier
 from croupier.torch import Loader, Mix, Pack, Source
 
 RECORDS = 131
+FOR_MODELS = {"use_cache", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"}
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +24,8 @@ def pattern(tmp_path_factory):
 
 
 def as_lists(batch):
-    return {key: each.tolist() if torch.is_tensor(each) else each for key, each in batch.items()}
+    assert batch.keys() >= FOR_MODELS
+    return {key: torch.as_tensor(batch[key]).tolist() for key in batch.keys() - FOR_MODELS}
 
 
 def test_documents_are_joined_and_split_with_positions_and_labels():
@@ -32,7 +36,7 @@ def test_documents_are_joined_and_split_with_positions_and_labels():
         "position_ids": [[0, 1, 2, 0], [0, 1, 2, 3], [0, 0, 0, 1]],
         "labels": [[-100, 2, 3, -100], [-100, 6, 7, 8], [-100] * 4],
     }
-    assert {each.dtype for each in batch.values()} == {torch.int64}
+    assert {each.dtype for each in batch.values() if each.ndim == 2} == {torch.int64}
     assert loader.ids == [0, 1, 1, 1, 3]
     assert loader.sources == {"data": (1.0, 1, 3, 10, 1, 0, 0, 0)}
 
@@ -106,7 +110,7 @@ def test_a_pass_ends_on_all_ranks_together_with_each_token_once(pattern, pack):
         steps = list(zip(*(result[number] for result in results), strict=True))
         real = [[r for rows, pad, _ in step for r in rows[: len(rows) - pad]] for step in steps]
         assert real == [rows for rows, _, _ in expected]
-        rows = [row for step in steps for rows, _, _ in step for row in rows]
+        rows = [row for step in real for row in step]
         assert sorted(tokens_of(1, rows)) == all_tokens(1, RECORDS)
         assert all(len({(len(rows), last) for rows, _, last in step}) == 1 for step in steps)
         assert [step[0][2] for step in steps] == [False] * (len(steps) - 1) + [True]
@@ -116,16 +120,62 @@ def test_a_pass_ends_on_all_ranks_together_with_each_token_once(pattern, pack):
     assert dropping[-1][2]
 
 
-def read_one_document():
-    loader = Loader([{"input_ids": [1, 2], "weights": [0.5, 0.5]}], 2, pack=3)
+def read_last_step(documents):
+    loader = Loader(documents, 2, pack=3)
     (batch,) = loader
-    return as_lists(batch), batch["weights"].dtype, loader.padding
+    return as_lists(batch), loader.ids, loader.padding
 
 
-def test_a_rank_without_rows_gets_filler_with_the_same_keys():
-    (real, dtype, _), (filler, filler_dtype, padding) = on_ranks(2, read_one_document)
-    assert (filler.keys(), filler_dtype, padding) == (real.keys(), dtype, 1)
-    assert (filler["input_ids"], filler["labels"]) == ([[PAD] * 3], [[-100] * 3])
+def test_a_rank_without_rows_repeats_a_row_that_has_labels():
+    prompt = {"input_ids": [1, 2, 3], "labels": [-100] * 3, "weights": [0.5] * 3}
+    answer = {"input_ids": [4, 5], "weights": [0.5, 0.5]}
+    results = on_ranks(3, read_last_step, [prompt, answer])
+    real = {ids[0]: batch for batch, ids, padding in results if not padding}
+    assert [(batch, ids) for batch, ids, padding in results if padding] == [(real[1], [])]
+    assert real[1]["labels"] == [[-100, 5, -100]]
+
+
+def test_filler_beside_real_rows_is_padding():
+    results = on_ranks(2, read_last_step, [[1, 2, 3]] * 3)
+    (batch,) = (batch for batch, _, padding in results if padding == 1)
+    assert (batch["input_ids"][1], batch["labels"][1]) == ([PAD] * 3, [-100] * 3)
+
+
+@pytest.mark.parametrize("mask", ["assistant_masks", "completion_mask"])
+def test_only_the_tokens_that_a_mask_names_get_labels(mask):
+    chats = [
+        {"input_ids": [1, 2, 3, 4, 5], mask: [0, 0, 1, 0, 1]},
+        {"input_ids": [6, 7, 8, 9], "labels": [6, 7, -100, 9], mask: [False, False, True, True]},
+    ]
+    (batch,) = Loader(chats, pack=10)
+    assert batch["labels"].tolist() == [[-100, -100, 3, -100, 5, -100, -100, -100, 9, -100]]
+    assert batch[mask].tolist() == [[0, 0, 1, 0, 1, 0, 0, 1, 1, 0]]
+    shifted = {"input_ids": [1, 2, 3], "shift_labels": [2, 3, -100], mask: [0, 0, 1]}
+    assert next(iter(Loader([shifted], pack=3)))["shift_labels"].tolist() == [[-100, 3, -100]]
+
+
+def test_padding_means_nothing_under_any_key():
+    padding = {"shift_labels": -100, "ner_tags": -100, "target_ids": -100, "label_weights": 0}
+    padding |= {"input_ids": 9, "decoder_input_ids": 9, "special_tokens_mask": 1, "loss_mask": 0}
+    document = {key: [1, 2, 3] for key in padding} | {"shift_labels": [-100, 3, 4]}
+    (batch,) = Loader([document], pack=Pack(4, pad_id=9))
+    assert {key: batch[key][0].tolist() for key in padding} == {
+        key: [*document[key], value] for key, value in padding.items()
+    }
+    assert batch["labels"].tolist() == [[-100, -100, 3, -100]]
+
+
+@pytest.mark.parametrize("key", ["position_ids", "use_cache", "cu_seq_lens_q", "cu_seqlens"])
+def test_a_key_that_packing_would_overwrite_is_refused(key):
+    with pytest.raises(croupier.InvalidArgument, match=key):
+        list(Loader([{"input_ids": [1, 2], key: [5, 6]}], pack=4))
+
+
+@pytest.mark.parametrize("positions", [[0, 1, 2], [1, 0, 1]])
+def test_a_document_may_bring_the_usual_positions(positions):
+    document = {"input_ids": [0, 1, 2], "attention_mask": [0, 1, 1], "position_ids": positions}
+    (batch,) = Loader([document] * 2, pack=4)
+    assert batch["position_ids"].tolist() == [[0, 1, 0, 1]]
 
 
 def test_a_state_from_the_last_batch_resumes_at_the_next_pass(pattern):
@@ -173,15 +223,45 @@ def test_a_pad_id_in_the_place_of_split_is_refused():
         Pack(2048, 50256)
 
 
-def test_a_hugging_face_model_keeps_the_documents_of_a_row_apart():
-    from transformers import LlamaConfig, LlamaForCausalLM
+def backwards(rows):
+    return default_collate(rows[::-1])
 
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=20, num_hidden_layers=1, **sizes))
-    documents = [[1, 2, 3], [4, 5, 6, 7], [8, 9], [10, 11, 12]]
-    (batch,) = Loader(documents, 2, pack=Pack(8, split=False, cu_seqlens=True))
+
+def as_one_row(rows):
+    return {key: torch.cat([row[key] for row in rows])[None] for key in rows[0]}
+
+
+def with_mask(rows):
+    batch = default_collate(rows)
+    return batch | {"attention_mask": (batch["input_ids"] != PAD).long()}
+
+
+@pytest.mark.parametrize("is_flash", [False, True])
+@pytest.mark.parametrize("collate_fn", [None, backwards, as_one_row, with_mask])
+def test_a_hugging_face_model_keeps_the_documents_of_a_row_apart(collate_fn, is_flash):
+    from scripts.hugging_face import flash_attention, language_model
+
+    model, documents = language_model(), [[1, 2, 3], [4, 5, 6, 7], [8, 9], [10, 11, 12]]
     alone = [torch.tensor([each]) for each in documents]
     losses = [model(ids, labels=ids).loss * (ids.numel() - 1) for ids in alone]
     expected = sum(losses) / sum(len(each) - 1 for each in documents)
-    assert model(**batch, use_cache=False).loss.item() == pytest.approx(expected.item(), rel=1e-6)
+    pack = Pack(8, split=False, cu_seqlens=collate_fn is None)
+    (batch,) = Loader(documents, 2, pack=pack, collate_fn=collate_fn)
+    batch.pop("max_seqlen", None)
+    moved = {key: value.to("cpu") for key, value in batch.items()}
+    with flash_attention(model) if is_flash else nullcontext():
+        assert model(**moved).loss.item() == pytest.approx(expected.item(), rel=1e-6)
+
+
+def test_a_pinned_batch_has_the_same_values(monkeypatch):
+    pinned = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t, *_: pinned.append(t) or t.clone())
+    (batch,) = Loader([[1, 2], [3]], pack=3, pin_memory=True)
+    assert len(pinned) == len(batch)
+    assert (batch["use_cache"].item(), batch["cu_seq_lens_k"].tolist()) == (False, [0, 2, 3])
+
+
+def test_a_mask_that_hides_part_of_a_document_is_refused():
+    with pytest.raises(croupier.InvalidArgument, match=r"attention_mask.*Leave it out"):
+        list(Loader([[1, PAD, 2], [3]], pack=4, collate_fn=with_mask))

@@ -128,7 +128,7 @@ def test_the_model_keeps_the_documents_of_a_row_apart():
     model, documents = example().make_model(20), [[1, 2, 3], [4, 5, 6, 7]]
     (batch,) = Loader(documents, pack=7)
     alone = torch.cat([model(torch.tensor([each])).logits for each in documents], dim=1)
-    torch.testing.assert_close(model(**batch, use_cache=False).logits, alone)
+    torch.testing.assert_close(model(**batch).logits, alone)
 
 
 if __name__ == "__main__":

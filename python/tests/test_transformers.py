@@ -3,9 +3,11 @@
 import gc
 import json
 import pickle
+import random
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +19,9 @@ from scripts.hugging_face import (
     Regression,
     documents,
     evaluation,
+    flash_attention,
+    flattened_set,
+    keep_a_third,
     language_model,
     packed_mix,
     packed_set,
@@ -27,7 +32,7 @@ from scripts.hugging_face import (
 )
 
 import croupier
-from croupier.integrations.transformers import Trainer
+from croupier.integrations.transformers import Trainer, check_packing
 from croupier.torch import Loader, Mix, Source
 
 SCRIPT = Path(__file__).parent / "scripts" / "hugging_face.py"
@@ -189,6 +194,79 @@ def test_max_steps_is_reached_although_records_are_dropped(tmp_path):
     assert len(run.steps) == 11
 
 
+def rates(run):
+    return [log["learning_rate"] for log in run.logs]
+
+
+@pytest.mark.parametrize("epochs", [1, 2.5])
+def test_the_schedule_ends_with_a_run_that_drops_records(tmp_path, epochs):
+    class Bar(transformers.ProgressCallback):
+        def on_train_end(self, *args, **kwargs):
+            shown.append((self.training_bar.n, self.training_bar.total))
+
+    def run(name, data, **options):
+        options |= {"num_train_epochs": epochs, "learning_rate": 1e-3, "warmup_steps": 3}
+        return train(tmp_path / name, Regression(), data, save_steps=7, **options)
+
+    def dropping():
+        return shuffled(240, transform=keep_a_third)
+
+    shown = []
+    whole, known = run("whole", dropping(), callbacks=[Bar()]), run("known", shuffled(80))
+    assert shown == [(20 * epochs, 20 * epochs)]
+    # In the first epoch, the total is an estimate.
+    assert rates(whole) == pytest.approx(rates(known), abs=1.5e-4)
+    assert rates(whole)[19:] == rates(known)[19:]
+    assert whole.trainer.lr_scheduler.get_last_lr()[0] == 0
+    check_resume(whole, run("again", dropping(), resume=tmp_path / "whole/checkpoint-14"), 14)
+    assert run("whole", dropping(), resume=True).steps == []
+
+
+def test_a_scheduler_of_the_users_needs_max_steps_if_many_records_are_dropped(tmp_path):
+    def run(transform, **options):
+        model = Regression()
+        optimizer = torch.optim.SGD(model.parameters())
+        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 60)
+        model.register_forward_hook(lambda *_: calls.append(1))
+        options |= {"optimizers": (optimizer, scheduler), "num_train_epochs": 1}
+        return train(tmp_path, model, shuffled(240, transform=transform), **options)
+
+    calls = []
+    with pytest.raises(croupier.InvalidArgument, match=r"not 60.*give max_steps"):
+        run(keep_a_third)
+    assert len(calls) < 6
+    assert len(run(keep_a_third, max_steps=20).steps) == 20
+    assert len(run(lambda row: row if row["number"] % 30 else None).steps) == 58
+
+
+def test_deepspeed_gets_the_loaders_batch_size_and_no_sequence_parallelism(tmp_path, monkeypatch):
+    class Prepared(Exception):
+        pass
+
+    def deepspeed_init(*args, **kwargs):
+        raise Prepared
+
+    monkeypatch.setattr("transformers.trainer.deepspeed_init", deepspeed_init)
+    config = {"train_micro_batch_size_per_gpu": 8, "train_batch_size": 24}
+    trainer = trainer_for(tmp_path, Regression(), train_dataset=shuffled())
+    trainer.is_deepspeed_enabled = True
+    plugin = SimpleNamespace(deepspeed_config=config)
+    monkeypatch.setattr(type(trainer.accelerator.state), "deepspeed_plugin", plugin)
+    with pytest.raises(Prepared):
+        trainer.train()
+    assert config == {"train_micro_batch_size_per_gpu": 4, "train_batch_size": 12}
+    trainer.get_sp_size = lambda: 2
+    with pytest.raises(croupier.InvalidArgument, match="DeepSpeed's sequence parallelism"):
+        trainer.train()
+
+
+def test_an_old_transformers_is_refused(monkeypatch):
+    monkeypatch.delitem(sys.modules, Trainer.__module__)
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "4.57.1")
+    with pytest.raises(ImportError, match=r"transformers 5\.25 or later"):
+        __import__(Trainer.__module__)
+
+
 def test_ordinary_data_sets_train_resume_and_predict_as_in_the_base_class(tmp_path):
     results = []
     for kind in (transformers.Trainer, Trainer):
@@ -262,6 +340,96 @@ def test_packed_documents_stay_apart_although_the_model_has_a_cache(tmp_path):
     assert model.config.use_cache
 
 
+def untrained(kind, **options):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "vocab_size": 64}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.AutoConfig.for_model(kind, **sizes, **heads, **options)
+    return transformers.AutoModelForCausalLM.from_config(config)
+
+
+LEAKING = {
+    "bloom": {},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "qwen3_5_text": {"layer_types": ["linear_attention", "full_attention"]},
+}
+
+
+@pytest.mark.parametrize("kind", LEAKING)
+def test_a_model_that_lets_documents_attend_to_each_other_is_refused(tmp_path, kind):
+    model = untrained(kind, **LEAKING[kind])
+    refusal = f"{type(model).__name__} (lets the documents|fails on a trial.*sequences apart)"
+    with pytest.raises(croupier.InvalidArgument, match=f"{refusal}.*allow_cross_document"):
+        train(tmp_path, model, packed_set(), max_steps=1)
+    with pytest.raises(croupier.InvalidArgument, match=refusal):
+        trainer_for(tmp_path, model).evaluate(packed_set(1))
+    with pytest.raises(croupier.InvalidArgument, match=refusal):
+        check_packing(model, packed_set())
+    run = train(tmp_path, model, packed_set(), max_steps=1, allow_cross_document_attention=True)
+    assert len(run.steps) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", ["gpt2", "mixtral"])
+def test_dropout_and_experts_are_not_taken_for_a_leak(tmp_path, kind, dtype):
+    model, loader = untrained(kind).to(dtype), packed_set()
+    check_packing(model, loader)
+    assert len(train(tmp_path, model, loader, max_steps=1).steps) == 1
+
+
+class Wrapped(torch.nn.Module):
+    """It takes no further arguments, gives only a loss, and draws random numbers in any mode."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner, self.norm, self.calls = language_model(), torch.nn.BatchNorm1d(1), 0
+
+    def forward(self, input_ids, position_ids, labels):
+        self.calls += 1
+        self.norm(input_ids.float().view(-1, 1))
+        scale = 1 + torch.rand(()) + random.random() + np.random.rand()
+        return {"loss": scale * self.inner(input_ids, None, position_ids, labels=labels).loss}
+
+
+def test_the_trial_comes_once_and_changes_nothing(tmp_path):
+    def run(skips):
+        model = Wrapped()
+        options = {"max_steps": 9, "allow_cross_document_attention": skips}
+        return train(tmp_path, model, packed_set(), **options), model.calls
+
+    (tried, calls), (untried, fewer_calls) = run(False), run(True)
+    check_resume(untried, tried, 0)
+    assert calls == fewer_calls + 3
+
+
+def test_the_trial_takes_the_way_of_real_batches(tmp_path):
+    def without_positions(rows):
+        return {key: torch.stack([row[key] for row in rows]) for key in ("input_ids", "labels")}
+
+    with pytest.raises(croupier.InvalidArgument, match="keep the rows' position_ids"):
+        train(tmp_path, language_model(), packed_set(collate_fn=without_positions), max_steps=1)
+    # This model does not hand on the bounds, which flash attention needs for several rows.
+    model = Wrapped()
+    with flash_attention(model.inner):
+        assert len(train(tmp_path, model, packed_set(1), max_steps=1).steps) == 1
+        with pytest.raises(croupier.InvalidArgument, match="Wrapped lets the documents"):
+            train(tmp_path, model, packed_set(2), max_steps=1)
+
+
+def test_packed_documents_stay_apart_under_flash_attention(tmp_path):
+    expected = loss_alone()
+    with flash_attention(language_model()) as model:
+        loss = trainer_for(tmp_path, model).evaluate(packed_set(3))["eval_loss"]
+    assert loss == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_step_without_labels_has_a_loss_of_zero(tmp_path):
+    chat = {"input_ids": list(range(1, 17)), "completion_mask": [0] * 12 + [1] * 4}
+    options = {"max_steps": 2, "logging_nan_inf_filter": False}
+    run = train(tmp_path, language_model(), Loader([chat], pack=8), **options)
+    assert run.logs[0]["loss"] == 0 < run.logs[1]["loss"]
+
+
 def test_loaders_that_cannot_be_evaluated_are_refused(tmp_path):
     with pytest.raises(croupier.InvalidArgument, match="a mix is endless"):
         trainer_for(tmp_path, language_model()).evaluate(packed_mix())
@@ -321,17 +489,39 @@ def test_filler_adds_nothing_to_the_weights_or_the_counts(two_ranks, tmp_path, c
         assert run.rows_per_step == pytest.approx(count / 3, rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["mix", "unpacked", "packed"])
+@pytest.mark.parametrize("name", ["mix", "unpacked", "flattened", "packed", "joined", "flash"])
 def test_a_language_model_gets_the_weights_of_one_rank(two_ranks, tmp_path, name):
     if name == "mix":
         alone = train(tmp_path, language_model(), packed_mix(4), max_steps=4)
     elif name == "unpacked":
         alone = train(tmp_path, language_model(), unpacked_set(8), **SGD)
-    else:
+    elif name == "flattened":
+        alone = train(tmp_path, language_model(), flattened_set(8), **SGD)
+    elif name == "packed":
         alone = train(tmp_path, language_model(), packed_set(2), max_steps=9, **SGD)
-        assert [0] * 16 in two_ranks[1][1][name].steps, "no rank had only filler"
+        steps = zip(*(rank[name].steps for rank in two_ranks[1]), strict=True)
+        assert any(first == second for first, second in steps), "no rank had only filler"
+    else:
+        alone = train(tmp_path, language_model(), packed_set(10), max_steps=4, **SGD)
+        assert len(alone.steps[1]) == 3 * 16, "no rank had filler beside a real row"
     for rank in two_ranks[1]:
         torch.testing.assert_close(rank[name].weights, alone.weights)
+
+
+def test_five_packed_rows_on_two_ranks_give_a_plain_loop_the_losses_of_documents(two_ranks):
+    steps = flat(rank["plain"] for rank in two_ranks[1])
+    assert [padding for *_, padding in steps] == [0, 0, 0, 0, 0, 1]
+    model = language_model()
+    for loss, (row,), _ in steps:
+        first = next(ids for ids in documents()[:10] if ids == row[: len(ids)])
+        alone = [torch.tensor([ids]) for ids in (first, list(filter(None, row[len(first) :])))]
+        total = sum(model(ids, labels=ids).loss.item() * (ids.numel() - 1) for ids in alone)
+        assert loss == pytest.approx(total / (np.count_nonzero(row) - 2), rel=1e-5)
+
+
+def test_two_ranks_that_drop_records_follow_the_schedule_of_one(two_ranks, tmp_path):
+    alone = train(tmp_path, Regression(), shuffled(90, transform=keep_a_third), num_train_epochs=1)
+    assert [rates(rank["drops"]) for rank in two_ranks[1]] == [rates(alone)] * 2
 
 
 def test_37_rows_count_as_37(two_ranks, tmp_path):

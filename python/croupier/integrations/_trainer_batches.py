@@ -3,16 +3,20 @@
 # find_batch_size has no types.
 # mypy: disable-error-code="no-untyped-call"
 
+import copy
+import inspect
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import get_worker_info
 from transformers.trainer_pt_utils import find_batch_size
 
-from .._errors import InvalidArgument, warn
+from .._errors import InvalidArgument
 from ..torch import Loader
+from ..torch._seeding import run_seeded
+from ..torch._sequences import MODEL_ARGUMENTS, first_rows, keep_apart, rows_of
 from ._loaders import is_packed
 
 
@@ -29,84 +33,121 @@ class Batch(dict[str, Any]):
     tokens: int | None = None
 
 
+class RowKeeper:
+    """A `collate_fn` that remembers the rows of its latest batch, to collate them again."""
+
+    def __init__(self, collate: Callable[[list[Any]], Any]) -> None:
+        self.collate = collate
+        self.rows: list[Any] = []
+
+    def __call__(self, rows: list[Any]) -> Any:
+        # Packed batches and those with filler are never collated by a worker.
+        if get_worker_info() is None:
+            # Some collate functions change their rows.
+            self.rows = [copy.copy(row) if isinstance(row, Mapping) else row for row in rows]
+        return self.collate(rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowKeeper, (self.collate,)
+
+
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     """Sets an attribute for a while. For a method, that also wraps a subclass's own version."""
-    was_own, old = name in vars(owner), getattr(owner, name)
+    old = getattr(owner, name)
+    is_method = inspect.ismethod(old) and name not in vars(owner)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        if was_own:
-            setattr(owner, name, old)
-        else:
+        if is_method:
             delattr(owner, name)
+        else:
+            setattr(owner, name, old)
 
 
-@contextmanager
-def fitted(loader: Loader, model: torch.nn.Module, collator: Callable[..., Any]) -> Iterator[None]:
-    """Gives the Loader the Trainer's collator for a while. With packing, turns `use_cache` off."""
-    with ExitStack() as stack:
-        if is_packed(loader):
-            # With a cache, models ignore the bounds that position_ids mark. The model may be a
-            # wrapper that takes no use_cache, so this goes to the configurations inside it.
-            for module in model.modules():
-                if getattr(config := getattr(module, "config", None), "use_cache", False):
-                    stack.enter_context(replaced(config, "use_cache", False))
-        elif loader.collate_fn is default_collate:
-            stack.enter_context(replaced(loader, "collate_fn", collator))
-        yield
+class Feed:
+    """A Loader, fitted to a model. `keeper` stands in for the Loader's `collate_fn`."""
 
+    def __init__(
+        self, loader: Loader, model: torch.nn.Module, keeper: RowKeeper | None, gives_bounds: bool
+    ) -> None:
+        self.loader = loader
+        self.keeper = keeper
+        self.model = model
+        # The latest batch, as the Loader gave it.
+        self.latest: Mapping[str, Any] = {}
+        parameters = inspect.signature(model.forward).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        # `fitted` sees to the cache.
+        self._withheld = {
+            key
+            for key in MODEL_ARGUMENTS
+            if key == "use_cache" or not gives_bounds or not (takes_any or key in parameters)
+        }
 
-def batches(loader: Loader) -> Generator[Batch, None, None]:
-    """One iteration. A batch holds no filler, unless that is all it holds."""
-    packed, tokens = is_packed(loader), _tokens(loader)
-    for given in loader:
-        if not isinstance(given, Mapping):
-            raise InvalidArgument(
-                f"the Trainer needs batches that are dicts, and got a {type(given).__name__}; "
-                "return the model's arguments from the Loader's collate_fn"
-            )
-        batch = Batch(given)
-        size = (find_batch_size(batch) or 0) if packed else len(loader.ids)
-        real = size - loader.padding
-        if loader.padding and real > 0:
-            batch = _without_filler(batch, size, real)
-        batch.is_filler = not loader.ids if packed else real == 0
-        # Without a batch size, each record is a whole batch.
-        is_unbatched = loader.batch_size is None and loader.batch_sampler is None
-        batch.rows = (find_batch_size(batch) or 1) if is_unbatched and real else max(real, 0)
-        if packed:
-            before, tokens = tokens, _tokens(loader)
-            batch.tokens = tokens - before
-        yield batch
+    @contextmanager
+    def fitted(self) -> Iterator[None]:
+        """Gives the Loader the keeper for a while. With packing, turns `use_cache` off."""
+        with ExitStack() as stack:
+            if is_packed(self.loader):
+                # The model may be a wrapper that takes no use_cache, so this goes to the
+                # configurations inside it.
+                for module in self.model.modules():
+                    if getattr(config := getattr(module, "config", None), "use_cache", False):
+                        stack.enter_context(replaced(config, "use_cache", False))
+            if self.keeper is not None:
+                stack.enter_context(replaced(self.loader, "collate_fn", self.keeper))
+            yield
+
+    def batches(self) -> Generator[Batch, None, None]:
+        """One iteration. A batch holds no filler, unless that is all it holds."""
+        loader = self.loader
+        packed, tokens = is_packed(loader), _tokens(loader)
+        for given in loader:
+            if not isinstance(given, Mapping):
+                raise InvalidArgument(
+                    f"the Trainer needs batches that are dicts, and got a {type(given).__name__}; "
+                    "return the model's arguments from the Loader's collate_fn"
+                )
+            self.latest = given
+            size = self._packed_rows() if packed else len(loader.ids)
+            real = size - loader.padding
+            if 0 < real < size:
+                given = self._without_filler(given, real, size)
+            batch = Batch(self.arguments(given) if packed else given)
+            batch.is_filler = real == 0
+            # Without a batch size, each record is a whole batch.
+            is_unbatched = loader.batch_size is None and loader.batch_sampler is None
+            batch.rows = (find_batch_size(batch) or 1) if is_unbatched and real else real
+            if packed:
+                before, tokens = tokens, _tokens(loader)
+                batch.tokens = tokens - before
+            yield batch
+
+    def arguments(self, packed: Mapping[str, Any]) -> dict[str, Any]:
+        """What the model gets of a packed batch."""
+        kept = {key: value for key, value in packed.items() if key not in self._withheld}
+        # As tensors on a GPU, these would make every layer wait for it.
+        return kept | {key: int(kept[key]) for key in {"max_length_q", "max_length_k"} & {*kept}}
+
+    def packed_row(self) -> dict[str, torch.Tensor]:
+        """A row of the latest batch, as a `collate_fn` gets it."""
+        return (rows_of(self.latest) if self.keeper is None else self.keeper.rows)[0]
+
+    def _packed_rows(self) -> int:
+        return len(self.latest["input_ids"] if self.keeper is None else self.keeper.rows)
+
+    def _without_filler(self, batch: Mapping[str, Any], real: int, size: int) -> Any:
+        try:
+            return first_rows(batch, real, size)
+        except ValueError:
+            # The batch has another layout, such as flattened rows.
+            if (keeper := self.keeper) is None:
+                raise
+        again = run_seeded(lambda: keeper.collate(keeper.rows[:real]), self.loader.step << 32)
+        return keep_apart(again) if is_packed(self.loader) else again
 
 
 def _tokens(loader: Loader) -> int:
     return sum(source.tokens for source in loader.sources.values())
-
-
-def _without_filler(batch: Batch, size: int, real: int) -> Batch:
-    def cut(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: cut(each) for key, each in value.items()}
-        if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
-            return value
-        if len(value) != size:
-            raise ValueError(f"has {len(value)} entries for {size} rows")
-        return value[:real]
-
-    kept = Batch()
-    for key, value in batch.items():
-        if key == "cu_seqlens" and len(batch.get("input_ids", ())) == size:
-            kept[key] = value[value <= batch["input_ids"][:real].numel()]
-            continue
-        try:
-            kept[key] = cut(value)
-        except ValueError as error:
-            warn(
-                f"the filler rows of a pass's last batch count as data, since its {key!r} "
-                f"{error}. Give the Loader drop_last=True or batch_size=1"
-            )
-            return batch
-    return kept

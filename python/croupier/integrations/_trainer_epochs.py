@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ from transformers.trainer_utils import has_length
 from .._errors import InvalidArgument
 from ..torch import Loader
 from ._loaders import move, ranks, records, records_per_step
-from ._trainer_batches import Batch, batches
+from ._trainer_batches import Batch
 
 _FILE = "loader_state.json"
+_MANY_DROPS = 1000
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class TrainerProgress:
     shape: tuple[int, ...] = ()
     # The steps that the run has gained by resuming with another shape. It may be negative.
     extra_steps: int = 0
+    # The share of its records that the latest whole epoch gave as rows. The rest were dropped.
+    kept: float | None = None
 
     def save(self, checkpoint: Path) -> None:
         checkpoint.mkdir(parents=True, exist_ok=True)
@@ -43,7 +46,9 @@ class TrainerProgress:
             saved = json.loads(path.read_bytes())
             names = ("epoch", "first_step", "records", "extra_steps")
             numbers = {name: int(saved[name]) for name in names}
-            return TrainerProgress(dict(saved["loader"]), shape=tuple(saved["shape"]), **numbers)
+            kept = None if saved.get("kept") is None else float(saved["kept"])
+            shape = tuple(saved["shape"])
+            return TrainerProgress(dict(saved["loader"]), shape=shape, kept=kept, **numbers)
         except FileNotFoundError:
             raise InvalidArgument(f"{checkpoint} holds no Loader's state. {cure}") from None
         except (KeyError, TypeError, ValueError) as error:
@@ -94,6 +99,9 @@ class Epochs:
             self._move_to(epoch, self._global_step())
         self._before = None
         move(self.loader, epoch)
+        if not self._progress.records and has_length(self.loader):
+            # The user may have loaded a state from the middle of this pass.
+            self._progress = replace(self._progress, records=_consumed(self.loader))
 
     def extent(self, max_steps: int) -> tuple[int, int]:
         """Returns the epoch's finished batches, rounded up to whole steps, and its most batches."""
@@ -103,14 +111,33 @@ class Epochs:
         done = self._steps(self._progress.records / self._width) * self._accumulation
         return done, done + self._left()
 
-    def read(self, mean_of_ranks: Callable[[int], float]) -> Generator[Batch, None, None]:
+    def total_steps(self, epochs: float, step: int) -> int:
+        """The steps of a run of `epochs`, of which `step` have their batches. Drops may go on."""
+        whole, taken, consumed = records(self.loader), self._progress.records, self._consumed()
+        if (kept := self._progress.kept) is None:
+            kept = min(taken / consumed, 1.0) if consumed else 1.0
+        rows = round(whole * kept)
+        per_epoch = max(self._steps(self._batches(rows)), 1)
+        left = max(self._steps(self._batches(min(rows - taken, whole - consumed))), 1)
+        return step + left + math.ceil(epochs * per_epoch) - per_epoch * (self.epoch + 1)
+
+    def has_many_drops(self) -> bool:
+        """Whether enough records were dropped to go by their share."""
+        whole, kept = records(self.loader), self._progress.kept
+        dropped = self._consumed() - self._progress.records if kept is None else whole * (1 - kept)
+        return dropped >= min(_MANY_DROPS, whole / 10)
+
+    def read(
+        self, batches: Iterable[Batch], mean_of_ranks: Callable[[int], float]
+    ) -> Generator[Batch, None, None]:
         """The rest of the epoch."""
         self._remember()
-        for batch in batches(self.loader):
+        for batch in batches:
             self.rows += batch.rows
             self._progress = replace(self._progress, records=self._progress.records + self._width)
             if self.loader.is_last:
                 batch.share = batch.rows / (mean_of_ranks(batch.rows) or 1)
+                self._note_kept(round(mean_of_ranks(self.loader.padding) * self.ranks))
                 self._move_to(self.epoch + 1, self._global_step() + 1)
             yield batch
             self._remember()
@@ -127,10 +154,30 @@ class Epochs:
     def _move_to(self, epoch: int, first_step: int) -> None:
         self._progress = replace(self._progress, epoch=epoch, first_step=first_step, records=0)
 
+    def _note_kept(self, filler: int) -> None:
+        if not has_length(self.loader):
+            return
+        # With a batch_sampler, the records are whole batches and the filler is rows.
+        rows = self._progress.records - (filler if self.loader.batch_size else 0)
+        whole = records(self.loader)
+        is_all = rows + (self._width - 1) * self.loader.drop_last >= whole
+        self._progress = replace(self._progress, kept=1.0 if is_all else rows / whole)
+
+    def _consumed(self) -> int:
+        return _consumed(self.loader) if self._progress.records else 0
+
     def _left(self) -> int:
         """The batches that the epoch still has, if no record is dropped."""
-        whole, rest = divmod(max(records(self.loader) - self._progress.records, 0), self._width)
+        return self._batches(records(self.loader) - self._progress.records)
+
+    def _batches(self, rows: int) -> int:
+        whole, rest = divmod(max(rows, 0), self._width)
         return whole + bool(rest and not self.loader.drop_last)
 
     def _steps(self, batches: float) -> int:
         return math.ceil(batches / self._accumulation)
+
+
+def _consumed(loader: Loader) -> int:
+    """The records that the pass has behind it, whether they gave a row or not."""
+    return int(loader._last_or_new_session().progress.consumed)

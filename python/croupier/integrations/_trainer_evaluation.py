@@ -13,16 +13,16 @@ from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import gather_object, recursively_apply
 
 from .._errors import InvalidArgument
-from ..torch import Loader
 from ._gathering import gather_uneven
 from ._loaders import is_endless, is_packed, move, rank
-from ._trainer_batches import Batch, batches
+from ._trainer_batches import Batch, Feed
 
 
 class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
     """Stands in for the loop's `DataLoader`, and gathers the ranks' results without filler."""
 
-    def __init__(self, loader: Loader, accelerator: Any, gathers_objects: bool) -> None:
+    def __init__(self, feed: Feed, accelerator: Any, gathers_objects: bool) -> None:
+        loader = feed.loader
         if is_endless(loader):
             raise InvalidArgument(
                 "a mix is endless, so it cannot be evaluated; give a dict with a Loader for each "
@@ -33,6 +33,7 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
         # Once the pass is over: the real rows of all ranks, and their records' ids.
         self.rows = 0
         self.ids: list[Any] = []
+        self._feed = feed
         self._loader = loader
         self._accelerator = accelerator
         self._gathers_objects = gathers_objects
@@ -52,7 +53,7 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
         loader, steps = self._loader, []
         # Every evaluation reads the same pass, so that their results can be compared.
         move(loader, 0)
-        for batch in batches(loader):
+        for batch in self._feed.batches():
             self._batch, self.end_of_dataloader = batch, loader.is_last
             ids = loader.ids if is_packed(loader) else loader.ids[: -loader.padding or None]
             steps.append((batch.rows, list(ids)) if self._counts else (0, []))

@@ -1,6 +1,7 @@
 """The Hugging Face `Trainer`, for Loaders."""
 
 import math
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -8,27 +9,53 @@ from typing import Any
 
 import torch
 import transformers
+from torch.utils.data import default_collate
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
 
 from .._errors import InvalidArgument, warn
 from ..torch import Loader
-from ._trainer_batches import Batch, fitted, replaced
+from ._loaders import is_packed
+from ._trainer_batches import Batch, Feed, RowKeeper, replaced
 from ._trainer_epochs import Epochs, TrainerProgress
 from ._trainer_evaluation import Evaluation
+from ._trainer_schedule import set_total
+from ._trainer_trial import find_leak
+from ._versions import require
 
-__all__ = ["Trainer"]
+__all__ = ["Trainer", "check_packing"]
+
+require("transformers", "5.25")
 
 # Without these, a run would seem to work and resume at the wrong place.
 for _hook in ("_run_epoch", "_init_training_state", "_finalize_training", "get_resumed_dataloader"):
     if not hasattr(transformers.Trainer, _hook):
         raise ImportError(
             f"the Trainer of transformers {transformers.__version__} has no {_hook}; "
-            "Croupier is tested with 5.27"
+            "Croupier is tested with 5.25 to 5.27"
         )
 
 # Its methods are typed for data sets and DataLoaders alone.
 _Base: Any = transformers.Trainer
+
+
+def check_packing(model: torch.nn.Module, loader: Loader) -> None:
+    """Raises `InvalidArgument` if `model(**batch)` lets a row's documents attend to each other.
+
+    It changes neither the model nor the Loader. All ranks must call it.
+    """
+    if not is_packed(loader) or loader.batch_size is None:
+        raise InvalidArgument("check_packing needs a Loader with pack= and a batch_size")
+    keeper = None if loader.collate_fn is default_collate else RowKeeper(loader.collate_fn)
+    feed, device = Feed(loader, model, keeper, gives_bounds=True), next(model.parameters()).device
+    with replaced(loader, "collate_fn", keeper or default_collate):
+        feed.latest = loader.peek()
+
+    def call(batch: dict[str, Any]) -> Any:
+        return model(**{k: v.to(device) if torch.is_tensor(v) else v for k, v in batch.items()})
+
+    if leak := find_leak(feed, min(loader.batch_size, 2), model, device, call):
+        raise InvalidArgument(leak)
 
 
 class Trainer(_Base):  # type: ignore[misc]
@@ -37,6 +64,10 @@ class Trainer(_Base):  # type: ignore[misc]
     A checkpoint holds the train Loader's state, and resumes on any number of ranks. Filler counts
     in no loss or metric. To combine it with another subclass, name this one first:
     `class Both(Trainer, Seq2SeqTrainer)`.
+
+    Args:
+        allow_cross_document_attention: Accepts a model that lets the documents of a packed row
+            attend to each other. By default the Trainer tries the model, and refuses such a one.
 
     Attributes:
         prediction_ids: The record behind each row of the latest `predict` or `evaluate` on a
@@ -48,11 +79,20 @@ class Trainer(_Base):  # type: ignore[misc]
 
     # Set while a Loader trains, and while one is evaluated.
     __epochs: Epochs | None = None
+    __feed: Feed | None = None
     __is_evaluating = False
     # The Loader and its state when `train` began. Each trial or smaller batch size starts there.
     __start: tuple[Loader, dict[str, Any]] | None = None
-    # The `data_collator`, and its wrapper. A new wrapper would restart persistent workers.
-    __collators: tuple[Any, Any] | None = None
+
+    def __init__(
+        self, *args: Any, allow_cross_document_attention: bool = False, **kwargs: Any
+    ) -> None:
+        self.allow_cross_document_attention = allow_cross_document_attention
+        # Each collate function, and its wrapper. A new wrapper would restart persistent workers.
+        self.__keepers: dict[tuple[int, bool], tuple[Any, RowKeeper]] = {}
+        # The models, collate functions and numbers of rows that have passed their trial.
+        self.__tried: list[tuple[Any, ...]] = []
+        super().__init__(*args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
         loader = self.train_dataset
@@ -97,6 +137,11 @@ class Trainer(_Base):  # type: ignore[misc]
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
         if not isinstance(dataloader, Loader):
             return super().set_initial_training_values(args, dataloader)
+        if self.get_sp_size() > 1:
+            raise InvalidArgument(
+                "DeepSpeed's sequence parallelism does not work with a Loader; set sp_size=1, or "
+                "give the Trainer a data set"
+            )
         epochs = Epochs(
             dataloader, args.gradient_accumulation_steps, lambda: self.state.global_step
         )
@@ -113,6 +158,9 @@ class Trainer(_Base):  # type: ignore[misc]
             count = max(math.ceil((max_steps - epochs.extra_steps) / per_epoch), epochs.epoch + 1)
         if step >= max_steps:
             count = epochs.epoch
+        self.__planned_steps = max_steps
+        # A checkpoint's learning rate may be from the schedule for another total.
+        self.__scheduled_steps = max_steps if self.__checkpoint is None else None
         return count, per_epoch, *sizes, max_steps
 
     def _init_training_state(self, *args: Any, **kwargs: Any) -> Any:
@@ -136,13 +184,21 @@ class Trainer(_Base):  # type: ignore[misc]
             self.control = self.callback_handler.on_epoch_begin(self.args, self.state, self.control)
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
-        batches, labels = super().get_batch_samples(*args, **kwargs)
-        if (epochs := self.__epochs) is not None:
-            if not batches:
-                self.control.should_epoch_stop = True
-            elif self.args.max_steps < 0 and epochs.epoch >= self.args.num_train_epochs:
-                # The data may end early, and the last step must still save and evaluate.
-                self.state.max_steps = self.state.global_step + 1
+        if (epochs := self.__epochs) is None:
+            return super().get_batch_samples(*args, **kwargs)
+        step, count = self.state.global_step, self.args.num_train_epochs
+        counts_epochs = self.args.max_steps < 0
+        # A run that has ended inside an epoch may be resumed from its last checkpoint.
+        is_over = counts_epochs and epochs.total_steps(count, step) <= step
+        batches, labels = ([], None) if is_over else super().get_batch_samples(*args, **kwargs)
+        if not batches:
+            self.control.should_epoch_stop = True
+            return batches, labels
+        assert self.__feed is not None
+        self.__try_model(self.model_wrapped, self.__feed)
+        if counts_epochs:
+            steps = min(epochs.total_steps(count, step + 1), self.__planned_steps)
+            self.__follow_total(max(steps, step + 1), epochs)
         return batches, labels
 
     def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
@@ -153,7 +209,8 @@ class Trainer(_Base):  # type: ignore[misc]
         if self.__is_evaluating:
             # The base class divides as if it had summed over the tensor-parallel peers.
             return count * self.get_tp_size()
-        return count.clamp(min=1) if any(map(_is_filler, batch_samples)) else count
+        # Filler has no labels, and nor has a packed row that is all prompt.
+        return count + (count == 0) if isinstance(batch_samples[0], Batch) else count
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         weight = inputs.share if isinstance(inputs, Batch) else 1.0
@@ -221,12 +278,13 @@ class Trainer(_Base):  # type: ignore[misc]
             return super().evaluation_loop(dataloader, *rest)
         if self.__epochs is not None and dataloader is self.__epochs.loader:
             raise InvalidArgument("the Loader that trains cannot be evaluated too; make a second")
-        evaluation = Evaluation(dataloader, self.accelerator, self.args.eval_use_gather_object)
+        feed = self.__feed_of(dataloader)
+        evaluation = Evaluation(feed, self.accelerator, self.args.eval_use_gather_object)
         if dataloader.batch_size is not None:
             self.args.per_device_eval_batch_size = self.__per_device(dataloader.batch_size)
         with ExitStack() as stack:
-            self.__route_results(evaluation, stack)
-            stack.enter_context(fitted(dataloader, self.model, self.__collator()))
+            self.__route_results(evaluation, feed, stack)
+            stack.enter_context(feed.fitted())
             output = super().evaluation_loop(evaluation, *rest)
         if (loss := evaluation.mean_loss(self.args.logging_nan_inf_filter)) is not None:
             output.metrics[f"{metric_key_prefix}_loss"] = loss
@@ -242,9 +300,11 @@ class Trainer(_Base):  # type: ignore[misc]
     def __run_pass(self, epochs: Epochs, arguments: dict[str, Any]) -> None:
         epochs.begin(arguments["epoch"])
         done, most = epochs.extent(self.state.max_steps)
+        feed = self.__feed_of(epochs.loader)
         with (
-            fitted(epochs.loader, self.model, self.__collator()),
-            closing(epochs.read(self.__mean_of_ranks)) as batches,
+            feed.fitted(),
+            replaced(self, "_Trainer__feed", feed),
+            closing(epochs.read(feed.batches(), self.__mean_of_ranks)) as batches,
         ):
             ours = {
                 "train_dataloader": batches,
@@ -273,7 +333,7 @@ class Trainer(_Base):  # type: ignore[misc]
         return TrainerProgress.load(Path(self.__checkpoint)), step
 
     def __check_ranks(self, ranks: int) -> None:
-        peers = self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
+        peers = self.get_tp_size() * self.get_cp_size()
         if ranks != (replicas := self.args.world_size // peers):
             raise InvalidArgument(
                 f"the Trainer has {replicas} data-parallel ranks, and the Loader divides its data "
@@ -292,17 +352,68 @@ class Trainer(_Base):  # type: ignore[misc]
             warn(f"{name}={theirs} has no effect: the Loader's batch_size={size} counts")
         self.__until_trained.enter_context(replaced(self.args, name, ours))
         self.__until_trained.enter_context(replaced(self, "_train_batch_size", size))
+        if self.is_deepspeed_enabled:
+            # Each "auto" was filled in from the arguments, before the Loader was known.
+            config = self.accelerator.state.deepspeed_plugin.deepspeed_config
+            batches = config["train_batch_size"] // config["train_micro_batch_size_per_gpu"]
+            config.update(train_micro_batch_size_per_gpu=ours, train_batch_size=ours * batches)
+
+    def __follow_total(self, steps: int, epochs: Epochs) -> None:
+        """Dropped records shorten a run. Its schedule must still end with its last step."""
+        if steps == self.__scheduled_steps:
+            return
+        self.__scheduled_steps, planned = steps, self.__planned_steps
+        if not set_total(self, steps) and steps + 1 < 0.9 * planned and epochs.has_many_drops():
+            raise InvalidArgument(
+                f"the Loader drops records, so the run has about {steps} steps and not {planned}. "
+                f"The Trainer cannot shorten the schedule of a {type(self.lr_scheduler).__name__} "
+                "that it has not made; give max_steps, and make the schedule that long"
+            )
+
+    def __try_model(self, model: Any, feed: Feed) -> None:
+        """Refuses a model that lets packed documents attend to each other. All ranks call this."""
+        if self.allow_cross_document_attention or not is_packed(feed.loader):
+            return
+        # Some models keep documents apart only while a device has one row.
+        rows = min(feed.loader.batch_size or 1, 2 * max(self.args.n_gpu, 1))
+        if (case := (weakref.ref(self.model), feed.keeper, rows)) in self.__tried:
+            return
+
+        def call(batch: dict[str, Any]) -> Any:
+            inputs = self._prepare_inputs(feed.arguments(batch))
+            with self.compute_loss_context_manager():
+                if self.__is_evaluating and not self.label_names:
+                    return model(**inputs)
+                labels = self._get_num_items_in_batch([inputs], self.args.device)
+                return self.compute_loss(
+                    model, inputs, return_outputs=True, num_items_in_batch=labels
+                )
+
+        if self.get_cp_size() > 1:
+            leak: str | None = (
+                "context parallelism lets the documents of a packed row attend to each other"
+            )
+        else:
+            leak = find_leak(feed, rows, model, self.args.device, call)
+        if self.__mean_of_ranks(leak is not None):
+            raise InvalidArgument(
+                f"{leak or 'on another rank, the model fails its trial with packed rows'}. If "
+                "attention across documents is wanted, give the Trainer "
+                "allow_cross_document_attention=True"
+            )
+        self.__tried.append(case)
 
     def __keeping_eval_batch_size(self) -> Any:
         """Restores the eval batch size afterwards, since `evaluation_loop` sets the Loader's."""
         name = "per_device_eval_batch_size"
         return replaced(self.args, name, getattr(self.args, name))
 
-    def __route_results(self, evaluation: Evaluation, stack: ExitStack) -> None:
+    def __route_results(self, evaluation: Evaluation, feed: Feed, stack: ExitStack) -> None:
         """Has the base class's loop hand its results to `evaluation`, until `stack` is closed."""
         prediction_step, compute_metrics = self.prediction_step, self.compute_metrics
 
         def step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            self.__try_model(model, feed)
             labels = self._get_num_items_in_batch([dict(inputs)], self.args.device)
             loss, *outputs = prediction_step(model, inputs, *args, **kwargs)
             if loss is not None:
@@ -327,11 +438,27 @@ class Trainer(_Base):  # type: ignore[misc]
         evaluation.begin()
         stack.callback(evaluation.end)
 
-    def __collator(self) -> Any:
-        if self.__collators is None or self.__collators[0] is not self.data_collator:
-            wrapper = self._get_collator_with_removed_columns(self.data_collator, "Loader's")
-            self.__collators = self.data_collator, wrapper
-        return self.__collators[1]
+    def __feed_of(self, loader: Loader) -> Feed:
+        if is_packed(loader) and loader.batch_size is None:
+            raise InvalidArgument("the Trainer needs packed rows in batches; give a batch_size")
+        is_default = loader.collate_fn is default_collate
+        keeper = None
+        if is_default and not is_packed(loader):
+            keeper = self.__keeper(self.data_collator, removes_columns=True)
+        elif not is_default and loader.batch_size is not None:
+            keeper = self.__keeper(loader.collate_fn, removes_columns=False)
+        # DataParallel would split the bounds as if they were rows. And a model that cannot keep to
+        # them may refuse them.
+        gives_bounds = self.args.n_gpu <= 1 and not self.allow_cross_document_attention
+        return Feed(loader, self.model, keeper, gives_bounds)
+
+    def __keeper(self, collate: Any, removes_columns: bool) -> RowKeeper:
+        if (key := (id(collate), removes_columns)) not in self.__keepers:
+            wrapped = collate
+            if removes_columns:
+                wrapped = self._get_collator_with_removed_columns(collate, "Loader's")
+            self.__keepers[key] = collate, RowKeeper(wrapped)
+        return self.__keepers[key][1]
 
     def __per_device(self, batch_size: int) -> int:
         return max(batch_size // max(int(self.args.n_gpu), 1), 1)
@@ -353,7 +480,7 @@ def _unlabelled(batch: Batch) -> dict[str, Any]:
 def _weighted(compute_loss: Callable[..., Any], weight: float) -> Callable[..., Any]:
     def weighted(*args: Any, **kwargs: Any) -> Any:
         loss = compute_loss(*args, **kwargs)
-        # Packed filler has no labels, and its mean loss is NaN.
+        # Filler may have no labels, and then its mean loss is NaN.
         return (loss if weight else loss.nan_to_num()) * weight
 
     return weighted

@@ -72,8 +72,6 @@ class Mix:
 class Pack:
     """How documents are packed into rows of `length` tokens.
 
-    Call a Hugging Face model with `use_cache=False`, or it attends across a row's documents.
-
     Args:
         split: Whether a document goes on in the next row. If not, documents stay whole, rows are
             padded, and a document that is longer than a row is cut.

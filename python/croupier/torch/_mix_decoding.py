@@ -10,6 +10,7 @@ from .._errors import InvalidArgument
 from ._decoding import Decoded, Decoder, Order
 from ._documents import to_batch, to_document
 from ._mix import Pack, Source, names_files
+from ._sequences import keep_apart, rows_of
 
 Transform = Callable[[Any], Any]
 
@@ -60,13 +61,13 @@ class MixDecoder:
         return Decoded(rows, None, False, dropped, raised)
 
     def collate(self, rows: Any, pass_seed: int, first_id: int) -> Any:
-        """With packing, `rows` is a pair: each row's documents, and a sample for `to_batch`."""
-        if self._pack is not None:
-            batch = to_batch(rows[0], rows[1], self._pack)
-            if self._collate_fn is default_collate:
-                return batch
-            rows = [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
-        return self._decoders[0].collate(rows, pass_seed, first_id)
+        """With packing, a row is a list of documents."""
+        if self._pack is None:
+            return self._decoders[0].collate(rows, pass_seed, first_id)
+        batch = to_batch(rows, self._pack)
+        if self._collate_fn is not default_collate:
+            batch = self._decoders[0].collate(rows_of(batch), pass_seed, first_id)
+        return keep_apart(batch, self._pack.cu_seqlens)
 
 
 def _chained(first: Transform | None, second: Transform | None) -> Transform | None:

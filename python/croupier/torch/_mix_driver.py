@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 from .._errors import InvalidArgument, describe, of_rank, warn
@@ -14,6 +15,8 @@ from ._workers import Workers
 
 # A record's key, and where the piece starts and ends in it.
 _Piece = tuple[int, int, int]
+# A record's source and id, and its row or a piece of its document.
+_Record = tuple[str, int, Any]
 
 
 class OpenSources(NamedTuple):
@@ -45,7 +48,7 @@ class MixDriver(Driver):
         # For each order under way, the key, the source and the id of each record.
         self._ordered: deque[list[tuple[int, str, int]]] = deque()
         # By key: the source, the id and the row of each decoded record, and errors yet to raise.
-        self._held: dict[int, tuple[str, int, Any]] = {}
+        self._held: dict[int, _Record] = {}
         self._errors: dict[int, Exception] = {}
         workers.start(self._next_order, (run.step_seed + ranks.rank) % 2**63)
 
@@ -124,23 +127,28 @@ class MixDriver(Driver):
     ) -> Step:
         sent = {rank: {each: self._cut(each) for each in pieces} for rank, pieces in sends.items()}
         unpack = self._swap_rows(sent, sorted(senders))
-        # A rank with only filler has no document, so it learns the batch's keys from the others.
-        samples = self._ranks.gather(DOING, self._sample) if is_last else []
 
-        def build() -> Step | None:
+        @cache
+        def find() -> list[list[_Record]]:
             received = unpack()
             if any(
                 each not in received and each[0] not in self._held for row in rows for each in row
             ):
-                # The sender could not pickle these rows. `together` raises its error on all ranks.
+                # The sender could not pickle these rows. Its error is raised on all ranks.
+                return []
+            return [[received.get(each) or self._cut(each) for each in row] for row in rows]
+
+        filler = self._lend_a_row(find) if is_last and self._opened.is_packed else []
+
+        def build() -> Step | None:
+            if not (found := find()):
                 return None
-            found = [[received.get(each) or self._cut(each) for each in row] for row in rows]
             records = [record for row in found for record in row]
             ids = [(name, id) if self._opened.is_mix else id for name, id, _ in records]
-            contents: Any = [row for _, _, row in records]
+            contents: Any = _contents(records)
             if self._opened.is_packed:
-                sample = _common_sample(records) or next(filter(None, samples))
-                contents = [[document for _, _, document in row] for row in found], sample
+                _check_keys(records or filler)
+                contents = list(map(_contents, found if records else [filler]))
             batch = self._workers.collate(contents, self._run.step_seed, self._ranks.rank)
             return Step(batch, ids, padding, is_last)
 
@@ -150,19 +158,34 @@ class MixDriver(Driver):
             del self._held[key]
         return step
 
-    def _cut(self, piece: _Piece) -> tuple[str, int, Any]:
+    def _cut(self, piece: _Piece) -> _Record:
         key, start, end = piece
         name, id, row = self._held[key]
         return name, id, _documents.piece(row, start, end) if self._opened.is_packed else row
 
-    def _sample(self) -> "_documents.Document | None":
-        return next((_documents.piece(row, 0, 0) for _, _, row in self._held.values()), None)
+    def _lend_a_row(self, find: Callable[[], list[list[_Record]]]) -> list[_Record]:
+        """The row for ranks that have none. Padding alone has no label, so its mean loss is NaN."""
+
+        def first_row() -> list[_Record]:
+            return next(iter(find()), [])
+
+        def offer() -> int:
+            return _documents.count_labels(_contents(first_row())) if first_row() else -1
+
+        offers = self._ranks.gather(DOING, offer)
+        if min(offers) >= 0:
+            return []
+        lender = offers.index(max(offers))
+        is_lender = lender == self._ranks.rank
+        return self._ranks.gather(DOING, lambda: first_row() if is_lender else [])[lender]
 
 
-def _common_sample(records: list[tuple[str, int, Any]]) -> "_documents.Document | None":
-    """The first document, after checking that all have its keys. `labels` is optional."""
-    if not records:
-        return None
+def _contents(records: list[_Record]) -> list[Any]:
+    return [content for _, _, content in records]
+
+
+def _check_keys(records: list[_Record]) -> None:
+    """Checks that all documents have the same keys. `labels` is optional."""
     first_name, first_id, first = records[0]
     keys = first.keys() | {"labels"}
     for name, id, document in records:
@@ -172,5 +195,3 @@ def _common_sample(records: list[tuple[str, int, Any]]) -> "_documents.Document 
                 f"{first_name!r} has {list(first)}, and record {id} of source {name!r} has "
                 f"{list(document)}"
             )
-    sample: _documents.Document = first
-    return sample

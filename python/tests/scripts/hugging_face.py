@@ -3,8 +3,11 @@
 import gc
 import pickle
 import sys
+from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -44,8 +47,41 @@ def language_model():
     return transformers.LlamaForCausalLM(config)
 
 
+@contextmanager
+def flash_attention(model):
+    """Has the model take the library's path for flash attention, with kernels for the CPU."""
+
+    def whole(q, k, v, causal, softmax_scale):
+        heads_first = (each.transpose(1, 2) for each in (q, k, v))
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return attend(*heads_first, is_causal=causal, scale=softmax_scale).transpose(1, 2)
+
+    def varlen(
+        q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, causal, softmax_scale
+    ):
+        assert cu_seqlens_q.dtype == torch.int32 and cu_seqlens_q.equal(cu_seqlens_k)
+        assert cu_seqlens_q[-1] == len(q)
+        assert min(max_seqlen_q, max_seqlen_k) >= cu_seqlens_q.diff().max()
+        parts = ([each[None, a:b] for each in (q, k, v)] for a, b in pairwise(cu_seqlens_q))
+        return torch.cat([whole(*part, causal, softmax_scale)[0] for part in parts])
+
+    def options(is_causal, softmax_scale, **given):
+        longest = {key: value for key, value in given.items() if key.startswith("max_seqlen")}
+        return {"causal": is_causal, "softmax_scale": softmax_scale, **longest}
+
+    kernels = (whole, varlen, None, None, None), (options, None)
+    target = "transformers.modeling_flash_attention_utils.lazy_import_flash_attention"
+    model.config._attn_implementation = "flash_attention_2"
+    with mock.patch(target, return_value=kernels):
+        yield model
+
+
 def rows(count):
     return [{"x": [n % 5 / 5, n % 7 / 7], "number": n, "labels": n % 4 / 2} for n in range(count)]
+
+
+def keep_a_third(row):
+    return None if row["number"] % 3 else row
 
 
 def documents():
@@ -58,8 +94,28 @@ def unpacked_set(batch_size):
     return Loader(texts, batch_size, shuffle=True)
 
 
-def packed_set(batch_size=2):
-    return Loader(documents(), batch_size, shuffle=True, pack=Pack(16, split=False))
+def flattened_set(batch_size):
+    texts = [{"input_ids": ids} for ids in documents()[:19]]
+    return Loader(texts, batch_size, True, collate_fn=transformers.DataCollatorWithFlattening())
+
+
+def packed_set(batch_size=2, **options):
+    return Loader(documents(), batch_size, shuffle=True, pack=Pack(16, split=False), **options)
+
+
+def as_one_row(rows):
+    return {key: torch.cat([row[key] for row in rows])[None] for key in rows[0]}
+
+
+def plain_loop():
+    """For five packed rows under DDP: each step's loss, real rows and filler rows."""
+    model = torch.nn.parallel.DistributedDataParallel(language_model())
+    loader, steps = Loader(documents()[:10], pack=Pack(16, split=False)), []
+    for batch in loader:
+        loss = model(**batch).loss
+        loss.backward()
+        steps.append((loss.item(), batch["input_ids"].tolist(), loader.padding))
+    return steps
 
 
 def packed_mix(batch_size=2):
@@ -86,6 +142,7 @@ class Recorder(transformers.TrainerCallback):
 
 def trainer_for(folder, model, kind=Trainer, **options):
     names = ("train_dataset", "eval_dataset", "data_collator", "compute_metrics", "callbacks")
+    names += ("optimizers", "allow_cross_document_attention")
     parts = {name: options.pop(name) for name in names if name in options}
     arguments = transformers.TrainingArguments
     if issubclass(kind, transformers.Seq2SeqTrainer):
@@ -174,6 +231,15 @@ def main(folder):
         folder / "packed", language_model(), packed_set(1), max_steps=9, **SGD
     )
     results["unpacked"] = train(folder / "unpacked", language_model(), unpacked_set(4), **SGD)
+    results["flattened"] = train(folder / "flattened", language_model(), flattened_set(4), **SGD)
+    # The last step has three rows, so that one rank has a real row and filler.
+    loader = packed_set(5, collate_fn=as_one_row)
+    results["joined"] = train(folder / "joined", language_model(), loader, max_steps=4, **SGD)
+    with flash_attention(language_model()) as model:
+        results["flash"] = train(folder / "flash", model, packed_set(5), max_steps=4, **SGD)
+    results["plain"] = plain_loop()
+    loader = Loader(rows(90), 2, shuffle=True, transform=keep_a_third)
+    results["drops"] = train(folder / "drops", Regression(), loader, num_train_epochs=1)
     results["evaluation"] = evaluation(folder)
     (folder / f"rank-{dist.get_rank()}").write_bytes(pickle.dumps(results))
     dist.barrier()
