@@ -311,13 +311,39 @@ def test_the_loader_decides_the_batch_size_and_the_trainer_collates(tmp_path):
         return transformers.default_data_collator(rows)
 
     sizes, loader = [], shuffled(transform=lambda row: row | {"unused": object()})
-    options = {"data_collator": collate, "per_device_train_batch_size": 5, "num_train_epochs": 1}
-    with pytest.warns(croupier.CroupierWarning, match="per_device_train_batch_size=5 has no"):
-        train(tmp_path, Regression(), loader, **options)
+    train(tmp_path, Regression(), loader, data_collator=collate, num_train_epochs=1)
     assert sorted(sizes) == [2, 4, 4, 4, 4, 4]
     assert loader.collate_fn is torch.utils.data.default_collate
     state = json.loads((tmp_path / "checkpoint-6/trainer_state.json").read_text())
     assert state["train_batch_size"] == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "same"),
+    [
+        ("per_device_train_batch_size", 5, 4),
+        ("data_seed", 1, 7),
+        ("dataloader_drop_last", True, False),
+        ("train_sampling_strategy", "group_by_length", "random"),
+    ],
+)
+def test_an_argument_that_disagrees_with_the_loader_is_refused(tmp_path, name, other, same):
+    with pytest.raises(croupier.InvalidArgument, match=f"{name}=.* disagrees with the Loader"):
+        train(tmp_path, Regression(), shuffled(seed=7), **{name: other})
+    assert train(tmp_path, Regression(), shuffled(seed=7), max_steps=1, **{name: same}).steps
+
+
+def test_a_collator_that_packed_rows_would_miss_is_refused(tmp_path):
+    def run(loader, collator):
+        return train(tmp_path, language_model(), loader, max_steps=1, data_collator=collator).steps
+
+    def reverse(rows):
+        return transformers.default_data_collator(rows[::-1])
+
+    (plain,) = run(packed_set(), transformers.DataCollatorWithFlattening())
+    with pytest.raises(croupier.InvalidArgument, match="Give it to the Loader as collate_fn"):
+        run(packed_set(), reverse)
+    assert run(packed_set(collate_fn=reverse), reverse) == [plain[16:] + plain[:16]]
 
 
 def test_it_combines_with_a_subclass_that_makes_its_own_loader(tmp_path):

@@ -13,9 +13,10 @@ from torch.utils.data import default_collate
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
 
-from .._errors import InvalidArgument, warn
+from .._errors import InvalidArgument
 from ..torch import Loader
 from ._loaders import is_packed
+from ._trainer_arguments import check_arguments, check_collator_can_be_skipped
 from ._trainer_batches import Batch, Feed, RowKeeper, replaced
 from ._trainer_epochs import Epochs, TrainerProgress
 from ._trainer_evaluation import Evaluation
@@ -146,7 +147,9 @@ class Trainer(_Base):  # type: ignore[misc]
             dataloader, args.gradient_accumulation_steps, lambda: self.state.global_step
         )
         self.__check_ranks(epochs.ranks)
-        self.__follow_batch_size(dataloader.batch_size)
+        size = dataloader.batch_size
+        check_arguments(args, dataloader, None if size is None else self.__per_device(size))
+        self.__follow_batch_size(size)
         self.__until_trained.enter_context(replaced(self, "_Trainer__epochs", epochs))
         values = super().set_initial_training_values(args, dataloader)
         count, per_epoch, *sizes, max_steps = values
@@ -345,18 +348,16 @@ class Trainer(_Base):  # type: ignore[misc]
         if size is None:
             return
         name, ours = "per_device_train_batch_size", self.__per_device(size)
-        expected = (ours, getattr(transformers.TrainingArguments, name))
-        if (
-            theirs := getattr(self.args, name)
-        ) not in expected and not self.args.auto_find_batch_size:
-            warn(f"{name}={theirs} has no effect: the Loader's batch_size={size} counts")
+        theirs = getattr(self.args, name)
         self.__until_trained.enter_context(replaced(self.args, name, ours))
         self.__until_trained.enter_context(replaced(self, "_train_batch_size", size))
         if self.is_deepspeed_enabled:
             # Each "auto" was filled in from the arguments, before the Loader was known.
             config = self.accelerator.state.deepspeed_plugin.deepspeed_config
-            batches = config["train_batch_size"] // config["train_micro_batch_size_per_gpu"]
-            config.update(train_micro_batch_size_per_gpu=ours, train_batch_size=ours * batches)
+            if isinstance(total := config.get("train_batch_size"), int):
+                before = config.get("train_micro_batch_size_per_gpu", theirs)
+                config["train_batch_size"] = total // before * ours
+            config["train_micro_batch_size_per_gpu"] = ours
 
     def __follow_total(self, steps: int, epochs: Epochs) -> None:
         """Dropped records shorten a run. Its schedule must still end with its last step."""
@@ -443,9 +444,11 @@ class Trainer(_Base):  # type: ignore[misc]
             raise InvalidArgument("the Trainer needs packed rows in batches; give a batch_size")
         is_default = loader.collate_fn is default_collate
         keeper = None
-        if is_default and not is_packed(loader):
+        if is_default and is_packed(loader):
+            check_collator_can_be_skipped(self.data_collator)
+        elif is_default:
             keeper = self.__keeper(self.data_collator, removes_columns=True)
-        elif not is_default and loader.batch_size is not None:
+        elif loader.batch_size is not None:
             keeper = self.__keeper(loader.collate_fn, removes_columns=False)
         # DataParallel would split the bounds as if they were rows. And a model that cannot keep to
         # them may refuse them.
