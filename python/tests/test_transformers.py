@@ -262,8 +262,8 @@ def test_deepspeed_gets_the_loaders_batch_size_and_no_sequence_parallelism(tmp_p
 
 def test_an_old_transformers_is_refused(monkeypatch):
     monkeypatch.delitem(sys.modules, Trainer.__module__)
-    monkeypatch.setattr("importlib.metadata.version", lambda _: "4.57.1")
-    with pytest.raises(ImportError, match=r"transformers 5\.25 or later"):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "5.27.0")
+    with pytest.raises(ImportError, match=r"transformers 5\.27\.1 or later"):
         __import__(Trainer.__module__)
 
 

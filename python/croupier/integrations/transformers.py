@@ -26,14 +26,15 @@ from ._versions import require
 
 __all__ = ["Trainer", "check_packing"]
 
-require("transformers", "5.25")
+# Earlier ones skip the last update of an epoch that ends, unforeseen, in the middle of a step.
+require("transformers", "5.27.1")
 
 # Without these, a run would seem to work and resume at the wrong place.
 for _hook in ("_run_epoch", "_init_training_state", "_finalize_training", "get_resumed_dataloader"):
     if not hasattr(transformers.Trainer, _hook):
         raise ImportError(
             f"the Trainer of transformers {transformers.__version__} has no {_hook}; "
-            "Croupier is tested with 5.25 to 5.27"
+            "Croupier is tested with 5.27"
         )
 
 # Its methods are typed for data sets and DataLoaders alone.
