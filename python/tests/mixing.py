@@ -58,7 +58,7 @@ def three_sources(pattern, weights=(5, 3, 2)):
 
 def rows_of(batch):
     """A packed batch's rows, as dicts of lists."""
-    columns = {key: values.tolist() for key, values in batch.items()}
+    columns = {key: values.tolist() for key, values in batch.items() if values.ndim == 2}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

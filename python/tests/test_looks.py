@@ -107,6 +107,16 @@ def test_passes_go_on_where_an_earlier_loop_stopped():
     assert [(0, head + rest), second] == expected
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_look_between_steps_costs_nothing(kind):
+    loader, steps = KINDS[kind](), []
+    for step in loader.steps(25):
+        steps.append(step)
+        if step[0] % 4 == 2:
+            next(iter(loader))
+    assert steps == by_steps(KINDS[kind]())
+
+
 def look_and_read(options):
     with Loader(range(40), 4, True, **options) as loader:
         first = next(iter(loader))

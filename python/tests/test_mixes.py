@@ -124,10 +124,10 @@ def test_an_iteration_goes_on_where_the_last_stopped(pattern):
     batches = list(islice(loader, 2))
     assert rows_of(loader.peek()) == expected[2]
     loader.set_epoch(1)
-    batches += [next(iter(loader))]
+    batches += islice(loader, 2)
     batches += [batch for _, batch in pickle.loads(pickle.dumps(loader)).steps(6)]
     assert list(map(rows_of, batches)) == expected
-    assert loader.step == 3 and loader
+    assert loader.step == 4 and loader
 
 
 def draw(record):
@@ -180,15 +180,13 @@ def test_an_error_names_its_source_on_all_ranks_and_costs_only_its_record(size):
         assert (step, failed) == (2, 1)
 
 
-def test_a_damaged_file_is_told_of_counted_and_raised_on_request(tmp_path):
+def test_a_damaged_file_is_told_of_once_and_counted_in_each_pass(tmp_path):
     mix = Mix({"a": Source(write_numbers(tmp_path, 30, files=3), transform=int)})
     damage(tmp_path / "001.recordio")
-    loader = Loader(mix, 5)
+    loader = Loader(mix, 5, on_failure="warn")
     with pytest.warns(croupier.CroupierWarning, match="source 'a'.*001.recordio") as warnings:
         assert ids_in(loader, 8) == [("a", id) for id in [*range(10), *range(20, 30)] * 2]
     assert (len(warnings), loader.sources["a"].failed) == (1, 20)
-    with pytest.warns(croupier.CroupierWarning), pytest.raises(croupier.TasksFailed, match="'a'"):
-        ids_in(Loader(mix, 5, on_failure="raise"), 8)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,9 @@ def fingerprint_of(dataset: Any) -> Fingerprint:
             elif (not path or values != places) and any(each != values[0] for each in values):
                 contents[path] = values
     parts = {_SELECTION: selections} if selections else contents
-    return {path: [zlib.crc32(ascii(parts[path]).encode())] for path in sorted(parts)[:_MOST_PARTS]}
+    sums = {path: zlib.crc32(ascii(parts[path]).encode()) for path in sorted(parts)[:_MOST_PARTS]}
+    # Data sets of different lengths have no part in common. The position tells those apart.
+    return {f"{len(dataset)}:{path}": [checksum] for path, checksum in sums.items()}
 
 
 def updated(earlier: Fingerprint, now: Fingerprint) -> Fingerprint:

@@ -312,7 +312,7 @@ class Loader:
         until = whole("until", until)
         if self._data.is_mix:
             raise InvalidArgument("a mix is endless, and has no passes; use loader.steps(n)")
-        self._undo_looks()
+        self._undo_looks(goes_on=True)
         if (session := self._prepare()).progress.is_begun and not session.is_named:
             # The first iteration goes on in the pass that an earlier loop left unfinished.
             self._move(self._state())
@@ -339,7 +339,7 @@ class Loader:
         Steps count from 0 over all passes. A state that is loaded meanwhile takes effect.
         """
         until = whole("until", until)
-        self._undo_looks()
+        self._undo_looks(goes_on=True)
         empty_passes = 0
         while self._open().progress.steps < until:
             batches = _Batches(self, goes_on=True)
@@ -347,6 +347,7 @@ class Loader:
             for batch in batches:
                 empty_passes = 0
                 yield self._open().progress.steps - 1, batch
+                self._undo_looks(goes_on=True)
                 if self._open().progress.steps >= until or batches.is_overtaken:
                     break
             batches.close()
@@ -357,7 +358,7 @@ class Loader:
     def peek(self) -> Any:
         """The next batch. It consumes nothing."""
         if self._looks is not None and not self._looks.is_open:
-            self._undo_looks()
+            self._undo_looks(goes_on=True)
         session = self._open()
         if not session.is_driving:
             session = self._follow_dataset()
@@ -395,7 +396,7 @@ class Loader:
             # Frameworks call this by themselves. A mix has no passes, so it is ignored.
             return
         if (looks := self._looks) is not None and epoch in (looks.pass_number, looks.ended_pass):
-            self._undo_looks()
+            self._undo_looks(goes_on=False)
         session, self._looks = self._prepare(), None
         if session.is_named:
             session.catch_up()
@@ -465,12 +466,14 @@ class Loader:
             if start is not None:
                 self._move(start, takes_back=True)
         session = self._prepare()
-        if session.progress.is_begun and not goes_on:
+        unfinished = self._state() if session.progress.is_begun else None
+        if unfinished is not None and not goes_on:
             session.skip_pass()
         session = self._draw(session, session.progress)
         self._data.refresh_fingerprints()
         if self._looks is None and not goes_on:
-            self._looks = Looks(self._state(), session.progress.pass_number, self._ended_pass)
+            passes = session.progress.pass_number, self._ended_pass
+            self._looks = Looks(self._state(), *passes, unfinished)
         self._iterations += 1
         self._is_stepping, self._ended_pass = goes_on, None
         self._began_at = self.state_dict()
@@ -482,10 +485,10 @@ class Loader:
         _, ids, padding, is_last = taken or Step(None, [], 0, False)
         vars(self).update(ids=ids, padding=padding, step=step, is_last=is_last)
 
-    def _undo_looks(self) -> None:
+    def _undo_looks(self, goes_on: bool) -> None:
         looks, self._looks = self._looks, None
         if looks is not None:
-            self._move(looks.origin, takes_back=True)
+            self._move((goes_on and looks.unfinished) or looks.origin, takes_back=True)
             self._ended_pass = looks.ended_pass
 
     def _move(self, state: State, takes_back: bool = False) -> None:

@@ -21,6 +21,8 @@ class Looks:
     origin: State
     pass_number: int
     ended_pass: int | None
+    # The state in an unfinished pass that the first look skipped, where `steps` would have gone on.
+    unfinished: State | None
     # Whether the latest look's iterator may still be asked for more.
     is_open: bool = True
     _callers: set[Hashable] = field(default_factory=lambda: {_caller()})
@@ -39,7 +41,7 @@ class Looks:
 
     def restart_at(self, origin: State) -> None:
         """The data set has another length now, which the earlier states do not fit."""
-        self.origin, self._farthest = origin, None
+        self.origin, self.unfinished, self._farthest = origin, None, None
 
 
 def _caller() -> Hashable:
