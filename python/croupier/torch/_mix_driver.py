@@ -37,14 +37,12 @@ class MixDriver(Driver):
         opened: OpenSources,
         ranks: Ranks,
         workers: Workers,
-        report_failures: Callable[[str], None],
     ) -> None:
         super().__init__(ranks, opened.readers[0], workers)
         self._run = run
         self._progress = progress
         self._opened = opened
         self._names = list(opened.plans)
-        self._report_failures = report_failures
         # For each order under way, the key, the source and the id of each record.
         self._ordered: deque[list[tuple[int, str, int]]] = deque()
         # By key: the source, the id and the row of each decoded record, and errors yet to raise.
@@ -75,9 +73,7 @@ class MixDriver(Driver):
                 rank, key, cause = details
                 return self._errors.pop(key) if rank == self._ranks.rank else of_rank(rank, cause)
             else:
-                is_last, dealt, failures = details
-                for failure in failures:
-                    self._report_failures(failure)
+                is_last, dealt = details
                 return self._step(is_last, *dealt) if action == "step" else None
 
     def _next_order(self) -> list[tuple[int, Order]] | None:

@@ -99,8 +99,7 @@ class MixSession(Session[MixProgress]):
         run = MixRun(progress, shape, self.seed, batching.lanes, ahead, readers, links)
         if not self._raises_on_failure:
             run.skip_unread()
-        report_failures = warn if is_preview else self.report_failures
-        return MixDriver(run, progress, self._opened, self.ranks, workers, report_failures)
+        return MixDriver(run, progress, self._opened, self.ranks, workers)
 
     def _report_end(self, batching: Batching) -> None:
         for link in self._links:

@@ -172,7 +172,7 @@ impl PyMixRun {
             dealt.senders,
             dealt.used_up,
         );
-        let details = (step.is_last, dealt, Vec::<String>::new());
+        let details = (step.is_last, dealt);
         self.polled = Some(step);
         Ok((name, details.into_bound_py_any(py)?, warnings))
     }
