@@ -40,13 +40,16 @@ mod objects;
 mod options;
 mod packing;
 mod parallel;
+mod patience;
 mod pattern;
 mod remote;
 mod roots;
 mod row;
+mod shard_sets;
 mod sidecars;
 mod source;
 mod spares;
+mod splits;
 mod storage;
 mod streams;
 #[doc(hidden)]

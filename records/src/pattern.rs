@@ -66,6 +66,11 @@ pub(crate) fn base_name(location: &str) -> &str {
     location.rsplit('/').next().unwrap_or_default()
 }
 
+/// All before the last slash.
+pub(crate) fn folder_name(location: &str) -> &str {
+    location.rsplit_once('/').unwrap_or_default().0
+}
+
 /// Names that tools leave beside data. Folders and wildcards pass over them without a warning.
 pub(crate) fn is_clutter(name: &str) -> bool {
     name.starts_with('.') || name.ends_with(".idx") || ["_SUCCESS", "_temporary"].contains(&name)
@@ -88,7 +93,7 @@ impl<'a> Segment<'a> {
         segments
     }
 
-    fn new(text: &'a str) -> Segment<'a> {
+    pub fn new(text: &'a str) -> Segment<'a> {
         let compile = || match GlobBuilder::new(text).backslash_escape(false).build() {
             Ok(glob) => Ok(glob.compile_matcher()),
             Err(error) => Err(Error::invalid(format!("{error}; correct the pattern"))),

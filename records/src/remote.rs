@@ -10,6 +10,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::patience::Waiter;
 use crate::source::Source;
 
 /// A longer read is split into ranges of this size.
@@ -21,7 +22,7 @@ const CONCURRENT_GATHERED: usize = 128;
 /// Why a file is opened.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
-    /// Nobody checks these bytes against an index, or asks again after an error.
+    /// Nobody checks these bytes against an index, and requests wait out an outage.
     Indexing,
     Reading,
 }
@@ -52,31 +53,43 @@ pub(crate) struct Remote {
     pub file: Arc<dyn RemoteFile>,
     pub size: u64,
     pub executor: Arc<Executor>,
+    pub waiter: Waiter,
 }
 
 impl Remote {
     pub fn about(&self) -> Result<About> {
-        let (file, size) = (self.file.clone(), self.size);
-        self.executor.run(async move { file.about(size).await })
+        self.waiter.wait_out(|| {
+            let (file, size) = (self.file.clone(), self.size);
+            self.executor.run(async move { file.about(size).await })
+        })
     }
 
     /// Appends a range to `out`, and gives its version if all of it has the same one.
     pub fn download(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<Option<String>> {
+        out.reserve_exact((range.end - range.start) as usize);
+        let length = out.len();
+        self.waiter.wait_out(|| {
+            out.truncate(length);
+            self.download_once(range.clone(), out)
+        })
+    }
+
+    fn download_once(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<Option<String>> {
         let (file, size, mut bytes) = (self.file.clone(), self.size, std::mem::take(out));
-        bytes.reserve_exact((range.end - range.start) as usize);
-        let mut versions;
+        let versions;
         (*out, versions) = self.executor.run(async move {
             let starts = range.clone().step_by(RANGE_BYTES as usize);
-            let mut parts = stream::iter(starts)
+            let parts = stream::iter(starts)
                 .map(|start| file.get(size, start..range.end.min(start + RANGE_BYTES)))
                 .buffered(CONCURRENT_RANGES);
-            let mut versions = Vec::new();
-            while let Some(part) = parts.try_next().await? {
+            let versions = parts.map_ok(|part| {
                 (part.bytes.iter()).for_each(|piece| bytes.extend_from_slice(piece));
-                versions.push(part.version);
-            }
+                part.version
+            });
+            let versions: Result<Vec<_>> = versions.try_collect().await;
             Ok((bytes, versions))
         })?;
+        let mut versions = versions?;
         versions.dedup();
         Ok(versions.pop().flatten().filter(|_| versions.is_empty()))
     }
@@ -108,8 +121,11 @@ impl Source for Remote {
                 Ok(file.get(size, range).await?.bytes.concat())
             }
         });
-        let all = stream::iter(requests.collect::<Vec<_>>()).buffered(CONCURRENT_GATHERED);
-        Some(self.executor.run(all.try_collect()))
+        Some(self.waiter.wait_out(|| {
+            let all = stream::iter(requests.clone().collect::<Vec<_>>());
+            self.executor
+                .run(all.buffered(CONCURRENT_GATHERED).try_collect())
+        }))
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::error::{Error, Result};
 use crate::index::Listed;
 use crate::pattern::{WILDCARDS, base_name};
+use crate::splits::Split;
 
 // All tables are in lower case, with a space between entries.
 
@@ -17,11 +18,16 @@ const METADATA: &str = "_metadata _common_metadata _metadata.json citation.cff c
     features.json index.json info.json makefile manifest.json meta.json metadata.json notice \
     requirements.txt schema.json shardindex.json sizes.json special_tokens_map.json state.json \
     stats.json thumbs.db tokenizer.json tokenizer_config.json vocab.json";
+/// Those of [`METADATA`] that a file of records could have as well.
+const PLAIN_WORDS: &str = "features.json index.json info.json meta.json sizes.json state.json \
+    stats.json";
 /// Never data, with or without a number before or after.
 const NUMBERED: &str = "_committed_ _started_ _stats.json";
-/// Endings that a download, a copy or a checksum adds to a file's name.
-const ADDED: &str = "_copying_ aria2 asc bak crc crdownload download filepart gstmp incomplete lock \
-    md5 part partial sha1 sha256 sha512 sig tmp";
+/// Endings that a file has until it is downloaded or copied.
+const UNFINISHED: &str = "_copying_ aria2 crdownload download filepart gstmp incomplete part \
+    partial tmp";
+/// Endings that a backup, a lock or a checksum adds to a file's name.
+const ADDED: &str = "asc bak crc lock md5 sha1 sha256 sha512 sig";
 /// Endings of scripts, settings and the like.
 const TOOLING: &str = "bat cfg gif index ini ipynb jpeg jpg lst pdf pickle pkl png py pyc sbatch sh \
     slurm svg toml yaml yml";
@@ -34,6 +40,9 @@ const TEXTS: &str = "json text txt";
 /// The formats under which an empty file has always been part of a data set, whatever its name.
 const TAKE_EMPTY_FILES: &str = "jsonl lines mlio mxnet recordio tfrecord";
 
+/// Fewer files of one kind are taken for a folder's scripts and figures, whatever their size.
+const MANY_FILES: usize = 10;
+
 fn has(table: &str, entry: &str) -> bool {
     table.split(' ').any(|known| known == entry)
 }
@@ -41,12 +50,23 @@ fn has(table: &str, entry: &str) -> bool {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Role {
     Data,
-    /// Read, but the user is told, because it may not be meant.
-    Doubtful,
     PassedOver,
+    /// Of another kind than the data. Only an unchecked listing has it.
+    Odd,
+    /// Its name says that it is no data, and the other files say that it may be.
+    MayBeData,
+    /// It stands for a shard that is not all there.
+    Unfinished,
+}
+
+impl Role {
+    pub fn is_read(self) -> bool {
+        matches!(self, Role::Data | Role::Odd)
+    }
 }
 
 /// A file, and the last name of the pattern that found it.
+#[derive(Clone, Copy)]
 pub(crate) struct Match<'a> {
     pub file: &'a Listed,
     pub found_by: &'a str,
@@ -96,14 +116,70 @@ pub(crate) fn roles(matches: &[Match], format: &str) -> Result<Vec<Role>> {
         };
         joins && file.size > 0 && usual.is_some_and(differs)
     };
-    let role = |(Match { file, .. }, sign): (&Match, Sign)| match sign {
+    let role = |(found, sign): (&Match, &Sign)| match sign {
         Sign::AskedFor => Role::Data,
         Sign::Sidecar => Role::PassedOver,
         Sign::Unlikely if has_data => Role::PassedOver,
-        _ if is_unusual(file) => Role::Doubtful,
+        _ if is_unusual(found.file) && !asks_for_kind(found) => Role::Odd,
         _ => Role::Data,
     };
-    Ok(matches.iter().zip(signs).map(role).collect())
+    let mut roles: Vec<_> = matches.iter().zip(&signs).map(role).collect();
+    doubt_passing_over(matches, &signs, &mut roles);
+    Ok(roles)
+}
+
+/// Whether the pattern ends with the file's ending, as `*.{jsonl,txt}` does and `*.json*` does not.
+fn asks_for_kind(Match { file, found_by }: &Match) -> bool {
+    !found_by.ends_with('*') && spells(found_by, &kind(file).ending)
+}
+
+fn spells(pattern: &str, ending: &str) -> bool {
+    let mut words = pattern.split(['.', '{', ',', '}', '*']);
+    let is_glob = pattern.contains(WILDCARDS);
+    is_glob && !ending.is_empty() && words.any(|it| it.eq_ignore_ascii_case(ending))
+}
+
+/// Marks the files whose records the data set would lack if they were passed over.
+fn doubt_passing_over(matches: &[Match], signs: &[Sign], roles: &mut [Role]) {
+    if !roles.contains(&Role::PassedOver) {
+        return;
+    }
+    let (mut data, mut data_bytes) = (HashSet::new(), 0_u128);
+    let mut unlikely = BTreeMap::<_, (usize, u128)>::new();
+    for ((Match { file, .. }, sign), role) in matches.iter().zip(signs).zip(&*roles) {
+        if role.is_read() {
+            data.insert(&*file.location);
+            data_bytes += u128::from(file.size);
+        } else if *sign == Sign::Unlikely {
+            let (count, bytes) = unlikely.entry(kind(file)).or_default();
+            (*count, *bytes) = (*count + 1, *bytes + u128::from(file.size));
+        }
+    }
+    // Such as a folder of pictures with one file of labels.
+    unlikely
+        .retain(|_, (count, bytes)| *count >= MANY_FILES.max(data.len()) && *bytes > data_bytes);
+    // Beside `city.json`, `state.json` may be data. Beside `part-0.json` or `train.json` it is not.
+    let has_plain_words = data.iter().map(|it| base_name(it)).any(|name| {
+        let is_numbered = name.contains(|it: char| it.is_ascii_digit());
+        name.ends_with(".json") && !is_numbered && Split::all_in(name).is_empty()
+    });
+    for ((Match { file, .. }, sign), role) in matches.iter().zip(signs).zip(roles) {
+        if role.is_read() {
+            continue;
+        }
+        let (finished, ending) = file.location.rsplit_once('.').unwrap_or_default();
+        let ending = ending.to_ascii_lowercase();
+        let name = base_name(&file.location).to_ascii_lowercase();
+        // aria2 writes under the final name, and keeps its own file beside that until it is done.
+        let is_lacking = ending == "aria2" || !data.contains(finished);
+        if *sign == Sign::Sidecar && has(UNFINISHED, &ending) && is_lacking {
+            *role = Role::Unfinished;
+        } else if has_plain_words && has(PLAIN_WORDS, &name)
+            || *sign == Sign::Unlikely && unlikely.contains_key(&kind(file))
+        {
+            *role = Role::MayBeData;
+        }
+    }
 }
 
 fn sign(Match { file, found_by }: &Match, format: &str) -> Sign {
@@ -122,14 +198,13 @@ fn sign(Match { file, found_by }: &Match, format: &str) -> Sign {
     if is_notice(&name) || has(METADATA, &name) || has(NUMBERED, unnumbered) {
         return Sign::Sidecar;
     }
-    let is_added = has(ADDED, ending) || name.ends_with('~');
+    let is_added = has(ADDED, ending) || has(UNFINISHED, ending) || name.ends_with('~');
     let may_be_lines = format == "lines" || ending == "log" && format.starts_with("jsonl");
     if !(is_added || has(TOOLING, ending) || is_prose && !may_be_lines) {
         return Sign::Unremarkable;
     }
     let (_, inner) = stem.rsplit_once('.').unwrap_or_default();
-    let mut spelled = found_by.split(['.', '{', ',', '}', '*']);
-    if found_by.contains(WILDCARDS) && spelled.any(|it| it.eq_ignore_ascii_case(ending)) {
+    if spells(found_by, ending) {
         Sign::AskedFor
     } else if is_added && [SHARDS, TEXTS, "gz zst"].iter().any(|it| has(it, inner)) {
         Sign::Sidecar

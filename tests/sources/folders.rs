@@ -76,11 +76,11 @@ fn the_order_of_files_is_part_of_a_job_and_of_a_saved_list() {
     for name in ["1", "2", "10"] {
         fs::write(folder.path().join(format!("{name}.txt")), name).unwrap();
     }
-    let pattern = folder.path().join("{10,1,3,2}.txt");
+    let pattern = folder.path().join("{10,1,2}.txt");
     let listed = croupier("inspect --list --file-order given")
         .arg(&pattern)
         .run()
-        .exits(0, "3.txt");
+        .success();
     let list = master.folder().join("train.list");
     fs::write(&list, listed.stdout).unwrap();
     let saved = format!("@{}", list.display());

@@ -7,15 +7,31 @@ use std::iter::successors;
 
 use object_store::client::HttpError;
 
+use super::transport::{Moved, Transcoded};
 use crate::error::{Error, ErrorKind};
+use crate::patience::UNREACHABLE;
+
+fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+    let first: &(dyn StdError + 'static) = error;
+    successors(Some(first), |&cause| cause.source())
+}
+
+pub(super) fn cause_of_type<T: StdError + 'static>(error: &object_store::Error) -> Option<&T> {
+    causes(error).find_map(|cause| cause.downcast_ref())
+}
 
 pub(super) fn explain(error: object_store::Error) -> Error {
-    let causes = || {
-        successors(Some(&error as &(dyn StdError + 'static)), |&cause| {
-            cause.source()
-        })
-    };
-    let deepest = causes().last().map(ToString::to_string).unwrap_or_default();
+    if let Some(about_credentials) = cause_of_type::<Error>(&error) {
+        return about_credentials.clone();
+    }
+    if let Some(transcoded) = cause_of_type::<Transcoded>(&error) {
+        return Error::invalid(transcoded.to_string());
+    }
+    if let Some(moved) = cause_of_type::<Moved>(&error) {
+        return Error::new(ErrorKind::Refused, moved.to_string());
+    }
+    let deepest = causes(&error).last().map(ToString::to_string);
+    let deepest = deepest.unwrap_or_default();
 
     if let Some((number, status, body)) = http_status(&deepest) {
         let code = error_code(body);
@@ -38,16 +54,41 @@ pub(super) fn explain(error: object_store::Error) -> Error {
         let message = "the bucket is in another region; set AWS_REGION";
         return Error::new(ErrorKind::Refused, message);
     }
-    if causes().any(|cause| cause.is::<HttpError>()) {
+    if cause_of_type::<HttpError>(&error).is_some() {
         return Error::new(
             ErrorKind::Unavailable,
             format!(
-                "the store or its source of credentials cannot be reached ({deepest}); check the network, the endpoint and the credentials"
+                "the store or its source of credentials {UNREACHABLE} ({deepest}); check the network, the endpoint and the credentials"
             ),
         );
     }
     let message =
         format!("the store's answer cannot be used ({deepest}); check the URL and the endpoint");
+    Error::new(ErrorKind::Refused, message)
+}
+
+pub(super) fn explain_setup(error: object_store::Error) -> Error {
+    let message = format!("{error}; check the store's environment variables");
+    Error::new(ErrorKind::Refused, message)
+}
+
+/// The library knows two types of Google's credentials, and reports any other as bad JSON.
+pub(super) fn explain_google_setup(error: object_store::Error) -> Error {
+    let cause = error.to_string();
+    let kind = (cause.split_once("unknown variant `")).and_then(|(_, rest)| rest.split_once('`'));
+    let message = match kind {
+        Some((kind, _)) => format!(
+            "Google credentials of type {kind} are not supported; set \
+             GOOGLE_APPLICATION_CREDENTIALS to a file of type service_account or authorized_user, \
+             or use the machine's own service account"
+        ),
+        None if cause.contains("missing field `private_key`") => {
+            "the Google credentials hold no service account's key, and other types such as \
+             external_account are not supported here; check GOOGLE_SERVICE_ACCOUNT"
+                .to_owned()
+        }
+        None => return explain_setup(error),
+    };
     Error::new(ErrorKind::Refused, message)
 }
 

@@ -1,6 +1,8 @@
 //! Objects in S3, Google Cloud Storage and Azure: finding them and reading them.
 
+mod aws;
 mod bucket;
+mod client;
 mod failure;
 mod page;
 mod search;
@@ -10,13 +12,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use object_store::ObjectMeta;
+use object_store::aws::AmazonS3Builder;
 use object_store::path::Path;
 
 use self::bucket::{Bucket, Service, version};
+use self::client::Client;
 use self::page::Entry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::found::Found;
 use crate::index::Listed;
+use crate::patience::Waiter;
 use crate::remote::{Executor, Remote};
 use crate::roots::Roots;
 use crate::sync::Mutex;
@@ -28,7 +33,8 @@ const MAX_BUCKETS: usize = 256;
 #[derive(Default)]
 pub(crate) struct Objects {
     executor: Mutex<Option<Arc<Executor>>>,
-    buckets: Mutex<HashMap<String, Bucket>>,
+    s3_settings: Mutex<Option<AmazonS3Builder>>,
+    clients: Mutex<HashMap<String, Arc<Client>>>,
 }
 
 /// A URL whose key is taken as it stands: no percent-escapes, and no query.
@@ -83,26 +89,35 @@ pub(crate) fn check_url(url: &str) -> Result<()> {
 
 impl Objects {
     /// Makes no request. Each read checks that the object still has this size.
-    pub fn open(&self, location: &str, size: u64) -> Result<Remote> {
+    pub fn open(&self, location: &str, size: u64, waiter: &Waiter) -> Result<Remote> {
         let url = Url::parse(location)?;
-        let (path, bucket) = (url.path()?, self.bucket(&url)?);
+        let (path, bucket) = (url.path()?, self.bucket(&url, waiter)?);
         Ok(bucket.open(path, size))
     }
 
-    pub fn describe(&self, location: &str) -> Result<Listed> {
+    pub fn describe(&self, location: &str, waiter: &Waiter) -> Result<Listed> {
         let url = Url::parse(location)?;
         let path = url.path()?;
-        Ok(url.listed(self.bucket(&url)?.head(path)?))
+        Ok(url.listed(self.bucket(&url, waiter)?.head(path)?))
     }
 
     /// Adds the object with this very key, or else all that the key matches as a folder or glob.
-    pub fn find(&self, roots: &Roots, pattern: &str, found: &mut Found) -> Result<()> {
+    pub fn find(
+        &self,
+        roots: &Roots,
+        pattern: &str,
+        found: &mut Found,
+        waiter: &Waiter,
+    ) -> Result<()> {
         roots.check_url(pattern)?;
         let url = Url::parse(pattern)?;
         let path = url.path()?;
         let is_folder = url.key.is_empty() || url.key.ends_with('/');
         let mut refusal = None;
-        let exact = match (!is_folder).then(|| self.describe(pattern)).transpose() {
+        let exact = match (!is_folder)
+            .then(|| self.describe(pattern, waiter))
+            .transpose()
+        {
             Err(error) if error.kind() == ErrorKind::Unopenable => None,
             // Some policies refuse a key that does not exist, such as a glob.
             Err(error) if error.kind() == ErrorKind::Refused => {
@@ -114,12 +129,12 @@ impl Objects {
         let files = match exact {
             Some(file) if file.size > 0 => vec![file],
             // Some stores show a folder as an empty object.
-            Some(empty) => match self.search(&url, path.as_ref()) {
+            Some(empty) => match self.search(&url, path.as_ref(), waiter) {
                 Ok(files) if !files.is_empty() => files,
                 Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
                 _ => vec![empty],
             },
-            None => self.search(&url, path.as_ref())?,
+            None => self.search(&url, path.as_ref(), waiter)?,
         };
         if let Some(refusal) = refusal.filter(|_| files.is_empty()) {
             return Err(refusal);
@@ -135,31 +150,62 @@ impl Objects {
         Ok(())
     }
 
-    fn search(&self, url: &Url, pattern: &str) -> Result<Vec<Listed>> {
+    /// The names on the first page of a folder's listing.
+    pub fn some_names_in(&self, folder: &str, waiter: &Waiter) -> Result<Vec<String>> {
+        let url = Url::parse(folder)?;
+        let prefix = format!("{}/", url.key);
+        let page = self
+            .bucket(&url, waiter)?
+            .list(prefix.clone(), true, None)?;
+        let keys = (page.objects.into_iter().map(|object| object.key)).chain(page.folders);
+        Ok(keys
+            .filter_map(|key| Some(key.strip_prefix(&prefix)?.to_owned()))
+            .collect())
+    }
+
+    fn search(&self, url: &Url, pattern: &str, waiter: &Waiter) -> Result<Vec<Listed>> {
         let listed = |entry: Entry| Listed {
             location: format!("{}/{}", url.origin, entry.key),
             size: entry.size,
             version: entry.version,
         };
-        let entries = search::search(&self.bucket(url)?, pattern)?;
+        let entries = search::search(&self.bucket(url, waiter)?, pattern)?;
         Ok(entries.into_iter().map(listed).collect())
     }
 
-    fn bucket(&self, url: &Url) -> Result<Bucket> {
-        let mut buckets = self.buckets.lock();
-        if let Some(bucket) = buckets.get(url.origin) {
-            return Ok(bucket.clone());
-        }
+    fn bucket(&self, url: &Url, waiter: &Waiter) -> Result<Bucket> {
         let executor = match &mut *self.executor.lock() {
             Some(executor) => executor.clone(),
             none => none.insert(Arc::new(Executor::start()?)).clone(),
         };
-        let bucket = Bucket::connect(url.service, url.bucket, executor)?;
-        if buckets.len() == MAX_BUCKETS {
-            buckets.clear();
+        Ok(Bucket {
+            client: self.client(url, &executor)?,
+            executor,
+            waiter: waiter.clone(),
+        })
+    }
+
+    fn client(&self, url: &Url, executor: &Executor) -> Result<Arc<Client>> {
+        let mut clients = self.clients.lock();
+        if let Some(client) = clients.get(url.origin) {
+            return Ok(client.clone());
         }
-        buckets.insert(url.origin.to_owned(), bucket.clone());
-        Ok(bucket)
+        let client = Arc::new(match url.service {
+            Service::S3 => {
+                let settings = match &mut *self.s3_settings.lock() {
+                    Some(settings) => settings.clone(),
+                    none => none.insert(executor.run(aws::settings())?).clone(),
+                };
+                Client::s3(settings, url.bucket)?
+            }
+            Service::Google => Client::google(url.bucket)?,
+            Service::Azure => Client::azure(url.bucket)?,
+        });
+        if clients.len() == MAX_BUCKETS {
+            clients.clear();
+        }
+        clients.insert(url.origin.to_owned(), client.clone());
+        Ok(client)
     }
 }
 

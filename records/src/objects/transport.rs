@@ -2,9 +2,10 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use http::Uri;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
-    ReqwestConnector,
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpRequestBody,
+    HttpResponse, HttpService, ReqwestConnector,
 };
 use object_store::{ClientOptions, Extensions, HeaderValue};
 
@@ -39,17 +40,34 @@ const EMPTY_LISTING: &[u8] = b"<Listing><Blobs/></Listing>";
 )]
 pub(super) struct Transcoded;
 
-#[derive(Debug)]
-pub(super) struct Connector {
-    /// Whether the store decompresses objects for clients that do not accept gzip.
-    pub transcodes: bool,
+/// S3 keeps the bucket in this region, and the request was for another.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the bucket is in the region {0}, which the endpoint does not serve; check AWS_ENDPOINT_URL"
+)]
+pub(super) struct Moved(pub String);
+
+/// What sets a store apart from the others.
+#[derive(Clone, Debug)]
+pub(super) enum Habits {
+    None,
+    /// It decompresses objects for clients that do not accept gzip.
+    Transcodes,
+    /// It serves the bucket only if this region is the bucket's.
+    HasRegions {
+        bucket: String,
+        region: String,
+    },
 }
+
+#[derive(Debug)]
+pub(super) struct Connector(pub Habits);
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(Transport {
             network: ReqwestConnector::default().connect(options)?,
-            transcodes: self.transcodes,
+            habits: self.0.clone(),
         }))
     }
 }
@@ -57,21 +75,61 @@ impl HttpConnector for Connector {
 #[derive(Debug)]
 struct Transport {
     network: HttpClient,
-    transcodes: bool,
+    habits: Habits,
 }
 
 #[async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        match request.extensions().get().copied() {
-            Some(Wanted::Listing) => self.listing(request).await,
-            Some(Wanted::Object) if self.transcodes => self.as_stored(request).await,
-            _ => self.network.execute(request).await,
+        let Some(&wanted) = request.extensions().get() else {
+            return self.network.execute(request).await;
+        };
+        let uri = request.uri().clone();
+        let response = match (wanted, &self.habits) {
+            (Wanted::Listing, _) => self.listing(request).await?,
+            (Wanted::Object, Habits::Transcodes) => self.as_stored(request).await?,
+            (Wanted::Object, _) => self.network.execute(request).await?,
+        };
+        if let Habits::HasRegions { bucket, region } = &self.habits
+            && matches!(response.status().as_u16(), 301 | 307 | 400 | 403)
+        {
+            let named = match region_named(&response) {
+                None if response.status() != 403 => self.ask_region(&uri, bucket).await,
+                named => named,
+            };
+            if let Some(named) = named.filter(|named| named != region) {
+                return Err(HttpError::new(HttpErrorKind::Unknown, Moved(named)));
+            }
         }
+        Ok(response)
     }
 }
 
+fn region_named(response: &HttpResponse) -> Option<String> {
+    let region = response
+        .headers()
+        .get("x-amz-bucket-region")?
+        .to_str()
+        .ok()?;
+    // It becomes part of a host's name.
+    let is_name = region
+        .bytes()
+        .all(|it| it.is_ascii_alphanumeric() || it == b'-');
+    (is_name && !region.is_empty()).then(|| region.to_owned())
+}
+
 impl Transport {
+    /// S3 names the region to anyone who asks for the bucket itself, even in a refusal.
+    async fn ask_region(&self, refused: &Uri, bucket: &str) -> Option<String> {
+        let (path, name) = (refused.path(), format!("/{bucket}"));
+        let is_in_host = refused.host()?.starts_with(&format!("{bucket}.s3"));
+        let end = path.find(&name).filter(|_| !is_in_host);
+        let path = end.map_or("/", |at| &path[..at + name.len()]);
+        let url = format!("{}://{}{path}", refused.scheme()?, refused.authority()?);
+        let request = http::Request::head(url).body(HttpRequestBody::empty());
+        region_named(&self.network.execute(request.ok()?).await.ok()?)
+    }
+
     async fn listing(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let response = self.network.execute(request).await?;
         if !response.status().is_success() {

@@ -5,14 +5,16 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::Storage;
-use super::listing_warnings::{Notes, examples};
-use super::matching::{Entry, Matches, Named};
+use super::listing_checks::check_shards;
+use super::listing_warnings::{examples, warnings};
+use super::matching::{Matches, Named};
 use crate::error::{Error, Result};
 use crate::found::{Found, check_file_count};
 use crate::index::Listed;
 use crate::limits::TARGET_CHUNK_BYTES;
 use crate::parallel::in_parallel;
-use crate::pattern::{anchor, base_name, is_url, without_query};
+use crate::pattern::{anchor, is_url, without_query};
+use crate::shard_sets::incomplete_sets;
 use crate::sidecars::{Match, Role, roles};
 
 /// The order of a data set's files, which decides its records' ids.
@@ -47,7 +49,7 @@ impl std::str::FromStr for FileOrder {
 pub struct Listing {
     /// Each comes once.
     pub files: Vec<Listed>,
-    /// Such as shards that are missing, and files that were passed over.
+    /// Such as files that were passed over.
     pub warnings: Vec<String>,
 }
 
@@ -58,27 +60,64 @@ impl Storage {
     }
 
     /// Finds the files that these paths, folders, globs, URLs and `@` lists name, for a data set
-    /// that is to be indexed as `format`. A pattern without a match is an error.
+    /// that is to be indexed as `format`. A pattern without a match is an error. So are missing
+    /// shards, and files that do not belong together, unless they are named outright.
     pub fn list_as(
         &self,
         patterns: &[String],
         order: FileOrder,
         format: Option<&str>,
     ) -> Result<Listing, Error> {
-        let (mut found, mut given, mut seen) = (Found::default(), Vec::new(), HashSet::new());
-        let (mut notes, mut has_range) = (Notes::default(), false);
+        self.listing(patterns, order, format, true)
+    }
+
+    /// As [`list_as`](Self::list_as), but does not ask whether the files are complete and belong
+    /// together. This is for making a list that names them outright.
+    pub fn list_unchecked(
+        &self,
+        patterns: &[String],
+        order: FileOrder,
+        format: Option<&str>,
+    ) -> Result<Listing, Error> {
+        self.listing(patterns, order, format, false)
+    }
+
+    fn listing(
+        &self,
+        patterns: &[String],
+        order: FileOrder,
+        format: Option<&str>,
+        is_checked: bool,
+    ) -> Result<Listing> {
+        let (mut names, mut passed_over, mut has_range) = (Vec::new(), Vec::new(), false);
+        let mut identities = HashSet::new();
         for pattern in patterns {
-            let in_pattern = |error: Error| error.in_file(pattern);
-            let matches = self.find(pattern).map_err(in_pattern)?;
-            has_range |= matches.has_range;
-            let data = keep_data(pattern, matches, format.unwrap_or_default(), &mut notes);
-            for (identity, file) in data.map_err(in_pattern)? {
-                if order != FileOrder::Given {
-                    found.add(identity, file).map_err(in_pattern)?;
-                } else if seen.insert(identity) {
-                    given.push(file);
-                    check_file_count(given.len()).map_err(in_pattern)?;
+            let mut add = || {
+                let mut matches = self.find(pattern)?;
+                has_range |= matches.has_range;
+                let roles = sort_and_judge(&mut matches, format.unwrap_or_default())?;
+                if is_checked {
+                    self.check_matches(&matches, &roles)?;
                 }
+                for named in keep_data(matches, &roles, &mut passed_over) {
+                    identities.extend(named.files.iter().map(|(identity, _)| identity.clone()));
+                    names.push(named);
+                }
+                check_file_count(identities.len())
+            };
+            add().map_err(|error| error.in_file(pattern))?;
+        }
+        let matches = each_match(&names);
+        let incomplete = incomplete_sets(&matches);
+        if is_checked {
+            check_shards(&matches, &incomplete)?;
+        }
+        let (mut found, mut given) = (Found::default(), Vec::new());
+        for (identity, file) in names.into_iter().flat_map(|named| named.files) {
+            if order != FileOrder::Given {
+                found.add(identity, file)?;
+            } else if identities.remove(&identity) {
+                given.push(file);
             }
         }
         let mut files = match order {
@@ -88,7 +127,7 @@ impl Storage {
         if order == FileOrder::Numeric || order == FileOrder::Sorted && has_range {
             files.sort_by_cached_key(|file| numeric_key(&file.location));
         }
-        let warnings = notes.warnings(&files);
+        let warnings = warnings(&files, incomplete, passed_over);
         Ok(Listing { files, warnings })
     }
 
@@ -100,7 +139,7 @@ impl Storage {
         let names = in_parallel(&entries, |entry| {
             let entry = self.describe(entry)?;
             Ok(Named {
-                last: base_name(&entry.1.location).to_owned(),
+                name: entry.1.location.clone(),
                 files: vec![entry],
             })
         })?;
@@ -142,48 +181,42 @@ impl Storage {
     }
 }
 
-/// A pattern's matches in their given order, without those that only lie beside the data.
-fn keep_data(
-    pattern: &str,
-    mut matches: Matches,
-    format: &str,
-    notes: &mut Notes,
-) -> Result<Vec<Entry>> {
+/// Puts a pattern's matches in their given order, and finds the role of each.
+fn sort_and_judge(matches: &mut Matches, format: &str) -> Result<Vec<Role>> {
     for Named { files, .. } in &mut matches.names {
         files.sort_by_cached_key(|(_, file)| (numeric_key(&file.location), file.location.clone()));
     }
-    let all = matches.names.iter().flat_map(|Named { last, files }| {
-        (files.iter()).map(move |(_, file)| Match {
-            file,
-            found_by: last,
-        })
+    let all = each_match(&matches.names);
+    let roles = roles(&all, format)?;
+    if roles.iter().any(|role| role.is_read()) {
+        return Ok(roles);
+    }
+    let others: Vec<_> = all.iter().map(|it| it.file.location.clone()).collect();
+    Err(Error::invalid(match others.is_empty() {
+        true => "no data file matches; check the path, and that this machine can see it".into(),
+        false => format!(
+            "no data file matches, only {}; name a file outright to read it",
+            examples(&others)
+        ),
+    }))
+}
+
+fn each_match(names: &[Named]) -> Vec<Match<'_>> {
+    let all = names.iter().flat_map(|named| {
+        let found_by = named.last();
+        (named.files.iter()).map(move |(_, file)| Match { file, found_by })
     });
-    let roles = roles(&all.collect::<Vec<_>>(), format)?;
-    let (mut data, mut passed_over) = (Vec::new(), Vec::new());
-    let entries = matches.names.into_iter().flat_map(|named| named.files);
-    for ((identity, file), role) in entries.zip(roles) {
-        match role {
-            Role::PassedOver => {
-                passed_over.push(file.location);
-                continue;
-            }
-            Role::Doubtful => notes.doubtful.push(file.location.clone()),
-            Role::Data => {}
-        }
-        data.push((identity, file));
+    all.collect()
+}
+
+/// A pattern's matches, without those that only lie beside the data.
+fn keep_data(mut matches: Matches, roles: &[Role], passed_over: &mut Vec<String>) -> Vec<Named> {
+    let mut roles = roles.iter();
+    for Named { files, .. } in &mut matches.names {
+        let others = files.extract_if(.., |_| roles.next().is_some_and(|role| !role.is_read()));
+        passed_over.extend(others.map(|(_, file)| file.location));
     }
-    if data.is_empty() {
-        return Err(Error::invalid(match passed_over.is_empty() {
-            true => "no data file matches; check the path, and that this machine can see it".into(),
-            false => format!(
-                "no data file matches, only {}; name a file outright to read it",
-                examples(&passed_over)
-            ),
-        }));
-    }
-    notes.passed_over.append(&mut passed_over);
-    notes.note_missing(pattern, &matches.missing);
-    Ok(data)
+    matches.names
 }
 
 /// Sorts as `location` does, except that a run of digits goes by its value.

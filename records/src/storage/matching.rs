@@ -25,19 +25,35 @@ pub(super) struct Matches {
 
 /// What one of a pattern's names matches.
 pub(super) struct Named {
-    /// What follows the name's last slash.
-    pub last: String,
+    /// The pattern, with its braces expanded.
+    pub name: String,
     pub files: Vec<Entry>,
 }
 
+impl Named {
+    /// What follows the name's last slash.
+    pub fn last(&self) -> &str {
+        base_name(&self.name)
+    }
+}
+
 /// The names in a pattern's braces that match nothing.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Missing {
     pub count: usize,
     pub first: Vec<String>,
 }
 
 const MISSING_NAMED: usize = 5;
+
+impl Missing {
+    pub fn add(&mut self, name: impl FnOnce() -> String) {
+        self.count += 1;
+        if self.first.len() < MISSING_NAMED {
+            self.first.push(name());
+        }
+    }
+}
 
 impl Storage {
     /// The matches of a URL or an absolute pattern. A name that exists as written is no pattern.
@@ -68,9 +84,7 @@ impl Storage {
         {
             let shards = self.expand(pattern, &shards)?;
             if !shards.names.is_empty() {
-                // The shards' own names show which are missing.
-                let missing = Missing::default();
-                return Ok(Matches { missing, ..shards });
+                return Ok(shards);
             }
         }
         matches
@@ -99,14 +113,9 @@ impl Storage {
         let is_skipped = |number| is_clutter(base_name(without_query(&braces.name(number))));
         for (number, named) in outcomes.into_iter().enumerate() {
             match named {
-                Some(_) if skips_clutter && is_skipped(number) => {}
+                _ if skips_clutter && is_skipped(number) => {}
                 Some(named) => matches.names.push(named),
-                None => {
-                    matches.missing.count += 1;
-                    if matches.missing.first.len() < MISSING_NAMED {
-                        matches.missing.first.push(braces.name(number));
-                    }
-                }
+                None => matches.missing.add(|| braces.name(number)),
             }
         }
         Ok(matches)
@@ -135,8 +144,8 @@ impl Storage {
         let spelled = files
             .first()
             .map(|(_, file)| if is_web { &file.location } else { name });
-        let last = spelled.map(|spelled| base_name(spelled).to_owned());
-        Ok(last.map(|last| Named { last, files }))
+        let name = spelled.map(str::to_owned);
+        Ok(name.map(|name| Named { name, files }))
     }
 }
 

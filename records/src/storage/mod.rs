@@ -3,12 +3,16 @@
 mod caching;
 mod indexing;
 mod listing;
+mod listing_checks;
 mod listing_warnings;
 mod matching;
 mod opening;
 mod saved_index;
+mod tables;
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::caching::Scan;
 pub use self::listing::{FileOrder, Listing};
@@ -22,6 +26,7 @@ use crate::index::Chunk;
 use crate::input::Input;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
 use crate::objects::Objects;
+use crate::patience::Patience;
 use crate::pattern::is_url;
 use crate::remote::Purpose;
 use crate::roots::Roots;
@@ -43,6 +48,7 @@ pub struct Storage {
     spares: Spares,
     budget: Budget,
     kept: Kept,
+    patience: Arc<Patience>,
 }
 
 impl Storage {
@@ -62,6 +68,22 @@ impl Storage {
         };
         storage.data_cache.check()?;
         Ok(storage)
+    }
+
+    /// Sets how long listing and indexing wait out an outage, and who is told of it. By default
+    /// that is ten minutes, and standard error.
+    pub fn with_patience(
+        mut self,
+        timeout: Duration,
+        warn: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Storage {
+        self.patience = Arc::new(Patience::new(timeout, warn));
+        self
+    }
+
+    /// Makes listing and indexing give up at an outage, now and from now on.
+    pub fn stop_waiting(&self) {
+        self.patience.stop();
     }
 
     /// Reads a chunk, under the `format` that its file's index names.

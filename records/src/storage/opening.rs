@@ -1,11 +1,14 @@
 //! Opens and describes a file, wherever it is kept.
 
+use std::path::Path;
+
 use super::Storage;
 use crate::disk::{self, DiskFile};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::formats::{File, Kept};
 use crate::found::Found;
 use crate::index::Listed;
+use crate::patience::Waiter;
 use crate::pattern::is_url;
 use crate::remote::Purpose;
 use crate::source::Source;
@@ -18,7 +21,8 @@ impl Storage {
             return self.web.can_open(location);
         }
         if is_url(location) {
-            return self.describe(location).is_ok();
+            self.data_cache.forget_versions();
+            return self.describe_for(Purpose::Reading, location).is_ok();
         }
         DiskFile::open(&self.roots, location).is_ok()
     }
@@ -36,11 +40,16 @@ impl Storage {
     ) -> Result<Box<dyn Source>> {
         self.data_cache.check()?;
         if is_url(location) {
+            if purpose == Purpose::Indexing {
+                // The file was listed, if only by another rank, so its host is not mistyped.
+                self.patience.note_reached(location);
+            }
+            let waiter = &self.waiter(purpose, location);
             let remote = if is_web(location) {
-                self.web.open(location, size, purpose)?
+                self.web.open(location, size, waiter)?
             } else {
                 self.roots.check_url(location)?;
-                self.objects.open(location, size)?
+                self.objects.open(location, size, waiter)?
             };
             return Ok(self.data_cache.around(location, remote, purpose));
         }
@@ -61,11 +70,12 @@ impl Storage {
         location: &str,
     ) -> Result<(std::ffi::OsString, Listed)> {
         let identified = |file: Listed| (file.location.clone().into(), file);
+        let waiter = &self.waiter(purpose, location);
         let described = if is_web(location) {
-            self.web.describe(location, purpose).map(identified)
+            self.web.describe(location, waiter).map(identified)
         } else if is_url(location) {
             (self.roots.check_url(location))
-                .and_then(|()| self.objects.describe(location))
+                .and_then(|()| self.objects.describe(location, waiter))
                 .map(identified)
         } else {
             disk::describe(&self.roots, location).map(|(real, file)| (real.into(), file))
@@ -76,10 +86,35 @@ impl Storage {
     /// Adds what a URL names.
     pub(super) fn find_remote(&self, pattern: &str, found: &mut Found) -> Result<()> {
         self.data_cache.forget_versions();
+        let waiter = &self.waiter(Purpose::Indexing, pattern);
         if is_web(pattern) {
-            return self.web.find(pattern, found);
+            return self.web.find(pattern, found, waiter);
         }
-        self.objects.find(&self.roots, pattern, found)
+        self.objects.find(&self.roots, pattern, found, waiter)
+    }
+
+    /// All or some of the names in a folder, hidden ones too.
+    pub(super) fn some_names_in(&self, folder: &str) -> Result<Vec<String>> {
+        let waiter = &self.waiter(Purpose::Indexing, folder);
+        if is_web(folder) {
+            return self.web.some_names_in(folder, waiter);
+        }
+        if is_url(folder) {
+            self.roots.check_url(folder)?;
+            return self.objects.some_names_in(folder, waiter);
+        }
+        let entries = self.roots.resolve(Path::new(folder))?.read_dir();
+        let entries = entries.map_err(Error::io)?.flatten().take(1000);
+        Ok(entries
+            .map(|entry| entry.file_name().display().to_string())
+            .collect())
+    }
+
+    fn waiter(&self, purpose: Purpose, location: &str) -> Waiter {
+        match purpose {
+            Purpose::Indexing => Waiter::new(&self.patience, location),
+            Purpose::Reading => Waiter::default(),
+        }
     }
 
     /// A file to index.

@@ -7,9 +7,10 @@ use std::time::Duration;
 use reqwest::Response;
 
 use crate::error::{Error, ErrorKind};
+use crate::patience::{RATE_LIMITED, UNREACHABLE};
 
 /// The Hub counts requests in windows of five minutes.
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(305);
+const LONGEST_WAIT: Duration = Duration::from_secs(305);
 
 /// An attempt that failed.
 pub(super) struct Failure {
@@ -37,8 +38,7 @@ impl From<reqwest::Error> for Failure {
                 "the server is not trusted ({cause}); check the URL, or name its authority in SSL_CERT_FILE"
             ));
         }
-        let message =
-            format!("the server cannot be reached ({cause}); check the URL and the network");
+        let message = format!("the server {UNREACHABLE} ({cause}); check the URL and the network");
         Error::new(ErrorKind::Unavailable, message).into()
     }
 }
@@ -48,7 +48,7 @@ pub(super) fn refused(message: impl Into<String>) -> Failure {
 }
 
 pub(super) fn told_to_wait(wait: Duration) -> Failure {
-    let message = "the server limits the rate of requests, or is busy; try again in a few minutes";
+    let message = format!("the server {RATE_LIMITED}, or is busy; try again in a few minutes");
     Failure {
         error: Error::new(ErrorKind::Unavailable, message),
         wait: Some(wait),
@@ -92,11 +92,19 @@ pub(super) fn explain(response: &Response, from_hub: bool) -> Failure {
     Error::new(kind, format!("the {server} answered {status}; {advice}")).into()
 }
 
-/// From `RateLimit: "api";r=0;t=55`, or else `Retry-After: 55`.
+/// From `Retry-After: 55`, and from `RateLimit: "api";r=0;t=55`, where `t` is the time until the
+/// quota is renewed. That matters only if nothing of the quota remains.
 fn wait_asked(response: &Response) -> Option<Duration> {
-    let limit = header(response, "ratelimit").filter(|_| response.status() == 429);
-    let reset = (limit.unwrap_or_default().split([';', ',']))
-        .find_map(|field| field.trim().strip_prefix("t="));
-    let seconds = reset.or(header(response, "retry-after"))?.parse().ok()?;
+    let limits = header(response, "ratelimit").filter(|_| response.status() == 429);
+    let resets = limits.unwrap_or_default().split(',').filter_map(|limit| {
+        let field = |start| {
+            limit
+                .split(';')
+                .find_map(|it| it.trim().strip_prefix(start))
+        };
+        field("t=").filter(|_| field("r=") == Some("0"))
+    });
+    let waits = resets.chain(header(response, "retry-after"));
+    let seconds = waits.filter_map(|seconds| seconds.parse().ok()).max()?;
     Some(Duration::from_secs(seconds).clamp(Duration::from_secs(1), LONGEST_WAIT))
 }

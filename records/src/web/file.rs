@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use reqwest::{Method, Response};
+use reqwest::Response;
 
 use super::answer;
 use super::failure::Attempt;
@@ -30,6 +30,7 @@ pub(super) struct Known {
     pub size: Mutex<Option<u64>>,
 }
 
+#[derive(Clone)]
 pub(super) struct WebFile {
     pub caller: Caller,
     pub home: Target,
@@ -64,7 +65,6 @@ impl WebFile {
     }
 
     async fn request(&self, range: &Range<u64>) -> Attempt<Response> {
-        let send = |target| self.caller.send(Method::GET, target, Some(range));
         let mut expired = None;
         loop {
             let redirect = tokio::time::timeout(SILENCE_TIMEOUT, self.known.redirect.lock()).await;
@@ -74,12 +74,13 @@ impl WebFile {
             })?;
             let Some((target, since)) = redirect.clone().filter(|_| *redirect != expired) else {
                 *redirect = None;
-                let (target, response) = send(self.home.clone()).await?;
+                let resolved = self.caller.resolve(self.home.clone()).await?;
+                let (target, response) = self.caller.get(resolved, Some(range)).await?;
                 *redirect = Some((target, Instant::now()));
                 return Ok(response);
             };
             drop(redirect);
-            let failure = match send(target.clone()).await {
+            let failure = match self.caller.get(target.clone(), Some(range)).await {
                 Ok((_, response)) => return Ok(response),
                 Err(failure) => failure,
             };

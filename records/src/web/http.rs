@@ -10,14 +10,14 @@ use reqwest::header::HeaderValue;
 use reqwest::{Client, Method, Response, Url, redirect};
 
 use super::address::has_user;
-use super::failure::{Attempt, LONGEST_WAIT, explain, header, refused, told_to_wait};
+use super::failure::{Attempt, explain, header, refused, told_to_wait};
 use crate::error::{Error, ErrorKind, Result};
-use crate::remote::{Purpose, choose_cryptography};
+use crate::remote::choose_cryptography;
 use crate::roots::Roots;
 use crate::sync::Mutex;
 
 const MAX_REDIRECTS: usize = 10;
-/// Enough for a dropped connection. Readers sit out a real outage themselves.
+/// Enough for a dropped connection. Callers sit out a real outage themselves.
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_times(4);
@@ -71,7 +71,6 @@ pub(super) struct Caller {
     pub token: Option<HeaderValue>,
     /// Where redirects may lead. The Hub may send a reader anywhere.
     pub roots: Option<Arc<Roots>>,
-    pub purpose: Purpose,
 }
 
 impl Caller {
@@ -80,11 +79,8 @@ impl Caller {
     where
         F: Future<Output = Attempt<T>>,
     {
-        // A reader's caller warns, waits and can be stopped, so a long wait is better left to it.
-        let mut wait_left = match self.purpose {
-            Purpose::Indexing => 2 * LONGEST_WAIT,
-            Purpose::Reading => RETRY_TIME,
-        };
+        // The caller warns, waits and can be stopped, so a long wait is better left to it.
+        let mut wait_left = RETRY_TIME;
         let (mut began, mut pauses) = (Instant::now(), RETRIES.build());
         loop {
             let failure = match attempt().await {
@@ -107,13 +103,38 @@ impl Caller {
         }
     }
 
-    /// Follows redirects to a success or a 416, and says where they led. A HEAD, which serves only
-    /// to learn a commit, ends at the first answer that names one.
-    pub async fn send(
+    /// Follows redirects to a success or a 416, and says where they led.
+    pub async fn get(
+        &self,
+        target: Target,
+        range: Option<&Range<u64>>,
+    ) -> Attempt<(Target, Response)> {
+        self.send(Method::GET, target, range, |_, _| false).await
+    }
+
+    /// The first answer that names a commit, or else the last.
+    pub async fn head_for_commit(&self, target: Target) -> Attempt<Response> {
+        let has_commit = |answer: &Response, _: &Target| header(answer, "x-repo-commit").is_some();
+        Ok(self.send(Method::HEAD, target, None, has_commit).await?.1)
+    }
+
+    /// Where to ask for a file's ranges. The Hub signs a download's URL for the range that it was
+    /// asked for, so it is asked for none.
+    pub async fn resolve(&self, home: Target) -> Attempt<Target> {
+        if !home.on_hub {
+            return Ok(home);
+        }
+        let leaves_hub = |_: &Response, next: &Target| !next.on_hub;
+        Ok(self.send(Method::HEAD, home, None, leaves_hub).await?.0)
+    }
+
+    /// `is_last` is shown each redirect and where it leads, and can end the way there.
+    async fn send(
         &self,
         method: Method,
         mut target: Target,
         range: Option<&Range<u64>>,
+        is_last: impl Fn(&Response, &Target) -> bool,
     ) -> Attempt<(Target, Response)> {
         for _ in 0..=MAX_REDIRECTS {
             let origin = target.url.origin().ascii_serialization();
@@ -133,12 +154,15 @@ impl Caller {
                 request = request.header("authorization", token);
             }
             let response = request.send().await?;
-            let has_commit = method == Method::HEAD && header(&response, "x-repo-commit").is_some();
             match (response.status().as_u16(), header(&response, "location")) {
                 (200 | 206, _) => return Ok((target, response)),
                 (416, _) if range.is_some() => return Ok((target, response)),
-                (300..400, _) if has_commit => return Ok((target, response)),
-                (301..=303 | 307 | 308, Some(link)) => target = self.follow(&target, link)?,
+                (301..=303 | 307 | 308, Some(link)) => {
+                    target = self.follow(&target, link)?;
+                    if is_last(&response, &target) {
+                        return Ok((target, response));
+                    }
+                }
                 _ => {
                     let failure = explain(&response, target.on_hub);
                     if let Some(wait) = failure.wait {
@@ -182,7 +206,6 @@ fn the_token_stays_with_one_scheme_host_and_port() {
         http: Arc::new(Http::new().unwrap()),
         token: None,
         roots: None,
-        purpose: Purpose::Reading,
     };
     let on_hub = |from: &str, on_hub, link| {
         let url = from.parse().unwrap();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use reqwest::{Method, Url};
+use reqwest::Url;
 use serde::Deserialize;
 
 use super::failure::{Attempt, header, refused};
@@ -11,7 +11,8 @@ use super::http::{Caller, Http, Target};
 use super::hub_path::{HubPath, is_commit};
 use super::hub_settings;
 use crate::error::Result;
-use crate::remote::{Executor, Purpose};
+use crate::patience::Waiter;
+use crate::remote::Executor;
 
 /// The Hub's pages have a thousand entries, in less than a megabyte.
 const MAX_PAGE_BYTES: usize = 32 << 20;
@@ -29,18 +30,19 @@ pub(super) struct Hub {
     pub caller: Caller,
     endpoint: Url,
     executor: Arc<Executor>,
+    waiter: Waiter,
 }
 
 impl Hub {
-    pub fn new(http: Arc<Http>, executor: Arc<Executor>, purpose: Purpose) -> Result<Hub> {
+    pub fn new(http: Arc<Http>, executor: Arc<Executor>, waiter: &Waiter) -> Result<Hub> {
         Ok(Hub {
             endpoint: hub_settings::endpoint()?,
             caller: Caller {
                 http,
                 token: hub_settings::token()?,
                 roots: None,
-                purpose,
             },
+            waiter: waiter.clone(),
             executor,
         })
     }
@@ -63,15 +65,14 @@ impl Hub {
 
     /// The commit at which a file's revision stands.
     pub fn commit(&self, file: &HubPath) -> Result<String> {
-        let (caller, home) = (self.caller.clone(), self.home(file));
-        let ask = async move {
-            let attempt = || caller.send(Method::HEAD, home.clone(), None);
-            let (_, response) = caller.retrying(attempt).await?;
+        let ask = |caller: Caller, home: Target| async move {
+            let attempt = || caller.head_for_commit(home.clone());
+            let response = caller.retrying(attempt).await?;
             let commit = header(&response, "x-repo-commit").filter(|commit| is_commit(commit));
             let unnamed = || refused("the Hub names no commit for it; check HF_ENDPOINT").error;
             commit.map(str::to_owned).ok_or_else(unnamed)
         };
-        self.executor.run(ask)
+        (self.waiter).wait_out(|| self.executor.run(ask(self.caller.clone(), self.home(file))))
     }
 
     /// Shows `visit` each file below a folder, for as long as it returns true.
@@ -87,10 +88,12 @@ impl Hub {
             if !seen.insert(target.url.clone()) || seen.len() > MAX_PAGES {
                 return Err(refused("the Hub's listing does not end; check HF_ENDPOINT").error);
             }
-            let caller = self.caller.clone();
             let entries;
-            (entries, next) = (self.executor)
-                .run(async move { caller.retrying(|| page(&caller, target.clone())).await })?;
+            (entries, next) = self.waiter.wait_out(|| {
+                let (caller, target) = (self.caller.clone(), target.clone());
+                (self.executor)
+                    .run(async move { caller.retrying(|| page(&caller, target.clone())).await })
+            })?;
             for entry in entries.into_iter().filter(|entry| entry.kind == "file") {
                 if !visit(entry)? {
                     return Ok(());
@@ -103,7 +106,7 @@ impl Hub {
 
 /// A page's entries, and where the next page is.
 async fn page(caller: &Caller, target: Target) -> Attempt<(Vec<Entry>, Option<Target>)> {
-    let (target, mut response) = caller.send(Method::GET, target, None).await?;
+    let (target, mut response) = caller.get(target, None).await?;
     let links = response.headers().get_all("link");
     let next = links
         .iter()

@@ -23,8 +23,9 @@ use self::pins::Pins;
 use crate::error::{Error, ErrorKind, Result};
 use crate::found::{Found, check_file_count};
 use crate::index::Listed;
+use crate::patience::Waiter;
 use crate::pattern::{Segment, WILDCARDS, matches_path};
-use crate::remote::{About, Executor, Purpose, Remote};
+use crate::remote::{About, Executor, Remote};
 use crate::roots::Roots;
 use crate::sync::Mutex;
 
@@ -71,37 +72,38 @@ impl Web {
     }
 
     /// Makes no request for a location that listing gave. Each read checks the size.
-    pub fn open(&self, location: &str, size: u64, purpose: Purpose) -> Result<Remote> {
+    pub fn open(&self, location: &str, size: u64, waiter: &Waiter) -> Result<Remote> {
         let file = if is_hub(location) {
-            let (hub, place) = self.hub(location, purpose)?;
+            let (hub, place) = self.hub(location, waiter)?;
             let open = |pinned: &HubPath| Ok(self.hub_file(&hub, pinned));
             self.pins.at_commit(&place, || hub.commit(&place), open)?
         } else {
-            self.plain_file(location, purpose)?
+            self.plain_file(location)?
         };
         Ok(Remote {
             file: Arc::new(file),
             size,
             executor: self.network()?.1,
+            waiter: waiter.clone(),
         })
     }
 
     /// Whether the server gives the file now, whatever it did before.
     pub fn can_open(&self, location: &str) -> bool {
         self.files.lock().remove(location);
-        self.describe(location, Purpose::Reading).is_ok()
+        self.describe(location, &Waiter::default()).is_ok()
     }
 
-    pub fn describe(&self, location: &str, purpose: Purpose) -> Result<Listed> {
+    pub fn describe(&self, location: &str, waiter: &Waiter) -> Result<Listed> {
         if !is_hub(location) {
-            return self.describe_plain(location, purpose);
+            return self.describe_plain(location, waiter);
         }
-        let (hub, place) = self.hub(location, purpose)?;
+        let (hub, place) = self.hub(location, waiter)?;
         let describe = |pinned: &HubPath| {
             let file = self.hub_file(&hub, pinned);
             let known = file.known.clone();
             let size = *known.size.lock();
-            let size = size.map_or_else(|| Ok(self.probe(file)?.size), Ok::<_, Error>)?;
+            let size = size.map_or_else(|| Ok(self.probe(&file, waiter)?.size), Ok::<_, Error>)?;
             *known.size.lock() = Some(size);
             Ok(listed_on_hub(pinned, size))
         };
@@ -109,31 +111,44 @@ impl Web {
     }
 
     /// Adds the file at this very location or else, on the Hub, all that it matches as a folder or glob.
-    pub fn find(&self, pattern: &str, found: &mut Found) -> Result<()> {
+    pub fn find(&self, pattern: &str, found: &mut Found, waiter: &Waiter) -> Result<()> {
         let files = match is_hub(pattern) {
-            true => self.find_on_hub(pattern)?,
-            false => vec![self.describe(pattern, Purpose::Indexing)?],
+            true => self.find_on_hub(pattern, waiter)?,
+            false => vec![self.describe(pattern, waiter)?],
         };
         (files.into_iter()).try_for_each(|file| found.add(file.location.clone(), file))
     }
 
-    fn describe_plain(&self, location: &str, purpose: Purpose) -> Result<Listed> {
+    /// The paths of the first files below a folder on the Hub, at a commit.
+    pub fn some_names_in(&self, folder: &str, waiter: &Waiter) -> Result<Vec<String>> {
+        let ((hub, folder), mut names) = (self.hub(folder, waiter)?, Vec::new());
+        hub.walk(&folder, |entry| {
+            names.push(entry.path);
+            Ok(names.len() < 100)
+        })?;
+        Ok(names)
+    }
+
+    fn describe_plain(&self, location: &str, waiter: &Waiter) -> Result<Listed> {
         let url = address::parse(location)?;
         // A redirect may lead elsewhere by now.
         self.files.lock().remove(url.as_str());
-        let file = self.plain_file(location, purpose)?;
+        let file = self.plain_file(location)?;
         if url.path().contains('*') || url.path().ends_with('/') && url.query().is_none() {
             return Err(Error::invalid(NO_LISTING));
         }
         let may_be_glob =
             url.path().contains('[') || url.query().is_some_and(|query| !query.contains('='));
-        let About { size, version } = self.probe(file).map_err(|error| match error.kind() {
-            ErrorKind::Unopenable if may_be_glob => {
-                let message = format!("the server has no file of this very name, and {NO_LISTING}");
-                Error::new(ErrorKind::Unopenable, message)
-            }
-            _ => error,
-        })?;
+        let About { size, version } =
+            self.probe(&file, waiter)
+                .map_err(|error| match error.kind() {
+                    ErrorKind::Unopenable if may_be_glob => {
+                        let message =
+                            format!("the server has no file of this very name, and {NO_LISTING}");
+                        Error::new(ErrorKind::Unopenable, message)
+                    }
+                    _ => error,
+                })?;
         Ok(Listed {
             location: url.into(),
             size,
@@ -142,10 +157,10 @@ impl Web {
         })
     }
 
-    fn find_on_hub(&self, pattern: &str) -> Result<Vec<Listed>> {
-        let (hub, place) = self.hub(pattern, Purpose::Indexing)?;
+    fn find_on_hub(&self, pattern: &str, waiter: &Waiter) -> Result<Vec<Listed>> {
+        let (hub, place) = self.hub(pattern, waiter)?;
         if !place.path.is_empty() && !place.path.contains(WILDCARDS) && !pattern.ends_with('/') {
-            match self.describe(pattern, Purpose::Indexing) {
+            match self.describe(pattern, waiter) {
                 Err(error) if error.kind() == ErrorKind::Unopenable => {}
                 outcome => return Ok(vec![outcome?]),
             }
@@ -194,11 +209,14 @@ impl Web {
         Ok(files)
     }
 
-    fn probe(&self, file: WebFile) -> Result<About> {
-        self.network()?.1.run(async move { file.probe().await })
+    fn probe(&self, file: &WebFile, waiter: &Waiter) -> Result<About> {
+        waiter.wait_out(|| {
+            let file = file.clone();
+            self.network()?.1.run(async move { file.probe().await })
+        })
     }
 
-    fn plain_file(&self, location: &str, purpose: Purpose) -> Result<WebFile> {
+    fn plain_file(&self, location: &str) -> Result<WebFile> {
         let url = address::parse(location)?;
         self.roots.check_url(url.as_str())?;
         Ok(WebFile {
@@ -206,7 +224,6 @@ impl Web {
                 http: self.network()?.0,
                 token: None,
                 roots: Some(self.roots.clone()),
-                purpose,
             },
             known: self.known(url.as_str()),
             home: Target { url, on_hub: false },
@@ -214,11 +231,11 @@ impl Web {
         })
     }
 
-    fn hub(&self, location: &str, purpose: Purpose) -> Result<(Hub, HubPath)> {
+    fn hub(&self, location: &str, waiter: &Waiter) -> Result<(Hub, HubPath)> {
         let place = HubPath::parse(location)?;
         self.roots.check_url(&place.location())?;
         let (http, executor) = self.network()?;
-        Ok((Hub::new(http, executor, purpose)?, place))
+        Ok((Hub::new(http, executor, waiter)?, place))
     }
 
     fn hub_file(&self, hub: &Hub, pinned: &HubPath) -> WebFile {

@@ -32,6 +32,8 @@ struct State {
     signature: AtomicUsize,
     /// What comes before a paging link's path.
     next_host: Mutex<String>,
+    /// Files beside [`FILES`].
+    more: Mutex<Vec<&'static str>>,
     /// Given before any proper answer, last first.
     upsets: Mutex<Vec<Answer>>,
 }
@@ -45,7 +47,13 @@ fn start(hub: &Server) -> (Arc<State>, Server) {
     });
     let shared = state.clone();
     store.answer(move |request| match request.path.strip_prefix("/blob/") {
-        Some(_) if request.query != format!("sig={}", shared.signature.load(SeqCst)) => {
+        Some(_)
+            if ![
+                shared.signed(None),
+                shared.signed(request.headers.get("range")),
+            ]
+            .contains(&request.query) =>
+        {
             Answer::new(403, "")
         }
         Some(content) => Answer::file(request, content.as_bytes(), 0),
@@ -55,6 +63,15 @@ fn start(hub: &Server) -> (Arc<State>, Server) {
 }
 
 impl State {
+    /// The query of a download. One that was asked for with a range is good for that range alone.
+    fn signed(&self, range: Option<&String>) -> String {
+        format!(
+            "sig={}&{}",
+            self.signature.load(SeqCst),
+            range.map_or("any", |range| range)
+        )
+    }
+
     fn answer(&self, request: &Request, store: &str) -> Answer {
         let error = |status, code| Answer::new(status, "").with("x-error-code", code);
         let decode = |text| {
@@ -85,20 +102,21 @@ impl State {
             _ => return error(404, "RevisionNotFound"),
         };
         let content = |path: &str| format!("{path}@{commit}");
+        let all = [&FILES[..], &self.more.lock().unwrap()].concat();
         if action == "resolve" {
             let answer = match &*path {
-                path if !FILES.contains(&path) => return error(404, "EntryNotFound"),
+                path if !all.contains(&path) => return error(404, "EntryNotFound"),
                 "d/e/large.txt" => Answer::redirect(format!(
-                    "{store}/blob/{}?sig={}",
+                    "{store}/blob/{}?{}",
                     content(&path),
-                    self.signature.load(SeqCst)
+                    self.signed(request.headers.get("range"))
                 )),
                 path => Answer::file(request, content(path).as_bytes(), 0),
             };
             return answer.with("x-repo-commit", commit);
         }
         assert!(request.query.contains("recursive=true"));
-        let below = FILES
+        let below = all
             .iter()
             .filter(|file| path.is_empty() || file.starts_with(&format!("{path}/")));
         let files = below.map(
@@ -222,6 +240,61 @@ fn a_file_is_resolved_once_until_its_url_expires() {
 }
 
 #[test]
+fn one_resolve_serves_every_range() {
+    let Some(hub) = Server::alone("hub::one_resolve_serves_every_range", &[]) else {
+        return;
+    };
+    let ((state, store), lines) = (start(&hub), format!("{}\n", "x".repeat(9999)).repeat(500));
+    let serve = move |request: &Request| Answer::file(request, lines.as_bytes(), 0);
+    let from_store = serve.clone();
+    store.answer(move |request| match request.query == state.signed(None) {
+        true => from_store(request),
+        false => Answer::new(403, ""),
+    });
+    let read_all = || {
+        let storage = Storage::default();
+        let file = list(&storage, &format!("@{}/d/e/large.txt", commit(1)))
+            .unwrap()
+            .remove(0);
+        let index = storage.index(&file, None, &|_| {}).unwrap();
+        let chunks = (0..index.chunks.len()).map(|n| read_chunk(&storage, &file, &index, n));
+        assert_eq!(chunks.map(|it| it.unwrap().len()).sum::<usize>(), 500);
+    };
+    read_all();
+    assert_eq!(hub.requests().len(), 1);
+    assert!(
+        store
+            .requests()
+            .iter()
+            .all(|it| it.headers.contains_key("range"))
+    );
+
+    // A mirror may serve a large file itself.
+    hub.answer(serve);
+    read_all();
+    assert!(
+        hub.requests()[1..]
+            .iter()
+            .all(|it| it.headers.contains_key("range"))
+    );
+}
+
+#[test]
+fn splits_tables_and_gaps_are_refused_on_the_hub() {
+    let Some(hub) = Server::alone("hub::splits_tables_and_gaps_are_refused_on_the_hub", &[]) else {
+        return;
+    };
+    let named = ["data/en-00000-of-00001.rec", "data/fr-00000-of-00001.rec"];
+    *start(&hub).0.more.lock().unwrap() = [&crate::shards::UNFIT_FILES[..], &named].concat();
+    crate::shards::assert_unfit_files_are_refused(REPOSITORY);
+    assert_fails(
+        list(&Storage::default(), "/data"),
+        Invalid,
+        &["2 splits: en (", "fr ("],
+    );
+}
+
+#[test]
 fn the_token_goes_to_the_hub_alone() {
     let Some(hub) = Server::alone(
         "hub::the_token_goes_to_the_hub_alone",
@@ -333,7 +406,14 @@ fn a_rate_limit_is_waited_out_and_not_hammered() {
     *state.upsets.lock().unwrap() = vec![limited(1), Answer::new(502, "")];
     let file = list(&storage, "/d/*.txt").unwrap().remove(0);
     let index = storage.index(&file, None, &|_| {}).unwrap();
-    for upset in [limited(200), Answer::new(429, "").with("retry-after", 200)] {
+    // A reader would give up at once if it were to wait until the quota is renewed.
+    let busy = || Answer::new(429, "").with("ratelimit", "\"resolvers\";r=4000;t=40");
+    *state.upsets.lock().unwrap() = vec![busy(), busy().with("retry-after", 1)];
+    read_chunk(&storage, &file, &index, 0).unwrap();
+    for upset in [
+        limited(200).with("retry-after", 1),
+        Answer::new(429, "").with("retry-after", 200),
+    ] {
         let reader = Storage::default();
         state.upsets.lock().unwrap().push(upset);
         hub.requests();

@@ -77,7 +77,7 @@ impl State {
             .filter_map(|line| line.split_once(": "))
             .collect();
         let url = reqwest::Url::parse(&format!("http://localhost{}", request[1])).unwrap();
-        let path = &url.path()[1..].replace("%2F", "/").replace("%2E", ".");
+        let path = &*percent_encoding::percent_decode_str(&url.path()[1..]).decode_utf8_lossy();
         let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
         let (head, body) = match self.objects.get(key) {
             Some(object) => serve_object(bucket, object, &headers),

@@ -85,7 +85,8 @@ pub struct Server {
 
 impl Server {
     /// Runs a test again in a process of its own, where this returns the server that S3 and the Hub
-    /// are set to. `HOME` is an empty folder, which `~` in a variable's value stands for.
+    /// are set to. `HOME` is an empty folder, which `~` in a variable's value stands for, as
+    /// `$SERVER` does for the server.
     pub fn alone(test: &str, variables: &[(&str, &str)]) -> Option<Server> {
         if is_alone() {
             let socket = std::io::stdin().as_fd().try_clone_to_owned().unwrap();
@@ -104,7 +105,7 @@ impl Server {
         command.envs(
             variables
                 .iter()
-                .map(|(name, value)| (name, value.replace('~', &home))),
+                .map(|(name, value)| (name, value.replace('~', &home).replace("$SERVER", &url))),
         );
         assert_passes(command.output().unwrap());
         None
@@ -176,6 +177,9 @@ impl Server {
                     .map(|(name, value)| (name.to_owned(), value.to_owned()))
                     .collect(),
             };
+            let length =
+                (request.headers.get("content-length")).map_or(0, |it| it.parse().unwrap());
+            peer.read_exact(&mut vec![0; length]).ok()?;
             self.requests.lock().unwrap().push(request.clone());
             let handler = self.handler.lock().unwrap().clone();
             let Answer {

@@ -1,5 +1,8 @@
 //! Sets of shards: their names, their order, their gaps, and what lies beside them.
 
+mod splits;
+mod tables;
+
 use croupier_records::ErrorKind::Invalid;
 use croupier_records::FileOrder::{self, Given, Numeric, Sorted};
 use croupier_records::{Error, Storage, absolute};
@@ -46,6 +49,35 @@ impl Folder {
         files
     }
 
+    /// Checks that a pattern is refused with these `words`, and that its advice works. Returns the
+    /// files that the advice gives.
+    #[track_caller]
+    fn refused(&self, pattern: &str, format: Option<&str>, words: &str) -> String {
+        let prefix = text(self.0.path()) + "/";
+        let error = self.list_as(pattern, Sorted, format).expect_err(pattern);
+        let message = error.to_string().replace(&prefix, "");
+        assert_eq!(error.kind(), Invalid);
+        assert!(
+            message.contains(words) && message.contains("--list --unchecked"),
+            "{message}"
+        );
+
+        let found =
+            Storage::default().list_unchecked(&[format!("{prefix}{pattern}")], Sorted, format);
+        let found: Vec<_> = found
+            .unwrap()
+            .files
+            .into_iter()
+            .map(|it| it.location)
+            .collect();
+        put(&self.0, ".list", found.join("\n"));
+        let files = found.join(" ").replace(&prefix, "");
+        for named in ["@.list", &files] {
+            assert_eq!(self.list_as(named, Given, format).unwrap().0, files);
+        }
+        files
+    }
+
     /// The files, and the one warning.
     #[track_caller]
     fn warned(&self, patterns: &str, format: Option<&str>) -> (String, String) {
@@ -55,10 +87,42 @@ impl Folder {
     }
 }
 
+pub const UNFIT_FILES: [&str; 10] = [
+    "s/test/0.rec",
+    "s/train/0.rec",
+    "g/a-0-of-2.rec",
+    "delta/_delta_log/0.json",
+    "delta/y=1/a.parquet",
+    "ice/data/a.parquet",
+    "ice/metadata/v1.metadata.json",
+    "hudi/.hoodie/hoodie.properties",
+    "hudi/2026/01/0a1b2c3d-0000-4000-8000-123456789abc-0_1-2-3_20260105100000000.parquet",
+    "plain/data/a.parquet",
+];
+
+/// For a remote `folder` that holds [`UNFIT_FILES`].
+pub fn assert_unfit_files_are_refused(folder: &str) {
+    let storage = Storage::default();
+    let list = |pattern| storage.list(&[format!("{folder}/{pattern}")]);
+    for (pattern, words) in [
+        ("s", "2 splits"),
+        ("s/*/*.rec", "2 splits"),
+        ("g/a-*", "1 of the 2 shards"),
+        ("delta/y=1/*.parquet", "Delta Lake"),
+        ("ice/data", "Iceberg"),
+        ("hudi/2026", "Hudi"),
+    ] {
+        assert_fails(list(pattern), Invalid, &[words]);
+    }
+    for pattern in ["s/test", "g/a-0-*", "delta/y=1/a.parquet", "plain"] {
+        assert_eq!(list(pattern).unwrap().len(), 1);
+    }
+}
+
 #[test]
 fn what_lies_beside_data_is_passed_over_with_one_warning() {
     let beside = "_stats.json 00000_stats.json dataset_info.json index.json state.json README.md \
-        README.txt LICENSE SHA256SUMS _metadata a.json.gz.crc c.json.gz.part meta.pkl get.sh \
+        README.txt LICENSE SHA256SUMS _metadata a.json.gz.crc b.json.gz.part meta.pkl get.sh \
         prepare.py _committed_71 a.json.gz.md5";
     for name in beside.split_whitespace() {
         let folder = Folder::with(&format!("a.json.gz b.json.gz {name}"));
@@ -74,7 +138,7 @@ fn what_lies_beside_data_is_passed_over_with_one_warning() {
         assert_eq!(folder.files(name, Sorted), name);
         assert!(folder.files(&format!("* {name}"), Sorted).contains(name));
     }
-    let (_, warning) = Folder::with(&format!("a.rec {beside}")).warned("", None);
+    let (_, warning) = Folder::with(&format!("b.json.gz {beside}")).warned("", None);
     assert!(warning.contains("prepare.py") && warning.contains("LICENSE"));
 }
 
@@ -115,8 +179,9 @@ fn shards_with_unlucky_names_are_data() {
 }
 
 #[test]
-fn a_file_that_may_not_be_meant_is_read_with_a_warning() {
+fn a_file_that_may_not_be_meant_is_refused() {
     for (names, format, odd) in [
+        ("a.jsonl b.jsonl notes.txt", None, "notes.txt"),
         ("a.json.gz b.json.gz summary.json", None, "summary.json"),
         ("a.tfrecord classes.txt", None, "classes.txt"),
         ("a.jsonl labels.csv", Some("lines"), "labels.csv"),
@@ -124,11 +189,47 @@ fn a_file_that_may_not_be_meant_is_read_with_a_warning() {
         ("a.log a.log.1 a.log.2", Some("jsonl"), "a.log"),
         ("a.c b.c c.py", Some("lines"), "c.py"),
     ] {
-        let (files, warning) = Folder::with(names).warned("", format);
-        assert_eq!(files, names);
-        assert!(
-            warning.contains(&format!("other files: {odd};")),
-            "{warning}"
+        let words = format!("may be no data: {odd};");
+        assert_eq!(Folder::with(names).refused("", format, &words), names);
+    }
+    let folder = Folder::with("a.json.gz b.txt summary.json");
+    folder.refused("*.json*", None, "summary.json");
+    assert_eq!(folder.files("*.{json.gz,txt}", Sorted), "a.json.gz b.txt");
+}
+
+#[test]
+fn what_may_be_data_is_not_passed_over() {
+    let pictures: String = (0..10).map(|n| format!("{n}.jpg ")).collect();
+    for (names, words, read) in [
+        (
+            "a.tar b.tar.part",
+            "unfinished download or copy: b.tar.part",
+            "a.tar",
+        ),
+        (
+            "a.tar a.tar.aria2",
+            "unfinished download or copy: a.tar.aria2",
+            "a.tar",
+        ),
+        (
+            "city.json state.json",
+            "may be here: state.json",
+            "city.json",
+        ),
+        (
+            &(pictures + "labels.jsonl"),
+            "may be here: 0.jpg and 9 more",
+            "labels.jsonl",
+        ),
+    ] {
+        assert_eq!(Folder::with(names).refused("", None, words), read);
+    }
+    for data in ["part-0.json", "train.json"] {
+        assert_eq!(
+            Folder::with(&format!("{data} state.json"))
+                .warned("", None)
+                .0,
+            data
         );
     }
 }
@@ -148,39 +249,63 @@ fn a_shard_is_told_from_its_companion() {
 }
 
 #[test]
-fn missing_shards_are_named() {
-    let shards = |numbers: &[u32], total: u32| -> String {
+fn missing_shards_are_refused() {
+    let shards = |numbers: &[u32], total: u32| {
         let name = |n| format!("t-{n:05}-of-{total:05}-{n:x}f.rec ");
-        numbers.iter().map(name).collect()
+        Folder::with(&numbers.iter().map(name).collect::<String>())
     };
-    let lacks = |numbers, total| Folder::with(&shards(numbers, total)).warned("", None).1;
-    assert_eq!(
-        lacks(&[0, 1, 3, 4, 5], 8),
-        "the data set has 5 of the 8 shards of t-*, and lacks 00002, 00006 to 00007"
-    );
-    assert!(lacks(&[1, 3], 3).ends_with("lacks 00002"));
-    assert!(lacks(&[7], u32::MAX).ends_with("to 4294967294"));
-    let odd: Vec<_> = (0..100).map(|n| 2 * n + 1).collect();
-    assert!(lacks(&odd, 200).ends_with("00014 and more"));
-    for whole in [[0, 1, 2], [1, 2, 3]] {
-        Folder::with(&shards(&whole, 3)).files("", Sorted);
+    let gaps = "the data set has 5 of the 8 shards of t-*, and lacks 00002, 00006 to 00007;";
+    for pattern in ["", "**", "t-*", "*.rec", "t-0000[0-2]-* t-0000[3-5]-*"] {
+        let folder = shards(&[0, 1, 3, 4, 5], 8);
+        assert_fails(
+            folder.list_as(pattern, Sorted, None),
+            Invalid,
+            &["5 of the 8"],
+        );
     }
+    shards(&[0, 1, 3, 4, 5], 8).refused("t-*", None, gaps);
+    shards(&[1, 3], 3).refused("", None, "lacks 00002;");
+    shards(&[7], 1_000_000).refused("", None, "to 999999;");
+    let odd: Vec<_> = (0..100).map(|n| 2 * n + 1).collect();
+    shards(&odd, 200).refused("", None, "00014 and more");
+    for whole in [[0, 1, 2], [1, 2, 3]] {
+        shards(&whole, 3).files("", Sorted);
+    }
+    Folder::with("en/t-0-of-2 en/t-1-of-2 fr/t-0-of-2").refused("", None, "fr/t-*, and lacks 1");
+    Folder::with("t-0-of-1 t-0-of-2 t-1-of-2").refused("", None, "may come twice");
 }
 
 #[test]
-fn names_in_braces_that_match_nothing_are_named() {
-    let folder = Folder::with("2.rec 4.rec en/a.rec");
-    let (files, warning) = folder.warned("{2,3,4}.rec", None);
-    assert_eq!(files, "2.rec 4.rec");
-    assert!(warning.contains("without 3.rec,"), "{warning}");
-    assert!(
-        folder
-            .warned("{1..100}.rec", None)
-            .1
-            .contains("7.rec and 93 more")
+fn a_pattern_may_ask_for_a_part_of_a_set() {
+    let folder = Folder::with("t-00-of-20 t-01-of-20 t-10-of-20");
+    for pattern in [
+        "t-0[01]-*",
+        "t-{00..01}-of-20",
+        "t-{00,01}*",
+        "t-00-of-20 t-01-of-20",
+    ] {
+        let (files, warning) = folder.warned(pattern, None);
+        assert_eq!(files, "t-00-of-20 t-01-of-20");
+        assert!(warning.contains("2 of the 20"), "{warning}");
+    }
+    assert_eq!(folder.warned("t-?0-*", None).0, "t-00-of-20 t-10-of-20");
+    folder.refused("t-0*", None, "lacks 02");
+    let spread = Folder::with("a/t-0-of-2 b/t-1-of-2");
+    assert_eq!(spread.files("", Sorted), spread.files("a b", Sorted));
+}
+
+#[test]
+fn names_in_braces_that_match_nothing_are_refused() {
+    let folder = Folder::with("2.rec 4.rec de/README en/a.rec");
+    assert_eq!(
+        folder.refused("{2,3,4}.rec", None, "found at 3.rec;"),
+        "2.rec 4.rec"
     );
-    assert!(folder.warned("{en,fr}/*", None).1.contains("without fr/*"));
+    folder.refused("{1..100}.rec", None, "7.rec and 93 more");
+    folder.refused("{en,fr}/*", None, "found at fr/*;");
+    folder.refused("{en,de}", None, "found at de;");
     assert_eq!(folder.files("*.{rec,pr}", Sorted), "2.rec 4.rec");
+    assert_eq!(folder.files("2.{rec,idx}", Sorted), "2.rec");
     let none = folder.list_as("{5..9}.rec", Sorted, None);
     assert_fails(none, Invalid, &["{5..9}.rec", "no data file"]);
 }
@@ -194,7 +319,7 @@ fn ranges_and_counts_name_shards_in_numeric_order() {
     assert_eq!(folder.files("s{9,10}", Sorted), "s10 s9");
     assert_eq!(folder.files("t@2", Sorted), folder.files("t*", Sorted));
     let short = Folder::with("t-00001-of-00002.gz");
-    assert!(short.warned("t@2.gz", None).1.ends_with("lacks 00000"));
+    short.refused("t@2.gz", None, "found at t-00000-of-00002.gz;");
     for huge in [
         "{0..99999999999999999999}",
         "{0..1000}{0..1000}",

@@ -1,5 +1,7 @@
 //! Odd keys and odd answers of object stores. Each test starts a mock, then runs again as its client.
 
+mod aws;
+
 use croupier_records::ErrorKind::Invalid;
 use croupier_records::{Error, FileOrder, Listing, Storage};
 
@@ -68,13 +70,24 @@ fn braces_may_name_folders_or_nothing_or_be_a_name() {
         );
     }
     assert_finds("b/x{1,2}", &["x{1,2}/a"]);
-    let patterns = ["s3://b/{fr,de,en}".to_owned()];
+    assert_refused(keys("s3", "b/{fr,de,en}"), "no data is found at s3://b/de;");
+    let patterns = ["s3://b/{fr,en}".to_owned()];
     let listing = Storage::default().list_as(&patterns, FileOrder::Given, None);
     let Listing { files, warnings } = listing.unwrap();
     let locations: Vec<_> = files.iter().map(|file| &file.location).collect();
     assert_eq!(locations, ["s3://b/fr/a", "s3://b/en/a"]);
-    assert!(warnings[0].contains("without s3://b/de,"), "{warnings:?}");
-    assert!(warnings[1].contains("s3://b/en/README"), "{warnings:?}");
+    assert!(warnings[0].contains("s3://b/en/README"), "{warnings:?}");
+}
+
+#[test]
+fn splits_tables_and_gaps_are_refused_in_a_store() {
+    if !is_alone() {
+        let store = holding(&crate::shards::UNFIT_FILES);
+        return store.run("stores::splits_tables_and_gaps_are_refused_in_a_store", &[]);
+    }
+    for scheme in SCHEMES {
+        crate::shards::assert_unfit_files_are_refused(&format!("{scheme}://b"));
+    }
 }
 
 #[test]

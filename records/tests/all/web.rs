@@ -1,5 +1,7 @@
 //! Files on web servers, good and bad.
 
+mod outages;
+
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};

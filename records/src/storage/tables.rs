@@ -1,0 +1,125 @@
+//! Notices the files of Delta Lake, Iceberg and Hudi tables, which only the table's log can tell
+//! from those that it has replaced or deleted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
+
+use super::Storage;
+use crate::error::{Error, ErrorKind, Result};
+use crate::parallel::in_parallel;
+use crate::pattern::{base_name, folder_name, is_url};
+
+/// A look costs a request. Tables put a UUID in their files' names, unless they took over files
+/// that were there. So of the remote folders without such names, only this many are looked at.
+const MAX_PLAIN_FOLDERS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Table {
+    Delta,
+    Iceberg,
+    Hudi,
+}
+
+impl Table {
+    /// The folder of its log, in the table's own folder.
+    fn log(self) -> &'static str {
+        match self {
+            Table::Delta => "_delta_log",
+            Table::Iceberg => "metadata",
+            Table::Hudi => ".hoodie",
+        }
+    }
+
+    fn is_in_log(self, name: &str) -> bool {
+        self != Table::Iceberg || name.contains(".metadata.json") || name.ends_with(".avro")
+    }
+
+    fn refusal(self, folder: &str) -> Error {
+        let (table, live_files) = match self {
+            Table::Delta => ("a Delta Lake", "deltalake.DeltaTable(path).file_uris()"),
+            Table::Iceberg => (
+                "an Iceberg",
+                "[task.file.file_path for task in table.scan().plan_files()]",
+            ),
+            Table::Hudi => (
+                "a Hudi",
+                "spark.read.format('hudi').load(path).inputFiles()",
+            ),
+        };
+        Error::invalid(format!(
+            "{folder} is {table} table, whose files include deleted and replaced rows; export it \
+             as plain Parquet, or, if it keeps no deletes or updates apart from its data files, \
+             write the paths of its live files, `{live_files}`, to a list and give @LIST"
+        ))
+    }
+}
+
+impl Storage {
+    /// Refuses these files if any is a table's.
+    pub(super) fn check_no_table(&self, locations: &[&str]) -> Result<()> {
+        let mut has_uuids = BTreeMap::<_, bool>::new();
+        for location in locations.iter().filter(|it| it.ends_with(".parquet")) {
+            let folder = above(location).find(|folder| !is_partition(folder));
+            *has_uuids.entry(folder.unwrap_or_default()).or_default() |= has_uuid(location);
+        }
+        let (sure, plain): (Vec<_>, Vec<_>) =
+            (has_uuids.into_iter()).partition(|(folder, has_uuids)| *has_uuids || !is_url(folder));
+        let step = plain.len().div_ceil(MAX_PLAIN_FOLDERS).max(1);
+        let plain = plain
+            .into_iter()
+            .step_by(step)
+            .flat_map(|(folder, _)| suspects(folder));
+        // Hudi takes over no files.
+        let plain = plain.filter(|(table, _)| *table != Table::Hudi);
+        let sure = sure.into_iter().flat_map(|(folder, _)| suspects(folder));
+        let suspects: BTreeSet<_> = sure.chain(plain).collect();
+        in_parallel(&Vec::from_iter(suspects), |&(table, folder)| {
+            match self.some_names_in(&format!("{folder}/{}", table.log())) {
+                Ok(names) if names.iter().any(|it| table.is_in_log(it)) => {
+                    Err(table.refusal(folder))
+                }
+                Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+                // The data's reader need not be allowed to look around it.
+                _ => Ok(()),
+            }
+        })?;
+        Ok(())
+    }
+}
+
+/// The tables that could keep data in `folder`, each with its own folder.
+fn suspects(folder: &str) -> Vec<(Table, &str)> {
+    let mut suspects = Vec::new();
+    for (height, folder) in [folder].into_iter().chain(above(folder)).enumerate() {
+        // Delta may put files in folders with random names.
+        if height <= 1 {
+            suspects.push((Table::Delta, folder));
+        }
+        if base_name(folder) == "data" {
+            suspects.extend(above(folder).next().map(|table| (Table::Iceberg, table)));
+        }
+        suspects.push((Table::Hudi, folder));
+    }
+    suspects
+}
+
+/// The folders that hold a location, from the nearest to its bucket or repository.
+fn above(location: &str) -> impl Iterator<Item = &str> {
+    let slashes_at_top = match location.split_once("://") {
+        Some(("hf", _)) => 4,
+        Some(_) if is_url(location) => 2,
+        _ => 1,
+    };
+    let folders = successors(Some(folder_name(location)), |it| Some(folder_name(it)));
+    folders.take_while(move |folder| folder.matches('/').count() >= slashes_at_top)
+}
+
+fn is_partition(folder: &str) -> bool {
+    base_name(folder).contains('=')
+}
+
+fn has_uuid(location: &str) -> bool {
+    let groups = base_name(location).split(|it: char| !it.is_ascii_hexdigit());
+    let lengths: Vec<_> = groups.map(str::len).collect();
+    lengths.windows(5).any(|it| it == [8, 4, 4, 4, 12])
+}
