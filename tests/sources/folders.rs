@@ -45,7 +45,7 @@ fn clutter_is_passed_over_and_an_unknown_file_is_named() {
     let (master, folder) = (Master::start(""), TempDir::new().unwrap());
     for (name, content) in [
         ("a.jsonl", "\u{feff}{\"n\":1}\r\n\r\n{\"n\":2}"),
-        ("b.txt", "three\r\n\r\nfive"),
+        ("b.txt", "3\r\n4\r\n5"),
         ("_SUCCESS", ""),
         (".DS_Store", "\0"),
         ("a.idx", "0\t0\n"),
@@ -59,9 +59,11 @@ fn clutter_is_passed_over_and_an_unknown_file_is_named() {
             .arg(folder.path())
             .run()
     };
+    read("mixed").exits(1, "may be no data");
+    fs::rename(folder.path().join("b.txt"), folder.path().join("b.jsonl")).unwrap();
     assert_eq!(
         read("tidy").success().stdout,
-        "{\"n\":1}\n{\"n\":2}\nthree\n\nfive\n"
+        "{\"n\":1}\n{\"n\":2}\n3\n4\n5\n"
     );
     fs::write(folder.path().join("notes.md"), "# Notes\n").unwrap();
     let annotated = read("annotated").exits(0, "notes.md");
