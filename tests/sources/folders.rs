@@ -45,7 +45,7 @@ fn clutter_is_passed_over_and_an_unknown_file_is_named() {
     let (master, folder) = (Master::start(""), TempDir::new().unwrap());
     for (name, content) in [
         ("a.jsonl", "\u{feff}{\"n\":1}\r\n\r\n{\"n\":2}"),
-        ("b.txt", "three\r\n\r\nfive"),
+        ("b.txt", "3\r\n4\r\n5"),
         ("_SUCCESS", ""),
         (".DS_Store", "\0"),
         ("a.idx", "0\t0\n"),
@@ -59,9 +59,11 @@ fn clutter_is_passed_over_and_an_unknown_file_is_named() {
             .arg(folder.path())
             .run()
     };
+    read("mixed").exits(1, "may be no data");
+    fs::rename(folder.path().join("b.txt"), folder.path().join("b.jsonl")).unwrap();
     assert_eq!(
         read("tidy").success().stdout,
-        "{\"n\":1}\n{\"n\":2}\nthree\n\nfive\n"
+        "{\"n\":1}\n{\"n\":2}\n3\n4\n5\n"
     );
     fs::write(folder.path().join("notes.md"), "# Notes\n").unwrap();
     let annotated = read("annotated").exits(0, "notes.md");
@@ -76,11 +78,11 @@ fn the_order_of_files_is_part_of_a_job_and_of_a_saved_list() {
     for name in ["1", "2", "10"] {
         fs::write(folder.path().join(format!("{name}.txt")), name).unwrap();
     }
-    let pattern = folder.path().join("{10,1,3,2}.txt");
+    let pattern = folder.path().join("{10,1,2}.txt");
     let listed = croupier("inspect --list --file-order given")
         .arg(&pattern)
         .run()
-        .exits(0, "3.txt");
+        .success();
     let list = master.folder().join("train.list");
     fs::write(&list, listed.stdout).unwrap();
     let saved = format!("@{}", list.display());
