@@ -34,6 +34,9 @@ pub struct Args {
     /// Print only the files' locations. Save them to a file, and use @FILE as a data set
     #[arg(long, conflicts_with_all = ["verify", "json"])]
     list: bool,
+    /// With --list, do not refuse missing shards, several splits or files that may be no data
+    #[arg(long, requires = "list")]
+    unchecked: bool,
     /// Print the record with this id: its number in file order, from 0
     #[arg(long, value_name = "ID", conflicts_with_all = ["verify", "list"])]
     record: Option<u64>,
@@ -50,7 +53,14 @@ struct Report<'a> {
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let storage = Storage::default();
     let format = args.files.format()?;
-    let files = args.files.list(&storage, &args.patterns)?;
+    let files = if args.unchecked {
+        let order = args.files.order()?.unwrap_or_default();
+        let listing = storage.list_unchecked(&args.patterns, order, format.as_deref())?;
+        listing.warnings.iter().for_each(terminal::warning);
+        listing.files
+    } else {
+        args.files.list(&storage, &args.patterns)?
+    };
     if args.list {
         print(saved_list(&files)?)?;
         return Ok(Exit::Done);

@@ -125,9 +125,10 @@ impl Indexing {
         self.count.get().map_or(0, ChunkCount::least)
     }
 
-    /// Makes [`index`](Self::index) return soon.
+    /// Makes [`index`](Self::index) return soon, and ends any wait for the storage.
     pub fn stop(&self) {
         self.is_stopped.store(true, Relaxed);
+        self.storage.stop_waiting();
     }
 
     /// Caches what ranks with other caches found, so that a start on other ranks scans nothing.

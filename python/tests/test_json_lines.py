@@ -76,7 +76,7 @@ ALL_LINES = LINES * len(PACKERS)
 def folder(tmp_path):
     for name, pack in PACKERS.items():
         (tmp_path / name).write_bytes(pack(b"\n".join(LINES) + b"\n"))
-    return str(tmp_path)
+    return f"{tmp_path}/*.{{json,gz,zst,zstd}}"
 
 
 def expected(line):

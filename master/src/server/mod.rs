@@ -81,6 +81,8 @@ impl Config {
         }
         let storage = Storage::with_roots(&self.data_roots)
             .map_err(|error| ServeError::Config(error.to_string()))?;
+        // After that the caller is told, and its client warns and asks again until its own timeout.
+        let storage = storage.with_patience(Duration::from_secs(20), |why| tracing::warn!("{why}"));
         let storage = Arc::new(storage.with_index_cache());
         self.resolved = Some((self.data_roots.clone(), storage.clone()));
         Ok(storage)

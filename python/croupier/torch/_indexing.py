@@ -76,7 +76,11 @@ def _index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
     indexing = Indexing(dataset)
     if dataset["length"] is not None:
         return indexing.plan(b"", [])
-    listing, forecast = ranks.broadcast_slow("listing its files", indexing.listing)
+    try:
+        listing, forecast = ranks.broadcast_slow("listing its files", indexing.listing)
+    except BaseException:
+        indexing.stop()
+        raise
     if forecast and ranks.leads:
         warn(forecast)
     surveys = ranks.gather("opening its cache", lambda: indexing.survey(listing))
