@@ -18,7 +18,7 @@ pub fn as_json(kind: &RecordKind, mut record: &[u8]) -> Option<String> {
             serde_json::to_string(&numbers.map(<$type>::from_le_bytes).collect::<Vec<_>>())
         }};
     }
-    let json = match kind.name() {
+    let json = match kind.flat_name() {
         "row" => serde_json::to_string(&Shown(&read_value_ref(&mut record).ok()?, MAX_DEPTH)),
         "uint8" | "bool" => numbers!(u8),
         "uint16" => numbers!(u16),

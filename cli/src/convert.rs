@@ -5,14 +5,14 @@ mod shards;
 mod shuffle;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::num::NonZeroU64;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use croupier_records::{
-    Compression, ErrorKind, FileIndex, Listed, MAX_FILES, Storage, common_kind, contents_warning,
-    in_parallel,
+    Compression, ErrorKind, FileIndex, Listed, MAX_FILES, Partitions, Storage, check_contents,
+    common_kind, contents_warning, in_parallel,
 };
 use encoding_rs_io::DecodeReaderBytes;
 
@@ -72,12 +72,22 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let output = Output::begin(&args.output, args.overwrite, &files)?;
     let format = args.reading.format()?;
     let format = format.as_deref();
-    let inputs = if from_stdin {
+    let mut inputs = if from_stdin {
         let text = spool(&storage, io::stdin(), &output.scratch("stdin.txt"))?;
         index(&storage, vec![text], format, &output).context("cannot read standard input")?
     } else {
-        index(&storage, files, format, &output)?
+        index(&storage, files.clone(), format, &output)?
     };
+    // A copy in UTF-8 keeps the columns that the folders of the user's file name.
+    let partitions = Partitions::of(files.iter().map(|file| file.location.as_str()));
+    for (file, (_, index)) in files.iter().zip(&mut inputs) {
+        index.format = partitions.format_of(&file.location, &index.format);
+    }
+    let named = files.iter().zip(&inputs);
+    let named = named.map(|(file, (_, index))| (file.location.as_str(), index));
+    let copies = inputs.iter().skip(files.len());
+    let copies = copies.map(|(_, index)| ("standard input", index));
+    check_contents(&named.chain(copies).collect::<Vec<_>>())?;
 
     let total = inputs.iter().map(|(_, index)| index.records()).sum();
     ensure!(
@@ -174,6 +184,7 @@ fn index(
             Ok(index) => return Ok((file, index)),
             Err(refusal) => refusal,
         };
+        check_utf_16(&file.location)?;
         let extension = Path::new(&file.location).extension().unwrap_or_default();
         let path = output.scratch(&format!("utf-8-{number}.{}", extension.display()));
         let text = spool(
@@ -201,6 +212,31 @@ fn is_utf_16(location: &str) -> bool {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => true,
         _ => false,
     }
+}
+
+/// Refuses what the decoder would replace with U+FFFD. The file starts with a byte-order mark.
+fn check_utf_16(location: &str) -> anyhow::Result<()> {
+    let mut bytes = BufReader::new(File::open(location)?).bytes();
+    let (mut is_big_endian, mut awaits_low_half) = (None, false);
+    for offset in (0_u64..).step_by(2) {
+        let is_sound = match [bytes.next().transpose()?, bytes.next().transpose()?] {
+            [None, _] if !awaits_low_half => break,
+            [Some(first), Some(second)] => {
+                let is_big_endian = *is_big_endian.get_or_insert(first == 0xfe);
+                let upper = if is_big_endian { first } else { second };
+                let is_high_half = (0xd8..0xdc).contains(&upper);
+                std::mem::replace(&mut awaits_low_half, is_high_half)
+                    == (0xdc..0xe0).contains(&upper)
+            }
+            _ => false,
+        };
+        ensure!(
+            is_sound,
+            "{location:?} has malformed UTF-16 at offset {offset}; \
+             correct it, or drop such characters with `iconv -c -f UTF-16 -t UTF-8`"
+        );
+    }
+    Ok(())
 }
 
 /// Saves a stream to a file, since its records are counted before they are read.

@@ -5,7 +5,7 @@ mod record;
 use anyhow::ensure;
 use croupier_proto::text::printable;
 use croupier_records::{
-    Error, FileIndex, Listed, ReadOptions, Storage, contents_warning, in_parallel,
+    Error, FileIndex, Listed, ReadOptions, Storage, check_contents, contents_warning, in_parallel,
 };
 use serde_json::json;
 
@@ -69,9 +69,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         as_table(&reports)
     })?;
 
-    let indexed =
-        (reports.iter()).filter_map(|report| Some((&report.file.location, report.index.as_ref()?)));
-    if let Some(warning) = contents_warning(indexed) {
+    let indexed = indexed(&reports);
+    if let Some(warning) = contents_warning(indexed.iter().copied()) {
         terminal::warning(warning);
     }
     for Report { errors, .. } in &reports {
@@ -86,10 +85,17 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     if reports.iter().any(|report| !report.errors.is_empty()) {
         return Ok(Exit::Error);
     }
+    check_contents(&indexed)?;
     if args.verify {
         terminal::say("Read every record, and found no damage.");
     }
     Ok(Exit::Done)
+}
+
+/// The location and the index of each file that has one.
+fn indexed<'a>(reports: &'a [Report]) -> Vec<(&'a str, &'a FileIndex)> {
+    let located = |report: &'a Report| Some((&*report.file.location, report.index.as_ref()?));
+    reports.iter().filter_map(located).collect()
 }
 
 fn index<'a>(

@@ -306,7 +306,8 @@ impl Indexer {
 
     fn learn(&self) {
         let plans = std::mem::take(&mut *self.uncached_plans.lock());
-        for plan in plans.iter().filter_map(Weak::upgrade) {
+        let plans = plans.iter().filter_map(Weak::upgrade);
+        for plan in plans.filter(|plan| plan.has_current_indexes()) {
             for (file, index) in plan.files() {
                 if let Some(scan) = Scan::behind(&file, index) {
                     let key = (file, plan.asked_format().cloned());

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from functools import cache
-from typing import Any
+from typing import Any, SupportsIndex
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -14,29 +14,69 @@ from ._errors import BadData
 _EPOCH = datetime(1970, 1, 1)
 
 
+class _Precise:
+    """Python's times end at microseconds. As in pandas, `nanosecond` holds the rest."""
+
+    nanosecond = 0
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return (*super().__reduce_ex__(protocol)[:2], {"nanosecond": self.nanosecond})
+
+
+class PreciseDatetime(_Precise, datetime):
+    pass
+
+
+class PreciseTime(_Precise, time):
+    pass
+
+
+class PreciseTimedelta(_Precise, timedelta):
+    pass
+
+
+def _with_rest(precise: _Precise, nanoseconds: int) -> Any:
+    precise.nanosecond = nanoseconds % 1000
+    return precise
+
+
 def to_array(record: bytes | bytearray, dtype: str) -> Any:
+    """`dtype` may start with the record's shape, as `(3,32,32)uint8` does."""
     import numpy
 
     writable = record if isinstance(record, bytearray) else bytearray(record)
-    return numpy.frombuffer(writable, numpy.dtype(dtype).newbyteorder("<"))
+    kind = numpy.dtype(dtype)
+    flat = numpy.frombuffer(writable, kind.base.newbyteorder("<"))
+    return flat.reshape(kind.shape) if kind.shape else flat
 
 
 def _date(data: bytes) -> date:
     return _EPOCH.date() + timedelta(days=int.from_bytes(data, "big", signed=True))
 
 
-def _time(data: bytes) -> time:
-    return (_EPOCH + timedelta(microseconds=int.from_bytes(data, "big") // 1000)).time()
+def _time(data: bytes) -> Any:
+    nanoseconds = int.from_bytes(data, "big")
+    at = (_EPOCH + timedelta(microseconds=nanoseconds // 1000)).time()
+    if nanoseconds % 1000 == 0:
+        return at
+    return _with_rest(PreciseTime(at.hour, at.minute, at.second, at.microsecond), nanoseconds)
 
 
-def _duration(data: bytes) -> timedelta:
+def _duration(data: bytes) -> Any:
     seconds, nanoseconds = struct.unpack_from(">qI", data)
-    return timedelta(seconds=seconds, microseconds=nanoseconds // 1000)
+    if nanoseconds % 1000 == 0:
+        return timedelta(0, seconds, nanoseconds // 1000)
+    return _with_rest(PreciseTimedelta(0, seconds, nanoseconds // 1000), nanoseconds)
 
 
-def _timestamp(data: bytes) -> datetime:
-    moment, zone = _EPOCH + _duration(data), data[12:].decode()
-    return moment.replace(tzinfo=timezone.utc).astimezone(_zone(zone)) if zone else moment
+def _timestamp(data: bytes) -> Any:
+    since, zone = _duration(data), data[12:].decode()
+    moment = _EPOCH + since
+    if zone:
+        moment = moment.replace(tzinfo=timezone.utc).astimezone(_zone(zone))
+    if not isinstance(since, _Precise):
+        return moment
+    return _with_rest(PreciseDatetime.combine(moment.date(), moment.timetz()), since.nanosecond)
 
 
 @cache

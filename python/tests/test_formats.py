@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import pytest
 import webdataset
 import zstandard
 from harness import COMMAND, ROOT, SAMPLES, Master, run
+from ranks import on_ranks
 from s3_server import s3_server
 
 import croupier
@@ -189,3 +191,65 @@ def test_converted_files_give_the_same_values_in_the_seeds_order(write, tmp_path
     assert shuffled != data.expected
     assert sorted(shuffled, key=data.expected.index) == data.expected
     assert converted("--shuffle", "--files=3") == shuffled != converted("--shuffle", "--seed=1")
+
+
+def write_shard(path, rows):
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+    elif path.suffix == ".jsonl":
+        path.write_text("\n".join(map(json.dumps, rows)) + "\n")
+    else:
+        with webdataset.TarWriter(str(path)) as writer:
+            for row in rows:
+                writer.write({"__key__": path.stem, **row})
+
+
+def sparse_shards(folder, suffix):
+    shards = [[{"txt": "a"}], [], [{"txt": "b", "text": "c"}], [{"txt": "d"}]]
+    (folder / "data").mkdir()
+    for number, rows in enumerate(shards):
+        write_shard(folder / f"data/{number}.{suffix}", rows)
+    return folder / "data"
+
+
+def column_or_refusal(data, column):
+    try:
+        with Loader(data, 4, columns=[column], collate_fn=list) as loader:
+            return [row[column] for batch in loader for row in batch]
+    except croupier.Error as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "tar"])
+def test_a_column_may_be_absent_from_some_shards_but_not_from_all(master, job, tmp_path, suffix):
+    data, refusal = sparse_shards(tmp_path, suffix), 'no file has the column "txet"'
+    expected = [None, b"c" if suffix == "tar" else "c", None]
+    for _ in "scanned", "cached":
+        assert column_or_refusal(data, "text") == expected
+        assert refusal in column_or_refusal(data, "txet")
+        with croupier.Client(master.addr, job) as client:
+            with pytest.raises(croupier.Error, match=refusal):
+                client.set_dataset(data, columns=["txet"])
+            client.set_dataset(data, columns=["text"])
+    with croupier.Client(master.addr, job) as client:
+        assert [row["text"] for row in client.records(0)] == expected
+    for command in (
+        ["inspect"],
+        ["inspect", "--record=0"],
+        ["convert", "--output", tmp_path / "out"],
+        ["index", "--output", tmp_path / "a.index"],
+    ):
+        misspelt = [*COMMAND, *command, data, "--columns=txet"]
+        refused = subprocess.run(misspelt, capture_output=True, text=True, check=False)
+        assert refused.returncode != 0 and refusal in refused.stderr
+        run([*COMMAND, *command, data, "--columns=text"])
+
+
+def both_columns(data):
+    return column_or_refusal(data, "text"), column_or_refusal(data, "txet")
+
+
+def test_ranks_that_share_the_indexing_agree_on_what_is_absent(tmp_path):
+    outcomes = on_ranks(2, both_columns, sparse_shards(tmp_path, "jsonl"))
+    assert {value for values, _ in outcomes for value in values} == {None, "c"}
+    assert all('no file has the column "txet"' in refusal for _, refusal in outcomes)

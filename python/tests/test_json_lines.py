@@ -139,7 +139,7 @@ def test_a_bad_line_fails_alone(master, job, tmp_path):
         ("a.json", json.dumps({"id": 1}, indent=2).encode(), "one JSON document"),
         ("a.json.gz", gzip.compress(b'{"id": 1}' * 50), "no line breaks"),
         ("a.jsonl.zst", zstandard.compress(b'{"id": 1}\n' * 50)[:-1], "cut short"),
-        ("a.jsonl", b'{"ID": 1}\n', 'no row has the key "id", only ."ID".'),
+        ("a.jsonl", b'{"ID": 1}\n', 'no file has the column "id", and this one has ."ID".'),
         ("a.csv", b"id\n1\n", "this is CSV"),
     ],
     ids=["list", "pretty", "unbroken", "cut", "misspelt", "csv"],
@@ -148,3 +148,11 @@ def test_a_refusal_names_the_file_and_the_cause(tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(croupier.Error, match=f"{name}: .*{words}"):
         list(Loader(str(tmp_path / name), columns=["id"]))
+
+
+def test_a_folder_names_a_column_of_json_lines_too(tmp_path):
+    for lang in "en", "fr":
+        (tmp_path / f"lang={lang}").mkdir()
+        (tmp_path / f"lang={lang}/0.jsonl").write_text('{"id": 1}\n')
+    loader = Loader(tmp_path / "*/*.jsonl", 2, columns=["lang", "id"], collate_fn=list)
+    assert loader.peek() == [{"lang": "en", "id": 1}, {"lang": "fr", "id": 1}]

@@ -1,8 +1,10 @@
 """Parquet rows are what pyarrow reads."""
 
+import json
 import os
+import pickle
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
@@ -10,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from harness import SAMPLES
+from harness import COMMAND, SAMPLES, Master, run
 
 import croupier
 from croupier import _values
@@ -164,7 +166,7 @@ def test_public_files(master, job, path):
 def test_columns(master, job, tmp_path):
     pq.write_table(pa.table(TYPES), tmp_path / "a.parquet")
     check(master, job, tmp_path / "a.parquet", columns=["map", "bool", "image", "uuid"])
-    with pytest.raises(croupier.Error, match='no column "txt"; its columns are "null", "bool"'):
+    with pytest.raises(croupier.Error, match=r'no file has the column "txt".*"null", "bool"'):
         from_loader(tmp_path / "a.parquet", columns=["txt"])
 
 
@@ -197,10 +199,104 @@ def test_page_checksums_are_verified(tmp_path):
         from_loader(path)
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_row_group_whose_long_rows_lie_together(tmp_path, shuffle):
+    texts = pa.chunked_array([["short"] * 98_500, *[["x" * 200_000] * 100] * 15])
+    table = pa.table({"id": range(100_000), "text": texts})
+    pq.write_table(table, tmp_path / "a.parquet", compression="zstd")
+
+    def measured(rows):
+        return [(row["id"], len(row["text"])) for row in rows]
+
+    with Loader(tmp_path, 500, shuffle, collate_fn=measured, on_failure="raise") as loader:
+        sizes = sorted(pair for batch in loader for pair in batch)
+    assert sizes == list(enumerate([5] * 98_500 + [200_000] * 1500))
+
+
+@pytest.mark.parametrize("via_master", [False, True])
+def test_pictures_that_all_share_one_page(tmp_path, job, via_master):
+    def picture(number):
+        return number.to_bytes(2, "big") * 250_000
+
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"image": list(map(picture, range(540)))}), path, compression="zstd")
+    (column,) = pq.read_metadata(path).row_group(0).to_dict()["columns"]
+    assert column["total_uncompressed_size"] > 256 << 20
+    with (
+        Master(tmp_path, "--data-root", tmp_path) as master,
+        croupier.Client(master.addr, job, on_failure="raise", via_master=via_master) as client,
+    ):
+        rows = client.records(client.set_dataset(path))
+        assert [row["image"] == picture(n) for n, row in enumerate(rows)] == [True] * 540
+
+
+def write_partitions(root, folders):
+    for number, folder in enumerate(folders):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"id": [number, -number]}), root / folder / "0.parquet")
+    return root
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["lang=en"],
+        ["lang=en/year=2024", "lang=fr/year=-7", "lang=fr/year=007"],
+        ["n=0x1F", "n=__HIVE_DEFAULT_PARTITION__", "other"],
+        ["n=1/m=1/k=1", "n=3000000000/m=+1/k=1.5"],
+        ["a%20b=", "a%20b=%zz", "a%20b=c%2Fd+=e"],
+    ],
+    ids=str,
+)
+def test_folders_that_name_columns(master, job, tmp_path, folders):
+    root = write_partitions(tmp_path / "lr=0.1" / "table", folders)
+    expected = exactly(pq.read_table(root).to_pylist())
+    pattern = root / "**/*.parquet"
+    assert exactly(from_loader(pattern)) == exactly(from_client(master, job, pattern)) == expected
+
+
+def test_a_folders_column_on_every_path(tmp_path, job):
+    root = write_partitions(tmp_path / "table", ["lang=en", "lang=fr"])
+    pattern, expected = root / "*/*.parquet", pq.read_table(root).to_pylist()
+    for columns in ["lang"], ["lang", "id"], ["id"]:
+        chosen = pq.read_table(root, columns=columns).to_pylist()
+        assert exactly(from_loader(pattern, columns=columns)) == exactly(chosen)
+    run([*COMMAND, "index", pattern, "--output", root / "all.index"])
+    run([*COMMAND, "convert", pattern, "--output", tmp_path / "out/a"])
+    assert from_loader(root / "all.index") == from_loader(tmp_path / "out") == expected
+    assert json.loads(run([*COMMAND, "inspect", pattern, "--record=3"])) == expected[3]
+    with (
+        Master(tmp_path, "--data-root", root) as master,
+        croupier.Client(master.addr, job, via_master=True) as client,
+    ):
+        assert list(client.records(client.set_dataset(pattern))) == expected
+
+    pq.write_table(pa.table({"lang": ["own"]}), root / "lang=fr/0.parquet")
+    assert from_loader(pattern)[-1] == {"lang": "own"}
+
+
+def test_a_shard_without_rows_or_columns_adds_nothing(tmp_path):
+    pq.write_table(pa.table({}), tmp_path / "0.parquet")
+    pq.write_table(pa.table({"__index_level_0__": pa.nulls(0)}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"id": [7]}), tmp_path / "2.parquet")
+    assert from_loader(tmp_path) == from_loader(tmp_path, columns=["id"]) == [{"id": 7}]
+
+
+def test_nanoseconds_are_kept(tmp_path):
+    kinds = {"at": pa.timestamp("ns", "+01:00"), "on": pa.time64("ns"), "for": pa.duration("ns")}
+    table = pa.table({name: pa.array([1999], kind) for name, kind in kinds.items()})
+    pq.write_table(table, tmp_path / "a.parquet")
+    (row,) = pickle.loads(pickle.dumps(from_loader(tmp_path)))
+    assert row["at"].isoformat() == "1970-01-01T01:00:00.000001+01:00"
+    assert (row["on"], row["for"]) == (time(microsecond=1), timedelta(microseconds=1))
+    assert [value.nanosecond for value in row.values()] == [999] * 3
+    pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    (row,) = from_loader(tmp_path)
+    assert (row["at"], row["at"].nanosecond) == (datetime(1970, 1, 1, microsecond=1), 999)
+
+
 def test_times_at_the_edge_of_what_python_holds(tmp_path):
     path = tmp_path / "a.parquet"
-    pq.write_table(pa.table({"at": pa.array([1999], pa.timestamp("ns", "UTC"))}), path)
-    assert from_loader(path) == [{"at": datetime(1970, 1, 1, 0, 0, 0, 1, timezone.utc)}]
     pq.write_table(pa.table({"at": [datetime.max]}), path, use_deprecated_int96_timestamps=True)
     assert from_loader(path) == [{"at": datetime.max}]
     pq.write_table(pa.table({"on": pa.array([2**31 - 1], pa.date32())}), path)

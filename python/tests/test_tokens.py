@@ -6,9 +6,10 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from harness import COMMAND, run
 
 import croupier
-from croupier.torch import Loader
+from croupier.torch import Loader, Mix, Source
 
 
 def some_tokens(count, dtype="uint16"):
@@ -62,9 +63,36 @@ def test_an_arrays_rows_are_records(check, tmp_path, dtype):
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 @pytest.mark.parametrize(("shape", "window"), [((60,), 10), ((12, 5), 10), ((6, 2, 5), None)])
 def test_npy_of_any_version_and_shape(check, tmp_path, version, shape, window):
+    array = some_tokens(60).reshape(shape)
     with open(tmp_path / "a.npy", "wb") as file:
-        np.lib.format.write_array(file, some_tokens(60).reshape(shape), version)
-    check(tmp_path / "a.npy", np.load(tmp_path / "a.npy").reshape(6, 10), window=window)
+        np.lib.format.write_array(file, array, version)
+    check(tmp_path / "a.npy", array.reshape(-1, window) if window else array, window=window)
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.* is multi-threaded")
+def test_rows_keep_their_shape(tmp_path):
+    path, array = tmp_path / "a.npy", np.arange(8 * 48).reshape(8, 3, 4, 4)
+    np.save(path, array)
+    run([*COMMAND, "convert", path, "--output", tmp_path / "out/a"])
+    mix = Mix({"a": Source(path)})
+    for data, workers in (path, 0), (path, 1), (tmp_path / "out", 0), (mix, 0):
+        with Loader(data, 2, num_workers=workers) as loader:
+            np.testing.assert_array_equal(next(iter(loader)), array[:2], strict=True)
+    with Loader(path, 1, pack=96) as loader:
+        assert loader.peek()["input_ids"].tolist() == [list(range(96))]
+
+    shaped, flat = Loader(path, 2), Loader(path, 2, window=48)
+    next(iter(flat))
+    shaped.load_state_dict(flat.state_dict())
+    np.testing.assert_array_equal(next(iter(shaped)), array[2:4], strict=True)
+
+
+def test_rows_of_several_shapes_are_refused_or_flat(tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros((1, 2, 3)))
+    np.save(tmp_path / "b.npy", np.zeros((1, 3, 3)))
+    with pytest.raises(croupier.Error, match=r"\(2,3\)float64.*\(3,3\)float64.*tokens-unchecked"):
+        loaded(tmp_path)
+    assert [row.shape for row in loaded(tmp_path, format="tokens-unchecked")] == [(6,), (9,)]
 
 
 @pytest.mark.parametrize(
@@ -91,6 +119,14 @@ def test_llmc(check, tmp_path, magic, version, dtype):
     check(tmp_path / "a.bin", tokens.reshape(-1, 64), window=64)
 
 
+@pytest.mark.parametrize(("dtype", "code"), [("uint16", 8), ("int32", 4), ("float32", 6)])
+def test_lit_gpt(check, tmp_path, dtype, code):
+    tokens = some_tokens(640, dtype)
+    header = struct.pack("<7sQBQ", b"LITPKDS", 1, code, len(tokens))
+    (tmp_path / "a.bin").write_bytes(header + tokens.tobytes())
+    check(tmp_path / "a.bin", tokens.reshape(-1, 64), window=64)
+
+
 @pytest.mark.parametrize(("dtype", "code"), [("uint16", 8), ("int32", 4)])
 @pytest.mark.parametrize("window", [None, 6000])
 def test_megatron(check, tmp_path, dtype, code, window):
@@ -106,6 +142,16 @@ def test_a_remainder_is_reported(tmp_path):
         some_tokens(23).tofile(tmp_path / f"{name}.bin")
     with pytest.warns(croupier.CroupierWarning, match="6 tokens at the end of 2 files"):
         assert len(loaded(tmp_path, dtype="uint16", window=10)) == 4
+
+
+def test_files_that_are_short_for_the_window_are_refused(tmp_path):
+    for number in range(30):
+        some_tokens(15).tofile(tmp_path / f"{number:02}.bin")
+    options = {"dtype": "uint16", "window": 10}
+    with pytest.raises(croupier.Error, match=r"33% of the tokens.*tokens-unchecked"):
+        loaded(tmp_path, **options)
+    with pytest.warns(croupier.CroupierWarning, match="150 tokens"):
+        assert len(loaded(tmp_path, format="tokens-unchecked", **options)) == 30
 
 
 def test_shuffled_windows_collate_train_and_resume(tmp_path):

@@ -4,12 +4,13 @@ import gzip
 import io
 import os
 import random
+import subprocess
 import tarfile
 from itertools import islice
 
 import pytest
 import webdataset
-from harness import SAMPLES
+from harness import COMMAND, SAMPLES, Master, run
 
 import croupier
 from croupier.torch import Loader
@@ -31,12 +32,12 @@ def loaded(data, **options):
 def check(master, job):
     """Checks the Client and the Loader against the library, and gives the samples."""
 
-    def check(*paths):
+    def check(*paths, **options):
         expected = theirs(*paths)
         with croupier.Client(master.addr, job) as client:
-            client.set_dataset(list(paths))
+            client.set_dataset(list(paths), **options)
             assert list(client.records(0)) == expected
-        assert loaded(list(paths)) == expected
+        assert loaded(list(paths), **options) == expected
         return expected
 
     return check
@@ -94,7 +95,7 @@ def test_names_are_split_and_grouped_as_by_the_library(check, tmp_path, format):
     if format != tarfile.USTAR_FORMAT:
         names += [special("link.x", type=tarfile.SYMTYPE, linkname="t" * 300), "n" * 300 + ".x"]
         names += [special("mac.x", pax_headers={"SCHILY.xattr.com.apple.provenance": "\1\n\0"})]
-    samples = check(write_members(tmp_path / "a.tar", names, format))
+    samples = check(write_members(tmp_path / "a.tar", names, format), format="webdataset-unchecked")
     assert len(samples) == (14 if format == tarfile.USTAR_FORMAT else 16)
 
 
@@ -111,8 +112,57 @@ def test_columns_choose_fields(tmp_path):
         {"__key__": "a", "jpg": b"a.jpg", "txt": b"a.txt"},
         {"__key__": "b", "jpg": b"b.jpg", "txt": None},
     ]
-    with pytest.raises(croupier.Error, match=r'a\.tar.*no sample has the field "png".*"jpg"'):
+    with pytest.raises(croupier.Error, match=r'a\.tar.*no file has the column "png".*"jpg"'):
         loaded(path, columns=["png"])
+
+
+@pytest.mark.parametrize(
+    ("shards", "words"),
+    [
+        (["1.jpg 2.jpg 1.txt 2.txt"], "lie apart.*--sort=name"),
+        (["1.jpg 1.txt 2.jpg", "2.txt 3.jpg 3.txt"], 'sample "2" has ."txt". here'),
+        (["1.jpg 2.jpg", "1.txt 2.txt"], 'sample "1" has ."txt". here'),
+    ],
+)
+def test_halves_of_samples_are_refused_unless_unchecked(check, tmp_path, shards, words):
+    paths = [write_members(tmp_path / f"{n}.tar", names.split()) for n, names in enumerate(shards)]
+    with pytest.raises(croupier.Error, match=f"{words}.*webdataset-unchecked"):
+        loaded(paths, columns=["jpg", "txt"])
+    assert len(check(*paths, format="webdataset-unchecked")) == 4
+
+
+def test_a_bit_that_flips_after_indexing_is_damage_on_every_path(tmp_path):
+    path, chance = tmp_path / "a.tar.gz", random.Random(1)
+    with webdataset.TarWriter(str(path)) as writer:
+        for key in range(3):
+            writer.write({"__key__": str(key), "jpg": chance.randbytes(100_000)})
+    run([*COMMAND, "index", path, "--output", tmp_path / "a.index"])
+    # The second takes its index from the cache.
+    loaders = [Loader(path, 3, on_failure="raise") for _ in range(2)]
+    assert list(map(len, loaders)) == [1, 1]
+    with Master(tmp_path) as master:
+        for job in "itself", "via":
+            with croupier.Client(master.addr, job) as client:
+                client.set_dataset(path)
+    content = bytearray(path.read_bytes())
+    content[50_000] ^= 1
+    path.write_bytes(content)
+
+    words = "a.tar.gz.*data differs"
+    for loader in [*loaders, Loader(tmp_path / "a.index", 3, on_failure="raise")]:
+        with pytest.raises(croupier.Error, match=words):
+            list(loader)
+    with Master(tmp_path, "--data-root", tmp_path) as master:
+        for job in "itself", "via":
+            options = {"on_failure": "raise", "via_master": job == "via"}
+            with (
+                croupier.Client(master.addr, job, **options) as client,
+                pytest.raises(croupier.Error, match=words),
+            ):
+                list(client.records(0))
+    verify = [*COMMAND, "inspect", tmp_path / "a.index", "--verify"]
+    verified = subprocess.run(verify, capture_output=True, text=True, check=False)
+    assert verified.returncode == 1 and "data differs" in verified.stderr
 
 
 def test_a_shuffled_pass_resumes_with_the_default_collation(tmp_path):

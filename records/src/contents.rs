@@ -1,10 +1,12 @@
-//! What the records of several indexed files hold, and what those files leave out.
+//! What the records of several indexed files hold, and whether those files make a data set.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 
 use crate::error::{Error, without_secrets};
+pub use crate::formats::partitions::Partitions;
 use crate::formats::record_kind;
-use crate::index::FileIndex;
+use crate::index::{FileIndex, Findings};
 use crate::options::ReadOptions;
 use crate::row::RecordKind;
 
@@ -20,8 +22,12 @@ pub fn common_kind<'a>(
     for (name, index) in files.filter(|(_, index)| index.format != first.format) {
         let other = record_kind(&index.format)?;
         if other != kind {
+            let flatten = match other.flat_name() == kind.flat_name() {
+                true => ", or give the format tokens-unchecked for flat rows",
+                false => "",
+            };
             return Err(Error::invalid(format!(
-                "{first_name} holds {} records, and {name} {} records; narrow the pattern",
+                "{first_name} holds {} records, and {name} {} records; narrow the pattern{flatten}",
                 kind.name(),
                 other.name(),
             )));
@@ -30,18 +36,102 @@ pub fn common_kind<'a>(
     Ok(kind)
 }
 
-/// A warning, if these named files hold more than their records show: tokens that fill no window,
-/// or JSON that is all on one line.
+/// Refuses files that could each be part of a data set, but together give wrong records.
+pub fn check_contents(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
+    check_columns(files)?;
+    check_samples_are_whole(files)?;
+    check_windows_fit(files)?;
+    check_lines_are_records(files)
+}
+
+/// Refuses a chosen column that no file has, which is most likely misspelt.
+pub fn check_columns(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
+    let filled = files.iter().filter(|(_, index)| !index.chunks.is_empty());
+    let Some((name, first)) = filled.clone().next() else {
+        return Ok(());
+    };
+    let is_nowhere = |column: &&String| {
+        filled.clone().all(|(location, index)| {
+            index.findings.absent_columns.contains(column)
+                && !Partitions::has_column(location, &index.format, column)
+        })
+    };
+    let Some(column) = first.findings.absent_columns.iter().find(is_nowhere) else {
+        return Ok(());
+    };
+    let others = &first.findings.other_columns;
+    let more = match others.len() {
+        Findings::LISTED_NAMES => " and perhaps more",
+        _ => "",
+    };
+    let cause = format!(
+        "no file has the column {column:?}, and this one has {others:?}{more}; correct columns"
+    );
+    Err(Error::invalid(cause).in_file(name))
+}
+
+/// A sample that is divided among archives shows at their ends: where one archive stops and the next
+/// goes on, or where images and captions each have an archive of their own.
+fn check_samples_are_whole(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
+    let mut seen = HashMap::new();
+    for (name, index) in files {
+        for (key, fields) in &index.findings.outer_samples {
+            let (other_name, other_fields) = *seen.entry(key).or_insert((name, fields));
+            if !fields.iter().any(|field| other_fields.contains(field)) {
+                let cause = format!(
+                    "the sample {key:?} has {fields:?} here, and {other_fields:?} in {other_name}; \
+                     put each sample's files into one archive, \
+                     or give the format webdataset-unchecked if these are two samples"
+                );
+                return Err(Error::invalid(cause).in_file(name));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A window never spans two files, so files that are short for the window lose much of their data.
+fn check_windows_fit(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
+    /// The loss may be a tenth of the tokens or, in a small data set, ten windows.
+    const TOLERANCE: f64 = 10.0;
+    let (mut lost_windows, mut windows) = (0.0, 0.0);
+    for (_, index) in files {
+        windows += index.records() as f64;
+        if let left_out @ 1.. = index.findings.tokens_left_out {
+            let (_, options) = ReadOptions::split(&index.format)?;
+            lost_windows += left_out as f64 / options.window.unwrap_or(u64::MAX) as f64;
+        }
+    }
+    let share = lost_windows / (lost_windows + windows);
+    if lost_windows > TOLERANCE && share > 1.0 / TOLERANCE {
+        return Err(Error::invalid(format!(
+            "{:.0}% of the tokens lie at the ends of their files, and fill no window; join the \
+             files, give a smaller window, or give the format tokens-unchecked to go without them",
+            100.0 * share
+        )));
+    }
+    Ok(())
+}
+
+/// A short last shard is usual, but JSON Lines of one line in every file seldom are meant.
+fn check_lines_are_records(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
+    let mut filled = files.iter().filter(|(_, index)| !index.chunks.is_empty());
+    let first = filled.clone().next();
+    match first.filter(|_| filled.all(|(_, index)| index.findings.may_be_one_document)) {
+        Some((name, _)) => Err(Error::invalid(
+            "each file has only one line, which may hold many rows; write one row a line, \
+             as `jq -c '.[]'` does, or give the format jsonl if each file is one record",
+        )
+        .in_file(name)),
+        None => Ok(()),
+    }
+}
+
+/// A warning, if these named files end in tokens that fill no window.
 pub fn contents_warning<'a>(
     files: impl IntoIterator<Item = (impl Display, &'a FileIndex)>,
 ) -> Option<String> {
-    let files: Vec<_> = files.into_iter().collect();
-    let warning = tokens_left_out(&files).or_else(|| single_lines(&files))?;
-    Some(without_secrets(&warning))
-}
-
-fn tokens_left_out(files: &[(impl Display, &FileIndex)]) -> Option<String> {
-    let remainders = files.iter().filter_map(|(name, index)| {
+    let remainders = files.into_iter().filter_map(|(name, index)| {
         let (_, options) = ReadOptions::split(&index.format).ok()?;
         Some((name, u128::from(options.remainder?)))
     });
@@ -49,23 +139,9 @@ fn tokens_left_out(files: &[(impl Display, &FileIndex)]) -> Option<String> {
     let (name, _) = remainders.first()?;
     let tokens: u128 = remainders.iter().map(|(_, tokens)| tokens).sum();
     let files = such_as(remainders.len(), name);
-    Some(format!(
+    Some(without_secrets(&format!(
         "{tokens} tokens at the end of {files} fill no window, and are left out"
-    ))
-}
-
-/// A short last shard is usual, but JSON Lines of one line in every file seldom are meant.
-fn single_lines(files: &[(impl Display, &FileIndex)]) -> Option<String> {
-    let mut filled = files.iter().filter(|(_, index)| !index.chunks.is_empty());
-    let ((name, _), count) = (filled.clone().next()?, filled.clone().count());
-    let is_single = |index: &FileIndex| index.format.starts_with("jsonl") && index.records() == 1;
-    filled.all(|(_, index)| is_single(index)).then(|| {
-        format!(
-            "the only line of {} is read as one record; \
-             if it holds many rows, write one row a line, as `jq -c '.[]'` does",
-            such_as(count, name)
-        )
-    })
+    )))
 }
 
 fn such_as(count: usize, first: impl Display) -> String {

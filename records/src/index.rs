@@ -24,6 +24,9 @@ pub struct Chunk {
     pub records: u32,
     /// Stands for its content. Reading checks it, so a changed file is never misread.
     pub digest: u32,
+    /// Covers the bytes that `digest` leaves out, if indexing read them all. Reading checks it too,
+    /// but it is no part of a fingerprint.
+    pub checksum: Option<u32>,
 }
 
 /// A file's chunks, in file order.
@@ -35,9 +38,49 @@ pub struct FileIndex {
     pub streamed: bool,
     /// Empty for a file without records.
     pub chunks: Vec<Chunk>,
+    /// What only the other files of a data set can show to be right or wrong.
+    pub findings: Findings,
+}
+
+/// What a scan notes for the checks of a whole data set. Empty findings object to nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Findings {
+    /// The chosen columns that no record of the file has.
+    pub absent_columns: Vec<String>,
+    /// If any are absent, some of the columns that the file has.
+    pub other_columns: Vec<String>,
+    /// The key and the fields' names of an archive's first sample, and of its last.
+    pub outer_samples: Vec<(String, Vec<String>)>,
+    /// The tokens at the file's end that fill no window.
+    pub tokens_left_out: u64,
+    /// The file has one line of JSON, with lists or objects that could be the rows.
+    pub may_be_one_document: bool,
+}
+
+impl Findings {
+    /// The most names that a list of examples has.
+    pub(crate) const LISTED_NAMES: usize = 40;
+
+    /// Adds the start of `name` to a list of examples, if the list has room and lacks it.
+    pub(crate) fn list(names: &mut Vec<String>, name: &[u8]) {
+        const LISTED_BYTES: usize = 40;
+        let name = String::from_utf8_lossy(&name[..name.len().min(LISTED_BYTES)]);
+        if names.len() < Self::LISTED_NAMES && !names.iter().any(|listed| *listed == name) {
+            names.push(name.into_owned());
+        }
+    }
+
+    pub(crate) fn note_absent(&mut self, columns: Vec<String>, others: Vec<String>) {
+        if !columns.is_empty() {
+            (self.absent_columns, self.other_columns) = (columns, others);
+        }
+    }
 }
 
 impl FileIndex {
+    /// Raise it when a scan comes to give another index, or a refusal, for a file that it took before.
+    pub const SCAN_REVISION: u32 = 2;
+
     /// How many records the file holds.
     pub fn records(&self) -> u64 {
         self.chunks

@@ -18,13 +18,10 @@ use sha2::{Digest, Sha256};
 use crate::cache_folder::cache_folder;
 use crate::index::{FileIndex, Listed};
 use crate::index_check::check_index;
-use crate::index_codec::CachedV1;
+use crate::index_codec::Cached;
 use crate::pattern::without_query;
 use crate::roots::Roots;
 use crate::sync::Mutex;
-
-/// Raise it when a scan comes to give another index, or a refusal, for a file that it took before.
-const SCAN_REVISION: u32 = 1;
 
 const SHARDS: u8 = 64;
 /// With this limit on each, the shards have room for the most files that a data set may have.
@@ -68,7 +65,7 @@ impl IndexCache {
         // An entry that could not be deleted, once it proved wrong, would be believed for ever.
         rustix::fs::access(&shard, Access::WRITE_OK).ok()?;
         let entry = open(&shard.join(&key))?;
-        let cached = CachedV1::read(BufReader::new(&entry)).ok()?;
+        let cached = Cached::read(BufReader::new(&entry)).ok()?;
         if cached.key != key || check_index(&cached.index, file.size).is_err() {
             return None;
         }
@@ -90,7 +87,7 @@ impl IndexCache {
         let Some(shard) = self.shard(&key) else {
             return;
         };
-        let cached = CachedV1 {
+        let cached = Cached {
             key,
             companions: companions.to_vec(),
             index: index.clone(),
@@ -169,7 +166,7 @@ impl IndexCache {
 }
 
 fn key(file: &Listed, format: Option<&str>) -> String {
-    let numbers = format!("{SCAN_REVISION} {}", file.size);
+    let numbers = format!("{} {}", FileIndex::SCAN_REVISION, file.size);
     let rest = hash(&[
         &numbers,
         &file.location,

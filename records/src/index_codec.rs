@@ -1,20 +1,24 @@
 //! The bytes of stored indexes, in the cache and in saved indexes.
 //!
 //! Both are a magic number, a version, fields, and a CRC-32 of all that. Numbers are little-endian,
-//! and a text or a list follows its length in four bytes. Every later release must read version 1,
+//! and a text or a list follows its length in four bytes. Every later release must read each version,
 //! so each field is spelled out here, and nothing is derived from the types that the rest uses.
+//!
+//! Version 2 adds the chunks' checksums and the findings to each file's index.
 
 use std::io::{self, Read, Write};
 
-use crate::index::{Chunk, FileIndex, Listed};
+use crate::index::{Chunk, FileIndex, Findings, Listed};
 use crate::limits::{MAX_CHUNKS, MAX_FILES};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The zero byte keeps it from passing for text.
 pub(crate) const SAVED_MAGIC: &[u8; 16] = b"\0croupier index\n";
 const CACHED_MAGIC: &[u8; 16] = b"\0croupier cache\n";
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
+/// Of each list in a file's findings.
+const MAX_NAMES: usize = 4096;
 /// For all of an index's texts together.
 pub(crate) const MAX_TEXTS_BYTES: usize = 512 << 20;
 /// Of a cached file's companions, and of a saved index's warnings.
@@ -22,16 +26,16 @@ pub(crate) const MAX_NOTES: usize = 1024;
 
 /// A saved index, as it is stored.
 #[derive(Debug, PartialEq)]
-pub(crate) struct SavedV1 {
+pub(crate) struct Saved {
     /// The format and options that were asked for, or nothing.
     pub format: String,
     pub file_order: String,
     pub warnings: Vec<String>,
-    pub files: Vec<SavedFileV1>,
+    pub files: Vec<SavedFile>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct SavedFileV1 {
+pub(crate) struct SavedFile {
     /// Whether the name starts at the index's folder.
     pub is_relative: bool,
     pub name: String,
@@ -41,7 +45,7 @@ pub(crate) struct SavedFileV1 {
 
 /// An entry of the cache, as it is stored.
 #[derive(Debug, PartialEq)]
-pub(crate) struct CachedV1 {
+pub(crate) struct Cached {
     /// A hash of the file's location, size and version, and of how it was scanned.
     pub key: String,
     pub companions: Vec<Listed>,
@@ -55,7 +59,7 @@ pub(crate) enum Flaw {
     Damaged { offset: u64, cause: &'static str },
 }
 
-impl SavedV1 {
+impl Saved {
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut out = Encoder::begin(out, SAVED_MAGIC)?;
         out.text(&self.format)?;
@@ -70,14 +74,16 @@ impl SavedV1 {
         out.end()
     }
 
-    pub fn read(input: impl Read) -> Result<Self, Flaw> {
+    /// Also returns the version that it was written in.
+    pub fn read(input: impl Read) -> Result<(Self, u32), Flaw> {
         let mut input = Decoder::begin(input, SAVED_MAGIC)?;
-        let saved = SavedV1 {
+        let version = input.version;
+        let saved = Saved {
             format: input.text()?,
             file_order: input.text()?,
             warnings: input.list(MAX_NOTES, Decoder::text)?,
             files: input.list(MAX_FILES, |input| {
-                Ok(SavedFileV1 {
+                Ok(SavedFile {
                     is_relative: input.flag()?,
                     name: input.text()?,
                     size: u64::from_le_bytes(input.take()?),
@@ -85,11 +91,11 @@ impl SavedV1 {
                 })
             })?,
         };
-        input.end().map(|()| saved)
+        input.end().map(|()| (saved, version))
     }
 }
 
-impl CachedV1 {
+impl Cached {
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut out = Encoder::begin(out, CACHED_MAGIC)?;
         out.text(&self.key)?;
@@ -104,7 +110,7 @@ impl CachedV1 {
 
     pub fn read(input: impl Read) -> Result<Self, Flaw> {
         let mut input = Decoder::begin(input, CACHED_MAGIC)?;
-        let cached = CachedV1 {
+        let cached = Cached {
             key: input.text()?,
             companions: input.list(MAX_NOTES, |input| {
                 Ok(Listed {
@@ -168,8 +174,23 @@ impl<W: Write> Encoder<W> {
             out.put(&chunk.offset.to_le_bytes())?;
             out.put(&chunk.size.to_le_bytes())?;
             out.put(&chunk.records.to_le_bytes())?;
-            out.put(&chunk.digest.to_le_bytes())
-        })
+            out.put(&chunk.digest.to_le_bytes())?;
+            out.put(&[chunk.checksum.is_some().into()])?;
+            (chunk.checksum).map_or(Ok(()), |checksum| out.put(&checksum.to_le_bytes()))
+        })?;
+        let findings = &index.findings;
+        self.names(&findings.absent_columns)?;
+        self.names(&findings.other_columns)?;
+        self.list(&findings.outer_samples, |out, (key, fields)| {
+            out.text(key)?;
+            out.names(fields)
+        })?;
+        self.put(&findings.tokens_left_out.to_le_bytes())?;
+        self.put(&[findings.may_be_one_document.into()])
+    }
+
+    fn names(&mut self, names: &[String]) -> io::Result<()> {
+        self.list(names, |out, name| out.text(name))
     }
 
     fn end(mut self) -> io::Result<()> {
@@ -182,6 +203,7 @@ impl<W: Write> Encoder<W> {
 /// Its memory follows the bytes that exist, up to the limits, and never a length field.
 struct Decoder<R> {
     input: R,
+    version: u32,
     offset: u64,
     checksum: crc32fast::Hasher,
     chunks_left: usize,
@@ -192,6 +214,7 @@ impl<R: Read> Decoder<R> {
     fn begin(input: R, magic: &[u8; 16]) -> Result<Self, Flaw> {
         let mut decoder = Decoder {
             input,
+            version: 0,
             offset: 0,
             checksum: crc32fast::Hasher::new(),
             chunks_left: MAX_CHUNKS,
@@ -201,7 +224,7 @@ impl<R: Read> Decoder<R> {
             return Err(decoder.damaged("its magic number is missing"));
         }
         match u32::from_le_bytes(decoder.take()?) {
-            VERSION => Ok(decoder),
+            version @ 1..=VERSION => Ok(Decoder { version, ..decoder }),
             0 => Err(decoder.damaged("it has no version")),
             newer => Err(Flaw::Newer(newer)),
         }
@@ -268,6 +291,10 @@ impl<R: Read> Decoder<R> {
                 size: u64::from_le_bytes(input.take()?),
                 records: u32::from_le_bytes(input.take()?),
                 digest: u32::from_le_bytes(input.take()?),
+                checksum: match input.version > 1 && input.flag()? {
+                    true => Some(u32::from_le_bytes(input.take()?)),
+                    false => None,
+                },
             })
         })?;
         self.chunks_left -= chunks.len();
@@ -275,6 +302,21 @@ impl<R: Read> Decoder<R> {
             format,
             streamed,
             chunks,
+            findings: match self.version {
+                1 => Findings::default(),
+                _ => self.findings()?,
+            },
+        })
+    }
+
+    fn findings(&mut self) -> Result<Findings, Flaw> {
+        let names = |input: &mut Self| input.list(MAX_NAMES, Self::text);
+        Ok(Findings {
+            absent_columns: names(self)?,
+            other_columns: names(self)?,
+            outer_samples: self.list(2, |input| Ok((input.text()?, names(input)?)))?,
+            tokens_left_out: u64::from_le_bytes(self.take()?),
+            may_be_one_document: self.flag()?,
         })
     }
 

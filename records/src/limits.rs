@@ -11,6 +11,10 @@ pub const MAX_CHUNKS: usize = 20_000_000;
 /// The most bytes that a chunk may take, stored or decompressed. It bounds a record too.
 pub const MAX_CHUNK_BYTES: usize = 256 << 20;
 
+/// The most bytes that the rows of a Parquet chunk may take: all that a block can hold. Such a chunk
+/// is cut by the average size of its row group's rows, and its own rows can be far larger.
+pub(crate) const MAX_BLOCK_BYTES: usize = u32::MAX as usize;
+
 /// Keeps a block's table of offsets within [`MAX_CHUNK_BYTES`] as well.
 pub(crate) const MAX_CHUNK_RECORDS: u32 = (MAX_CHUNK_BYTES / 8) as u32;
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::index::Findings;
 
 /// Every chunk on the wire carries its format's text.
 const MAX_BYTES: usize = 8192;
@@ -29,16 +30,28 @@ pub struct ReadOptions {
     /// Found by indexing: the kind of record that a RecordIO file says it holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+    /// Found by indexing: the shape of an array's rows, if they have several dimensions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shape: Vec<u64>,
+    /// Added by a data set: the columns that the file's folders name, each with its value.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partition: Vec<(String, serde_json::Value)>,
+    /// For indexing only: the format was asked for as `NAME-unchecked`.
+    #[serde(skip)]
+    pub is_unchecked: bool,
+    /// For indexing only: where a scan leaves [`FileIndex::findings`](crate::FileIndex::findings).
+    #[serde(skip)]
+    pub findings: Findings,
 }
 
 impl ReadOptions {
     /// Such as `parquet?{"columns":["text"]}`. Without options it is only `name`.
     pub fn after(&self, name: &str) -> String {
-        if *self == Self::default() {
-            return name.to_owned();
-        }
         let options = serde_json::to_string(self).expect("numbers and text always encode");
-        format!("{name}?{options}")
+        match &*options {
+            "{}" => name.to_owned(),
+            _ => format!("{name}?{options}"),
+        }
     }
 
     /// Undoes [`after`](Self::after).

@@ -27,11 +27,25 @@ pub enum RecordKind {
     Bytes,
     /// A MessagePack map.
     Row,
-    /// Little-endian numbers of the type that NumPy calls so.
+    /// Little-endian numbers of the type that NumPy calls so. As in NumPy, the type starts with
+    /// the record's shape if that has several dimensions: `(3,32,32)uint8`.
     Array(String),
 }
 
 impl RecordKind {
+    pub(crate) fn array(dtype: &str, shape: &[u64]) -> Self {
+        let sizes: Vec<_> = shape.iter().map(u64::to_string).collect();
+        Self::Array(match shape {
+            [] => dtype.to_owned(),
+            _ => format!("({}){dtype}", sizes.join(",")),
+        })
+    }
+
+    /// Its name, without an array's shape.
+    pub fn flat_name(&self) -> &str {
+        self.name().rsplit(')').next().unwrap_or_default()
+    }
+
     /// As `DatasetInfo.record_kind` has it.
     pub fn name(&self) -> &str {
         match self {

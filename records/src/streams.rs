@@ -335,6 +335,7 @@ mod tests {
             size,
             records,
             digest,
+            checksum: None,
         };
         let bytes = streams.read(&file.to_string(), 1, &chunk, open, Ok)?;
         assert!(bytes == vec![7; size as usize]);

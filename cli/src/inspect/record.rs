@@ -2,10 +2,10 @@
 
 use anyhow::{Context, bail};
 use croupier_proto::text::printable;
-use croupier_records::{Listed, RecordKind, Storage, record_kind};
+use croupier_records::{Listed, Partitions, RecordKind, Storage, check_columns, record_kind};
 use serde_json::json;
 
-use super::{Report, index};
+use super::{Report, Totals, index, indexed};
 use crate::as_json::{as_json, as_text};
 use crate::terminal::{self, counted, print};
 
@@ -29,38 +29,60 @@ pub fn find<'a>(
     format: Option<&str>,
     id: u64,
 ) -> anyhow::Result<Record<'a>> {
+    let reports = index_as_far_as(storage, files, format, id)?;
+    let partitions = Partitions::of(files.iter().map(|file| file.location.as_str()));
     let mut records_before = 0;
-    for files in files.chunks(FILES_AT_ONCE) {
-        for Report {
-            file,
-            index,
-            errors,
-        } in index(storage, files, format)?
-        {
-            // Without this file's count, the ids from here on are unknown.
-            let Some(index) = index else {
-                bail!("cannot find record {id}: {}", errors[0])
-            };
-            let number = id - records_before;
-            for chunk in &index.chunks {
-                let place = id - records_before;
-                if place < chunk.records.into() {
-                    let block = storage.read(&file.location, file.size, &index.format, chunk);
-                    let block = block.with_context(|| format!("cannot read record {id}"))?;
-                    return Ok(Record {
-                        id,
-                        location: &file.location,
-                        number,
-                        bytes: block.get(place as usize).to_vec(),
-                        kind: record_kind(&index.format)?,
-                    });
-                }
-                records_before += u64::from(chunk.records);
+    for Report {
+        file,
+        index,
+        errors,
+    } in &reports
+    {
+        // Without this file's count, the ids from here on are unknown.
+        let Some(index) = index else {
+            bail!("cannot find record {id}: {}", errors[0])
+        };
+        let number = id - records_before;
+        for chunk in &index.chunks {
+            let place = id - records_before;
+            if place < chunk.records.into() {
+                check_columns(&indexed(&reports))?;
+                let format = partitions.format_of(&file.location, &index.format);
+                let block = storage.read(&file.location, file.size, &format, chunk);
+                let block = block.with_context(|| format!("cannot read record {id}"))?;
+                return Ok(Record {
+                    id,
+                    location: &file.location,
+                    number,
+                    bytes: block.get(place as usize).to_vec(),
+                    kind: record_kind(&format)?,
+                });
             }
+            records_before += u64::from(chunk.records);
         }
     }
     let records = counted(records_before, "record");
     bail!("there is no record {id}: the files hold {records}, and ids start at 0")
+}
+
+/// Indexes files until they hold record `id` and each of the columns, or one of them fails.
+fn index_as_far_as<'a>(
+    storage: &Storage,
+    files: &'a [Listed],
+    format: Option<&str>,
+    id: u64,
+) -> anyhow::Result<Vec<Report<'a>>> {
+    let (mut reports, mut records) = (Vec::new(), 0);
+    for files in files.chunks(FILES_AT_ONCE) {
+        let more = index(storage, files, format)?;
+        records += Totals::of(&more).records;
+        let has_failed = more.iter().any(|report| report.index.is_none());
+        reports.extend(more);
+        if has_failed || records > id && check_columns(&indexed(&reports)).is_ok() {
+            break;
+        }
+    }
+    Ok(reports)
 }
 
 impl Record<'_> {

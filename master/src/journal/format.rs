@@ -10,7 +10,9 @@ use crate::store::Contents;
 pub(super) const HEAD: &str = "head";
 /// Every version starts its head with this and then its number, as one byte.
 const MAGIC: &[u8] = b"CRPS";
-pub(super) const VERSION: u8 = 2;
+const CHECKSUM_BYTES: usize = 4;
+/// Version 3 differs from 2 only in what may follow the recipe of a plan.
+pub(super) const VERSION: u8 = 3;
 
 /// Why stored state is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,7 +54,10 @@ impl Head {
     /// Also returns the version of the values that it leads to.
     pub fn decode(bytes: &[u8]) -> Result<(Self, u8), LoadError> {
         match bytes.strip_prefix(MAGIC).and_then(<[u8]>::first) {
-            Some(&version @ 1..=VERSION) => Ok((open(HEAD, bytes, MAGIC.len() + 1)?, version)),
+            Some(&version @ 1..=VERSION) => Ok((
+                decode(HEAD, unseal(HEAD, bytes, MAGIC.len() + 1)?)?,
+                version,
+            )),
             Some(&version) if version > VERSION => Err(LoadError::Newer(version)),
             _ => Err(LoadError::damaged(HEAD, "is not one that Croupier wrote")),
         }
@@ -106,19 +111,29 @@ impl Value {
 
     /// Joins and verifies the pages. Also returns how many bytes they hold.
     pub fn read<T: DeserializeOwned>(self, contents: &Contents) -> Result<(T, usize), LoadError> {
+        let bytes = self.read_encoded(contents)?;
+        Ok((
+            decode(&self.prefix(), &bytes)?,
+            bytes.len() + CHECKSUM_BYTES,
+        ))
+    }
+
+    /// Joins and verifies the pages, and leaves decoding to the caller.
+    pub fn read_encoded(self, contents: &Contents) -> Result<Vec<u8>, LoadError> {
         let pages: Vec<_> = (0..)
             .map_while(|page| contents.get(&self.key(page)).map(Vec::as_slice))
             .collect();
         if pages.is_empty() {
             return Err(LoadError::damaged(&self.prefix(), "is missing"));
         }
-        let bytes = pages.concat();
-        Ok((open(&self.prefix(), &bytes, 0)?, bytes.len()))
+        let mut bytes = pages.concat();
+        bytes.truncate(unseal(&self.prefix(), &bytes, 0)?.len());
+        Ok(bytes)
     }
 }
 
 /// It covers the name too, so that a value under the wrong key is noticed.
-fn checksum(name: &str, bytes: &[u8]) -> [u8; 4] {
+fn checksum(name: &str, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(name.as_bytes());
     hasher.update(bytes);
@@ -131,16 +146,15 @@ fn seal(name: &str, header: Vec<u8>, content: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-fn open<T: DeserializeOwned>(
-    name: &str,
-    bytes: &[u8],
-    header_bytes: usize,
-) -> Result<T, LoadError> {
+fn unseal<'a>(name: &str, bytes: &'a [u8], header_bytes: usize) -> Result<&'a [u8], LoadError> {
     let sealed = bytes
         .split_last_chunk()
         .filter(|(sealed, stored)| checksum(name, sealed) == **stored);
     let encoded = sealed.and_then(|(sealed, _)| sealed.get(header_bytes..));
-    let encoded = encoded.ok_or_else(|| LoadError::damaged(name, "fails its checksum"))?;
+    encoded.ok_or_else(|| LoadError::damaged(name, "fails its checksum"))
+}
+
+fn decode<T: DeserializeOwned>(name: &str, encoded: &[u8]) -> Result<T, LoadError> {
     match postcard::take_from_bytes(encoded) {
         Ok((content, [])) => Ok(content),
         _ => Err(LoadError::damaged(name, "cannot be decoded")),

@@ -111,7 +111,7 @@ impl Journal {
 
 fn read_plan(contents: &Contents, job: JobId, state: &JobState) -> Result<Arc<Plan>, LoadError> {
     let value = Value::Plan(job);
-    let plan = Plan::new(value.read(contents)?.0)
+    let plan = Plan::from_bytes(&value.read_encoded(contents)?, None)
         .ok()
         .filter(|plan| plan.info().records == state.records);
     plan.map(Arc::new)

@@ -90,7 +90,7 @@ impl Journal {
         for (job, plan) in &output.plans {
             // A job that came and went within one commit needs no plan.
             if !deleted.remove(job) {
-                self.layout.put(&mut ops, Value::Plan(*job), plan.recipe());
+                self.layout.put(&mut ops, Value::Plan(*job), &plan.stored());
             }
         }
         let mut obsolete: Vec<_> = deleted
@@ -136,7 +136,7 @@ impl Layout {
     /// The writes that store a plan ahead of its job. Commits may come between them.
     pub(crate) fn store_plan(&self, job: JobId, plan: &Plan) -> Vec<Write> {
         let mut ops = Vec::new();
-        self.put(&mut ops, Value::Plan(job), plan.recipe());
+        self.put(&mut ops, Value::Plan(job), &plan.stored());
         self.pack(ops)
     }
 

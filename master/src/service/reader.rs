@@ -18,7 +18,8 @@ use super::limiter::JobLimiter;
 const READS_AT_ONCE: usize = 16;
 /// Fewer, so that a job whose storage hangs leaves room for the others.
 const READS_PER_JOB: usize = 8;
-/// The largest chunk must fit, or each of its batches would read all of it again.
+/// The largest chunk must fit, or each of its batches would read all of it again. So none counts as
+/// more than half of this, though a Parquet chunk can take more.
 const CACHE_BYTES: u64 = 2 * MAX_CHUNK_BYTES as u64;
 /// A chunk is wanted for a run of batches, and then not until the next pass.
 const CACHE_IDLE: Duration = Duration::from_secs(10);
@@ -50,7 +51,7 @@ impl Reader {
             .eviction_policy(EvictionPolicy::lru())
             .max_capacity(CACHE_BYTES)
             .time_to_idle(CACHE_IDLE)
-            .weigher(|_, block: &Arc<Block>| u32::try_from(block.memory()).unwrap_or(u32::MAX));
+            .weigher(|_, block: &Arc<Block>| block.memory().min(CACHE_BYTES as usize / 2) as u32);
         Self {
             storage,
             cache: cache.build(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use croupier_records::without_query;
+use croupier_records::{ReadOptions, without_query};
 use sha2::{Digest, Sha256};
 
 use super::{File, Plan, Recipe, TaskSize};
@@ -79,12 +79,20 @@ impl Plan {
     pub fn difference(&self, requested: &Self) -> Option<String> {
         let (ours, theirs) = (&self.recipe, &requested.recipe);
         let format_of = |file: &File| file.index.format.clone();
+        // A job from before rows had shapes goes on with flat ones.
+        let is_flat = |ours: &File, theirs: &File| {
+            let flat = ReadOptions::split(&theirs.index.format).map(|(name, options)| {
+                let shape = Vec::new();
+                ReadOptions { shape, ..options }.after(name)
+            });
+            !self.has_current_indexes() && flat.is_ok_and(|flat| flat == ours.index.format)
+        };
         if self.info.fingerprint == requested.info.fingerprint {
             let (file, other) = ours
                 .files
                 .iter()
                 .zip(&theirs.files)
-                .find(|(a, b)| a.index.format != b.index.format)?;
+                .find(|(a, b)| a.index.format != b.index.format && !is_flat(a, b))?;
             return Some(format!(
                 "it reads {} as {}, not as {}",
                 ours.lasting_name(file),

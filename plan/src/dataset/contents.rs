@@ -1,7 +1,7 @@
 //! What a data set's records hold, and what its files leave out.
 
 use croupier_proto::Error;
-use croupier_records::{FileIndex, RecordKind, common_kind, contents_warning};
+use croupier_records::{FileIndex, Partitions, RecordKind, common_kind, contents_warning};
 
 use super::{Plan, Recipe};
 use crate::storage_error;
@@ -9,6 +9,14 @@ use crate::storage_error;
 impl Recipe {
     pub(super) fn record_kind(&self) -> Result<RecordKind, Error> {
         common_kind(self.located_indexes()).map_err(storage_error)
+    }
+
+    /// Each file's format with the columns that its folders name. Empty if no folder names any.
+    pub(super) fn partitioned_formats(&self) -> Vec<String> {
+        let files: Vec<_> = self.located_indexes().collect();
+        let partitions = Partitions::of(files.iter().map(|(location, _)| location.as_str()));
+        let files = files.iter().filter(|_| !partitions.is_empty());
+        (files.map(|(location, index)| partitions.format_of(location, &index.format))).collect()
     }
 
     fn located_indexes(&self) -> impl Iterator<Item = (String, &FileIndex)> {

@@ -16,6 +16,7 @@ pub fn made_up_files(
             size: 100,
             records,
             digest: 7,
+            checksum: None,
         });
         let listed = Listed {
             location: format!("{root}{number}"),
@@ -28,6 +29,7 @@ pub fn made_up_files(
                 format: "recordio".into(),
                 streamed,
                 chunks: chunks.collect(),
+                findings: Default::default(),
             }),
         )
     };

@@ -6,6 +6,7 @@ mod lane_count;
 mod made_up;
 mod order;
 mod recipe;
+mod stored;
 mod tasks;
 
 use std::ops::Range;
@@ -14,8 +15,9 @@ use std::sync::Arc;
 use croupier_proto::message;
 use croupier_proto::v1::{self, DatasetInfo};
 use croupier_proto::{Error, limits};
-use croupier_records::{Chunk, FileIndex, Listed, without_query, without_secrets};
+use croupier_records::{Chunk, FileIndex, Listed, check_contents, without_query, without_secrets};
 
+use crate::storage_error;
 pub use made_up::made_up_files;
 pub use order::PassOrder;
 use recipe::File;
@@ -33,6 +35,8 @@ pub struct Plan {
     /// The id of each chunk's first record, then the number of records. A length is one chunk.
     first_ids: Vec<u64>,
     tasks: Tasks,
+    /// The format in which each file is read, if folders add columns. Otherwise it is its index's.
+    partitioned_formats: Vec<String>,
     info: DatasetInfo,
     warnings: Vec<String>,
 }
@@ -47,6 +51,7 @@ impl Plan {
             length: Some(length),
             task_size,
             seed,
+            scan_revision: FileIndex::SCAN_REVISION,
         })
     }
 
@@ -56,6 +61,10 @@ impl Plan {
         task_size: TaskSize,
         seed: Option<u64>,
     ) -> Result<Self, Error> {
+        let located = files
+            .iter()
+            .map(|(file, index)| (&*file.location, &**index));
+        check_contents(&located.collect::<Vec<_>>()).map_err(storage_error)?;
         let root =
             common_folder(files.iter().map(|(listed, _)| listed.location.as_str())).to_owned();
         let files = files.into_iter().map(|(listed, index)| File {
@@ -71,11 +80,11 @@ impl Plan {
             length: None,
             task_size,
             seed,
+            scan_revision: FileIndex::SCAN_REVISION,
         })
     }
 
-    /// The plan that a stored recipe describes.
-    pub fn new(recipe: Recipe) -> Result<Self, Error> {
+    fn new(recipe: Recipe) -> Result<Self, Error> {
         let chunks = recipe
             .files
             .iter()
@@ -126,6 +135,7 @@ impl Plan {
             sample_files: samples.map(|file| file.name.clone()).collect(),
         });
         Ok(Self {
+            partitioned_formats: recipe.partitioned_formats(),
             recipe,
             first_chunks,
             first_ids,
@@ -137,18 +147,21 @@ impl Plan {
 
     /// Its recipe, for another process.
     pub fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_stdvec(&self.recipe).expect("numbers and text always encode")
+        postcard::to_stdvec(&self.stored()).expect("numbers and text always encode")
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. With a `root`, its files are found there.
     pub fn from_bytes(bytes: &[u8], root: Option<&str>) -> Result<Self, Error> {
-        let mut recipe: Recipe = postcard::from_bytes(bytes).map_err(|error| {
+        let recipe = Recipe::from_stored(bytes).map_err(|error| {
             Error::Internal(format!("cannot read the data set's index: {error}"))
         })?;
+        // The folders that name columns are those in which the files were indexed.
+        let mut plan = Self::new(recipe)?;
         if let Some(root) = root {
-            root.clone_into(&mut recipe.root);
+            root.clone_into(&mut plan.recipe.root);
+            root.clone_into(&mut plan.info.root);
         }
-        Self::new(recipe)
+        Ok(plan)
     }
 
     /// The location of the file that holds record `id`, and the record's number in that file.
@@ -174,9 +187,14 @@ impl Plan {
         self.recipe.format.as_ref()
     }
 
-    /// What is stored of it.
-    pub fn recipe(&self) -> &Recipe {
-        &self.recipe
+    /// What is stored of it: the value whose encoding is [`to_bytes`](Self::to_bytes).
+    pub fn stored(&self) -> impl serde::Serialize {
+        self.recipe.stored()
+    }
+
+    /// Whether its indexes are what this release's scans give.
+    pub fn has_current_indexes(&self) -> bool {
+        self.recipe.scan_revision == FileIndex::SCAN_REVISION
     }
 
     /// The files as they were listed, with their indexes.
@@ -226,24 +244,30 @@ impl Plan {
         self.first_ids[chunk]..self.first_ids[chunk + 1]
     }
 
-    fn chunk(&self, chunk: usize) -> Option<(&File, &Chunk)> {
+    fn chunk(&self, chunk: usize) -> Option<(&File, &String, &Chunk)> {
         let number = self.file_number(chunk)?;
         let file = &self.recipe.files[number];
-        Some((file, &file.index.chunks[chunk - self.first_chunks[number]]))
+        let format = (self.partitioned_formats.get(number)).unwrap_or(&file.index.format);
+        Some((
+            file,
+            format,
+            &file.index.chunks[chunk - self.first_chunks[number]],
+        ))
     }
 
     /// `slots` are numbered as ids are, but name places in the chunk's order.
     fn piece(&self, chunk: usize, slots: Range<u64>, shuffle_key: Option<u64>) -> v1::Piece {
         let ids = self.ids_of(chunk);
         v1::Piece {
-            chunk: self.chunk(chunk).map(|(file, chunk)| v1::Chunk {
+            chunk: self.chunk(chunk).map(|(file, format, chunk)| v1::Chunk {
                 file: file.name.clone(),
                 file_size: file.size,
-                format: file.index.format.clone(),
+                format: format.clone(),
                 offset: chunk.offset,
                 size: chunk.size,
                 digest: chunk.digest,
                 streamed: file.index.streamed,
+                checksum: chunk.checksum,
             }),
             first_id: ids.start,
             chunk_records: ids.end - ids.start,

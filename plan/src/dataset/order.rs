@@ -129,7 +129,7 @@ impl PassOrder {
         let streamed = |chunk| {
             self.plan
                 .chunk(chunk)
-                .is_some_and(|(file, _)| file.index.streamed)
+                .is_some_and(|(file, ..)| file.index.streamed)
         };
         let key = self
             .key_for(CHUNKS, task)

@@ -45,10 +45,11 @@ pub(super) struct File {
     pub(super) name: String,
     pub(super) size: u64,
     pub(super) version: String,
+    #[serde(with = "super::stored::first_layout")]
     pub(super) index: Arc<FileIndex>,
 }
 
-/// The part of a plan that is stored and sent, in postcard's encoding. The rest follows from it.
+/// The part of a plan that is stored and sent, as `stored.rs` says. The rest follows from it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Recipe {
     pub(super) root: String,
@@ -60,4 +61,7 @@ pub struct Recipe {
     pub(super) task_size: TaskSize,
     /// Set when shuffled.
     pub(super) seed: Option<u64>,
+    /// The `FileIndex::SCAN_REVISION` of the release that made it, or 0 if that is not known.
+    #[serde(skip)]
+    pub(super) scan_revision: u32,
 }

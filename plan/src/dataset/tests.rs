@@ -179,3 +179,36 @@ fn there_are_no_more_lanes_than_long_zstd_windows_leave_room_for() {
     };
     assert_eq!([16 << 20, 128 << 20, 2 << 30].map(lanes), [50, 32, 2]);
 }
+
+#[test]
+fn a_plan_keeps_its_checksums_and_one_of_the_first_layout_opens_without() {
+    let mut files = files("/data/", &[vec![1], vec![2, 3]], false);
+    let index = Arc::make_mut(&mut files[1].1);
+    index.chunks[1].checksum = Some(9);
+    index.findings.tokens_left_out = 1;
+    let made = Plan::of_files(files, TaskSize::Default, None).unwrap();
+    let checksum = |plan: &Plan| plan.chunk_holding(5).unwrap().chunk.unwrap().checksum;
+
+    let read = Plan::from_bytes(&made.to_bytes(), None).unwrap();
+    assert!(read.files().eq(made.files()) && read.has_current_indexes());
+    assert_eq!(checksum(&read), Some(9));
+
+    let first_layout = postcard::to_stdvec(&made.recipe).unwrap();
+    let old = Plan::from_bytes(&first_layout, None).unwrap();
+    assert_eq!((checksum(&old), old.has_current_indexes()), (None, false));
+    assert_eq!((old.info(), old.difference(&made)), (made.info(), None));
+}
+
+#[test]
+fn only_a_job_from_before_rows_had_shapes_takes_them_for_flat_ones() {
+    let of_format = |format: &str| {
+        let mut files = files("/data/", &[vec![1]], false);
+        Arc::make_mut(&mut files[0].1).format = format.to_owned();
+        Plan::of_files(files, TaskSize::Default, None).unwrap()
+    };
+    let flat = of_format(r#"tokens?{"dtype":"uint8","window":6}"#);
+    let shaped = of_format(r#"tokens?{"dtype":"uint8","window":6,"shape":[2,3]}"#);
+    let old = Plan::from_bytes(&postcard::to_stdvec(&flat.recipe).unwrap(), None).unwrap();
+    assert!(flat.difference(&shaped).is_some());
+    assert_eq!(old.difference(&shaped), None);
+}

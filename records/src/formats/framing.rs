@@ -102,6 +102,7 @@ pub(super) fn scan_weighing(
                 size: input.position() - offset,
                 records,
                 digest,
+                checksum: None,
             });
         }
     }

@@ -4,14 +4,15 @@
 //! so that it fails alone.
 
 use super::json_row::{Flaw, Out, Picker, Size};
+use super::partitions::packed_value;
 use crate::block::{Block, Span};
 use crate::error::{Error, Result};
+use crate::index::Findings;
 use crate::limits::MAX_CHUNK_BYTES;
+use crate::options::ReadOptions;
 
 /// A file may have this many bad lines, and one more for every hundred good ones before them.
 const MAX_BAD_LINES: u64 = 100;
-/// An error lists this many keys, each cut to as many bytes.
-const LISTED_KEYS: usize = 40;
 
 /// What indexing learns about a file's rows.
 pub(super) struct Survey<'a> {
@@ -19,7 +20,7 @@ pub(super) struct Survey<'a> {
     picker: Picker<'a>,
     /// For each column, whether any row has it.
     found: Vec<bool>,
-    keys: Vec<Vec<u8>>,
+    keys: Vec<String>,
     good: u64,
     bad: u64,
     first_bad: Option<(u64, Flaw)>,
@@ -43,9 +44,8 @@ impl<'a> Survey<'a> {
         let lacks_a_column = self.found.contains(&false);
         let keys = &mut self.keys;
         let see_key = |key: &[u8]| {
-            let key = &key[..key.len().min(LISTED_KEYS)];
-            if lacks_a_column && keys.len() <= LISTED_KEYS && !keys.iter().any(|seen| seen == key) {
-                keys.push(key.to_vec());
+            if lacks_a_column {
+                Findings::list(keys, key);
             }
         };
         let mut size = Size(0);
@@ -68,23 +68,15 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// A column that no row has is most likely misspelt. One row is enough for a sparse one.
-    pub fn finish(self) -> Result<()> {
+    /// Notes the columns that no row has.
+    pub fn finish(self, findings: &mut Findings) -> Result<()> {
         if self.good == 0 {
             return self.refuse_bad_lines();
         }
-        let Some(absent) = self.found.iter().position(|found| !found) else {
-            return Ok(());
-        };
-        let keys = self.keys.iter().take(LISTED_KEYS);
-        let mut keys: Vec<_> =
-            (keys.map(|key| format!("{:?}", String::from_utf8_lossy(key)))).collect();
-        keys.extend((self.keys.len() > LISTED_KEYS).then(|| "and more".to_owned()));
-        Err(Error::invalid(format!(
-            "no row has the key {:?}, only [{}]; correct columns, or leave the file out",
-            self.columns[absent],
-            keys.join(", ")
-        )))
+        let columns = self.columns.iter().zip(self.found);
+        let absent = columns.filter_map(|(column, found)| (!found).then(|| column.clone()));
+        findings.note_absent(absent.collect(), self.keys);
+        Ok(())
     }
 
     fn refuse_bad_lines(&self) -> Result<()> {
@@ -103,10 +95,12 @@ impl<'a> Survey<'a> {
 /// The rows of these lines, each given with its offset in the file.
 pub(super) fn rows<'a>(
     lines: impl ExactSizeIterator<Item = (u64, &'a [u8])>,
-    columns: &[String],
+    options: &ReadOptions,
     expected_bytes: usize,
 ) -> Result<Block> {
-    let mut picker = Picker::new(columns);
+    let mut picker = Picker::new(&options.columns);
+    let defaults = options.columns.iter();
+    picker.defaults = defaults.map(|it| packed_value(options, it)).collect();
     let mut spans = Vec::with_capacity(lines.len());
     let mut rows = Vec::with_capacity(expected_bytes);
     for (offset, line) in lines {

@@ -91,12 +91,17 @@ pub(super) struct Picker<'a> {
     columns: &'a [String],
     /// Where each column's value lies in the last line.
     values: Vec<Option<Range<usize>>>,
+    /// The MessagePack of each column's value in a line that lacks the key. At first all are nil.
+    pub defaults: Vec<Vec<u8>>,
 }
 
 impl<'a> Picker<'a> {
     pub fn new(columns: &'a [String]) -> Self {
-        let values = vec![None; columns.len()];
-        Picker { columns, values }
+        Picker {
+            columns,
+            values: vec![None; columns.len()],
+            defaults: vec![vec![Marker::Null.to_u8()]; columns.len()],
+        }
     }
 
     /// For each column, whether the last line had it.
@@ -119,10 +124,11 @@ impl<'a> Picker<'a> {
             self.find(json, &mut see_key)?;
         }
         encode::write_map_len(out, self.columns.len() as u32)?;
-        for (column, value) in self.columns.iter().zip(&self.values) {
+        let columns = self.columns.iter().zip(&self.defaults);
+        for ((column, default), value) in columns.zip(&self.values) {
             encode::write_str(out, column)?;
             match value.clone().map(|range| json.part(range)) {
-                None => encode::write_nil(out)?,
+                None => out.write_all(default)?,
                 Some(Json {
                     line: [b'"', text @ .., b'"'],
                     ..

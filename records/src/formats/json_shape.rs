@@ -74,6 +74,21 @@ pub(super) fn as_only_line(line: &[u8], has_ending: bool, trust: Trust) -> Optio
     Some(Error::invalid(cause))
 }
 
+/// Whether the value is a list, or an object with a list or an object in it.
+pub(super) fn may_hold_rows(line: &[u8]) -> bool {
+    let (line, mut in_string) = (line.trim_ascii_start(), false);
+    let mut bytes = line.strip_prefix(b"{").unwrap_or(line).iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'{' | b'[', false) => return true,
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            _ => {}
+        }
+    }
+    false
+}
+
 fn opens_a_value(json: &[u8]) -> bool {
     (json.first()).is_some_and(|byte| b"{[\"-0123456789tfnNI".contains(byte))
 }

@@ -21,6 +21,7 @@ pub(super) fn read(body: &[u8]) -> Option<String> {
     let decoder = GzDecoder::new(body);
     let comment = str::from_utf8(decoder.header()?.comment()?).ok()?;
     let name = comment.strip_prefix(PREFIX)?;
-    let is_name = name.len() <= 16 && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"(,)".contains(&byte);
+    let is_name = name.len() <= 256 && name.bytes().all(is_allowed);
     is_name.then(|| name.to_owned())
 }

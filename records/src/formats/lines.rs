@@ -85,11 +85,12 @@ fn scan_text(input: &mut Input, meter: &mut dyn Meter) -> Result<Vec<Chunk>> {
 fn scan_json(
     input: &mut Input,
     meter: &mut dyn Meter,
-    options: &ReadOptions,
+    options: &mut ReadOptions,
     trust: Trust,
 ) -> Result<Vec<Chunk>> {
     refuse_binary(input.peek(HEAD_BYTES)?)?;
     let (is_first, if_only_line) = (Cell::new(true), Cell::new(None));
+    let first_may_hold_rows = Cell::new(false);
     let survey = (!options.columns.is_empty()).then(|| RefCell::new(Survey::new(&options.columns)));
     let measure = |bytes: &[u8], offset: u64, at_end: bool| {
         let frame = measure_line(bytes, offset, at_end, Kind::Json)?;
@@ -101,6 +102,7 @@ fn scan_json(
             let json = json_of(line);
             json_shape::check_first(json).map_err(|error| error.at(offset))?;
             let refusal = json_shape::as_only_line(json, has_ending, trust);
+            first_may_hold_rows.set(json_shape::may_hold_rows(json));
             if_only_line.set(refusal.map(|error| error.at(offset)));
         } else if is_padding(&line[size - 1..]) {
             return Err(padded(offset));
@@ -131,10 +133,13 @@ fn scan_json(
         Ok(digest)
     };
     let chunks = framing::scan_weighing(input, meter, measure, crc32fast::hash, pass_long, weigh)?;
-    if let ([Chunk { records: 1, .. }], Some(refusal)) = (&chunks[..], if_only_line.take()) {
-        return Err(refusal);
+    if let [Chunk { records: 1, .. }] = chunks[..] {
+        if_only_line.take().map_or(Ok(()), Err)?;
+        options.findings.may_be_one_document = first_may_hold_rows.get();
     }
-    survey.map_or(Ok(()), |survey| survey.into_inner().finish())?;
+    if let Some(survey) = survey {
+        survey.into_inner().finish(&mut options.findings)?;
+    }
     Ok(chunks)
 }
 
@@ -257,7 +262,7 @@ fn decode_json(bytes: Vec<u8>, chunk: &Chunk, options: &ReadOptions) -> Result<B
     }
     let offset = |line: &[u8]| chunk.offset + (line.as_ptr().addr() - start) as u64;
     let placed = lines.iter().map(|line| (offset(line), line));
-    json_columns::rows(placed, &options.columns, lines.size())
+    json_columns::rows(placed, options, lines.size())
 }
 
 fn split(bytes: Vec<u8>, chunk: &Chunk, kind: Kind) -> Result<Block> {

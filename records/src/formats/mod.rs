@@ -11,6 +11,7 @@ mod lines;
 mod mxnet;
 pub(crate) mod paddle;
 mod parquet;
+pub(crate) mod partitions;
 mod recognition;
 mod tfrecord;
 mod tokens;
@@ -40,6 +41,11 @@ const FORMATS: &[Format] = &[
     lines::JSON,
     tokens::FORMAT,
 ];
+
+/// The formats whose scans refuse files for what the files probably mean. Each can be asked for with
+/// [`UNCHECKED`] after its name, which takes the files as they are.
+const CHECKED_FORMATS: [&str; 2] = [tokens::FORMAT.name, webdataset::FORMAT.name];
+const UNCHECKED: &str = "-unchecked";
 
 /// One way of laying records out in a file.
 pub(crate) struct Format {
@@ -190,7 +196,11 @@ pub fn check_format(format: &str) -> Result<(), Error> {
     if name.is_empty() && format.contains('?') {
         return Ok(());
     }
-    named(name).map(drop)
+    named(without_unchecked(name).unwrap_or(name)).map(drop)
+}
+
+fn without_unchecked(name: &str) -> Option<&str> {
+    (name.strip_suffix(UNCHECKED)).filter(|name| CHECKED_FORMATS.contains(name))
 }
 
 /// What the records hold, in a file whose index names this format.
@@ -219,8 +229,10 @@ pub(crate) fn index(
     asked: Option<&str>,
     meter: &mut dyn Meter,
 ) -> Result<FileIndex> {
-    let (asked, options) = ReadOptions::split(asked.unwrap_or_default())?;
-    let asked = Some(asked).filter(|name| !name.is_empty());
+    let (asked, mut options) = ReadOptions::split(asked.unwrap_or_default())?;
+    let unchecked = without_unchecked(asked);
+    options.is_unchecked = unchecked.is_some();
+    let asked = unchecked.or(Some(asked).filter(|name| !name.is_empty()));
     let (mut layout, mut input) = recognition::choose(file, source, asked, options, meter)?;
     layout.check_options()?;
     let (mut chunks, streamed) = match (&layout.format.reader, layout.packing) {
@@ -243,10 +255,13 @@ pub(crate) fn index(
         }
     };
     chunks.shrink_to_fit();
+    // Whoever names a format of lines says that each line is a record.
+    layout.options.findings.may_be_one_document &= asked.is_none();
     Ok(FileIndex {
         format: layout.name(),
         streamed,
         chunks,
+        findings: layout.options.findings,
     })
 }
 

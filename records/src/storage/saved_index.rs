@@ -14,7 +14,7 @@ use super::{FileOrder, Listing, Storage};
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::{FileIndex, Listed};
 use crate::index_check::check_index;
-use crate::index_codec::{Flaw, MAX_NOTES, MAX_TEXTS_BYTES, SAVED_MAGIC, SavedFileV1, SavedV1};
+use crate::index_codec::{Flaw, MAX_NOTES, MAX_TEXTS_BYTES, SAVED_MAGIC, Saved, SavedFile};
 use crate::options::ReadOptions;
 use crate::parallel::in_parallel;
 use crate::pattern::{anchor, as_text, is_url, without_query};
@@ -89,13 +89,13 @@ impl Storage {
         format: Option<&str>,
     ) -> Result<Catalog> {
         let input = Sequential::new(self.open(&index.location, index.size)?);
-        let saved = SavedV1::read(input).map_err(explain)?;
+        let (saved, version) = Saved::read(input).map_err(explain)?;
         check_agreement(&saved, order, format)?;
         let folder = folder_of(without_query(&index.location));
         if folder.len() * saved.files.len() > MAX_TEXTS_BYTES {
             return Err(Error::invalid("its folder's name is too long; move it"));
         }
-        let place = |file: SavedFileV1| {
+        let place = |file: SavedFile| {
             let is_whole = file.name.starts_with('/') || is_url(&file.name);
             let checked = match is_whole == file.is_relative {
                 true => Err(Error::invalid("its name is impossible")),
@@ -115,13 +115,43 @@ impl Storage {
             Ok((listed, Arc::new(file.index)))
         };
         let placed = saved.files.into_iter().map(place);
-        let (files, indexes): (Vec<_>, Vec<_>) = placed.collect::<Result<_>>()?;
+        let (files, mut indexes): (Vec<_>, Vec<_>) = placed.collect::<Result<_>>()?;
         self.check_files(&files)?;
+        if version == 1 {
+            let asked = as_asked(&saved.format, format)?;
+            self.renew_windows(&files, &mut indexes, &asked)?;
+        }
         Ok(Catalog {
             files,
             warnings: saved.warnings,
             saved: Some(indexes),
         })
+    }
+
+    /// Version 1 knew neither the shape of an array's rows nor some tools' headers. The first token
+    /// file shows whether that matters, and each takes only a look at its start.
+    fn renew_windows(
+        &self,
+        files: &[Listed],
+        indexes: &mut [Arc<FileIndex>],
+        asked: &str,
+    ) -> Result<()> {
+        let has_windows = |number: &usize| {
+            let options = ReadOptions::split(&indexes[*number].format);
+            options.is_ok_and(|(_, options)| options.window.is_some())
+        };
+        let numbers: Vec<_> = (0..files.len()).filter(has_windows).collect();
+        let scan = |number: &usize| self.index(&files[*number], Some(asked), &|_| {});
+        let Some(first) = numbers.first() else {
+            return Ok(());
+        };
+        let (now, then) = (scan(first)?, &indexes[*first]);
+        if (&now.format, &now.chunks) != (&then.format, &then.chunks) {
+            for (number, index) in numbers.iter().zip(in_parallel(&numbers, scan)?) {
+                indexes[*number] = Arc::new(index);
+            }
+        }
+        Ok(())
     }
 
     fn check_files(&self, files: &[Listed]) -> Result<()> {
@@ -162,6 +192,15 @@ impl Storage {
     }
 }
 
+/// The options that an index was `saved` with, under the format's name that is asked for `now`.
+fn as_asked(saved: &str, now: Option<&str>) -> Result<String> {
+    let (name, options) = ReadOptions::split(saved)?;
+    let (new_name, new) = ReadOptions::split(now.unwrap_or_default())?;
+    let window = options.window.or(new.window);
+    let options = ReadOptions { window, ..options };
+    Ok(options.after(if new_name.is_empty() { name } else { new_name }))
+}
+
 fn explain(flaw: Flaw) -> Error {
     match flaw {
         Flaw::Io(error) => error.downcast().unwrap_or_else(Error::io),
@@ -176,7 +215,7 @@ fn explain(flaw: Flaw) -> Error {
 }
 
 /// What is asked for now must have been asked for then, or have been found in every file.
-fn check_agreement(saved: &SavedV1, order: Option<FileOrder>, format: Option<&str>) -> Result<()> {
+fn check_agreement(saved: &Saved, order: Option<FileOrder>, format: Option<&str>) -> Result<()> {
     let contradiction = |what: &str, asked: &str, had: Option<&str>| {
         let had = had.map_or(format!("without {what}"), |had| {
             format!("with {what} {had}")
@@ -194,7 +233,7 @@ fn check_agreement(saved: &SavedV1, order: Option<FileOrder>, format: Option<&st
         settings(&saved.format)?,
     );
     for (number, ((what, asked), (_, had))) in asked.iter().zip(&had).enumerate() {
-        let has_it = |file: &SavedFileV1| {
+        let has_it = |file: &SavedFile| {
             settings(&file.index.format).is_ok_and(|found| found[number].1 == *asked)
         };
         if let Some(value) = asked
@@ -209,7 +248,10 @@ fn check_agreement(saved: &SavedV1, order: Option<FileOrder>, format: Option<&st
 
 fn settings(format: &str) -> Result<[(&'static str, Option<String>); 4]> {
     let (name, options) = ReadOptions::split(format)?;
-    let name = name.split('+').next().filter(|name| !name.is_empty());
+    let name = name
+        .split(['+', '-'])
+        .next()
+        .filter(|name| !name.is_empty());
     let columns = Some(options.columns).filter(|columns| !columns.is_empty());
     Ok([
         ("format", name.map(str::to_owned)),
@@ -282,14 +324,14 @@ impl IndexWriter {
         let IndexWriter { location, file } = self;
         let entry = |(file, index): (&Listed, &Arc<FileIndex>)| {
             let below = file.location.strip_prefix(folder_of(&location));
-            SavedFileV1 {
+            SavedFile {
                 is_relative: below.is_some(),
                 name: below.unwrap_or(&file.location).to_owned(),
                 size: file.size,
                 index: FileIndex::clone(index),
             }
         };
-        let saved = SavedV1 {
+        let saved = Saved {
             format: format.unwrap_or_default().to_owned(),
             file_order: order_name(order).to_owned(),
             warnings: catalog.warnings.iter().take(MAX_NOTES).cloned().collect(),

@@ -11,11 +11,11 @@ use tempfile::tempdir;
 use crate::samples::*;
 
 /// Where the entry of [`object`] lies, and its bytes.
-const PATH_1: &str = "36/a4d2141d6b95659b6d50da6b826fe4c8-2bc5d688f51e2594ddf17a5f5cc04ee6";
-const VERSION_1: &[u8] = b"\0croupier cache\n\x01\0\0\0\
-    \x41\0\0\0a4d2141d6b95659b6d50da6b826fe4c8-2bc5d688f51e2594ddf17a5f5cc04ee6\0\0\0\0\
+const PATH: &str = "36/a4d2141d6b95659b6d50da6b826fe4c8-c159c718bae70d94a7ad63fe6f1e50f4";
+const ENTRY: &[u8] = b"\0croupier cache\n\x02\0\0\0\
+    \x41\0\0\0a4d2141d6b95659b6d50da6b826fe4c8-c159c718bae70d94a7ad63fe6f1e50f4\0\0\0\0\
     \x05\0\0\0lines\0\x01\0\0\0\0\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\x02\0\0\0\x61\x78\xe1\x69\
-    \x70\x2a\xa7\x0c";
+    \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x30\xfb\xe3\xb0";
 
 /// No store has its scheme, so only a cache can index it.
 fn object() -> Listed {
@@ -51,30 +51,30 @@ fn entries(cache: impl AsRef<Path>) -> Vec<PathBuf> {
 }
 
 #[test]
-fn version_1_is_written_and_opens() {
+fn an_entry_is_written_and_opens() {
     let (data, cache, other) = (tempdir().unwrap(), tempdir().unwrap(), tempdir().unwrap());
     let (_, index) = index(&put(&data, "a.txt", "1\n2\n"), None).unwrap();
-    put(&cache, PATH_1, VERSION_1);
+    put(&cache, PATH, ENTRY);
     let scan = caching(&cache).scan(&object(), None, &|_| {}, &|| true);
     let scan = scan.unwrap().unwrap();
     assert_eq!(*scan.index, index);
     caching(&other).keep(&scan, None);
-    assert_eq!(fs::read(other.path().join(PATH_1)).unwrap(), VERSION_1);
+    assert_eq!(fs::read(other.path().join(PATH)).unwrap(), ENTRY);
 }
 
 #[test]
 fn an_entry_answers_only_whole_for_its_own_file_and_under_the_roots() {
     let cache = tempdir().unwrap();
     let answers = |file: Listed| scan(&caching(&cache), &file, None).is_ok();
-    for at in 0..VERSION_1.len() {
-        let mut flipped = VERSION_1.to_vec();
+    for at in 0..ENTRY.len() {
+        let mut flipped = ENTRY.to_vec();
         flipped[at] ^= 0x80;
-        for bytes in [&VERSION_1[..at], &flipped] {
-            put(&cache, PATH_1, bytes);
+        for bytes in [&ENTRY[..at], &flipped] {
+            put(&cache, PATH, bytes);
             assert!(!answers(object()));
         }
     }
-    put(&cache, PATH_1, VERSION_1);
+    put(&cache, PATH, ENTRY);
     assert!(answers(object()));
     let version = "w".to_owned();
     assert!(!answers(Listed {
@@ -124,7 +124,7 @@ fn a_spoilt_cache_costs_a_scan() {
     let path = put(&data, "a.txt", "1\n".repeat(5000));
     assert!(is_read(&cache, &path, None));
     let entry = &entries(&cache)[0];
-    for bytes in [&b""[..], b"notes", VERSION_1] {
+    for bytes in [&b""[..], b"notes", ENTRY] {
         fs::write(entry, bytes).unwrap();
         assert!(is_read(&cache, &path, None) && !is_read(&cache, &path, None));
     }

@@ -185,7 +185,8 @@ fn a_column_must_be_in_some_row() {
     );
     assert_eq!(rows(&saved, &["text", "rare"]).unwrap().len(), 2001);
     let words = ["a.jsonl", "\"txet\"", "[\"id\", \"text\", \"rare\"]"];
-    assert_fails(rows(&saved, &["id", "txet"]), Invalid, &words);
+    let misspelt = check_alone("a.jsonl", &saved, Some(&asking(&["id", "txet"])));
+    assert_fails(misspelt, Invalid, &words);
 }
 
 fn some_lines() -> impl Strategy<Value = Vec<Json>> {

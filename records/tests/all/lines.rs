@@ -1,7 +1,7 @@
 //! Lines as people save them.
 
 use croupier_records::ErrorKind::{Damaged, Invalid};
-use croupier_records::contents_warning;
+use croupier_records::check_contents;
 
 use crate::samples::*;
 use crate::zstandard::zstd;
@@ -153,16 +153,18 @@ fn padding_after_the_last_line_is_named() {
 }
 
 #[test]
-fn json_that_is_all_on_one_line_is_read_with_a_warning() {
+fn json_that_may_have_all_its_rows_on_one_line_needs_its_format() {
     let folder = tempfile::tempdir().unwrap();
     let indexed = |name, text| index(&put(&folder, name, text), None).unwrap().1;
     let empty = indexed("empty.jsonl", "");
     let usual = indexed("usual.jsonl", "1\n2\n");
     for text in ["[{}, {}]\n", r#"["a", "b"]"#, r#"{"rows": [{}, {}]}"#] {
         let one = indexed("one.jsonl", text);
-        let warning = contents_warning([("empty", &empty), ("one", &one)]).unwrap();
-        assert!(warning.contains("only line of one is"), "{warning}");
-        assert_eq!(contents_warning([("one", &one), ("usual", &usual)]), None);
+        let alone = check_contents(&[("empty", &empty), ("one", &one)]);
+        assert_fails(alone, Invalid, &["one: ", "only one line", "format jsonl"]);
+        assert_eq!(check_contents(&[("one", &one), ("usual", &usual)]), Ok(()));
+        assert_eq!(check_alone("one.jsonl", text, Some("jsonl")), Ok(()));
     }
-    assert_eq!(contents_warning([("a", &indexed("a.txt", "a"))]), None);
+    assert_eq!(check_alone("a.jsonl", r#"{"a": "\"[{"}"#, None), Ok(()));
+    assert_eq!(check_alone("a.txt", "[a]", None), Ok(()));
 }

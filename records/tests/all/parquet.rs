@@ -199,8 +199,22 @@ fn columns_come_in_the_order_given() {
     let row = |row: usize| packed([("label", label_of(row).into()), ("id", row.into())]);
     let kept = read("a", &file, Some(&keeping(&["label", "id"])));
     assert_eq!(kept.unwrap(), [row(0), row(1)]);
-    let words = [r#"no column "txt""#, r#""id", "text", "tokens", "label""#];
-    assert_fails(read("a", &file, Some(&keeping(&["txt"]))), Invalid, &words);
+    let words = [
+        r#"no file has the column "txt""#,
+        r#""id", "text", "tokens", "label""#,
+    ];
+    assert_fails(
+        check_alone("a", &file, Some(&keeping(&["txt"]))),
+        Invalid,
+        &words,
+    );
+    let lacking = packed([("x", Value::Nil), ("id", 1.into()), ("y", Value::Nil)]);
+    assert_eq!(
+        read("a", &file, Some(&keeping(&["x", "id", "y"]))).unwrap()[1],
+        lacking
+    );
+    let only_nil = vec![packed([("x", Value::Nil)]); 2];
+    assert_eq!(read("a", &file, Some(&keeping(&["x"]))), Ok(only_nil));
 }
 
 #[test]
@@ -494,17 +508,23 @@ fn what_cannot_be_rows_is_refused_by_name() {
     let schema = |count: &[u8], nodes: &[u8]| {
         around_footer(&[b"\x15\x02\x19\xfc", count, nodes, b"\x16\x00\x19\x0c\x00"].concat())
     };
-    assert_fails(
-        read(&schema(&[1], b"\x48\x01s\x15\x00\x00")),
-        Invalid,
-        &["no columns"],
-    );
+    assert_eq!(read(&schema(&[1], b"\x48\x01s\x15\x00\x00")), Ok(vec![]));
     let chain = b"\x35\x00\x18\x01g\x15\x02\x00".repeat(1 << 14);
     assert_fails(
         read(&schema(&[0x80, 0x80, 1], &chain)),
         Invalid,
         &["64 levels"],
     );
+}
+
+#[test]
+fn a_file_that_breaks_the_rules_may_be_as_an_old_writer_wrote_it() {
+    let good = write(table(50, 0)[..1].to_vec(), bare());
+    // Old writers left the dictionary's header out of the column's size.
+    let size = metadata(&good).row_group(0).column(0).compressed_size();
+    let short = lying(&good, 50, |leaf| leaf.set_total_compressed_size(size - 10));
+    let words = ["old writer", "pq.write_table", "good copy"];
+    assert_fails(read("a.parquet", short, None), Damaged, &words);
 }
 
 #[test]

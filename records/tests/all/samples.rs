@@ -234,6 +234,13 @@ pub fn index(location: &str, format: Option<&str>) -> Result<(Listed, FileIndex)
     Ok((file, index))
 }
 
+/// Indexes one file as a whole data set.
+pub fn check_alone(name: &str, bytes: impl AsRef<[u8]>, format: Option<&str>) -> Result<(), Error> {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, index) = index(&put(&folder, name, bytes), format)?;
+    croupier_records::check_contents(&[(&file.location, &index)])
+}
+
 pub fn read_chunk(
     storage: &Storage,
     file: &Listed,

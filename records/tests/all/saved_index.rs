@@ -4,7 +4,9 @@ use std::fs;
 use std::sync::Arc;
 
 use croupier_records::ErrorKind::{Damaged, Forbidden, Invalid};
-use croupier_records::{Catalog, Chunk, Error, FileIndex, FileOrder, IndexWriter, Listed, Storage};
+use croupier_records::{
+    Catalog, Chunk, Error, FileIndex, FileOrder, Findings, IndexWriter, Listed, Storage,
+};
 use tempfile::{TempDir, tempdir};
 
 use crate::samples::*;
@@ -15,6 +17,12 @@ const VERSION_1: &[u8] = b"\0croupier index\n\x01\0\0\0\
     \x01\0\0\0\x01\x05\0\0\0a.txt\x04\0\0\0\0\0\0\0\
     \x05\0\0\0lines\0\x01\0\0\0\0\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\x02\0\0\0\x61\x78\xe1\x69\
     \x7a\x23\xcd\x3e";
+
+/// The same, with no checksum for the chunk and no findings.
+fn version_2() -> Vec<u8> {
+    let (start, rest) = (&VERSION_1[..16], &VERSION_1[17..VERSION_1.len() - 4]);
+    with_right_checksum([start, &[2], rest, &[0; 22 + 4]].concat())
+}
 
 fn folder_with_data() -> TempDir {
     let folder = tempdir().unwrap();
@@ -60,16 +68,62 @@ fn with_right_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 #[test]
-fn version_1_is_written_and_opens_in_any_folder() {
-    assert_eq!(save(&folder_with_data(), |_, _| {}), VERSION_1);
+fn version_2_is_written_and_both_versions_open_in_any_folder() {
+    assert_eq!(save(&folder_with_data(), |_, _| {}), version_2());
 
     let folder = folder_with_data();
     let catalog = open_bytes(&folder, VERSION_1).unwrap();
+    assert_eq!(open_bytes(&folder, &version_2()).unwrap(), catalog);
     let (file, index) = (&catalog.files[0], &catalog.saved.as_ref().unwrap()[0]);
     assert_eq!(file.location, text(folder.path().join("a.txt")));
     assert_eq!(catalog.warnings, ["w"]);
     let read = read_chunk(&Storage::default(), file, index, 0);
     assert_eq!(read.unwrap(), records(&["1", "2"]));
+}
+
+#[test]
+fn version_2_keeps_checksums_and_findings() {
+    let (folder, mut expected) = (folder_with_data(), None);
+    let bytes = save(&folder, |_, index| {
+        index.chunks[0].checksum = Some(5);
+        index.findings = Findings {
+            absent_columns: vec!["a".into()],
+            other_columns: vec!["b".into()],
+            outer_samples: vec![("c".into(), vec!["d".into()])],
+            tokens_left_out: 6,
+            may_be_one_document: true,
+        };
+        expected = Some(vec![Arc::new(index.clone())]);
+    });
+    let added = b"\x01\x05\0\0\0\x01\0\0\0\x01\0\0\0a\x01\0\0\0\x01\0\0\0b\
+        \x01\0\0\0\x01\0\0\0c\x01\0\0\0\x01\0\0\0d\x06\0\0\0\0\0\0\0\x01";
+    assert!(bytes[..bytes.len() - 4].ends_with(added));
+    assert_eq!(open(&folder, None, None).unwrap().saved, expected);
+}
+
+#[test]
+fn arrays_in_version_1_get_their_shape() {
+    let folder = tempdir().unwrap();
+    let array = crate::tokens::npy("'<u2'", "False", "(2, 3, 2)", &[0; 24]);
+    let (file, shaped) = index(&put(&folder, "a.npy", array), None).unwrap();
+    let flat = index(&file.location, Some("tokens-unchecked")).unwrap().1;
+    let catalog = Catalog {
+        files: vec![file],
+        ..Catalog::default()
+    };
+    let path = text(folder.path().join("train.index"));
+    let writer = IndexWriter::create(&path).unwrap();
+    (writer.finish(&catalog, &[Arc::new(flat.clone())], FileOrder::Sorted, None)).unwrap();
+    let mut bytes = fs::read(path).unwrap();
+    bytes[16] = 1;
+    bytes.truncate(bytes.len() - 22);
+    put(&folder, "train.index", with_right_checksum(bytes));
+    for (format, expected) in [(None, shaped), (Some("tokens-unchecked"), flat)] {
+        assert_eq!(
+            *open(&folder, None, format).unwrap().saved.unwrap()[0],
+            expected
+        );
+    }
 }
 
 #[test]
@@ -112,11 +166,11 @@ fn no_field_under_a_right_checksum_gives_wrong_records() {
 fn a_later_version_and_impossible_entries_are_named() {
     let folder = folder_with_data();
     let mut later = VERSION_1.to_vec();
-    later[16] = 2;
+    later[16] = 3;
     assert_fails(
         open_bytes(&folder, &later),
         Invalid,
-        &["version 2", "upgrade"],
+        &["version 3", "upgrade"],
     );
 
     let edits: [fn(&mut FileIndex); 7] = [

@@ -31,7 +31,7 @@ fn cut(bytes: &[u8], size: usize) -> Records {
     bytes.chunks_exact(size).map(<[u8]>::to_vec).collect()
 }
 
-fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+pub fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let dict = format!("{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': {shape}, }}");
     [
         b"\x93NUMPY\x01\x00\x76\x00",
@@ -43,6 +43,11 @@ fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
 
 fn llmc(magic: u32, version: u32, count: u32, data: &[u8]) -> Vec<u8> {
     [&words(&[magic, version, count]), &[0; 1012][..], data].concat()
+}
+
+fn lit_gpt(version: u64, code: u8, count: u64, data: &[u8]) -> Vec<u8> {
+    let (version, count) = (version.to_le_bytes(), count.to_le_bytes());
+    [&b"LITPKDS"[..], &version, &[code], &count, data].concat()
 }
 
 /// The `.idx` of uint16 documents, each given as its sequences' lengths.
@@ -101,6 +106,7 @@ fn windows_cut_every_kind_of_file_and_the_remainder_is_noted() {
             Some("uint16"),
         ),
         ("llmc.bin", llmc(20_240_520, 1, 10, &data), None),
+        ("lit.bin", lit_gpt(1, 8, 10, &data), Some("uint16")),
         ("megatron.bin", data.clone(), None),
     ] {
         let path = put(&folder, name, bytes);
@@ -212,6 +218,9 @@ fn headers_that_cannot_be_followed_are_refused() {
         (b"\x93NUMPY\x04\x00".to_vec(), Invalid, "version 4"),
         (llmc(20_240_520, 1, u32::MAX, &data), Damaged, "cut short"),
         (llmc(20_240_520, 2, 4, &data), Invalid, "version 2"),
+        (lit_gpt(2, 8, 4, &data), Invalid, "version 2"),
+        (lit_gpt(1, 9, 4, &data), Damaged, "code 9"),
+        (lit_gpt(1, 8, 5, &data), Damaged, "cut short"),
     ] {
         assert_fails(read("a", bytes, None), kind, &["/a: at offset ", words]);
     }
@@ -475,13 +484,74 @@ fn a_rewritten_bare_file_or_a_lost_idx_is_noticed() {
 }
 
 #[test]
-fn options_read_any_bytes_as_tokens_unless_the_name_is_of_another_kind() {
-    let format = Some(r#"?{"dtype":"uint8","window":1}"#);
-    for start in [gzip(b"a"), crate::zstandard::zstd(b"a"), tfrecord(b"a")] {
+fn unchecked_options_read_any_bytes_as_tokens() {
+    let unchecked = Some(r#"tokens-unchecked?{"dtype":"uint8","window":1}"#);
+    for start in [
+        gzip(b"a"),
+        crate::zstandard::zstd(b"a"),
+        tfrecord(b"a"),
+        lit_gpt(1, 1, 1, b"a"),
+    ] {
         for name in ["a.bin", "a.npy", "a.ds"] {
-            assert_eq!(read(name, &start, format).unwrap().concat(), start);
+            assert_eq!(read(name, &start, unchecked).unwrap().concat(), start);
         }
     }
+}
+
+#[test]
+fn what_other_tools_call_bin_is_not_taken_for_bare_tokens() {
+    let (folder, data) = (tempfile::tempdir().unwrap(), tokens(4000));
+    let wide = words(&Vec::from_iter((0..2000).map(|n| n * 61)));
+    let lit_data = words(&[2, 16, 20, 28, 7, 8, 9]);
+    let safetensors = [&words(&[20, 0])[..], b"{\"weight\":", &data].concat();
+    put(&folder, "fairseq.idx", b"TNTIDX\0\0\x01");
+    for (name, bytes, dtype, words) in [
+        ("a.bin", lit_data, "uint32", "LitData"),
+        ("a.bin", crate::zstandard::zstd(&data), "uint8", "zstd"),
+        ("a.bin", gzip(&data), "uint8", "gzip"),
+        ("a.bin", tfrecord(&data), "uint16", "TFRecord"),
+        ("a.bin", llmc(20_240_522, 1, 9, &data), "uint16", "llm.c"),
+        (
+            "a.bin",
+            [b"PK\x03\x04", &data[..]].concat(),
+            "uint16",
+            "torch.save",
+        ),
+        ("a.bin", safetensors, "uint16", "safetensors"),
+        ("a.bin", b"some words\n".repeat(100), "uint16", "text"),
+        ("a.pbin", data.clone(), "uint16", "Modalities"),
+        ("fairseq.bin", data.clone(), "uint16", "fairseq"),
+        ("a.bin", data.clone(), "uint32", "narrower type than uint32"),
+        ("a.bin", wide.clone(), "int64", "narrower type than int64"),
+        ("a.bin", wide.clone(), "uint16", "wider type than uint16"),
+    ] {
+        let (path, format) = (put(&folder, name, &bytes), asked(Some(dtype), Some(1)));
+        let refused = index(&path, Some(&format));
+        assert_fails(refused, Invalid, &[name, words, "tokens-unchecked"]);
+        let unchecked = format.replace("tokens", "tokens-unchecked");
+        assert_eq!(read_path(&path, Some(&unchecked)).unwrap().concat(), bytes);
+    }
+    let labels = (-100_i32).to_le_bytes().repeat(2000);
+    let like_gzip = [b"\x1f\x8b\x08\x00", &[0xff; 8][..], &data].concat();
+    for (bytes, dtype) in [
+        (wide, "uint32"),
+        (labels, "int32"),
+        (vec![0; 8000], "uint16"),
+        (like_gzip, "uint16"),
+        (b"some words\n".repeat(100), "uint8"),
+    ] {
+        let (path, format) = (put(&folder, "a.bin", bytes), asked(Some(dtype), Some(1)));
+        let unchecked = format.replace("tokens", "tokens-unchecked");
+        assert_eq!(
+            index(&path, Some(&format)).unwrap(),
+            index(&path, Some(&unchecked)).unwrap()
+        );
+    }
+}
+
+#[test]
+fn a_name_of_another_kind_outranks_the_options_for_tokens() {
+    let format = Some(r#"?{"dtype":"uint8","window":1}"#);
     for (name, words) in [
         ("a.bin.gz", "inside gzip"),
         ("meta.pkl", "pickle"),

@@ -17,6 +17,7 @@ use crate::samples::*;
 const MIB: usize = 1 << 20;
 const END: [u8; 1024] = [0; 1024];
 const FORMAT: Option<&str> = Some("webdataset");
+const UNCHECKED: Option<&str> = Some("webdataset-unchecked");
 
 fn header_with(name: &str, kind: u8, size_field: [u8; 12]) -> Vec<u8> {
     let mut block = vec![0; 512];
@@ -122,10 +123,97 @@ fn neighbouring_files_with_one_key_make_a_sample() {
         sample("d/a", &[("jpg", "image"), ("seg.png", "")]),
         sample("d/a", &[("y", "2")]),
     ];
-    assert_eq!(samples(&members, None).unwrap(), expected);
+    assert_eq!(samples(&members, UNCHECKED).unwrap(), expected);
     for name in ["a.JPG", "a.__key__"] {
         let twice = samples(&[file("a.jpg", ""), file(name, "")], None);
         assert_fails(twice, Invalid, &["offset 512", name, "second time"]);
+    }
+}
+
+#[test]
+fn an_archive_whose_samples_would_lose_fields_is_refused() {
+    let files = |names: &str| -> Vec<_> {
+        let member = |name: &str| match name.split_once(':') {
+            Some((kind, name)) => header(name, kind.as_bytes()[0], 0),
+            None => file(name, "1"),
+        };
+        names.split(' ').map(member).collect()
+    };
+    let columns = r#"?{"columns":["jpg"]}"#;
+    for (names, words) in [
+        ("1.jpg 2.jpg 1.txt 2.txt", "--sort=name"),
+        ("1.jpg 1.txt 2.jpg 2.txt 1.txt", "lie apart"),
+        ("1.jpg 2.jpg 1.__bad__", "lie apart"),
+        ("a/1.jpg a/2.jpg b/1.txt b/2.txt", "several folders"),
+        ("1.jpg 1.cls 2.jpg 1:2.cls", "--hard-dereference"),
+        ("1.jpg 1.cls 2:2.jpg 2.cls", "is a link"),
+        ("1 1.jpg", "no extension"),
+        ("1.jpg d/README.md", "README.md\" would be a sample"),
+        ("1.jpg 2.v2.jpg", "first dot"),
+    ] {
+        let refused = samples(&files(names), Some(columns));
+        assert_fails(
+            refused,
+            Invalid,
+            &["/shard: at offset", words, "webdataset-unchecked"],
+        );
+        samples(
+            &files(names),
+            Some(&format!("webdataset-unchecked{columns}")),
+        )
+        .unwrap();
+    }
+    for (names, count) in [
+        ("1.jpg 1.txt 2.jpg 3.jpg 3.txt", 3),
+        ("1.jpg 1.txt 2.jpg 2.txt 1.jpg 1.txt", 3),
+        ("cat/1.jpg cat/2.jpg dog/1.png dog/2.jpg", 4),
+        ("README 2:latest 1.jpg 1.seg.jpg", 1),
+    ] {
+        assert_eq!(samples(&files(names), Some(columns)).unwrap().len(), count);
+    }
+}
+
+#[test]
+fn a_flipped_bit_gives_no_wrong_sample_if_indexing_read_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let noise = |seed: u32, count: u32| {
+        let word = |n: u32| crc32fast::hash(&(n + seed * count).pow(2).to_le_bytes());
+        words(&Vec::from_iter((0..count).map(word)))
+    };
+    // Decoding the first chunk ends well before the checksum at the stream's end.
+    let with_fields_of = |count| {
+        let mut members: Vec<_> = (0..4)
+            .map(|n| file(&format!("{n}.x"), noise(n, count)))
+            .collect();
+        members.extend(["y.x", "z.x"].map(|name| file(name, vec![0; 6 * MIB])));
+        members
+    };
+    let (large, small) = (
+        archive(&with_fields_of(4000)),
+        archive(&with_fields_of(1000)[..4]),
+    );
+    for good in [
+        gzip(&large),
+        zlib(&large),
+        crate::zstandard::zstd(&large),
+        small,
+    ] {
+        let (file, index) = index(&put(&folder, "shard", &good), None).unwrap();
+        let expected = read_chunk(&Storage::default(), &file, &index, 0).unwrap();
+        let mut noticed_by_checksum = 0;
+        for at in (1500..16_000).step_by(1500) {
+            let mut bytes = good.clone();
+            bytes[at] ^= 1;
+            put(&folder, "shard", bytes);
+            match read_chunk(&Storage::default(), &file, &index, 0) {
+                Ok(records) => assert!(records == expected, "{} at {at}", index.format),
+                Err(error) => {
+                    assert_eq!(error.kind(), Damaged);
+                    noticed_by_checksum += usize::from(error.to_string().contains("data differs"));
+                }
+            }
+        }
+        assert!(noticed_by_checksum > 0, "{}", index.format);
     }
 }
 
@@ -172,11 +260,15 @@ fn columns_keep_their_fields_and_a_missing_one_is_nil() {
     assert_eq!(chosen.unwrap(), [sample("a", &[("x", "1")]), lacking]);
     let keys = samples(&members, Some(r#"?{"columns":["__key__"]}"#));
     assert_eq!(keys.unwrap(), [sample("a", &[]), sample("b", &[])]);
-    let misspelt = samples(&members, Some(r#"?{"columns":["x","Y"]}"#));
+    let misspelt = check_alone(
+        "shard",
+        archive(&members),
+        Some(r#"?{"columns":["x","Y"]}"#),
+    );
     assert_fails(
         misspelt,
         Invalid,
-        &["/shard", r#"field "Y""#, r#""x", "y""#],
+        &["/shard", r#"column "Y""#, r#""x", "y""#],
     );
 }
 

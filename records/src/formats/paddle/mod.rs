@@ -52,6 +52,7 @@ fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> 
             size: HEADER_BYTES as u64 + u64::from(header.size),
             records: header.count,
             digest: header.checksum,
+            checksum: None,
         };
         let cut_short = || {
             let size = chunk.size;

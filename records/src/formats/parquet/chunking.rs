@@ -1,7 +1,8 @@
 //! Cuts a file into chunks. Positions depend on the cuts, so the rules here can never change.
 
+use super::contain::malformed;
 use super::footer::{Footer, Group, Leaf};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::formats::Meter;
 use crate::index::Chunk;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
@@ -27,13 +28,13 @@ pub(super) fn cut(footer: &Footer, file_size: u64, meter: &mut dyn Meter) -> Res
         .clamp(MIN_TARGET_BYTES, MAX_TARGET_BYTES);
     if total / target > MAX_CHUNKS {
         let cause = format!("the footer claims rows of {} GiB in all", total >> 30);
-        return Err(Error::damaged(footer.offset, cause));
+        return Err(malformed(footer.offset, cause));
     }
     let mut chunks: Vec<Chunk> = Vec::new();
     let mut last_is_whole = false;
     for group in &footer.groups {
         if group.size / group.rows > MAX_CHUNK_BYTES as u64 {
-            return Err(too_large(group.leaves[0].bytes.start, "a row runs"));
+            return Err(too_large(footer.offset, "a row runs"));
         }
         let step = rows_per_part(group, target);
         let may_join = std::mem::replace(&mut last_is_whole, step == group.rows) && last_is_whole;
@@ -54,6 +55,7 @@ pub(super) fn cut(footer: &Footer, file_size: u64, meter: &mut dyn Meter) -> Res
                 size: share(group.size, rows, group.rows),
                 records: rows as u32,
                 digest: footer.digest,
+                checksum: None,
             });
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::slice;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parquet::arrow::{
     ARROW_SCHEMA_META_KEY, FieldLevels, ProjectionMask, parquet_to_arrow_field_levels,
@@ -18,12 +18,12 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 use super::contain::contain;
 use crate::block::Span;
 use crate::error::{Error, Result};
+use crate::index::Findings;
 
 pub(super) const UUID: &str = "arrow.uuid";
 pub(super) const BOOL8: &str = "arrow.bool8";
+pub(super) const INT96: &str = "croupier.int96";
 const EXTENSION_KEY: &str = "ARROW:extension:name";
-/// How many of a file's columns an error lists.
-const LISTED: usize = 100;
 
 /// The chosen columns, as if the file had no others.
 pub(super) struct Columns {
@@ -35,6 +35,8 @@ pub(super) struct Columns {
     pub leaves: Vec<usize>,
     /// The memory that a row takes apart from its values.
     pub row_overhead: u64,
+    /// Says which of the chosen columns the file lacks.
+    pub findings: Findings,
 }
 
 impl Columns {
@@ -49,13 +51,14 @@ impl Columns {
         for leaf in 0..all.num_columns() {
             leaves_of[all.get_column_root_idx(leaf)].push(leaf);
         }
-        let chosen = find(roots, names)?;
+        let (chosen, findings) = find(roots, names);
         let leaves: Vec<_> = (chosen.iter().flat_map(|root| &leaves_of[*root]).copied()).collect();
-        if leaves.is_empty() {
+        if leaves.is_empty() && !chosen.is_empty() {
             return Err(Error::invalid("the chosen columns hold no values").at(offset));
         }
         let (schema, plain) = contain(offset, "the schema", || {
-            let chosen = chosen.iter().map(|root| roots[*root].clone()).collect();
+            let chosen = chosen.iter().map(|root| with_raw_int96(&roots[*root]));
+            let chosen = chosen.collect();
             let root = Type::group_type_builder("schema").with_fields(chosen);
             let schema = SchemaDescriptor::new(Arc::new(root.build()?));
             let plain = parquet_to_arrow_schema(&schema, None)?;
@@ -63,7 +66,8 @@ impl Columns {
         })?;
         let written = contain(offset, "the Arrow schema", || written_schema(file))?;
         let written = written.as_ref().map(Schema::fields);
-        let fields = refine_all(plain.fields(), written, &mut schema.columns().iter())
+        let stored: Vec<_> = leaves.iter().map(|leaf| all.column(*leaf)).collect();
+        let fields = refine_all(plain.fields(), written, &mut stored.iter())
             .map_err(|error| error.at(offset))?;
         let levels = contain(offset, "the schema", || {
             parquet_to_arrow_field_levels(&schema, ProjectionMask::all(), Some(&fields))
@@ -75,6 +79,7 @@ impl Columns {
             fields,
             levels,
             leaves,
+            findings,
         })
     }
 
@@ -84,29 +89,38 @@ impl Columns {
 }
 
 /// The numbers of the columns that have these names, or of all.
-fn find(roots: &[TypePtr], names: &[String]) -> Result<Vec<usize>> {
+fn find(roots: &[TypePtr], names: &[String]) -> (Vec<usize>, Findings) {
+    let mut findings = Findings::default();
     if names.is_empty() {
-        return Ok((0..roots.len()).collect());
+        return ((0..roots.len()).collect(), findings);
     }
-    let mut chosen = Vec::new();
+    let (mut chosen, mut absent, mut others) = (Vec::new(), Vec::new(), Vec::new());
     for name in names {
         let before = chosen.len();
         chosen.extend((0..roots.len()).filter(|root| roots[*root].name() == name));
-        if chosen.len() == before {
-            let listed = roots.iter().take(LISTED);
-            let listed: Vec<_> = listed.map(|root| format!("{:?}", root.name())).collect();
-            let more = if roots.len() > LISTED {
-                " and more"
-            } else {
-                ""
-            };
-            return Err(Error::invalid(format!(
-                "it has no column {name:?}; its columns are {}{more}",
-                listed.join(", ")
-            )));
-        }
+        absent.extend((chosen.len() == before).then(|| name.clone()));
     }
-    Ok(chosen)
+    for root in roots.iter().take(Findings::LISTED_NAMES) {
+        Findings::list(&mut others, root.name().as_bytes());
+    }
+    findings.note_absent(absent, others);
+    (chosen, findings)
+}
+
+/// The crate would round an INT96 to microseconds, or wrap it around outside the years 1677 to 2262.
+/// Its pages are those of 12-byte strings, so it is decoded as such.
+fn with_raw_int96(node: &TypePtr) -> TypePtr {
+    let mut node = Type::clone(node);
+    match &mut node {
+        Type::GroupType { fields, .. } => *fields = fields.iter().map(with_raw_int96).collect(),
+        Type::PrimitiveType {
+            physical_type: physical_type @ PhysicalType::INT96,
+            type_length,
+            ..
+        } => (*physical_type, *type_length) = (PhysicalType::FIXED_LEN_BYTE_ARRAY, 12),
+        Type::PrimitiveType { .. } => {}
+    }
+    Arc::new(node)
 }
 
 /// The types that the table had before it was written, if Arrow wrote it.
@@ -177,10 +191,10 @@ fn refine(plain: &Field, written: Option<&Field>, leaves: &mut Leaves) -> Result
             if leaf.is_some_and(|leaf| leaf.logical_type_ref() == Some(&LogicalType::Uuid)) {
                 extension = Some(UUID);
             }
-            let is_int96 = leaf.is_some_and(|leaf| leaf.physical_type() == PhysicalType::INT96);
+            if leaf.is_some_and(|leaf| leaf.physical_type() == PhysicalType::INT96) {
+                extension = Some(INT96);
+            }
             match (flat, written) {
-                // In nanoseconds, years before 1677 and after 2262 would wrap around.
-                (Timestamp(..), _) if is_int96 => Timestamp(TimeUnit::Microsecond, None),
                 (Timestamp(unit, Some(_)), Some(Timestamp(_, zone @ Some(_)))) => {
                     Timestamp(*unit, zone.clone())
                 }

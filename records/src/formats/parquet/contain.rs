@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 thread_local!(static IS_CONTAINED: Cell<bool> = const { Cell::new(false) });
 
@@ -35,5 +35,18 @@ pub(super) fn contain<T, E: Display>(
     };
     let cause = cause.rsplit("Parquet error: ").next().unwrap_or_default();
     let message = format!("{what} cannot be decoded ({cause:.300})");
-    Err(Error::damaged(offset, message))
+    Err(match cause.contains("checksum") {
+        true => Error::damaged(offset, message),
+        false => malformed(offset, message),
+    })
+}
+
+/// For bytes that break Parquet's rules. Old writers broke some, and pyarrow forgives them.
+pub(super) fn malformed(offset: u64, cause: impl Display) -> Error {
+    let message = format!(
+        "{cause}; the file may be damaged, or be as an old writer wrote it. If pyarrow reads it, \
+         write it again with pq.write_table(pq.read_table(old), new); \
+         if not, restore it from a good copy, or leave it out"
+    );
+    Error::new(ErrorKind::Damaged, message).at(offset)
 }

@@ -11,10 +11,13 @@ use arrow_schema::{ArrowError, DataType, Field, Fields, TimeUnit};
 use rmp::Marker;
 use rmp::encode::{self, ByteBuf};
 
-use super::columns::{BOOL8, UUID};
+use super::columns::{BOOL8, INT96, UUID};
 use crate::block::{Block, Span};
+use crate::error::Error;
+use crate::formats::partitions::packed_value;
 use crate::index::Chunk;
-use crate::limits::MAX_CHUNK_BYTES;
+use crate::limits::{MAX_BLOCK_BYTES, MAX_CHUNK_BYTES, too_large};
+use crate::options::ReadOptions;
 use crate::row::extension;
 
 const NANOSECONDS: i64 = 1_000_000_000;
@@ -30,25 +33,69 @@ type Writer<'a> = Box<dyn Fn(Range<usize>, &mut ByteBuf) + 'a>;
 pub(super) struct Rows {
     bytes: ByteBuf,
     spans: Vec<Span>,
+    /// The entries of each row: a packed key, and where its value comes from.
+    entries: Vec<(Vec<u8>, Origin)>,
+    last_row_bytes: usize,
+}
+
+enum Origin {
+    /// The decoded column of this number.
+    Column(usize),
+    /// A packed value, for a column that the file lacks.
+    Constant(Vec<u8>),
 }
 
 impl Rows {
-    pub fn with_room(chunk: &Chunk) -> Rows {
+    /// For rows of these decoded `fields`, and of the other columns that `options` name.
+    pub fn new(chunk: &Chunk, fields: &Fields, options: &ReadOptions) -> Rows {
         let guess = chunk.size.min(MAX_CHUNK_BYTES as u64) as usize;
         let least = if guess > HEAP_BYTES { MAPPED_BYTES } else { 0 };
+        let stored = fields.iter().enumerate();
+        let stored = stored.map(|(at, field)| (packed_key(field.name()), Origin::Column(at)));
+        let mut entries: Vec<_> = stored.collect();
+        let constant = |name: &str| {
+            let value = Origin::Constant(packed_value(options, name));
+            (packed_key(name), value)
+        };
+        let is_absent = |name: &str| fields.find(name).is_none();
+        if options.columns.is_empty() {
+            let names = options.partition.iter().map(|(name, _)| name.as_str());
+            entries.extend(names.filter(|name| is_absent(name)).map(constant));
+        }
+        for (at, name) in options.columns.iter().enumerate() {
+            if is_absent(name) {
+                entries.insert(at.min(entries.len()), constant(name));
+            }
+        }
         Rows {
             bytes: ByteBuf::with_capacity((guess + guess / 16).max(least)),
             spans: Vec::with_capacity(chunk.records as usize),
+            entries,
+            last_row_bytes: 0,
         }
     }
 
+    /// Stops early once it [is too large](Self::is_too_large).
     pub fn append(&mut self, fields: &Fields, batch: &StructArray) -> Result<(), ArrowError> {
-        let write = structs(fields, batch)?;
+        let writers = fields.iter().zip(batch.columns());
+        let writers = writers.map(|(field, column)| writer(field, column));
+        let writers = writers.collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.len() {
-            let start = self.bytes.as_slice().len();
-            write(row..row + 1, &mut self.bytes);
-            self.spans
-                .push(Span::new(start..self.bytes.as_slice().len()));
+            let (start, out) = (self.bytes.as_slice().len(), &mut self.bytes);
+            done(encode::write_map_len(out, self.entries.len() as u32));
+            for (key, origin) in &self.entries {
+                out.as_mut_vec().extend_from_slice(key);
+                match origin {
+                    Origin::Column(number) => writers[*number](row..row + 1, out),
+                    Origin::Constant(value) => out.as_mut_vec().extend_from_slice(value),
+                }
+            }
+            let end = out.as_slice().len();
+            self.spans.push(Span::new(start..end));
+            self.last_row_bytes = end - start;
+            if self.is_too_large() {
+                break;
+            }
         }
         Ok(())
     }
@@ -59,7 +106,16 @@ impl Rows {
 
     /// If so, values were left out.
     pub fn is_too_large(&self) -> bool {
-        is_too_large(&self.bytes)
+        is_too_large(&self.bytes) || self.last_row_bytes > MAX_CHUNK_BYTES
+    }
+
+    /// Refuses rows that are too large. `what` names them.
+    pub fn check_size(&self, offset: u64, what: impl Display) -> Result<(), Error> {
+        match self.is_too_large() {
+            true if is_too_large(&self.bytes) => Err(chunk_too_large(offset, what)),
+            true => Err(too_large(offset, &format!("one of {what} runs"))),
+            false => Ok(()),
+        }
     }
 
     pub fn into_block(self) -> Block {
@@ -70,7 +126,21 @@ impl Rows {
 }
 
 fn is_too_large(out: &ByteBuf) -> bool {
-    out.as_slice().len() > MAX_CHUNK_BYTES
+    out.as_slice().len() > MAX_BLOCK_BYTES
+}
+
+pub(super) fn chunk_too_large(offset: u64, what: impl Display) -> Error {
+    Error::invalid(format!(
+        "{what} run past a chunk's limit of 4 GiB; \
+         if the file is not damaged, write it again with smaller row groups"
+    ))
+    .at(offset)
+}
+
+fn packed_key(name: &str) -> Vec<u8> {
+    let mut key = ByteBuf::new();
+    done(encode::write_str(&mut key, name));
+    key.into_vec()
 }
 
 fn writer<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Writer<'a>, ArrowError> {
@@ -143,6 +213,10 @@ fn writer<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Writer<'a>, Arro
                 extended(extension::UUID, &[values.value(at)], out)
             })
         }
+        FixedSizeBinary(12) if marked == Some(INT96) => {
+            let values = array.as_fixed_size_binary();
+            each(array, |at, out| int96(values.value(at), out))
+        }
         FixedSizeBinary(_) => {
             let values = array.as_fixed_size_binary();
             each(array, |at, out| {
@@ -174,11 +248,9 @@ fn nested<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Writer<'a>, Arro
 }
 
 fn structs<'a>(fields: &'a Fields, array: &'a StructArray) -> Result<Writer<'a>, ArrowError> {
-    let members = fields.iter().zip(array.columns()).map(|(field, column)| {
-        let mut key = ByteBuf::new();
-        done(encode::write_str(&mut key, field.name()));
-        Ok((key.into_vec(), writer(field, column)?))
-    });
+    let members = fields.iter().zip(array.columns());
+    let members =
+        members.map(|(field, column)| Ok((packed_key(field.name()), writer(field, column)?)));
     let members = members.collect::<Result<Vec<_>, ArrowError>>()?;
     Ok(each(array, move |at, out| {
         done(encode::write_map_len(out, members.len() as u32));
@@ -279,6 +351,21 @@ fn seconds(code: i8, unit: TimeUnit, zone: &str) -> impl Fn(i64, &mut ByteBuf) {
         let rest = (ticks.rem_euclid(per_second) * (NANOSECONDS / per_second)) as u32;
         extended(code, &[&seconds, &rest.to_be_bytes(), zone.as_bytes()], out);
     }
+}
+
+/// The nanoseconds since midnight in 8 bytes, and the Julian day in 4.
+fn int96(bytes: &[u8], out: &mut ByteBuf) {
+    const JULIAN_DAY_OF_1970: i64 = 2_440_588;
+    let nanoseconds = bytes.first_chunk().copied().map_or(0, i64::from_le_bytes);
+    let day = bytes.last_chunk().copied().map_or(0, i32::from_le_bytes);
+    let seconds =
+        (i64::from(day) - JULIAN_DAY_OF_1970) * 86_400 + nanoseconds.div_euclid(NANOSECONDS);
+    let rest = nanoseconds.rem_euclid(NANOSECONDS) as u32;
+    extended(
+        extension::TIMESTAMP,
+        &[&seconds.to_be_bytes(), &rest.to_be_bytes()],
+        out,
+    );
 }
 
 /// Such as `-0.050`, with `scale` digits after the point.

@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::encoding::chunk_too_large;
 use crate::error::Result;
-use crate::limits::{MAX_CHUNK_BYTES, too_large};
+use crate::limits::MAX_BLOCK_BYTES;
 use crate::remote::RANGE_BYTES;
 use crate::source::Source;
 
 /// A chunk's rows, and the pages that reach over its ends.
-const MAX_HELD_BYTES: u64 = 3 * MAX_CHUNK_BYTES as u64;
+const MAX_HELD_BYTES: u64 = 2 * MAX_BLOCK_BYTES as u64;
 /// One request reads past at most this many requests' worth of bytes that nobody wants.
 const MOST_GAPS: u64 = 32;
 const CONCURRENT_REQUESTS: usize = 16;
@@ -111,7 +112,7 @@ impl Fetcher {
         }
         let whole = range.end.max(ahead) - range.start;
         if self.held_bytes + whole > MAX_HELD_BYTES {
-            return Err(too_large(range.start, "the pages of a few rows run"));
+            return Err(chunk_too_large(range.start, "the pages of a few rows"));
         }
         let known = if held.len() > latest.len() {
             held

@@ -6,7 +6,7 @@ use parquet::basic::Compression;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
 
 use super::columns::Columns;
-use super::contain::contain;
+use super::contain::{contain, malformed};
 use super::sizes;
 use super::thrift::{Cursor, Kind};
 use crate::error::{Error, Result};
@@ -126,7 +126,7 @@ impl RawFooter {
         });
         if walked.is_none() {
             let offset = self.offset + cursor.position as u64;
-            return Err(Error::damaged(offset, "the footer is malformed"));
+            return Err(malformed(offset, "the footer is malformed"));
         }
         if is_encrypted {
             return Err(encrypted(self.offset));
@@ -164,15 +164,21 @@ fn encrypted(offset: u64) -> Error {
 }
 
 impl Footer {
-    /// `names` are the columns to keep, or none for all.
-    pub fn parse(raw: RawFooter, names: &[String]) -> Result<Footer> {
+    /// `names` are the columns to keep, or none for all. `None` for a file without rows, whatever
+    /// its columns are.
+    pub fn parse(raw: RawFooter, names: &[String]) -> Result<Option<Footer>> {
         let (descriptions, offset) = (raw.outline()?, raw.offset);
         let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
         let metadata = contain(offset, "the footer", || {
             ParquetMetaDataReader::decode_metadata_with_options(&raw.bytes, Some(&options))
         })?;
+        let counts = metadata.row_groups().iter().map(|group| group.num_rows());
+        let total = metadata.file_metadata().num_rows();
+        if counts.chain([total]).all(|rows| rows == 0) {
+            return Ok(None);
+        }
         let columns = Columns::choose(metadata.file_metadata(), names, offset)?;
-        let miscounted = || Error::damaged(offset, "the footer's counts contradict each other");
+        let miscounted = || malformed(offset, "the footer's counts contradict each other");
         if descriptions.len() != metadata.num_row_groups() {
             return Err(miscounted());
         }
@@ -200,16 +206,15 @@ impl Footer {
             first_row = first_row.checked_add(rows).ok_or_else(miscounted)?;
         }
         // Some writers leave the total at zero.
-        let total = metadata.file_metadata().num_rows();
         if total != 0 && u64::try_from(total) != Ok(first_row) {
             return Err(miscounted());
         }
-        Ok(Footer {
+        Ok(Some(Footer {
             offset,
             digest: raw.digest,
             columns,
             groups,
-        })
+        }))
     }
 
     pub fn memory(&self) -> usize {
@@ -257,7 +262,7 @@ impl Leaf {
         };
         checked().ok_or_else(|| {
             let cause = format!("the footer gives column {name} an impossible place or count");
-            Error::damaged(footer, cause)
+            malformed(footer, cause)
         })
     }
 

@@ -54,7 +54,10 @@ fn index(
     options: &mut ReadOptions,
 ) -> Result<(Vec<Chunk>, bool)> {
     let raw = RawFooter::read(&mut *file.open()?, |bytes| meter.reserve(bytes))?;
-    let footer = Footer::parse(raw, &options.columns)?;
+    let Some(footer) = Footer::parse(raw, &options.columns)? else {
+        return Ok((Vec::new(), false));
+    };
+    options.findings = footer.columns.findings.clone();
     let chunks = chunking::cut(&footer, file.size(), meter)?;
     meter.reserve(0);
     Ok((chunks, chunking::is_streamed(&footer)))

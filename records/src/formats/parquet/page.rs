@@ -12,13 +12,12 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::contain::contain;
+use super::contain::{contain, malformed};
 use super::fetch::Fetcher;
 use super::footer::Leaf;
 use super::levels;
 use super::thrift::Cursor;
-use crate::error::{Error, Result};
-use crate::limits::{MAX_CHUNK_BYTES, too_large};
+use crate::error::Result;
 
 /// A header is short unless it has statistics, which can hold whole values.
 const HEADER_GUESSES: [u64; 4] = [256, 16 << 10, 1 << 20, 16 << 20];
@@ -60,7 +59,7 @@ impl Header {
                 None => break,
             }
         }
-        Err(Error::damaged(start, "a page's header is malformed"))
+        Err(malformed(start, "a page's header is malformed"))
     }
 
     fn parse(cursor: &mut Cursor, start: u64) -> Option<Header> {
@@ -91,13 +90,10 @@ impl Header {
     fn check(self, leaf: &Leaf, end: u64) -> Result<Header> {
         let (start, size) = (self.bytes.start, u64::from(self.uncompressed));
         if self.bytes.end > end || size > leaf.uncompressed.max(UNQUESTIONED_BYTES) {
-            return Err(Error::damaged(
+            return Err(malformed(
                 start,
                 "a page claims more bytes than its column has",
             ));
-        }
-        if size.max(self.bytes.end - start) > MAX_CHUNK_BYTES as u64 {
-            return Err(too_large(start, "a page runs"));
         }
         let most = if self.is_dictionary() {
             size.max(1)
@@ -105,7 +101,7 @@ impl Header {
             leaf.values
         };
         if u64::from(self.values) > most {
-            return Err(Error::damaged(
+            return Err(malformed(
                 start,
                 "a page claims more values than it can have",
             ));

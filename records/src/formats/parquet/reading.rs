@@ -16,14 +16,14 @@ use super::columns::Columns;
 use super::contain::contain;
 use super::encoding::Rows;
 use super::fetch::Fetcher;
-use super::footer::{Footer, Group, RawFooter};
+use super::footer::{Footer, Group, Leaf, RawFooter};
 use super::lru::Lru;
 use super::seeking::{Pages, fetch_pages};
 use crate::block::Block;
 use crate::error::{Error, Result};
 use crate::formats::File;
 use crate::index::Chunk;
-use crate::limits::{MAX_CHUNK_RECORDS, too_large};
+use crate::limits::{MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS};
 use crate::options::ReadOptions;
 use crate::sync::Mutex;
 
@@ -33,6 +33,10 @@ type Footers = Lru<(String, u64, u32, Vec<String>), Footer, { 32 << 20 }>;
 /// Rows are decoded a few at a time, so that they are encoded while still in the processor's cache.
 const BATCH_BYTES: u64 = 256 << 10;
 const BATCH_ROWS: u64 = 1024;
+
+/// A page is decompressed whole, and can take 2 GiB. Reads of very large pages take turns.
+#[derive(Default)]
+struct LargePageTurn(Mutex<()>);
 
 pub(super) fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Result<Block> {
     let mut source = file.open()?;
@@ -52,7 +56,8 @@ pub(super) fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Res
             if raw.digest != chunk.digest {
                 return Err(Error::changed(raw.offset, "its footer differs"));
             }
-            let footer = Arc::new(Footer::parse(raw, &options.columns)?);
+            let no_rows = Error::changed(raw.offset, "it has no rows");
+            let footer = Arc::new(Footer::parse(raw, &options.columns)?.ok_or(no_rows)?);
             footers.put(key, footer.clone(), footer.memory());
             footer
         }
@@ -62,6 +67,11 @@ pub(super) fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Res
         let end = chunk.offset + u64::from(chunk.records) - group.first_row;
         chunk.offset.saturating_sub(group.first_row)..end.min(group.rows)
     };
+    let is_large =
+        |leaf: &Leaf| leaf.uncompressed.checked_div(leaf.pages) > Some(MAX_CHUNK_BYTES as u64);
+    let has_large_pages = groups.iter().flat_map(|group| &group.leaves).any(is_large);
+    let turn = has_large_pages.then(|| file.kept().get::<LargePageTurn>());
+    let _turn = turn.as_ref().map(|turn| turn.0.lock());
     let mut fetcher = Fetcher::new(source);
     let whole = groups
         .iter()
@@ -79,7 +89,7 @@ pub(super) fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Res
         .collect::<Result<Vec<_>>>()?;
     drop(fetcher);
 
-    let mut out = Rows::with_room(chunk);
+    let mut out = Rows::new(chunk, &footer.columns.fields, options);
     for (group, pages) in groups.iter().zip(pages) {
         decode(&footer.columns, group, rows_of(group), pages, &mut out)?;
     }
@@ -148,9 +158,13 @@ fn decode(
         ]
         .into()
     });
-    let (offset, first) = (group.leaves[0].bytes.start, group.first_row + rows.start);
+    let offset = (group.leaves.first()).map_or(group.description.0.start, |leaf| leaf.bytes.start);
+    let first = group.first_row + rows.start;
     let what = format_args!("rows {first} to {}", first + count as u64 - 1);
     let outcome = contain(offset, what, || {
+        if group.leaves.is_empty() {
+            return Ok(out.append(&columns.fields, &StructArray::new_empty_fields(count, None))?);
+        }
         let levels = &columns.levels;
         for batch in ParquetRecordBatchReader::try_new_with_row_groups(
             levels, &fetched, batch_rows, selection,
@@ -171,10 +185,7 @@ fn decode(
         return Err(failure);
     }
     outcome?;
-    if out.is_too_large() {
-        return Err(too_large(offset, &format!("{what} run")));
-    }
-    Ok(())
+    out.check_size(offset, what)
 }
 
 /// Shows fetched pages to the crate as a row group.

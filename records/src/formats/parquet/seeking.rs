@@ -12,7 +12,7 @@ use parquet::file::page_index::index_reader::decode_offset_index;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::chunking::share;
-use super::contain::contain;
+use super::contain::{contain, malformed};
 use super::fetch::Fetcher;
 use super::footer::{Footer, Group, Leaf};
 use super::levels::{self, Starts};
@@ -144,7 +144,7 @@ impl PageMap {
             && marks
                 .is_sorted_by(|left, right| left.offset < right.offset && left.row <= right.row);
         if !is_sound {
-            return Err(Error::damaged(offset, "a page index is out of order"));
+            return Err(malformed(offset, "a page index is out of order"));
         }
         Ok(PageMap { marks, next: end })
     }
@@ -243,7 +243,7 @@ fn split(
         let header = Header::read(fetcher, leaf, leaf.bytes.clone(), ahead)?;
         if !header.is_dictionary() {
             let cause = format!("column {} lacks its dictionary", column.path());
-            return Err(Error::damaged(leaf.bytes.start, cause));
+            return Err(malformed(leaf.bytes.start, cause));
         }
         pages.push_front(StoredPage::fetch(fetcher, leaf, header, 0)?);
     }
@@ -255,7 +255,7 @@ fn split(
 
 fn miscounted(offset: u64, column: &ColumnDescPtr) -> Error {
     let name = column.path();
-    Error::damaged(
+    malformed(
         offset,
         format!("the pages of column {name} do not hold the rows that they should"),
     )

@@ -45,6 +45,7 @@ pub(super) fn index(
                 size,
                 records: 1,
                 digest: add_document(file_digest, size, &document),
+                checksum: None,
             });
         }
         number += 1;

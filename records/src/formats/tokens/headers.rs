@@ -1,25 +1,49 @@
-//! The headers that NumPy and llm.c put before their tokens.
+//! The headers that NumPy, llm.c and lit-gpt put before their tokens.
 
 use super::dtype::{self, Dtype};
 use crate::error::{Error, Result};
 use crate::formats::word;
 
 const NPY_MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy's own limit.
+const MAX_DIMENSIONS: usize = 64;
 const LLMC_HEADER_BYTES: usize = 1024;
 /// Each kind's magic, version and type.
 const LLMC_KINDS: [(u32, u32, &str); 2] = [(20_240_520, 1, "uint16"), (20_240_801, 7, "uint32")];
+const LIT_GPT_MAGIC: &[u8] = b"LITPKDS";
+const LIT_GPT_HEADER_BYTES: usize = 24;
+/// By their codes, which start at 1. Megatron has the two floats the other way round.
+const LIT_GPT_DTYPES: [&str; 8] = [
+    "uint8", "int8", "int16", "int32", "int64", "float32", "float64", "uint16",
+];
 
 /// Where a file's tokens lie. They run to its end.
 pub(super) struct Array {
     pub start: u64,
     pub dtype: Dtype,
     pub tokens: u64,
+    /// The shape of each row. Empty if it has no rows.
+    pub row_shape: Vec<u64>,
+}
+
+impl Array {
     /// The tokens in each row, if it has rows.
-    pub row: Option<u64>,
+    pub fn row(&self) -> Option<u64> {
+        (!self.row_shape.is_empty()).then(|| product(&self.row_shape))
+    }
+}
+
+fn product(sizes: &[u64]) -> u64 {
+    (sizes.iter()).fold(1_u64, |all, size| all.saturating_mul(*size))
 }
 
 pub(super) fn starts_with_header(head: &[u8]) -> bool {
-    head.starts_with(NPY_MAGIC) || llmc_kind(head).is_some()
+    head.starts_with(NPY_MAGIC) || llmc_kind(head).is_some() || is_lit_gpt(head)
+}
+
+pub(super) fn is_lit_gpt(head: &[u8]) -> bool {
+    // The version follows, so text that starts with these letters has no zero there.
+    head.starts_with(LIT_GPT_MAGIC) && head.get(8).is_none_or(|byte| *byte == 0)
 }
 
 /// Reads the header, if `head` starts with one, and checks it against the file's size.
@@ -27,6 +51,7 @@ pub(super) fn parse(head: &[u8], file_size: u64) -> Result<Option<Array>> {
     let array = match llmc_kind(head) {
         Some((version, dtype)) => llmc(head, version, dtype)?,
         None if head.starts_with(NPY_MAGIC) => npy(head)?,
+        None if is_lit_gpt(head) => lit_gpt(head)?,
         None => return Ok(None),
     };
     let Array { tokens, dtype, .. } = array;
@@ -62,7 +87,27 @@ fn llmc(head: &[u8], version: u32, dtype: &str) -> Result<Array> {
         start: LLMC_HEADER_BYTES as u64,
         dtype: Dtype::named(dtype)?,
         tokens: tokens.into(),
-        row: None,
+        row_shape: Vec::new(),
+    })
+}
+
+/// After the magic come a u64 version, a byte for the type, and a u64 count of tokens.
+fn lit_gpt(head: &[u8]) -> Result<Array> {
+    let long = |at: usize| Some(u64::from_le_bytes(*head.get(at..)?.first_chunk()?));
+    let (version, tokens) = long(7).zip(long(16)).ok_or_else(|| cut(head))?;
+    if version != 1 {
+        let why = format!("its lit-gpt header has version {version}, and only 1 can be read");
+        return Err(Error::invalid(why).at(7));
+    }
+    let code = usize::from(head[15]);
+    let Some(dtype) = LIT_GPT_DTYPES.get(code.wrapping_sub(1)) else {
+        return Err(Error::damaged(15, format!("no type has the code {code}")));
+    };
+    Ok(Array {
+        start: LIT_GPT_HEADER_BYTES as u64,
+        dtype: Dtype::named(dtype)?,
+        tokens,
+        row_shape: Vec::new(),
     })
 }
 
@@ -113,17 +158,13 @@ fn npy(head: &[u8]) -> Result<Array> {
         }
         _ => return Err(malformed()),
     }
-    let shape = shape_in(&text).ok_or_else(malformed)?;
-    let product = |sizes: &[u64]| {
-        sizes
-            .iter()
-            .fold(1_u64, |all, size| all.saturating_mul(*size))
-    };
+    let shape = shape_in(&text).filter(|shape| shape.len() <= MAX_DIMENSIONS);
+    let shape = shape.ok_or_else(malformed)?;
     Ok(Array {
         start: at + u64::from(length),
         dtype,
         tokens: product(&shape),
-        row: (shape.len() > 1).then(|| product(&shape[1..])),
+        row_shape: shape.into_iter().skip(1).collect(),
     })
 }
 

@@ -1,4 +1,4 @@
-//! Token files: bare, with NumPy's or llm.c's header, or with Megatron's `.idx` beside them.
+//! Token files: bare, with NumPy's, llm.c's or lit-gpt's header, or beside Megatron's `.idx`.
 //!
 //! Indexing leaves `dtype` in the options. It leaves `window` too, which for an array with rows is
 //! a row's length, unless the records are documents.
@@ -6,6 +6,7 @@
 mod documents;
 mod dtype;
 mod headers;
+mod lookalikes;
 mod megatron;
 
 use self::dtype::Dtype;
@@ -28,7 +29,10 @@ pub(super) const FORMAT: Format = Format {
     refines: None,
     takes: &["dtype", "window"],
     // Only an empty file is left without a type.
-    kind: |options| (options.dtype.clone()).map_or(RecordKind::Bytes, RecordKind::Array),
+    kind: |options| match &options.dtype {
+        Some(dtype) => RecordKind::array(dtype, &options.shape),
+        None => RecordKind::Bytes,
+    },
     reader: Reader::Seeking {
         index: |file, meter, options| Ok((index(file, meter, options)?, false)),
         read,
@@ -79,15 +83,24 @@ const OTHER_EXTENSIONS: &[&str] = &[
 
 fn index(file: &dyn File, meter: &mut dyn Meter, options: &mut ReadOptions) -> Result<Vec<Chunk>> {
     let asked = options.dtype.as_deref().map(Dtype::named).transpose()?;
-    let head = read_head(&mut *file.open()?)?;
-    let (array, idx) = match headers::parse(&head, file.size())? {
+    let mut source = file.open()?;
+    let head = read_head(&mut *source)?;
+    let header = match options.is_unchecked && headers::is_lit_gpt(&head) {
+        true => None,
+        false => headers::parse(&head, file.size())?,
+    };
+    let (array, idx) = match header {
         Some(array) => (array, None),
         None => match find_idx(file, options)? {
             Some(idx) => (bare(file, idx.dtype)?, Some(idx)),
             None if head.is_empty() => return Ok(Vec::new()),
             None => {
                 check_name(file)?;
-                (bare(file, asked.ok_or_else(|| needs_dtype(file))?)?, None)
+                let dtype = asked.ok_or_else(|| needs_dtype(file))?;
+                if !options.is_unchecked {
+                    lookalikes::check(file, &mut *source, &head, dtype)?;
+                }
+                (bare(file, dtype)?, None)
             }
         },
     };
@@ -99,7 +112,10 @@ fn index(file: &dyn File, meter: &mut dyn Meter, options: &mut ReadOptions) -> R
         )));
     }
     options.dtype = Some(array.dtype.name.to_owned());
-    options.window = options.window.or(array.row);
+    if options.window.is_none() && array.row_shape.len() > 1 && !options.is_unchecked {
+        options.shape.clone_from(&array.row_shape);
+    }
+    options.window = options.window.or(array.row());
     let digest = file_digest(&head, options);
     match (options.window, idx) {
         (None, Some(idx)) => documents::index(file, idx, digest, meter),
@@ -109,6 +125,9 @@ fn index(file: &dyn File, meter: &mut dyn Meter, options: &mut ReadOptions) -> R
         )),
         (Some(window), _) => {
             options.remainder = Some(array.tokens % window).filter(|left| *left > 0);
+            if !options.is_unchecked {
+                options.findings.tokens_left_out = array.tokens % window;
+            }
             index_windows(&array, window, digest, meter)
         }
     }
@@ -169,7 +188,7 @@ fn bare(file: &dyn File, dtype: Dtype) -> Result<Array> {
         start: 0,
         dtype,
         tokens: size / bytes,
-        row: None,
+        row_shape: Vec::new(),
     })
 }
 
@@ -196,6 +215,7 @@ fn index_windows(
             size: records * record_bytes,
             records: records as u32,
             digest,
+            checksum: None,
         })
     };
     (0..windows)

@@ -1,4 +1,4 @@
-//! Walks the regular files of a tar archive, and passes over their data.
+//! Walks the regular files and links of a tar archive.
 
 use std::ops::Range;
 
@@ -16,6 +16,7 @@ const MAX_EXTENSION_BYTES: u64 = 1 << 20;
 const MAX_END_BYTES: u64 = 4 << 20;
 /// One read of this size usually brings all headers between two large members.
 const HEADERS_AHEAD_BYTES: usize = 8192;
+const SUMMED_PIECE_BYTES: u64 = 256 << 10;
 const QUOTED_BYTES: usize = 200;
 
 /// An archive, or a part of one that starts at a member. The methods are those of [`Input`].
@@ -24,6 +25,8 @@ pub(super) trait Content {
     fn remaining(&self) -> Option<u64>;
     fn peek(&mut self, length: usize) -> Result<&[u8]>;
     fn skip(&mut self, length: u64) -> Result<bool>;
+    /// Whether to take the checksum of the next `length` bytes.
+    fn sums(&mut self, length: u64) -> bool;
 }
 
 impl Content for Input<'_> {
@@ -42,12 +45,18 @@ impl Content for Input<'_> {
     fn skip(&mut self, length: u64) -> Result<bool> {
         Input::skip(self, length)
     }
+
+    /// Only bytes that would be read all the same, since seeking past them saves nothing.
+    fn sums(&mut self, length: u64) -> bool {
+        (self.plain_source()).is_none_or(|source| length < source.request_cost() as u64)
+    }
 }
 
 /// The bytes from `position` on.
 pub(super) struct InMemory<'a> {
     pub bytes: &'a [u8],
     pub position: u64,
+    pub has_checksum: bool,
 }
 
 impl Content for InMemory<'_> {
@@ -69,11 +78,16 @@ impl Content for InMemory<'_> {
         self.position += skipped;
         Ok(skipped == length)
     }
+
+    fn sums(&mut self, _: u64) -> bool {
+        self.has_checksum
+    }
 }
 
-/// A regular file.
+/// A regular file, or a link.
 pub(super) struct Member {
     pub name: Vec<u8>,
+    pub is_link: bool,
     /// From its first extension header to the end of its padding.
     pub span: Range<u64>,
     pub data: Range<u64>,
@@ -101,7 +115,7 @@ impl<'a, C: Content> Archive<'a, C> {
         Archive { content, unskipped }
     }
 
-    /// The next regular file. `None` at a block of zeros, or where the content ends between members.
+    /// The next member. `None` at a block of zeros, or where the content ends between members.
     pub fn next(&mut self) -> Result<Option<Member>> {
         loop {
             self.skip_data()?;
@@ -118,11 +132,21 @@ impl<'a, C: Content> Archive<'a, C> {
                 return Err(Error::invalid(why).at(start));
             }
             // Links, devices, folders and pipes have no data, whatever their size says.
-            if matches!(kind.as_byte(), b'1'..=b'6') {
-                continue;
+            let offset = self.content.position();
+            match kind.as_byte() {
+                b'1' | b'2' => {
+                    return Ok(Some(Member {
+                        name,
+                        is_link: true,
+                        span: start..offset,
+                        data: offset..offset,
+                        digest: 0,
+                    }));
+                }
+                b'3'..=b'6' => continue,
+                _ => {}
             }
             let size = overrides.size.map_or_else(|| size_in(&header, start), Ok)?;
-            let offset = self.content.position();
             let padded = size.checked_next_multiple_of(BLOCK_BYTES as u64);
             let end = padded
                 .filter(|padded| self.content.remaining().is_none_or(|left| *padded <= left))
@@ -136,12 +160,35 @@ impl<'a, C: Content> Archive<'a, C> {
                 hasher.update(self.content.peek(size.min(BLOCK_BYTES as u64) as usize)?);
                 return Ok(Some(Member {
                     name,
+                    is_link: false,
                     span: start..end,
                     data: offset..offset + size,
                     digest: hasher.finalize(),
                 }));
             }
         }
+    }
+
+    /// The checksum of the data of the `member` that came last, unless that data is not read.
+    pub fn sum_data(&mut self, member: &Member) -> Result<Option<u32>> {
+        let (mut left, mut hasher) = (
+            member.data.end - member.data.start,
+            crc32fast::Hasher::new(),
+        );
+        if !self.content.sums(left) {
+            return Ok(None);
+        }
+        while left > 0 {
+            let piece = self.content.peek(left.min(SUMMED_PIECE_BYTES) as usize)?;
+            if piece.is_empty() {
+                return Err(cut_short(member.span.start, "in this member's data"));
+            }
+            hasher.update(piece);
+            let length = piece.len() as u64;
+            self.content.skip(length)?;
+            left -= length;
+        }
+        Ok(Some(hasher.finalize()))
     }
 
     fn skip_data(&mut self) -> Result<()> {

@@ -1,18 +1,18 @@
 //! WebDataset: a tar archive in which neighbouring files with one key make a sample.
 
 mod archive;
+mod audit;
 mod packer;
 mod samples;
 
-use std::collections::BTreeSet;
-
 use self::archive::{Archive, InMemory};
+use self::audit::{Audit, outline};
 use self::samples::{KEY, Sample, Samples};
 use super::chunk_size::{LARGEST_TARGET_BYTES, target_bytes};
 use super::{Format, Meter, Reader, framing};
 use crate::block::Block;
 use crate::error::{Error, Result};
-use crate::index::Chunk;
+use crate::index::{Chunk, Findings};
 use crate::input::Input;
 use crate::limits::MAX_CHUNK_BYTES;
 use crate::options::ReadOptions;
@@ -28,16 +28,19 @@ pub(super) const FORMAT: Format = Format {
     reader: Reader::Sequential { scan, decode },
 };
 
-/// How many of a file's fields an error lists.
-const LISTED_FIELDS: usize = 16;
-
 fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> Result<Vec<Chunk>> {
     // A compressed file is read front to back, so small chunks would shuffle it no better.
     let target = input.remaining().map_or(LARGEST_TARGET_BYTES, target_bytes);
     let mut columns = ColumnCheck::new(&options.columns);
     let mut chunks: Vec<Chunk> = Vec::new();
-    let mut samples = Samples::new(Archive::new(input));
+    let audit = (!options.is_unchecked).then(|| Audit::new(&options.columns));
+    let mut samples = Samples::new(Archive::new(input), audit);
+    let (mut first, mut last, mut reserved) = (None, None, 0);
     while let Some(sample) = samples.next()? {
+        let memory = samples.audit.as_ref().map_or(0, Audit::memory);
+        if std::mem::replace(&mut reserved, memory) != memory {
+            meter.reserve(memory);
+        }
         columns.see(&sample);
         let has_room = |chunk: &&mut Chunk| {
             sample.span.start - chunk.offset < target
@@ -47,6 +50,7 @@ fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> 
             chunk.size = sample.span.end - chunk.offset;
             chunk.records += 1;
             chunk.digest = add_to_digest(chunk.digest, &sample);
+            chunk.checksum = chunk.checksum.and_then(|sum| add_to_checksum(sum, &sample));
         } else {
             meter.count_chunk()?;
             chunks.push(Chunk {
@@ -54,11 +58,19 @@ fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> 
                 size: sample.span.end - sample.span.start,
                 records: 1,
                 digest: add_to_digest(0, &sample),
+                checksum: add_to_checksum(0, &sample),
             });
         }
+        first.get_or_insert_with(|| outline(&sample));
+        last = Some(sample);
+    }
+    let audit = samples.audit;
+    if audit.map(Audit::finish).transpose()?.is_some() {
+        let outer = first.into_iter().chain(last.as_ref().map(outline));
+        options.findings.outer_samples = outer.collect();
     }
     archive::check_end(input)?;
-    columns.finish()?;
+    columns.finish(&mut options.findings);
     Ok(chunks)
 }
 
@@ -66,10 +78,14 @@ fn decode(mut bytes: Vec<u8>, chunk: &Chunk, options: &ReadOptions) -> Result<Bl
     let mut content = InMemory {
         bytes: &bytes,
         position: chunk.offset,
+        has_checksum: chunk.checksum.is_some(),
     };
-    let mut reader = Samples::new(Archive::new(&mut content));
+    let mut reader = Samples::new(Archive::new(&mut content), None);
     let samples = std::iter::from_fn(|| reader.next().transpose()).collect::<Result<Vec<_>>>()?;
     framing::compare_digest(samples.iter().fold(0, add_to_digest), chunk)?;
+    if chunk.checksum.is_some() && samples.iter().try_fold(0, add_to_checksum) != chunk.checksum {
+        return Err(Error::changed(chunk.offset, "this chunk's data differs"));
+    }
     let pack = |sample| packer::pack(&mut bytes, chunk.offset, sample, &options.columns);
     let spans = samples.iter().map(pack).collect::<Result<_>>()?;
     framing::finish(bytes, spans, chunk)
@@ -84,36 +100,43 @@ fn add_to_digest(digest: u32, sample: &Sample) -> u32 {
     hasher.finalize()
 }
 
-/// Finds a column that no sample of a file has, which is probably misspelt.
-struct ColumnCheck<'a> {
-    unseen: Vec<&'a String>,
-    some_fields: BTreeSet<String>,
+/// `None` unless all the sample's data was read.
+fn add_to_checksum(checksum: u32, sample: &Sample) -> Option<u32> {
+    let mut hasher = crc32fast::Hasher::new_with_initial(checksum);
+    for field in &sample.fields {
+        hasher.update(&field.checksum?.to_le_bytes());
+    }
+    Some(hasher.finalize())
 }
 
-impl<'a> ColumnCheck<'a> {
-    fn new(columns: &'a [String]) -> Self {
+/// Finds the columns that no sample of a file has.
+struct ColumnCheck {
+    unseen: Vec<String>,
+    some_fields: Vec<String>,
+}
+
+impl ColumnCheck {
+    fn new(columns: &[String]) -> Self {
         ColumnCheck {
-            unseen: columns.iter().filter(|name| *name != KEY).collect(),
-            some_fields: BTreeSet::new(),
+            unseen: columns
+                .iter()
+                .filter(|name| *name != KEY)
+                .cloned()
+                .collect(),
+            some_fields: Vec::new(),
         }
     }
 
     fn see(&mut self, sample: &Sample) {
         for field in &sample.fields {
             self.unseen.retain(|name| name.as_bytes() != field.name);
-            if !self.unseen.is_empty() && self.some_fields.len() < LISTED_FIELDS {
-                self.some_fields.insert(archive::quoted(&field.name));
+            if !self.unseen.is_empty() {
+                Findings::list(&mut self.some_fields, &field.name);
             }
         }
     }
 
-    fn finish(self) -> Result<()> {
-        match self.unseen.first() {
-            Some(name) if !self.some_fields.is_empty() => Err(Error::invalid(format!(
-                "no sample has the field {name:?}; choose columns from its fields, such as {}",
-                Vec::from_iter(self.some_fields).join(", ")
-            ))),
-            _ => Ok(()),
-        }
+    fn finish(self, findings: &mut Findings) {
+        findings.note_absent(self.unseen, self.some_fields);
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::archive::{Archive, Content, Member, quoted};
+use super::audit::Audit;
 use crate::error::{Error, Result};
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
 
@@ -27,10 +28,14 @@ pub(super) struct Field {
     pub name: Vec<u8>,
     pub data: Range<u64>,
     pub digest: u32,
+    /// Of all its data, if that was read.
+    pub checksum: Option<u32>,
 }
 
 pub(super) struct Samples<'a, C> {
     archive: Archive<'a, C>,
+    /// Sees every sample, and the members that belong to none.
+    pub audit: Option<Audit<'a>>,
     /// The sample that the next member may belong to.
     open: Option<Sample>,
     field_names: BTreeSet<Vec<u8>>,
@@ -38,9 +43,10 @@ pub(super) struct Samples<'a, C> {
 }
 
 impl<'a, C: Content> Samples<'a, C> {
-    pub fn new(archive: Archive<'a, C>) -> Self {
+    pub fn new(archive: Archive<'a, C>, audit: Option<Audit<'a>>) -> Self {
         Samples {
             archive,
+            audit,
             open: None,
             field_names: BTreeSet::new(),
             names_bytes: 0,
@@ -53,13 +59,30 @@ impl<'a, C: Content> Samples<'a, C> {
                 continue;
             };
             let key = as_text(key, str::to_owned);
+            let Some(field) = field.filter(|_| !member.is_link) else {
+                match &mut self.audit {
+                    Some(audit) if field.is_some() => audit.see_link(&member)?,
+                    Some(audit) => audit.see_bare_name(&key, &member)?,
+                    None => {}
+                }
+                continue;
+            };
             let ended = self.open.take_if(|sample| sample.key != key);
             self.add(key, as_text(field, str::to_lowercase), &member)?;
-            if let Some(sample) = ended.filter(is_good) {
+            if let Some(sample) = self.close(ended)? {
                 return Ok(Some(sample));
             }
         }
-        Ok(self.open.take().filter(is_good))
+        let last = self.open.take();
+        self.close(last)
+    }
+
+    /// The sample, unless it is left out.
+    fn close(&mut self, sample: Option<Sample>) -> Result<Option<Sample>> {
+        if let (Some(audit), Some(sample)) = (&mut self.audit, &sample) {
+            audit.see_sample(sample)?;
+        }
+        Ok(sample.filter(is_good))
     }
 
     fn add(&mut self, key: Vec<u8>, name: Vec<u8>, member: &Member) -> Result<()> {
@@ -99,6 +122,7 @@ impl<'a, C: Content> Samples<'a, C> {
             name,
             data: member.data.clone(),
             digest: member.digest,
+            checksum: self.archive.sum_data(member)?,
         });
         Ok(())
     }
@@ -109,16 +133,19 @@ fn is_good(sample: &Sample) -> bool {
     !sample.fields.iter().any(marks_bad)
 }
 
-/// A file's key and field, unless it belongs to no sample.
-fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
+/// A file's key, and its field if its name has a dot. `None` for metadata and hidden files.
+fn split(path: &[u8]) -> Option<(&[u8], Option<&[u8]>)> {
     let top = path.split(|byte| *byte == b'/').next()?;
     if (top.strip_prefix(b"__")).is_some_and(|rest| rest.ends_with(b"__")) {
         return None;
     }
     let name = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
     // The library takes `d/._a.jpg` and `d/.DS_Store`, which macOS leaves, for samples.
-    let dot = name + memchr::memchr(b'.', &path[name..]).filter(|dot| *dot > 0)?;
-    Some((&path[..dot], &path[dot + 1..]))
+    match memchr::memchr(b'.', &path[name..]) {
+        Some(0) => None,
+        Some(dot) => Some((&path[..name + dot], Some(&path[name + dot + 1..]))),
+        None => Some((path, None)),
+    }
 }
 
 /// Applies `convert` to what is UTF-8. Any other byte becomes the lone surrogate that stands for

@@ -1,0 +1,154 @@
+//! Hive's partitions: columns that are stored as the names of folders, such as `lang=en/`.
+//!
+//! A column's type depends on its values in all files, so a file's index cannot hold it. A data set
+//! adds the values to each file's format, which then tells a reader all that it needs.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use percent_encoding::percent_decode_str;
+use rmp::encode::{self, ByteBuf};
+use serde_json::Value;
+
+use super::{lines, parquet};
+use crate::options::ReadOptions;
+use crate::pattern::without_query;
+
+const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+/// Folders that name more columns than this are no table, as with names in Base64.
+const MAX_COLUMNS: usize = 64;
+
+/// The columns that the folders of a data set's files name.
+#[derive(Debug, Default)]
+pub struct Partitions {
+    /// The columns that rows get unasked, in the order of their first use.
+    implied: Vec<String>,
+    /// For each column that any folder names, whether all its values are integers.
+    is_integer: HashMap<String, bool>,
+}
+
+impl Partitions {
+    /// Looks at the locations of all files.
+    ///
+    /// The table starts at the deepest folder that holds all files and is no partition itself. The
+    /// folders above it, as in `runs/lr=0.1/data/`, give a column only to those who choose it.
+    pub fn of<'a>(locations: impl Iterator<Item = &'a str> + Clone) -> Self {
+        let mut partitions = Self::default();
+        if !locations.clone().any(|location| location.contains('=')) {
+            return partitions;
+        }
+        let mut shared: Vec<_> = locations.clone().take(1).flat_map(folders).collect();
+        for location in locations.clone() {
+            let pairs = folders(location).zip(&shared);
+            shared.truncate(pairs.take_while(|(own, other)| own == *other).count());
+        }
+        while shared.pop_if(|folder| folder.contains('=')).is_some() {}
+        for location in locations {
+            for (column, _) in pairs(location, shared.len()) {
+                if !partitions.implied.contains(&column) {
+                    partitions.implied.push(column);
+                }
+            }
+            if partitions.implied.len() > MAX_COLUMNS {
+                return Self::default();
+            }
+            for (column, value) in pairs(location, 0) {
+                let is_integer = partitions.is_integer.entry(column).or_insert(true);
+                *is_integer &= value == NULL || integer(&value).is_some();
+            }
+        }
+        partitions
+    }
+
+    /// Whether no folder names a column, so that every format stays as it is.
+    pub fn is_empty(&self) -> bool {
+        self.is_integer.is_empty()
+    }
+
+    /// The format in which to read one of the files, whose index names `format`.
+    pub fn format_of(&self, location: &str, format: &str) -> String {
+        let Some((name, mut options)) = as_table(format).filter(|_| !self.is_empty()) else {
+            return format.to_owned();
+        };
+        let own: Vec<_> = pairs(location, 0).collect();
+        let value_of = |column: &String| match own.iter().rfind(|(name, _)| name == column) {
+            Some((_, value)) if value == NULL => Value::Null,
+            Some((_, value)) if self.is_integer.get(column) == Some(&true) => integer(value).into(),
+            Some((_, value)) => value.as_str().into(),
+            None => Value::Null,
+        };
+        let columns = match &options.columns[..] {
+            [] => &self.implied,
+            chosen => chosen,
+        };
+        let columns = columns
+            .iter()
+            .filter(|it| self.is_integer.contains_key(*it));
+        options.partition = columns.map(|it| (it.clone(), value_of(it))).collect();
+        options.after(name)
+    }
+
+    /// Whether a folder gives `column` to the records of the file at `location`.
+    pub(crate) fn has_column(location: &str, format: &str, column: &str) -> bool {
+        pairs(location, 0).any(|(name, _)| name == column) && as_table(format).is_some()
+    }
+}
+
+/// The MessagePack of a row's value for a `column` that its file lacks.
+pub(super) fn packed_value(options: &ReadOptions, column: &str) -> Vec<u8> {
+    let mut out = ByteBuf::new();
+    let found = options.partition.iter().find(|(name, _)| name == column);
+    let value = found.map_or(&Value::Null, |(_, value)| value);
+    // Writing to a `ByteBuf` cannot fail.
+    match (value.as_str(), value.as_i64()) {
+        (Some(text), _) => drop(encode::write_str(&mut out, text)),
+        (_, Some(number)) => drop(encode::write_sint(&mut out, number)),
+        _ => drop(encode::write_nil(&mut out)),
+    }
+    out.into_vec()
+}
+
+/// The format's name and options, if its records are rows of a table.
+fn as_table(format: &str) -> Option<(&str, ReadOptions)> {
+    let (name, options) = ReadOptions::split(format).ok()?;
+    let is_json_table = name.starts_with(lines::JSON.name) && !options.columns.is_empty();
+    (name == parquet::FORMAT.name || is_json_table).then_some((name, options))
+}
+
+fn folders(location: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    let (path, _) = without_query(location).rsplit_once('/').unwrap_or_default();
+    // A web URL escapes the name once more.
+    let is_escaped = path.starts_with("http://") || path.starts_with("https://");
+    path.split('/').map(move |folder| match is_escaped {
+        true => unescaped(folder),
+        false => folder.into(),
+    })
+}
+
+/// The column and the value that each folder names, from the folder at `depth` down.
+fn pairs(location: &str, depth: usize) -> impl Iterator<Item = (String, String)> {
+    folders(location).skip(depth).filter_map(|folder| {
+        let (column, value) = folder.split_once('=')?;
+        Some((unescaped(column).into(), unescaped(value).into()))
+    })
+}
+
+fn unescaped(text: &str) -> Cow<'_, str> {
+    (percent_decode_str(text).decode_utf8()).unwrap_or(text.into())
+}
+
+/// What pyarrow takes for an integer: 32 bits, in decimal or hexadecimal digits, without a plus.
+fn integer(text: &str) -> Option<i32> {
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        _ if text.contains('+') => None,
+        Some(digits) => u32::from_str_radix(digits, 16).ok().map(u32::cast_signed),
+        None => text.parse().ok(),
+    }
+}
+
+#[test]
+fn a_web_url_is_unescaped_and_its_query_names_nothing() {
+    let location = "https://host/t/city%3Da%2520b/0.parquet?path=/n=1/x";
+    let format = Partitions::of([location].into_iter()).format_of(location, "parquet");
+    assert_eq!(format, r#"parquet?{"partition":[["city","a b"]]}"#);
+}

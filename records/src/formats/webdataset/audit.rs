@@ -1,0 +1,176 @@
+//! Refuses an archive whose files, grouped by the `webdataset` library's rule, are not the samples
+//! that its maker meant.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use super::archive::{Member, quoted};
+use super::samples::Sample;
+use crate::error::{Error, Result};
+use crate::index::Findings;
+
+/// A set of fields, with a bit for each name. Names past the 63rd share bits with earlier ones.
+type Fields = u64;
+/// The bit of a file whose name has no dot.
+const BARE_NAME: Fields = 1 << 63;
+const MAX_NAMES: usize = 1024;
+/// How much of a key's end is kept to compare it with those of other archives.
+const KEPT_KEY_BYTES: usize = 256;
+const NOTICES: [&str; 5] = ["readme", "license", "licence", "notice", "changelog"];
+const NOTICE_FIELDS: [&[u8]; 3] = [b"md", b"txt", b"rst"];
+
+#[derive(Default)]
+pub(super) struct Audit<'a> {
+    columns: &'a [String],
+    hasher: RandomState,
+    /// The number of each field's name, by its hash.
+    numbers: HashMap<u64, usize>,
+    /// The fields that each key has had, by its hash.
+    by_key: HashMap<u64, Fields>,
+    /// Likewise for the part of each key that follows its folder.
+    by_name: HashMap<u64, Fields>,
+    samples: u64,
+    /// The samples that bring only new fields for a name from another folder, and the first one's key.
+    complements: u64,
+    first_complement: Option<(u64, Vec<u8>)>,
+}
+
+impl<'a> Audit<'a> {
+    pub fn new(columns: &'a [String]) -> Self {
+        Audit {
+            columns,
+            ..Audit::default()
+        }
+    }
+
+    pub fn memory(&self) -> usize {
+        2 * (self.by_key.capacity() + self.by_name.capacity()) * size_of::<(u64, Fields)>()
+    }
+
+    /// A link that is named as a field has no data, which lies elsewhere in the archive or outside.
+    pub fn see_link(&self, link: &Member) -> Result<()> {
+        let cause = format!("{} is a link, so a sample lacks it", quoted(&link.name));
+        let cure = "write the archive with `tar --dereference --hard-dereference`";
+        Err(refusal(link.span.start, &cause, cure))
+    }
+
+    pub fn see_bare_name(&mut self, key: &[u8], member: &Member) -> Result<()> {
+        self.see_key(key, BARE_NAME, member.span.start)
+    }
+
+    pub fn see_sample(&mut self, sample: &Sample) -> Result<()> {
+        let (key, offset) = (&sample.key[..], sample.span.start);
+        let name = key.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        check_is_no_notice(sample, name)?;
+        self.check_dots(sample)?;
+        let fields = (sample.fields.iter()).fold(0, |all, field| all | self.bit_of(&field.name));
+        self.see_key(key, fields, offset)?;
+        self.samples += 1;
+        let earlier = self.by_name.entry(self.hasher.hash_one(name)).or_default();
+        if *earlier != 0 && *earlier & fields == 0 {
+            self.complements += 1;
+            (self.first_complement).get_or_insert_with(|| (offset, key.to_vec()));
+        }
+        *earlier |= fields;
+        Ok(())
+    }
+
+    /// `images/1.jpg` and `labels/1.txt` are halves of a sample, but `cats/1.jpg` and `dogs/1.png`
+    /// are not. Only halves pair up throughout the archive.
+    pub fn finish(self) -> Result<()> {
+        match self.first_complement {
+            Some((offset, key)) if 5 * self.complements >= 2 * self.samples => {
+                let cause = format!(
+                    "the samples' files lie in several folders, as those of {} do, \
+                     so each part is a sample by itself",
+                    quoted(&key)
+                );
+                Err(refusal(
+                    offset,
+                    &cause,
+                    "put each sample's files into one folder",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn bit_of(&mut self, name: &[u8]) -> Fields {
+        let (hash, count) = (self.hasher.hash_one(name), self.numbers.len());
+        let number = match count {
+            MAX_NAMES => self.numbers.get(&hash).map_or(count, |number| *number),
+            _ => *self.numbers.entry(hash).or_insert(count),
+        };
+        1 << (number % 63)
+    }
+
+    /// A key may come again with the same fields, as where a sample is repeated on purpose.
+    fn see_key(&mut self, key: &[u8], fields: Fields, offset: u64) -> Result<()> {
+        let earlier = *self
+            .by_key
+            .entry(self.hasher.hash_one(key))
+            .or_insert(fields);
+        if earlier == fields {
+            return Ok(());
+        }
+        let key = quoted(key);
+        Err(if (earlier | fields) & BARE_NAME != 0 {
+            let cause = format!("the file {key} has no extension, so its sample lacks it");
+            refusal(offset, &cause, "give it one")
+        } else {
+            let cause = format!(
+                "the files of the sample {key} lie apart, so each part is a sample by itself"
+            );
+            refusal(offset, &cause, "write the archive with `tar --sort=name`")
+        })
+    }
+
+    /// `a.1.jpg` has the field `1.jpg`, so the column `jpg` would leave its sample empty.
+    fn check_dots(&self, sample: &Sample) -> Result<()> {
+        let is_chosen = |name: &[u8]| self.columns.iter().any(|it| it.as_bytes() == name);
+        let mut names = sample.fields.iter().map(|field| &field.name[..]);
+        if self.columns.is_empty() || names.clone().any(is_chosen) {
+            return Ok(());
+        }
+        let ends_as_chosen =
+            |name: &&[u8]| memchr::memchr_iter(b'.', name).any(|dot| is_chosen(&name[dot + 1..]));
+        names.find(ends_as_chosen).map_or(Ok(()), |name| {
+            let cause = format!(
+                "a key ends at the first dot of a file's name, so the sample {} has the field {}, \
+                 and none of the columns",
+                quoted(&sample.key),
+                quoted(name)
+            );
+            Err(refusal(sample.span.start, &cause, "rename its files"))
+        })
+    }
+}
+
+/// What [`Findings::outer_samples`] holds of a sample.
+pub(super) fn outline(sample: &Sample) -> (String, Vec<String>) {
+    let key = &sample.key[sample.key.len().saturating_sub(KEPT_KEY_BYTES)..];
+    let mut names = Vec::new();
+    (sample.fields.iter()).for_each(|field| Findings::list(&mut names, &field.name));
+    (String::from_utf8_lossy(key).into_owned(), names)
+}
+
+fn check_is_no_notice(sample: &Sample, name: &[u8]) -> Result<()> {
+    let is_notice = |notice: &&str| notice.as_bytes().eq_ignore_ascii_case(name);
+    match &sample.fields[..] {
+        [only] if NOTICE_FIELDS.contains(&&only.name[..]) && NOTICES.iter().any(is_notice) => {
+            let file = [&sample.key[..], b".", &only.name].concat();
+            let cause = format!("{} would be a sample", quoted(&file));
+            Err(refusal(
+                sample.span.start,
+                &cause,
+                "remove it with `tar --delete`",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn refusal(offset: u64, cause: &str, cure: &str) -> Error {
+    let other = "or give the format webdataset-unchecked to take the samples as they are";
+    Error::invalid(format!("{cause}; {cure}, {other}")).at(offset)
+}
