@@ -121,6 +121,10 @@ fn utf_16_and_record_files_are_inputs_like_any_other() {
     folder.succeeds("convert *.jsonl --output first --files 2");
     folder.succeeds("convert first-* --output out/ --files 3");
     assert_eq!(folder.contents(), ["\"é\",\"😀\""; 3]);
+    for bad in [&b"\x00\xdca\0"[..], b"\x3d\xd8a\0", b"\x3d\xd8", b"a"] {
+        folder.put("d.txt", [b"\xff\xfea\0", bad].concat());
+        folder.fails("convert d.txt --output bad", 1, "malformed UTF-16");
+    }
 }
 
 #[test]

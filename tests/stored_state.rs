@@ -19,7 +19,7 @@ use crate::cluster::masters::{STATE_KEYS, on_etcd};
 use crate::cluster::trainers::{client, client_of, numbers};
 use crate::harness::{Data, Launch, Master, assert_each_once, croupier};
 
-const VERSIONS: [u8; 2] = [1, 2];
+const VERSIONS: [u8; 3] = [1, 2, 3];
 const RECORDS: u64 = 60;
 const FAULTY_JOBS: [&str; 2] = ["faults-in-snapshot", "faults-in-journal"];
 /// The stored state has leases of a trainer that is long gone.

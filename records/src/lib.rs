@@ -60,11 +60,11 @@ mod writer;
 #[doc(hidden)]
 pub use {
     block::Block,
-    contents::{common_kind, contents_warning},
+    contents::{Partitions, check_columns, check_contents, common_kind, contents_warning},
     error::{Error, ErrorKind, without_secrets},
     fault::Fault,
     formats::{check_format, record_kind},
-    index::{Chunk, FileIndex, Listed},
+    index::{Chunk, FileIndex, Findings, Listed},
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_FILES, TARGET_CHUNK_BYTES},
     objects::is_in_object_store,
     options::ReadOptions,

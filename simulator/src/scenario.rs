@@ -226,11 +226,13 @@ fn index((number, chunks): (usize, &Vec<Range<u64>>)) -> (Listed, Arc<FileIndex>
         size: CHUNK_BYTES,
         records: (ids.end - ids.start) as u32,
         digest: ids.start as u32,
+        checksum: None,
     });
     let index = FileIndex {
         format: "recordio".to_owned(),
         streamed: number % 3 == 1,
         chunks: chunks.collect(),
+        findings: Default::default(),
     };
     (listed, Arc::new(index))
 }

@@ -31,6 +31,11 @@ class MixDecoder:
         self.dataset = dataset
         self._pack = pack
         self._collate_fn = collate_fn
+        # An array that is packed as it comes is one document, whatever its shape.
+        self._is_flat = [
+            pack is not None and transform is None and source.transform is None
+            for source in sources
+        ]
         # Which records are decoded together varies with the ranks, so no seed may depend on that.
         self._decoders = [
             Decoder(
@@ -47,6 +52,8 @@ class MixDecoder:
         rows: list[Any] = []
         dropped, raised = [], []
         for source, part in order:
+            if self._is_flat[source]:
+                part = part._replace(record_kind=part.record_kind.rpartition(")")[2])
             decoded = self._decoders[source].decode(part)
             dropped += [len(rows) + place for place in decoded.dropped]
             raised += [([len(rows) + at for at in lost], error) for lost, error in decoded.raised]
