@@ -6,15 +6,18 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use croupier_plan::{Cause, Conclusion, PassOrder, Plan, Replica};
+use croupier_proto::v1::FailedRecord;
 use croupier_proto::{Error, Position};
 
 use crate::machine::{Attempt, Call, Wait};
-use crate::{Batch, Client, Dataset, Options, Readers, Wanted};
+use crate::{Batch, Client, Dataset, OnFailure, Options, Readers, Wanted};
 
 /// The longest wait for records that are on their way. It is far below torchft's timeouts.
 const READING_WAIT: Duration = Duration::from_secs(5);
 /// The wait for news while no replica has records, and for the last reports of a pass.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
+/// How often the master is asked for failed records, and how long its answer may take.
+const FAILURE_CHECK: Duration = Duration::from_secs(1);
 
 /// Why a take gave no batch.
 enum Miss {
@@ -33,19 +36,28 @@ pub struct ReplicaClient {
     pub replica: Replica,
     batches: BTreeMap<u64, Batch>,
     taken: u64,
+    /// How many of those `take` has returned.
+    returned: u64,
     /// The take under way, and the order of its pass.
     call: Option<Call>,
     order: (u64, PassOrder),
     /// Whether the master's position has been compared with the one that was last loaded.
     has_compared: bool,
     conclusion: Conclusion,
+    /// Asks for failed records. Unlike `client`, it does not wait for a master that is away.
+    inquirer: Client,
+    inquired_at: Instant,
+    /// The latest pass whose failures the caller has been told of.
+    told_of: Option<u64>,
 }
 
 impl ReplicaClient {
     /// Creates or joins the job.
     pub fn new(mut options: Options, dataset: Dataset) -> Result<Self, Error> {
         options.auto_commit = false;
-        let client = Client::new(options)?;
+        let client = Client::new(options.clone())?;
+        options.timeout = FAILURE_CHECK;
+        options.on_warning = Some(Arc::new(|_| ()));
         client.set_dataset(&dataset)?;
         let too_old = || Error::InvalidArgument("this master is too old for replicas".to_owned());
         let plan = Arc::new(client.plan()?.ok_or_else(too_old)?);
@@ -55,10 +67,14 @@ impl ReplicaClient {
             replica: Replica::new(plan.clone()),
             batches: BTreeMap::new(),
             taken: 0,
+            returned: 0,
             call: None,
             order: (0, PassOrder::new(plan.clone(), 0)),
             has_compared: false,
             conclusion: Conclusion::default(),
+            inquirer: Client::new(options)?,
+            inquired_at: Instant::now(),
+            told_of: None,
             plan,
         })
     }
@@ -83,7 +99,6 @@ impl ReplicaClient {
     /// Takes batches of `size` until `ahead` of them wait, and returns the new ones. It waits only
     /// for the first, and not for one that the master may never deal.
     pub fn take(&mut self, size: usize, ahead: usize) -> Result<Vec<(u64, Batch)>, Error> {
-        let first = self.taken;
         self.client.shared.waits.begin(Cause::Reading);
         let outcome = self.take_until(size, ahead);
         self.client.shared.waits.end();
@@ -96,10 +111,23 @@ impl ReplicaClient {
             }
             other => other?,
         }
+        let first = std::mem::replace(&mut self.returned, self.taken);
         let new = self.batches.range(first..);
         Ok(new
             .map(|(number, batch)| (*number, batch.clone()))
             .collect())
+    }
+
+    /// Gives up on records of the current pass, whose transform raised.
+    pub fn fail(&mut self, ids: &[u64], cause: &str) -> Result<(), Error> {
+        self.client.fail(ids, cause)?;
+        let record = |id: &u64| FailedRecord {
+            id: *id,
+            cause: cause.to_owned(),
+            ..FailedRecord::default()
+        };
+        let failed: Vec<_> = ids.iter().map(record).collect();
+        self.tell_of(self.replica.trained().pass(), &failed)
     }
 
     /// The batches that are not finished.
@@ -138,6 +166,14 @@ impl ReplicaClient {
         if conclusion.hands_back {
             self.hand_back()?;
         }
+        if self.replica.has_rival() {
+            return Err(Error::InvalidArgument(format!(
+                "job {:?} keeps counting records that these weights do not hold, so a second \
+                 torchft quorum or another trainer reads it too; give all replica groups of a \
+                 model one lighthouse, and each model its own job=",
+                self.client.job()
+            )));
+        }
         if conclusion.restores {
             let master_pass = self.client.status()?.pass;
             (self.client).restore(&self.replica.position_for(master_pass))?;
@@ -163,7 +199,44 @@ impl ReplicaClient {
                 Err(Miss::MasterIsAhead) => self.compare_failures()?,
             }
         }
-        self.client.tell_failures()
+        self.look_for_failures(pass)?;
+        match self.client.shared.options.on_failure {
+            // The sum of each pass.
+            OnFailure::Warn => self.client.tell_failures(),
+            OnFailure::Raise => Ok(()),
+        }
+    }
+
+    /// A run may stop long before its pass ends, so failures are not left until then.
+    fn look_for_failures(&mut self, pass: u64) -> Result<(), Error> {
+        let is_due = self.told_of != Some(pass) && self.inquired_at.elapsed() >= FAILURE_CHECK;
+        if !is_due || !self.replica.is_active() || self.client.shared.lock().outage.is_some() {
+            return Ok(());
+        }
+        // Without an answer, the next look or the end of the pass finds them.
+        let failed = self.inquirer.failed(pass).unwrap_or_default();
+        self.inquired_at = Instant::now();
+        self.tell_of(pass, &failed)
+    }
+
+    fn tell_of(&mut self, pass: u64, failed: &[FailedRecord]) -> Result<(), Error> {
+        let Some(first) = failed.first().filter(|_| self.told_of != Some(pass)) else {
+            return Ok(());
+        };
+        self.told_of = Some(pass);
+        let (job, count) = (self.client.job(), failed.len());
+        let text = format!(
+            "job {job:?}: {count} of pass {pass}'s records failed, such as record {}: {}",
+            first.id, first.cause
+        );
+        if self.client.shared.options.on_failure == OnFailure::Raise {
+            return Err(Error::TasksFailed(format!(
+                "{text}. Mend the cause and run `croupier job retry`, or go on without them with \
+                 on_failure=\"warn\""
+            )));
+        }
+        self.client.warn(&text);
+        Ok(())
     }
 
     /// With the time at which its wait `began`, it may wait.
@@ -240,16 +313,17 @@ impl ReplicaClient {
     fn compare_failures(&mut self) -> Result<(), Error> {
         let (pass, order) = &mut self.order;
         let failed = match self.client.failed(*pass) {
-            Ok(failed) => failed.iter().map(|record| record.id).collect(),
+            Ok(failed) => failed,
             // The master is so far ahead that it has forgotten.
-            Err(Error::InvalidArgument(_)) => BTreeSet::new(),
+            Err(Error::InvalidArgument(_)) => Vec::new(),
             Err(error) => return Err(error),
         };
+        let ids: BTreeSet<_> = failed.iter().map(|record| record.id).collect();
         self.replica.master_is_ahead(|untrained| {
             let mut offsets = untrained.iter().flat_map(Clone::clone);
-            offsets.all(|offset| failed.contains(&order.id_at(offset)))
+            offsets.all(|offset| ids.contains(&order.id_at(offset)))
         });
-        Ok(())
+        self.tell_of(self.order.0, &failed)
     }
 
     /// Only a trainer that leaves can hand back what it has delivered, so it comes again as another.

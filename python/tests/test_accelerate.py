@@ -1,12 +1,15 @@
 """The Loader under Accelerate."""
 
 import copy
+import sys
 from itertools import islice, pairwise
+from types import SimpleNamespace
 
 import pytest
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DeepSpeedPlugin, DistributedType, skip_first_batches
 from accelerate.state import AcceleratorState, GradientState
+from harness import run
 from ranks import on_ranks
 from scripts.accelerating import accelerate, keep_some, run_all
 from torch.utils.data import DataLoader
@@ -87,6 +90,7 @@ def test_two_ranks_after_one_train_on_each_record_once(runs, place, group, valid
 GATHERED = {
     **dict.fromkeys(["tensors", "nested", "objects", "as objects", "batch_sampler"], range(37)),
     **dict.fromkeys(["spread filler", "packed", "packed list", "DataLoader"], range(37)),
+    "accelerator.prepare": range(37),
     "one row": [0],
     "drops": filter(keep_some, range(37)),
     "repeated loss": [1] * 37,
@@ -103,10 +107,22 @@ def test_a_rank_with_only_filler_adds_no_scalar(runs):
     assert {rank["scalar"] for ranks in runs.values() for rank in ranks} == {1}
 
 
-def test_values_that_match_no_rows_get_a_warning(runs):
-    assert runs[1][0]["flattened"] == []
-    (warning,) = [text for rank in runs[2] for text in rank["flattened"]]
-    assert "15 values for 3 rows" in warning
+@pytest.mark.parametrize("name", ["flattened", "flattened packed"])
+def test_values_that_match_no_rows_are_refused_on_all_ranks_if_they_hold_filler(runs, name):
+    assert runs[1][0][name] is None
+    assert all("one entry for each row" in rank[name] for rank in runs[2])
+
+
+def test_a_length_from_before_prepare_is_refused_on_several_ranks(runs):
+    for rank in runs[2]:
+        assert "len(loader) was taken before prepare" in rank["early length"]
+        assert rank["late length"] == 5
+    loader = Loader(range(37), 4)
+    assert len(loader) == len(accelerate().prepare(loader)) == 10
+
+
+def test_uneven_batches_are_refused(runs):
+    assert all("even_batches=False" in rank["uneven"] for rank in runs[2])
 
 
 def test_split_batches_divides_the_batch(runs):
@@ -252,3 +268,70 @@ def test_samplers_and_whole_batches_accumulate_and_gather(options):
             updates += [loader.step] * accelerator.sync_gradients
         rows += accelerator.gather_for_metrics(batch).tolist()
     assert (updates, rows) == ([4, 8, 10], list(range(37)))
+
+
+def prepare_all(**options):
+    accelerator, model = accelerate(), torch.nn.Linear(1, 1)
+    parts = model, torch.optim.SGD(model.parameters()), Loader(range(8), 2), Loader(range(6), 2)
+    return accelerator, *accelerator.prepare(*parts, **options)
+
+
+@pytest.mark.parametrize("sign", ["eval", "no_grad", "gather"])
+def test_after_load_state_training_goes_on_and_an_evaluation_starts_afresh(sign, tmp_path):
+    accelerator, model, _, train, validation = prepare_all()
+    for batch in train:
+        accelerator.backward(model(batch[:, None].float()).sum())
+        accelerator.gather_for_metrics(batch)
+        model.train(sign != "eval")
+        with torch.set_grad_enabled(sign != "no_grad"):
+            for batch in validation:
+                if sign == "gather":
+                    accelerator.gather_for_metrics(batch)
+                break
+        break
+    accelerator.save_state(tmp_path)
+    accelerator, _, _, train, validation = prepare_all()
+    accelerator.load_state(tmp_path)
+    assert torch.cat(list(train)).tolist() == list(range(2, 8))
+    assert torch.cat(list(validation)).tolist() == list(range(6))
+
+
+def test_a_loader_is_prepared_once_and_may_stay_on_its_device(tmp_path):
+    accelerator, plain = accelerate(), Loader(range(4), 2)
+    accelerator.state.device = torch.device("meta")
+    loader = accelerator.prepare(plain, device_placement=[False])
+    assert loader.peek().device.type == "cpu"
+    assert prepare(accelerator, plain, checkpoint=False) is loader
+    accelerator.save_state(tmp_path)
+    assert not list(tmp_path.glob("custom_checkpoint*"))
+
+
+def test_prepare_takes_a_loader_that_was_made_before_accelerate_was_imported():
+    program = """
+from croupier.torch import Loader
+loader = Loader(range(4), 2)
+import accelerate
+print(accelerate.Accelerator(cpu=True).prepare(loader).total_batch_size)
+"""
+    assert run([sys.executable, "-c", program]).strip() == "2"
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 2}, {"batch_sampler": [[0, 1], [2, 3]]}])
+def test_the_function_skip_first_batches_is_refused(options):
+    with pytest.raises(InvalidArgument, match="skip nothing"):
+        skip_first_batches(accelerate().prepare(Loader(range(4), **options)), 1)
+
+
+def test_deepspeed_learns_the_batch_size_and_its_sequence_parallelism_is_refused():
+    """These are the settings that DeepSpeed's own package would be started with."""
+    accelerator, plugin = accelerate(), DeepSpeedPlugin()
+    plugin._selected = True
+    accelerator.state.distributed_type = DistributedType.DEEPSPEED
+    accelerator.state.deepspeed_plugins = plugin
+    with pytest.raises(InvalidArgument, match="give DeepSpeed a number"):
+        prepare(accelerator, Loader(range(4), None))
+    prepare(accelerator, Loader(range(4), 3))
+    assert plugin.get_value("train_micro_batch_size_per_gpu") == 3
+    accelerator.state.parallelism_config = SimpleNamespace(sp_size=2)
+    with pytest.raises(InvalidArgument, match="DeepSpeed's sequence parallelism"):
+        prepare(accelerator, Loader(range(4), 3))

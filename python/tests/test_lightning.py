@@ -3,11 +3,13 @@
 import itertools
 import sys
 import warnings
+from importlib import metadata
 
 import pytest
 import torch
 from harness import ROOT
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.strategies import DeepSpeedStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import CombinedLoader
 from lightning_runs import (
     EPOCHS,
@@ -24,10 +26,9 @@ from lightning_runs import (
 from ranks import on_ranks
 from torch.utils.data import DataLoader
 
-from croupier import CroupierWarning
-from croupier.integrations import _lightning_plugin
+from croupier import CroupierWarning, DatasetMismatch, InvalidArgument
 from croupier.integrations.lightning import ResumeLoaders
-from croupier.torch import Loader
+from croupier.torch import Loader, Mix, Source
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error::croupier.CroupierWarning")
 
@@ -177,25 +178,52 @@ def test_a_second_fit_goes_on_with_the_next_pass(tmp_path):
     assert Run(max_epochs=2).fit(tmp_path / "step=2.ckpt").steps == second.steps[2:]
 
 
-def test_other_data_may_follow_the_end_of_an_epoch(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"max_steps": 8}])
+def test_other_data_follows_the_end_of_an_epoch_only_if_that_is_asked_for(options, tmp_path):
     Run(max_epochs=1, callbacks=[saver(tmp_path)]).fit()
-    with pytest.warns(CroupierWarning, match="state is not used"):
-        resumed = Run(lambda: plain(9)).fit(tmp_path / "step=5.ckpt")
+    with pytest.raises(DatasetMismatch, match=r"ResumeLoaders\(new_data=True\)"):
+        Run(lambda: plain(9), **options).fit(tmp_path / "step=5.ckpt")
+    allowing = {"callbacks": [ResumeLoaders(new_data=True)], "enable_checkpointing": False}
+    resumed = Run(lambda: plain(9), **allowing, **options).fit(tmp_path / "step=5.ckpt")
     assert sorted(records(resumed.steps, 1)) == list(range(9))
 
 
-def test_a_missing_callback_is_named_and_checkpoints_from_then_resume(tmp_path, monkeypatch):
+def test_a_reloaded_mix_starts_afresh_only_if_that_is_asked_for():
+    def run(**options):
+        sizes = itertools.count(7)
+        options |= RELOAD | {"limit_train_batches": 1, "enable_checkpointing": False}
+        return Run(lambda: Loader(Mix({"a": Source(range(next(sizes)))}), 2), **options).fit()
+
+    with pytest.raises(DatasetMismatch, match="new_data=True"):
+        run()
+    steps = run(callbacks=[ResumeLoaders(new_data=True)]).steps
+    assert [step.rows for step in steps] == [[0, 1]] * EPOCHS
+
+
+@pytest.mark.parametrize("data", [plain, packed])
+def test_a_missing_callback_is_added_unless_the_run_has_resumed(data, tmp_path, monkeypatch):
     # Croupier may be installed where the tests run.
     monkeypatch.setattr("croupier.integrations._lightning_plugin.callbacks", list)
-    savers = [saver(tmp_path), saver(tmp_path, every_n_train_steps=7)]
-    with pytest.warns(CroupierWarning, match=r"integrations\.lightning\.ResumeLoaders"):
-        whole = Run(has_callback=False, callbacks=savers).fit().steps
-    for updates in (5, 7):
-        assert Run().fit(tmp_path / f"step={updates}.ckpt").steps == whole[updates:]
-    # Neither needs it: one saves nothing, and the other only validates with a Loader.
-    Run(has_callback=False).fit()
-    options = {"validates": True, "has_callback": False, "callbacks": [saver(tmp_path / "other")]}
-    Run(lambda: DataLoader(range(8), 4), **options).fit()
+    whole = Run(data, has_callback=False, callbacks=[saver(tmp_path, every_n_train_steps=2)]).fit()
+    assert whole.steps == Run(data).fit().steps
+    assert Run(data).fit(tmp_path / "step=2.ckpt").steps == whole.steps[2:]
+    with pytest.raises(InvalidArgument, match=r"integrations\.lightning\.ResumeLoaders"):
+        Run(data, has_callback=False).fit(tmp_path / "step=2.ckpt")
+    # A Loader that only validates needs no checkpoint.
+    options = {"data": lambda: DataLoader(range(8), 4), "validates": True, "has_callback": False}
+    Run(**options, max_epochs=1, callbacks=[saver(tmp_path / "other")]).fit()
+    assert len(Run(**options).fit(tmp_path / "other/step=2.ckpt").steps) == 4
+
+
+def test_a_checkpoint_from_without_the_callback_loses_no_record(tmp_path):
+    whole = Run(callbacks=[saver(tmp_path, every_n_train_steps=1)]).fit().steps
+    for updates in (2, 5):
+        checkpoint = torch.load(path := tmp_path / f"step={updates}.ckpt")
+        del checkpoint["croupier"]
+        torch.save(checkpoint, path)
+        assert Run().fit(path).steps == whole[updates:]
+    with pytest.raises(InvalidArgument, match="batch size that it was saved with"):
+        Run(lambda: Loader(range(RECORDS), 8, shuffle=True)).fit(tmp_path / "step=2.ckpt")
 
 
 def test_two_callbacks_act_as_one(tmp_path):
@@ -213,12 +241,13 @@ def test_other_data_gets_the_same_checkpoints(tmp_path):
     assert checkpoint(True) == checkpoint(False)
 
 
-def test_an_unsized_loader_of_another_kind_gives_a_warning():
-    with pytest.warns(CroupierWarning, match="reads ahead"):
+def test_an_unsized_loader_of_another_kind_is_refused():
+    with pytest.raises(InvalidArgument, match="reads ahead"):
         Run(lambda: [mix(), itertools.repeat(torch.ones(1))], max_steps=1).fit()
 
 
-def test_installing_adds_the_callback_only_where_the_loader_is_imported(tmp_path, monkeypatch):
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
     project = pytest.importorskip("tomllib").loads((ROOT / "pyproject.toml").read_text())["project"]
     (info := tmp_path / "croupier-0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: croupier\nVersion: 0\n")
@@ -227,6 +256,8 @@ def test_installing_adds_the_callback_only_where_the_loader_is_imported(tmp_path
     (info / "entry_points.txt").write_text("".join(entries))
     monkeypatch.syspath_prepend(tmp_path)
 
+
+def test_installing_adds_the_callback_only_where_the_loader_is_imported(installed, monkeypatch):
     def has_callback(package):
         trainer = Run(package=package, has_callback=False).trainer
         return any(isinstance(each, ResumeLoaders) for each in trainer.callbacks)
@@ -236,10 +267,29 @@ def test_installing_adds_the_callback_only_where_the_loader_is_imported(tmp_path
     assert not has_callback("lightning.pytorch") and not has_callback("pytorch_lightning")
 
 
-def test_lightning_1_gets_no_callback(monkeypatch):
-    assert _lightning_plugin.callbacks()
-    monkeypatch.setattr("lightning.pytorch.__version__", "1.9.5")
-    assert not _lightning_plugin.callbacks()
+@pytest.mark.parametrize("old", ["1.9.5", "2.4.0"])
+def test_an_old_lightning_is_refused_only_with_a_loader(old, installed, monkeypatch):
+    version = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda it: old if it == "lightning" else version(it))
+    assert len(Run(lambda: DataLoader(range(8), 4), has_callback=False).fit().steps) == 2 * EPOCHS
+    with pytest.raises(ImportError, match=f"{old} is installed; run pip install"):
+        Run(has_callback=False).fit()
+
+
+def test_deepspeed_learns_the_batch_size():
+    """DeepSpeed's own package is not needed for the method that asks."""
+
+    class Asking(SingleDeviceStrategy):
+        _auto_select_batch_size = DeepSpeedStrategy._auto_select_batch_size
+
+        def setup(self, trainer):
+            sizes.append(self._auto_select_batch_size())
+            super().setup(trainer)
+
+    sizes = []
+    for data in (plain, batch_sampled, unbatched, lambda: DataLoader(range(8), 2)):
+        Run(data, strategy=Asking(), max_steps=1).fit()
+    assert sizes == [4, 4, 1, 2]
 
 
 def test_a_trainer_with_all_its_defaults_resumes(tmp_path):

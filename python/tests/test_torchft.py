@@ -25,6 +25,8 @@ from replicas import (
     processes,
     result,
 )
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torchft.local_sgd import DiLoCo, LocalSGD
 from torchft.manager import WorldSizeMode
 
@@ -181,6 +183,7 @@ def drop_sevens(record):
 
 def be_a_rank(folder, name, rank, port):
     options = {"transform": drop_sevens, "num_workers": rank, "store_port": port}
+    options["on_failure"] = "warn"
     replica = Replica(folder, name, folder / "data", (rank, 2), **options)
     replica.meet("a", "b")
     with warnings.catch_warnings(record=True) as told:
@@ -325,10 +328,16 @@ def make_mistakes(folder):
         manager, model, loader = replica.manager, replica.model, replica.loader
         with pytest.raises(ZeroDivisionError, match="in record 5"):
             replica.train()
-        for ids in loader:
-            replica.optimizer.zero_grad()
-            model(0, ids).backward()
-            replica.optimizer.step()
+
+        def go_on():
+            for ids in loader:
+                replica.optimizer.zero_grad()
+                model(0, ids).backward()
+                replica.optimizer.step()
+
+        with pytest.raises(croupier.TasksFailed, match="record 5: ZeroDivisionError"):
+            go_on()
+        go_on()
         assert model.counts[0, :20].tolist() == [id != 5 for id in range(20)]
         until(lambda: [each["failed"] for each in master.status(JOB)["ledgers"]] == [1])
 
@@ -352,6 +361,79 @@ def make_mistakes(folder):
 
 def test_mistakes_are_named(tmp_path):
     in_private_network(make_mistakes, tmp_path)
+
+
+def stop_at_damage(folder):
+    write_numbers(folder / "data", RECORDS, files=10)
+    damage(folder / "data/000.recordio")
+    with lighthouse(), master_in(folder):
+        replica = Replica(folder, "a", folder / "data", shuffle=False, transform=int)
+        batches = iter(replica.loader)
+
+        def step():
+            # A failed step gives its batch again, so the pass never gets to its end.
+            replica.optimizer.zero_grad()
+            replica.model(0, next(batches)).backward()
+            if replica.manager.current_step() > 10:
+                replica.manager.report_error(OSError())
+            replica.optimizer.step()
+
+        with pytest.raises(croupier.TasksFailed, match=r"000\.recordio.*on_failure"):
+            until(step)
+        replica.manager.shutdown()
+
+
+def test_failed_records_raise_before_the_pass_ends(tmp_path):
+    in_private_network(stop_at_damage, tmp_path)
+
+
+def train_against_another(folder, name):
+    replica = Replica(folder, name, range(40))
+    replica.meet("a", "b")
+    with pytest.raises(croupier.InvalidArgument, match="second torchft quorum"):
+        for _ in replica.loader.passes(1_000_000):
+            for ids in replica.loader:
+                replica.optimizer.zero_grad()
+                replica.model(0, ids).backward()
+                replica.optimizer.step()
+    (folder / "refused").touch()
+
+
+def share_a_job(folder):
+    with ExitStack() as stack, master_in(folder), processes() as start:
+        for name in "ab":
+            stack.enter_context(lighthouse())
+            start(train_against_another, folder, name)
+        until((folder / "refused").exists)
+
+
+def test_two_quorums_on_one_job_are_an_error(tmp_path):
+    in_private_network(share_a_job, tmp_path)
+
+
+def train_sharded(folder, port, rank):
+    replica = Replica(folder, "a", range(33), (rank, 2), store_port=port)
+    model = torch.nn.Embedding.from_pretrained(torch.zeros(34, 1), freeze=False)
+    fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+    optimizer = replica.loader.optimizer(torch.optim.SGD(model.parameters(), lr=1))
+    for count, ids in enumerate(replica.loader):
+        optimizer.zero_grad()
+        # The fourth batch gets no gradient, and must come again. FSDP takes the mean.
+        if count != 3:
+            (-2 * model(ids).sum()).backward()
+        optimizer.step()
+    assert model.weight.full_tensor().flatten().tolist() == [1] * 33 + [0]
+
+
+def train_with_fsdp(folder):
+    with lighthouse(), master_in(folder), processes() as start:
+        port = free_port()
+        pair = [start(train_sharded, folder, port, rank) for rank in (0, 1)]
+        assert list(map(exit_code, pair)) == [0, 0]
+
+
+def test_under_fsdp_filler_and_batches_without_a_gradient_do_not_count(tmp_path):
+    in_private_network(train_with_fsdp, tmp_path)
 
 
 def run_the_example(folder):

@@ -6,6 +6,7 @@ use rangemap::RangeSet;
 const IS_STALE: i64 = 1;
 const WANTS_RESTORE: i64 = 2;
 const ENDS_PASS: i64 = 4;
+const FINDS_STRAYS: i64 = 8;
 
 /// One replica's part in a step.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +19,8 @@ pub(super) struct Claim {
     pub wants_restore: bool,
     /// All that the weights lack of the pass has failed.
     pub ends_pass: bool,
+    /// The master counts records that the weights do not hold.
+    pub finds_strays: bool,
 }
 
 impl Claim {
@@ -28,7 +31,8 @@ impl Claim {
         }
         let flags = IS_STALE * i64::from(self.is_stale)
             + WANTS_RESTORE * i64::from(self.wants_restore)
-            + ENDS_PASS * i64::from(self.ends_pass);
+            + ENDS_PASS * i64::from(self.ends_pass)
+            + FINDS_STRAYS * i64::from(self.finds_strays);
         let bounds = self
             .offsets
             .iter()
@@ -55,6 +59,7 @@ impl Claim {
             is_stale: flags & IS_STALE != 0,
             wants_restore: flags & WANTS_RESTORE != 0,
             ends_pass: flags & ENDS_PASS != 0,
+            finds_strays: flags & FINDS_STRAYS != 0,
         })
     }
 }
@@ -68,6 +73,7 @@ pub(super) struct Tally {
     pub repeaters: Vec<usize>,
     pub restorer: Option<usize>,
     pub ends_pass: bool,
+    pub finds_strays: bool,
 }
 
 impl Tally {
@@ -88,6 +94,7 @@ impl Tally {
             tally.offsets.extend(claim.offsets);
             tally.restorer = tally.restorer.or(claim.wants_restore.then_some(replica));
             tally.ends_pass |= claim.ends_pass;
+            tally.finds_strays |= claim.finds_strays;
         }
         Ok(tally)
     }

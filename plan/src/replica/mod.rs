@@ -18,6 +18,9 @@ use crate::Plan;
 use crate::lanes::unconsumed;
 use claim::{Claim, Tally};
 
+/// A replica that commits alone and dies leaves strays once. Another quorum does so in every pass.
+const MOST_STRAY_FINDS: u32 = 3;
+
 /// What a replica does after a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Conclusion {
@@ -50,6 +53,10 @@ pub struct Replica {
     /// What it will say of the master in the next step.
     wants_restore: bool,
     ends_pass: bool,
+    finds_strays: bool,
+    /// How often the master has counted strays, which are records that these weights do not hold,
+    /// since the last pass that had none. And the latest pass in which it did.
+    stray_finds: (u32, u64),
     tally: Option<Tally>,
 }
 
@@ -68,6 +75,8 @@ impl Replica {
             was_idle: false,
             wants_restore: false,
             ends_pass: false,
+            finds_strays: false,
+            stray_finds: (0, 0),
             tally: None,
         }
     }
@@ -81,6 +90,7 @@ impl Replica {
     pub fn load(&mut self, trained: Position, heals: bool) -> Result<(), Error> {
         trained.check_dataset(self.plan.info())?;
         (self.trained, self.wants_restore, self.ends_pass) = (trained, false, false);
+        self.finds_strays = false;
         self.has_healed |= heals;
         self.is_active &= heals;
         Ok(())
@@ -153,7 +163,12 @@ impl Replica {
     /// If not, they went into weights that have died.
     pub fn master_is_ahead(&mut self, are_failed: impl FnOnce(&RangeSet<u64>) -> bool) {
         self.ends_pass = are_failed(&unconsumed(&self.trained, self.plan.info()));
-        self.wants_restore = !self.ends_pass;
+        (self.wants_restore, self.finds_strays) = (!self.ends_pass, !self.ends_pass);
+    }
+
+    /// Whether other weights are trained on this job too, so that restores would never end.
+    pub fn has_rival(&self) -> bool {
+        self.stray_finds.0 >= MOST_STRAY_FINDS
     }
 
     /// Where to move a master that is at `master_pass`. One that lacks only the last reports of
@@ -172,6 +187,7 @@ impl Replica {
         let mut claim = Claim {
             wants_restore: self.wants_restore,
             ends_pass: self.ends_pass,
+            finds_strays: self.finds_strays,
             ..Claim::default()
         };
         for (pass, offsets) in &self.in_step {
@@ -195,6 +211,11 @@ impl Replica {
         if !is_committed {
             return Conclusion::default();
         }
+        if tally.finds_strays {
+            let (pass, (count, latest)) = (self.trained.pass(), self.stray_finds);
+            self.stray_finds = (if pass > latest + 1 { 1 } else { count + 1 }, pass);
+        }
+        self.finds_strays = false;
         let trains = !tally.offsets.is_empty();
         tally
             .offsets

@@ -142,3 +142,19 @@ fn claims_that_make_no_sense_are_refused() {
         assert!(Replica::new(plan()).tally(&[claim]).is_err());
     }
 }
+
+#[test]
+fn strays_show_a_rival_unless_a_clean_pass_lies_between() {
+    for (passes, has_rival) in [([0, 0, 0], true), ([0, 1, 2], true), ([0, 1, 3], false)] {
+        let mut replica = Replica::new(plan());
+        for pass in passes {
+            assert!(!replica.has_rival());
+            let trained = Position::new(plan().info(), pass);
+            replica.load(trained, false).unwrap();
+            replica.master_is_ahead(|_| false);
+            assert!(replica.tally(&[replica.claim()]).unwrap());
+            assert!(replica.conclude(true, Some(0)).restores);
+        }
+        assert_eq!(replica.has_rival(), has_rival, "{passes:?}");
+    }
+}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import DatasetMismatch, warn
+from .._errors import DatasetMismatch, InvalidArgument
 from ..torch import Loader
 from . import _loaders
 
@@ -21,7 +21,11 @@ class TrainLoaders:
         self.loaders = [each for each in combined.flattened if isinstance(each, Loader)]
         beside = combined.flattened if self.loaders else []
         others = [_length(each) for each in beside if not isinstance(each, Loader)]
-        self.has_unsized_others = math.inf in others
+        if math.inf in others:
+            raise InvalidArgument(
+                "a train loader without len() is combined with a Loader, so Lightning reads ahead, "
+                "and a resume would skip a batch; give that loader a len(), or make it a Loader"
+            )
         self._longest_other = max(others, default=0)
         # Which Loaders have ended a pass in this epoch.
         self.ended = [False] * len(self.loaders)
@@ -61,19 +65,19 @@ class TrainLoaders:
                 # This makes its iteration empty.
                 _loaders.move(loader, _loaders.next_pass(loader) - 1)
 
-    def follow(self, states: list[dict[str, Any]], is_reloaded: bool) -> None:
-        """Goes on after an earlier epoch, whose Loaders may have had other data."""
+    def follow(self, states: list[dict[str, Any]], new_data: bool, is_reloaded: bool) -> None:
+        """Goes on after an earlier epoch. A reload may bring other data, but restarts no mix."""
         for loader, state in zip(self.loaders, states, strict=False):
             try:
                 loader.load_state_dict(state)
             except DatasetMismatch as error:
-                if not is_reloaded:
-                    warn(f"the checkpoint's Loader state is not used: {error}")
+                if not new_data and (not is_reloaded or _loaders.is_endless(loader)):
+                    raise _other_data("the checkpoint's", error) from None
             else:
                 if loader.step:
                     _loaders.move(loader, _loaders.next_pass(loader) + 1)
 
-    def follow_reloaded(self, earlier: "TrainLoaders") -> None:
+    def follow_reloaded(self, earlier: "TrainLoaders", new_data: bool) -> None:
         for loader, old in zip(self.loaders, earlier.loaders, strict=False):
             if loader is old:
                 continue
@@ -83,7 +87,8 @@ class TrainLoaders:
                 try:
                     loader.load_state_dict(old.state_dict())
                 except DatasetMismatch as error:
-                    warn(f"the reloaded mix starts from its beginning: {error}")
+                    if not new_data:
+                        raise _other_data("the earlier mix's", error) from None
 
     def start_epoch(self, epoch: int) -> None:
         """Moves each Loader to the epoch's pass, unless cycling or another fit took it further."""
@@ -98,6 +103,13 @@ class TrainLoaders:
         if self.combined._mode == "min_size":
             return any(self.ended)
         return all(self.ended) and count >= self._longest_other
+
+
+def _other_data(whose: str, error: DatasetMismatch) -> DatasetMismatch:
+    return DatasetMismatch(
+        f"{whose} state does not fit the train Loader. If the data is meant to change, give the "
+        f"Trainer callbacks=[ResumeLoaders(new_data=True)]. The cause: {error}"
+    )
 
 
 def _length(iterable: Any) -> float:

@@ -3,13 +3,22 @@
 import sys
 from typing import Any
 
+from ._versions import require
+
+OLDEST = "2.5"
+# By the package that each holds.
+DISTRIBUTIONS = {"lightning.pytorch": "lightning", "pytorch_lightning": "pytorch-lightning"}
+
 
 def callbacks() -> list[Any]:
-    """Adds no callback if the program has not imported the Loader, or runs Lightning 1."""
-    packages = map(sys.modules.get, ("lightning.pytorch", "pytorch_lightning"))
-    # Lightning 1 has another fit loop, in which the callback would break every run.
-    is_old = any(getattr(each, "__version__", "").startswith("1.") for each in packages)
-    if is_old or "croupier.torch" not in sys.modules:
+    """Adds no callback if the program has not imported the Loader, or Lightning is too old."""
+    if "croupier.torch" not in sys.modules:
+        return []
+    try:
+        for package in DISTRIBUTIONS.keys() & sys.modules.keys():
+            require(DISTRIBUTIONS[package], OLDEST)
+    except ImportError:
+        # This Trainer may never get a Loader. If it does, the Loader raises.
         return []
     from .lightning import ResumeLoaders
 

@@ -1,8 +1,11 @@
 """What the integrations need of a Loader beyond its public surface."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from ..torch import Loader
+
+T = TypeVar("T")
 
 
 def is_packed(loader: Loader) -> bool:
@@ -24,6 +27,34 @@ def rank(loader: Loader) -> int:
 
 def ranks(loader: Loader) -> int:
     return loader._last_or_new_session().ranks.size
+
+
+def takes_all_ranks(loader: Loader) -> bool:
+    """Whether it was given neither `process_group` nor `distributed=False`."""
+    return loader._distributed and loader._process_group is None
+
+
+def given_group(loader: Loader) -> Any:
+    return loader._process_group
+
+
+def divide_among(loader: Loader, group: Any) -> None:
+    """As `process_group`. The Loader opens its data anew for that group."""
+    loader._process_group = group
+
+
+def together(loader: Loader, doing: str, work: Callable[[], T]) -> T:
+    """Runs `work` on each of its ranks. If `work` raises on one, all raise."""
+    return loader._last_or_new_session().ranks.together(doing, work)
+
+
+def of_first_rank(loader: Loader, doing: str, work: Callable[[], T]) -> T:
+    return loader._last_or_new_session().ranks.broadcast(doing, work)
+
+
+def omit_filler(loader: Loader, omits: bool) -> None:
+    """Whether the next iteration gives filler only to a rank that has no real row."""
+    loader._omits_filler = omits
 
 
 def records_per_step(loader: Loader) -> int:

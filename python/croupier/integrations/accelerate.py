@@ -4,50 +4,73 @@
 # mypy: disable-error-code="import-untyped"
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object, recursively_apply, send_to_device
 from torch.utils.data import default_collate
 
-from .._errors import InvalidArgument, warn
+from .._errors import InvalidArgument
 from ..torch import Loader
 from . import _loaders
+from ._accelerate_uses import measured
 from ._gathering import gather_uneven
+from ._versions import require
 
 __all__ = ["PreparedLoader", "prepare"]
+
+require("accelerate", "1.10")
 
 
 def prepare(
     accelerator: Accelerator, loader: "Loader | PreparedLoader", *, checkpoint: bool = True
 ) -> "PreparedLoader":
-    """Does for a Loader what `accelerator.prepare` does for a `DataLoader`.
+    """As `accelerator.prepare(loader)`, with one more choice.
 
     Args:
         checkpoint: Whether `save_state` and `load_state` include it. Evaluation needs no state.
     """
     if isinstance(loader, PreparedLoader):
-        if loader._accelerator is accelerator:
-            return loader
-        raise InvalidArgument("this Loader is prepared for another Accelerator; make a new one")
+        if loader._accelerator is not accelerator:
+            raise InvalidArgument("this Loader is prepared for another Accelerator; make a new one")
+        if not checkpoint and loader._checkpoint in accelerator._custom_objects:
+            accelerator._custom_objects.remove(loader._checkpoint)
+        return loader
     if not isinstance(loader, Loader):
         raise TypeError(
             f"prepare takes a croupier.torch.Loader; give a {type(loader).__name__} "
             "to accelerator.prepare"
         )
-    _check_mesh(accelerator, loader)
+    known = vars(accelerator).setdefault("_prepared_loaders", WeakValueDictionary())
+    if id(loader) in known:
+        return prepare(accelerator, known[id(loader)], checkpoint=checkpoint)
+    _check_settings(accelerator, loader)
     if accelerator.split_batches:
         _split_batches(loader)
-    prepared = PreparedLoader(accelerator, loader)
+    _tell_deepspeed(accelerator, loader)
+    prepared = known[id(loader)] = PreparedLoader(accelerator, loader)
     if checkpoint:
         accelerator.register_for_checkpointing(prepared._checkpoint)
     # Accelerate has no hooks for these, so they are replaced. Other loaders work as before.
     accelerator.gather_for_metrics = partial(_gather_for_metrics, accelerator)
     accelerator.skip_first_batches = partial(_skip_first_batches, accelerator)
+    accelerator.backward = partial(_backward, accelerator)
     return prepared
+
+
+def prepare_among(
+    accelerator: Accelerator, objects: Sequence[Any], placements: Sequence[bool | None] | None
+) -> tuple[Any, ...]:
+    """Prepares the Loaders among the arguments of `accelerator.prepare`."""
+    prepared = [prepare(accelerator, it) if isinstance(it, Loader) else it for it in objects]
+    for each, places in zip(prepared, placements or (), strict=False):
+        if isinstance(each, PreparedLoader):
+            each._places = places
+    return tuple(prepared)
 
 
 class PreparedLoader:
@@ -61,6 +84,8 @@ class PreparedLoader:
     _rows: int | None = None
     # Identifies the iteration that gave that batch.
     _iteration: object = None
+    # Its own `device_placement`, if it was given one.
+    _places: bool | None = None
     _accelerator: Accelerator
     _loader: Loader
     _checkpoint: "_Checkpoint"
@@ -93,7 +118,9 @@ class PreparedLoader:
         self._checkpoint.load_state_dict(state)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        length = len(self._loader)
+        measured.discard(self._loader)
+        return length
 
     def __bool__(self) -> bool:
         return bool(self._loader)
@@ -116,7 +143,7 @@ class PreparedLoader:
 
     def _to_device(self, batch: Any) -> Any:
         accelerator = self._accelerator
-        if not accelerator.device_placement:
+        if not (accelerator.device_placement if self._places is None else self._places):
             return batch
         return send_to_device(batch, accelerator.device, non_blocking=accelerator.non_blocking)
 
@@ -136,18 +163,19 @@ class PreparedLoader:
             self._iteration, self.end_of_dataloader = None, False
             state._remove_dataloader(self)
             self._checkpoint.after_loop()
+            self._checkpoint.note_stop()
 
     def _real(self, length: int) -> int:
         """How many of `length` values, made from the batch in hand, are for real rows."""
         padding = self._loader.padding
-        rows = length if self._rows is None else self._rows
+        rows = min(length, self._loader.batch_size or 1) if self._rows is None else self._rows
         # Scripts weigh a batch's loss with loss.repeat(batch_size), also in a short last step.
         if rows <= padding or length in (rows, self._loader.batch_size):
             return max(rows - padding, 0)
         if padding and length > 1:
-            warn(
-                f"gather_for_metrics got {length} values for {rows} rows, so it cannot "
-                "leave out the filler. Give it one value for each row, or use loader.padding"
+            raise InvalidArgument(
+                f"gather_for_metrics got {length} values for {rows} rows, so it cannot leave out "
+                "the filler; give it one entry for each row, and flatten the result"
             )
         return length
 
@@ -156,6 +184,9 @@ class _Batches:
     """Not a generator, since a Loader's iteration can go on after an error."""
 
     def __init__(self, prepared: PreparedLoader, items: Any, until: int | None) -> None:
+        # Under DeepSpeed, the mesh exists only once the model is prepared.
+        _check_mesh(prepared._accelerator, prepared._loader)
+        prepared._checkpoint.before_loop()
         self._prepared = prepared
         self._items = items
         self._until = until
@@ -196,6 +227,19 @@ class _Checkpoint:
         # The state from before the group that is being accumulated.
         self._before_group: dict[str, Any] | None = None
         self.is_loaded = False
+        # What the latest loop has done with its batches.
+        self.has_trained = self.has_gathered = False
+        self._has_evaluated = False
+
+    def before_loop(self) -> None:
+        self.has_trained = self.has_gathered = self._has_evaluated = False
+
+    def note_stop(self) -> None:
+        """An evaluation between updates starts afresh each time, also after a resume."""
+        accelerator = self._accelerator
+        is_training = torch.is_grad_enabled() and any(it.training for it in accelerator._models)
+        evaluates = self.has_gathered or not is_training
+        self._has_evaluated = bool(accelerator._optimizers) and evaluates and not self.has_trained
 
     def before_batch(self) -> None:
         if self._accelerator.gradient_accumulation_steps > 1 and not self._accumulated():
@@ -206,6 +250,8 @@ class _Checkpoint:
             self._before_group = None
 
     def state_dict(self) -> dict[str, Any]:
+        if self._has_evaluated and not self.has_trained:
+            return self._loader.state_dict() | {"has_evaluated": True}
         before, accumulated = self._before_group, self._accumulated()
         group_start = self._accelerator.step - accumulated
         if accumulated and before is not None and before["accelerator_step"] == group_start:
@@ -215,6 +261,9 @@ class _Checkpoint:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._loader.load_state_dict(state)
         self._before_group, self.is_loaded = None, True
+        self._has_evaluated = bool(state.get("has_evaluated"))
+        if self._has_evaluated and self._loader.step:
+            _loaders.move(self._loader, _loaders.next_pass(self._loader) + 1)
         if "accelerator_step" in state:
             # Accelerate keeps this count for each rank, so ranks that are new would have none.
             self._accelerator.step = state["accelerator_step"]
@@ -234,12 +283,14 @@ def _gather_for_metrics(
     prepared = accelerator.gradient_state.active_dataloader
     if not isinstance(prepared, PreparedLoader):
         return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
+    prepared._checkpoint.has_gathered = True
     mesh = _mesh(accelerator)
     # Tensor-parallel peers have the same rows and the same results.
     is_copy = _size(mesh, "tp") > 1 and mesh.get_local_rank("tp") > 0
 
     def real(length: int) -> int:
-        return 0 if is_copy else prepared._real(length)
+        count = _loaders.together(prepared._loader, "gathering", lambda: prepared._real(length))
+        return 0 if is_copy else count
 
     def gather_tensor(tensor: torch.Tensor) -> torch.Tensor:
         if accelerator.num_processes == 1:
@@ -252,6 +303,13 @@ def _gather_for_metrics(
     if hasattr(input_data, "__getitem__") and not isinstance(input_data, Mapping | str):
         input_data = input_data[: real(len(input_data))]
     return gather_object(input_data)
+
+
+def _backward(accelerator: Accelerator, loss: Any, **options: Any) -> None:
+    for each in accelerator.gradient_state.dataloader_references:
+        if isinstance(each, PreparedLoader):
+            each._checkpoint.has_trained = True
+    type(accelerator).backward(accelerator, loss, **options)
 
 
 def _holds_only_tensors(data: Any) -> bool:
@@ -290,6 +348,38 @@ def _split_batches(loader: Loader) -> None:
             f"not {loader.batch_size}"
         )
     loader.batch_size //= ranks
+
+
+def _check_settings(accelerator: Accelerator, loader: Loader) -> None:
+    if loader in measured:
+        raise InvalidArgument(
+            "len(loader) was taken before prepare. It counts one rank's steps, where an unprepared "
+            "DataLoader counts those of all ranks, so a schedule would end too early. Prepare the "
+            "Loader first, and give the scheduler len(loader) * accelerator.num_processes steps"
+        )
+    if accelerator.distributed_type == "MEGATRON_LM":
+        raise InvalidArgument("Megatron-LM builds its own loaders; give it a DataLoader")
+    if getattr(accelerator.parallelism_config, "sp_size", 1) > 1:
+        raise InvalidArgument(
+            "DeepSpeed's sequence parallelism splits only a DataLoader's batches; "
+            "give it a DataLoader, or use context parallelism"
+        )
+    if not accelerator.even_batches and _loaders.ranks(loader) > 1 and not loader.drop_last:
+        raise InvalidArgument(
+            "a Loader evens out its last step with filler, so even_batches=False cannot hold; "
+            "leave that setting out, and count with accelerator.gather_for_metrics"
+        )
+    _check_mesh(accelerator, loader)
+
+
+def _tell_deepspeed(accelerator: Accelerator, loader: Loader) -> None:
+    """Accelerate fills in an "auto" batch size only from a `DataLoader`."""
+    plugin, key = accelerator.state.deepspeed_plugin, "train_micro_batch_size_per_gpu"
+    if plugin is None or not plugin.is_auto(key):
+        return
+    if loader.batch_size is None:
+        raise InvalidArgument(f"the Loader has no batch_size, so give DeepSpeed a number as {key}")
+    plugin.deepspeed_config[key] = loader.batch_size
 
 
 def _check_mesh(accelerator: Accelerator, loader: Loader) -> None:

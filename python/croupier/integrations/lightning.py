@@ -2,12 +2,17 @@
 
 import math
 import sys
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import warn
+from .._errors import InvalidArgument
+from ..torch import Loader
 from . import _lightning_counts
 from ._lightning_fit import TrainLoaders, is_loader_state
+from ._lightning_plugin import DISTRIBUTIONS, OLDEST
+from ._lightning_uses import MISSING_CALLBACK
+from ._versions import require
 
 if TYPE_CHECKING or "lightning.pytorch" in sys.modules:
     from lightning.pytorch import Callback
@@ -17,6 +22,8 @@ else:
     from lightning.pytorch import Callback
 
 __all__ = ["ResumeLoaders"]
+
+require(DISTRIBUTIONS[Callback.__module__.partition(".callbacks")[0]], OLDEST)
 
 _KEY = "croupier"
 
@@ -37,17 +44,25 @@ class ResumeLoaders(Callback):
 
     A Trainer adds it by itself if Croupier is installed and `croupier.torch` has been imported.
     It does nothing for other data.
+
+    Args:
+        new_data: Whether a run that resumes at an epoch's end, or a reloaded mix, may have other
+            data than before. Such a Loader starts afresh.
     """
 
-    # A Loader looks for this, and warns if no callback has it.
+    # A Loader looks for this, and adds the callback if none has it.
     resumes_loaders = True
 
-    def __init__(self) -> None:
+    def __init__(self, *, new_data: bool = False) -> None:
+        self._new_data = new_data
+        self._has_seen_checkpoint = False
         self._train: TrainLoaders | None = None
         self._mark: _Mark | None = None
         # While a checkpoint's mark waits to be loaded: whether it is from between two epochs.
         self._resumes_before_epoch: bool | None = None
         self._val_check_batch: int | None = None
+        # The epoch was resumed from a checkpoint that does not say how large its steps were.
+        self._is_count_unsure = False
 
     @property
     def state_key(self) -> str:
@@ -57,8 +72,12 @@ class ResumeLoaders(Callback):
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
             self._mark = self._resumes_before_epoch = None
+            self._has_seen_checkpoint = False
+        if hasattr(trainer.strategy, "_auto_select_batch_size"):
+            trainer.strategy._auto_select_batch_size = partial(_deepspeed_batch_size, trainer)
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._has_seen_checkpoint = True
         if trainer.state.fn != "fit" or not self._is_first(trainer):
             return
         loop = checkpoint.get("loops", {}).get("fit_loop", {})
@@ -70,6 +89,9 @@ class ResumeLoaders(Callback):
         extra = checkpoint.get(_KEY, {"ended": ended, "rows_per_step": []})
         have_ended = _KEY not in checkpoint and all(ended)
         self._resumes_before_epoch = _lightning_counts.normalize(loop, have_ended)
+        if self._resumes_before_epoch and len(states) == len(saved):
+            # Lightning would load them first, and has no way to allow new data.
+            saved.clear()
         batches = loop["epoch_loop.batch_progress"]
         counts = batches["total"]["ready"], checkpoint["global_step"], batches["is_last_batch"]
         self._mark = _Mark(states, extra["ended"], extra["rows_per_step"], *counts)
@@ -94,11 +116,17 @@ class ResumeLoaders(Callback):
         mark, is_before_epoch = self._mark, self._resumes_before_epoch
         self._mark = self._resumes_before_epoch = None
         train = self._take_over(trainer)
+        if train is not None and trainer.ckpt_path and not self._has_seen_checkpoint:
+            raise InvalidArgument(
+                "the Trainer was made before croupier.torch was imported, or Croupier is not "
+                f"installed, so the Loader missed the checkpoint; to resume, {MISSING_CALLBACK}"
+            )
         if train is None or mark is None or is_before_epoch is None:
             return
         loop = trainer.fit_loop
         if is_before_epoch:
-            train.follow(mark.states, bool(trainer.reload_dataloaders_every_n_epochs))
+            is_reloaded = bool(trainer.reload_dataloaders_every_n_epochs)
+            train.follow(mark.states, _allows_new_data(trainer), is_reloaded)
             # With max_steps, Lightning takes every checkpoint for one from inside an epoch.
             loop.epoch_loop.restarting = False
         else:
@@ -107,13 +135,15 @@ class ResumeLoaders(Callback):
                 loop._data_fetcher.done = True
             else:
                 _rescale_count(trainer, mark.rows_per_step, train.rows_per_step())
+                is_whole = isinstance(limit := trainer.limit_train_batches, float) and limit == 1
+                self._is_count_unsure = is_whole and not mark.rows_per_step
         self._set_mark(trainer, mark.is_last)
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         earlier = self._train
         if earlier is None or earlier.combined is not trainer.fit_loop._combined_loader:
             if (train := self._take_over(trainer)) is not None and earlier is not None:
-                train.follow_reloaded(earlier)
+                train.follow_reloaded(earlier, _allows_new_data(trainer))
         else:
             earlier.take_over(trainer.fit_loop._data_fetcher)
         if self._train is not None:
@@ -128,7 +158,13 @@ class ResumeLoaders(Callback):
         # A `training_step` that takes `dataloader_iter` has not fetched its batch yet.
         if self._train is None or not hasattr(fetcher, "prefetch_batches"):
             return
-        if self._train.note_batch(batch_idx + 1) and not fetcher.done:
+        is_last = self._train.note_batch(batch_idx + 1)
+        if fetcher.done and not is_last and self._is_count_unsure:
+            raise InvalidArgument(
+                "this epoch would end before its pass, since its checkpoint was saved without "
+                "ResumeLoaders; resume it with the ranks and the batch size that it was saved with"
+            )
+        if is_last and not fetcher.done:
             fetcher.done = trainer.fit_loop.epoch_loop.batch_progress.is_last_batch = True
             is_by_epoch = isinstance(trainer.val_check_interval, float)
             if is_by_epoch and trainer.check_val_every_n_epoch and trainer.val_check_batch:
@@ -141,6 +177,7 @@ class ResumeLoaders(Callback):
         self._advance_mark(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._is_count_unsure = False
         if self._val_check_batch is not None:
             trainer.val_check_batch, self._val_check_batch = self._val_check_batch, None
         loop = trainer.fit_loop
@@ -163,12 +200,7 @@ class ResumeLoaders(Callback):
         if not self._is_first(trainer):
             return None
         train = TrainLoaders(trainer.fit_loop._combined_loader)
-        if train.has_unsized_others:
-            warn(
-                "a train loader without len() is combined with a Loader, so Lightning reads ahead, "
-                "and a resume can skip a batch. Give it a len(), or make it a Loader"
-            )
-        elif train.loaders:
+        if train.loaders:
             train.take_over(trainer.fit_loop._data_fetcher)
             self._train = train
         return self._train
@@ -177,6 +209,7 @@ class ResumeLoaders(Callback):
         if self._train is not None:
             self._train.release()
         self._train = self._val_check_batch = None
+        self._is_count_unsure = False
 
     def _advance_mark(self, trainer: Any) -> None:
         """Gradients are not saved, so batches count only once the optimizer has stepped."""
@@ -194,6 +227,18 @@ class ResumeLoaders(Callback):
             total = trainer.fit_loop.epoch_loop.batch_progress.total.ready
             place = train.states(), train.ended, train.rows_per_step()
             self._mark = _Mark(*place, total, trainer.global_step, is_last)
+
+
+def _allows_new_data(trainer: Any) -> bool:
+    return any(isinstance(each, ResumeLoaders) and each._new_data for each in trainer.callbacks)
+
+
+def _deepspeed_batch_size(trainer: Any) -> int:
+    """For DeepSpeed's logs. Lightning would ask the `batch_sampler`, which is usually None."""
+    source, strategy = trainer.fit_loop._data_source, trainer.strategy
+    if source.is_defined() and isinstance(loader := source.dataloader(), Loader):
+        return loader.batch_size or getattr(loader.batch_sampler, "batch_size", 1)
+    return int(type(strategy)._auto_select_batch_size(strategy))
 
 
 def _rescale_count(trainer: Any, old_rows: list[int], new_rows: list[int]) -> None:

@@ -26,8 +26,11 @@ from ..torch._workers import WorkerOptions, Workers
 from ._dealt_batches import DealtBatches
 from ._gradient_watch import GradientWatch
 from ._step_vote import LOCAL_STEPS, Optimizer, gather_claims
+from ._versions import require
 
 __all__ = ["Loader"]
+
+require("torchft", "0.2")
 
 _STATE_VERSION = 1
 # A loop that takes this many batches without a step would take filler for ever.
@@ -75,7 +78,7 @@ class Loader:
         prefetch_factor: int | None = None,
         seed: int = 0,
         process_group: "dist.ProcessGroup | dist.DeviceMesh | None" = None,
-        on_failure: OnFailure = "warn",
+        on_failure: OnFailure = "raise",
         format: str | None = None,
         columns: Iterable[str] | None = None,
         dtype: Any = None,
@@ -320,7 +323,7 @@ class Loader:
 
     def _close(self, crash: str | None) -> None:
         self._is_closed = True
-        self._watch.finish_batch()
+        self._watch.close()
         self._workers.stop()
         if self._replica is not None:
             self._replica.close(crash)

@@ -1,10 +1,7 @@
 """What `loader.dataset` and `loader.sampler` are, for code that was written for a `DataLoader`."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
-
-from .._errors import warn
 
 
 class Files:
@@ -57,21 +54,3 @@ class Sampler:
                 "set_epoch and len(); the Loader itself has shuffle, seed and ids"
             )
         return given
-
-
-def warn_of_missing_callback() -> None:
-    """Lightning tells a loader nothing of its Trainer, so this looks among the callers."""
-    frame = inspect.currentframe()
-    while frame is not None and not frame.f_globals.get("__name__", "").endswith(".loops.fit_loop"):
-        # Validation runs inside the fit loop, and its Loaders need no callback.
-        is_validation = frame.f_globals.get("__name__", "").endswith(".loops.evaluation_loop")
-        frame = None if is_validation else frame.f_back
-    trainer: Any = frame and getattr(frame.f_locals.get("self"), "trainer", None)
-    if trainer is None or any(hasattr(each, "resumes_loaders") for each in trainer.callbacks):
-        return
-    is_unsized = trainer.num_training_batches == float("inf")
-    if trainer.checkpoint_callbacks or trainer.ckpt_path or is_unsized:
-        warn(
-            "Lightning alone can repeat or skip a Loader's records. Give the Trainer "
-            "callbacks=[croupier.integrations.lightning.ResumeLoaders()]"
-        )

@@ -115,7 +115,7 @@ impl PyReplica {
     }
 
     fn fail(&self, py: Python<'_>, ids: Vec<u64>, cause: &str) -> PyResult<()> {
-        self.call(py, |client| client.client().fail(&ids, cause))
+        self.call(py, |client| client.fail(&ids, cause))
     }
 
     /// With a `crash`, the records in hand are suspected of causing it.

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import warnings
 from functools import partial
 
 import torch
@@ -118,10 +117,11 @@ def gathers():
         nested += gathered["pair"][0][:, 2].tolist()
     yield "nested", nested
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        gather(Loader(range(37), 4), lambda batch: batch.repeat(5))
-    yield "flattened", [str(each.message) for each in caught]
+    yield "flattened", refusal(partial(gather, Loader(range(37), 4), lambda batch: batch.repeat(5)))
+    as_list = Loader(documents, 4, pack=4, collate_fn=list)
+    tokens = partial(gather, as_list, lambda rows: torch.cat([row["input_ids"] for row in rows]))
+    yield "flattened packed", refusal(tokens)
+    yield "accelerator.prepare", gather_all(accelerator, accelerator.prepare(Loader(range(37), 4)))
 
 
 def refusal(call):
@@ -136,6 +136,14 @@ def layouts():
     loader = prepare(accelerator, Loader(range(37), 6))
     yield "split", (len(loader.peek()), loader.total_batch_size, gather_all(accelerator, loader))
     yield "cannot split", refusal(partial(prepare, accelerator, Loader(range(37), 5)))
+
+    accelerator = accelerate(dataloader_config=DataLoaderConfiguration(even_batches=False))
+    yield "uneven", refusal(partial(accelerator.prepare, Loader(range(37), 4)))
+
+    accelerator, early, late = accelerate(), Loader(range(37), 4), Loader(range(37), 4)
+    assert len(early) == 5 and late
+    yield "early length", refusal(partial(accelerator.prepare, early))
+    yield "late length", len(accelerator.prepare(late))
 
     # Accelerate makes such a mesh only on GPUs.
     accelerator = accelerate()
