@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use croupier_plan::{Cause, Conclusion, PassOrder, Plan, Replica};
-use croupier_proto::v1::FailedRecord;
 use croupier_proto::{Error, Position};
 
 use crate::machine::{Attempt, Call, Wait};
@@ -121,13 +120,8 @@ impl ReplicaClient {
     /// Gives up on records of the current pass, whose transform raised.
     pub fn fail(&mut self, ids: &[u64], cause: &str) -> Result<(), Error> {
         self.client.fail(ids, cause)?;
-        let record = |id: &u64| FailedRecord {
-            id: *id,
-            cause: cause.to_owned(),
-            ..FailedRecord::default()
-        };
-        let failed: Vec<_> = ids.iter().map(record).collect();
-        self.tell_of(self.replica.trained().pass(), &failed)
+        let first = ids.first().map(|id| (*id, cause));
+        self.tell_of(self.replica.trained().pass(), first)
     }
 
     /// The batches that are not finished.
@@ -216,19 +210,18 @@ impl ReplicaClient {
         // Without an answer, the next look or the end of the pass finds them.
         let failed = self.inquirer.failed(pass).unwrap_or_default();
         self.inquired_at = Instant::now();
-        self.tell_of(pass, &failed)
+        self.tell_of(pass, failed.first().map(|it| (it.id, &*it.cause)))
     }
 
-    fn tell_of(&mut self, pass: u64, failed: &[FailedRecord]) -> Result<(), Error> {
-        let Some(first) = failed.first().filter(|_| self.told_of != Some(pass)) else {
+    /// `failure` is a failed record's id and cause. The caller hears of one in each pass.
+    fn tell_of(&mut self, pass: u64, failure: Option<(u64, &str)>) -> Result<(), Error> {
+        let Some((id, cause)) = failure.filter(|_| self.told_of != Some(pass)) else {
             return Ok(());
         };
         self.told_of = Some(pass);
-        let (job, count) = (self.client.job(), failed.len());
-        let text = format!(
-            "job {job:?}: {count} of pass {pass}'s records failed, such as record {}: {}",
-            first.id, first.cause
-        );
+        let job = self.client.job();
+        let text =
+            format!("job {job:?}: records failed in pass {pass}, such as record {id}: {cause}");
         if self.client.shared.options.on_failure == OnFailure::Raise {
             return Err(Error::TasksFailed(format!(
                 "{text}. Mend the cause and run `croupier job retry`, or go on without them with \
@@ -323,7 +316,7 @@ impl ReplicaClient {
             let mut offsets = untrained.iter().flat_map(Clone::clone);
             offsets.all(|offset| ids.contains(&order.id_at(offset)))
         });
-        self.tell_of(self.order.0, &failed)
+        self.tell_of(self.order.0, failed.first().map(|it| (it.id, &*it.cause)))
     }
 
     /// Only a trainer that leaves can hand back what it has delivered, so it comes again as another.
