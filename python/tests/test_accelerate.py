@@ -279,20 +279,18 @@ def prepare_all(**options):
 @pytest.mark.parametrize("sign", ["eval", "no_grad", "gather"])
 def test_after_load_state_training_goes_on_and_an_evaluation_starts_afresh(sign, tmp_path):
     accelerator, model, _, train, validation = prepare_all()
-    for batch in train:
+    for batch in islice(train, 2):
         accelerator.backward(model(batch[:, None].float()).sum())
         accelerator.gather_for_metrics(batch)
         model.train(sign != "eval")
         with torch.set_grad_enabled(sign != "no_grad"):
-            for batch in validation:
+            for batch in islice(validation, 2):
                 if sign == "gather":
                     accelerator.gather_for_metrics(batch)
-                break
-        break
     accelerator.save_state(tmp_path)
     accelerator, _, _, train, validation = prepare_all()
     accelerator.load_state(tmp_path)
-    assert torch.cat(list(train)).tolist() == list(range(2, 8))
+    assert torch.cat(list(train)).tolist() == list(range(4, 8))
     assert torch.cat(list(validation)).tolist() == list(range(6))
 
 

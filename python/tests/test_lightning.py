@@ -276,7 +276,7 @@ def test_an_old_lightning_is_refused_only_with_a_loader(old, installed, monkeypa
         Run(has_callback=False).fit()
 
 
-def test_deepspeed_learns_the_batch_size():
+def test_deepspeed_learns_the_batch_size(monkeypatch):
     """DeepSpeed's own package is not needed for the method that asks."""
 
     class Asking(SingleDeviceStrategy):
@@ -290,6 +290,9 @@ def test_deepspeed_learns_the_batch_size():
     for data in (plain, batch_sampled, unbatched, lambda: DataLoader(range(8), 2)):
         Run(data, strategy=Asking(), max_steps=1).fit()
     assert sizes == [4, 4, 1, 2]
+    monkeypatch.setattr("croupier.integrations._lightning_plugin.callbacks", list)
+    with pytest.raises(InvalidArgument, match="with DeepSpeed, give the Trainer"):
+        Run(strategy=Asking(), has_callback=False).fit()
 
 
 def test_a_trainer_with_all_its_defaults_resumes(tmp_path):

@@ -22,11 +22,14 @@ _grouped: WeakSet[Loader] = WeakSet()
 
 
 def hear(loader: Loader, use: Use) -> None:
-    if not any(name in sys.modules for name in ("lightning", "lightning_fabric")):
+    if not any(name in sys.modules for name in ("lightning", "lightning_fabric", *DISTRIBUTIONS)):
         return
     trainer, package = _running_trainer()
     if trainer is not None:
         _add_callback(trainer, package)
+        if next(callers())[0].endswith(".strategies.deepspeed"):
+            # A callback that was there from the start answers in the Loader's place.
+            raise InvalidArgument(f"to use a Loader with DeepSpeed, {MISSING_CALLBACK}")
         _lightning_evaluation.leave_out_filler(trainer)
         _follow_mesh(loader, getattr(trainer.strategy, "_device_mesh", None))
     if use == "iteration":
@@ -56,8 +59,6 @@ def _add_callback(trainer: Any, package: str) -> None:
     if any(hasattr(each, "resumes_loaders") for each in trainer.callbacks):
         return
     require(DISTRIBUTIONS[package], OLDEST)
-    if next(callers())[0].endswith(".strategies.deepspeed"):
-        raise InvalidArgument(f"to use a Loader with DeepSpeed, {MISSING_CALLBACK}")
     from .lightning import ResumeLoaders
 
     # A new list, since Lightning may be going through the old one.
