@@ -304,13 +304,10 @@ def test_a_loader_is_prepared_once_and_may_stay_on_its_device(tmp_path):
     assert not list(tmp_path.glob("custom_checkpoint*"))
 
 
-def test_prepare_takes_a_loader_that_was_made_before_accelerate_was_imported():
-    program = """
-from croupier.torch import Loader
-loader = Loader(range(4), 2)
-import accelerate
-print(accelerate.Accelerator(cpu=True).prepare(loader).total_batch_size)
-"""
+@pytest.mark.parametrize("imports", ["croupier.torch, accelerate", "accelerate, croupier"])
+def test_prepare_takes_a_programs_first_loader_in_any_order_of_imports(imports):
+    prepared = "accelerate.Accelerator(cpu=True).prepare(croupier.torch.Loader(range(4), 2))"
+    program = f"import {imports}; print({prepared}.total_batch_size)"
     assert run([sys.executable, "-c", program]).strip() == "2"
 
 

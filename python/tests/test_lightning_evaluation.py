@@ -14,6 +14,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from lightning_runs import placement
 from ranks import on_ranks
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import BatchSampler
 from torchmetrics import CatMetric, MetricCollection
 from torchmetrics.classification import BinaryAccuracy, BinaryAUROC
 
@@ -33,7 +34,7 @@ DATA = {
     "13": (13, partial(Loader, range(13), 4)),
     "1": (1, partial(Loader, range(1), 4)),
     "time major": (13, partial(Loader, range(13), 4, collate_fn=time_major)),
-    "batch_sampler": (7, partial(Loader, range(7), batch_sampler=[[0, 1, 2], [3], [4, 5, 6]])),
+    "batch_sampler": (7, partial(Loader, range(7), batch_sampler=BatchSampler(range(7), 3, False))),
     "packed 5": (5, partial(Loader, [[n] * 4 for n in range(5)], 2, pack=4)),
     "packed 7": (7, partial(Loader, [[n] * 4 for n in range(7)], 2, pack=4)),
 }

@@ -14,3 +14,7 @@ Use = Literal["making", "length", "sampler", "iteration"]
 def announce(loader: object, use: Use) -> None:
     # Not imported at the top, since the integrations import the Loader.
     import_module("croupier.integrations._uses").hear(loader, use)
+
+
+# Making a Loader would be too late: `accelerator.prepare(Loader(data))` looks the method up first.
+import_module("croupier.integrations._accelerate_prepare").extend_accelerate()
