@@ -29,6 +29,7 @@ from .._native import MixProgress, Progress
 from . import _state
 from ._data import Data
 from ._driver import Step
+from ._frameworks import announce
 from ._iteration import Iteration
 from ._looks import Looks
 from ._mix import Pack, Source, SourceAccount
@@ -37,7 +38,7 @@ from ._pass_session import PassSession
 from ._ranks import Ranks, default_group, group_of, refuse_ranks_without_group
 from ._sampling import Sampling, check_sampler
 from ._session import Batching, Location, Session
-from ._stand_ins import Files, Sampler, warn_of_missing_callback
+from ._stand_ins import Files, Sampler
 from ._state import State
 from ._waits import Waits
 from ._workers import AnyDecoder, WorkerOptions, Workers
@@ -222,6 +223,9 @@ class Loader:
         # The state before the latest iteration. The callback loads it to undo a prefetch.
         self._began_at: dict[str, Any] | None = None
         self._closed = False
+        # Whether a batch with real rows comes without its filler, as in Lightning's evaluation.
+        self._omits_filler = False
+        announce(self, "making")
         # These two calls check the arguments.
         self._batching()
         self._current_workers()
@@ -269,9 +273,9 @@ class Loader:
     @property
     def sampler(self) -> Any:
         """It has `set_epoch` and `len`, for loops that were written for a `DistributedSampler`."""
+        announce(self, "sampler")
 
         def set_epoch(epoch: int) -> None:
-            warn_of_missing_callback()
             # Frameworks call this by themselves. A named job ignores it, and counts its own passes.
             if self._options["job"] is None and not self._has_callback:
                 self.set_epoch(epoch)
@@ -283,6 +287,7 @@ class Loader:
 
     @property
     def batch_sampler(self) -> Any:
+        announce(self, "sampler")
         return self._data.given_sampler(gives_batches=True)
 
     @property
@@ -296,13 +301,18 @@ class Loader:
         if self._data.mixes_or_packs:
             why = "a mix is endless" if self._data.is_mix else "packed rows cannot be counted ahead"
             raise TypeError(f"this Loader has no len(), since {why}; train with loader.steps(n)")
+        announce(self, "length")
         session = self._last_or_new_session()
         assert isinstance(session, PassSession)
         return session.length(self._batching(), self._records())
 
     def __bool__(self) -> bool:
         # Python would call len(), which these may lack. None of them can be empty.
-        return self._data.mixes_or_packs or self._data.sampling is not None or len(self) > 0
+        if self._data.mixes_or_packs or self._data.sampling is not None:
+            return True
+        session = self._last_or_new_session()
+        assert isinstance(session, PassSession)
+        return session.length(self._batching(), self._records()) > 0
 
     def __iter__(self) -> Iterator[Any]:
         return _Batches(self, goes_on=False)
@@ -458,6 +468,7 @@ class Loader:
         return self.__dict__ | fresh | {"_carried": self._to_carry()}
 
     def _begin(self, goes_on: bool) -> Iteration:
+        announce(self, "iteration")
         session = self._open()
         if session.ranks.group is None and self._distributed and not session.is_shared:
             refuse_ranks_without_group()
@@ -478,7 +489,9 @@ class Loader:
         self._is_stepping, self._ended_pass = goes_on, None
         self._began_at = self.state_dict()
         self._show(self.step)
-        return Iteration(session, self._batching(), self._current_workers())
+        workers = self._current_workers()
+        workers.omits_filler = self._omits_filler
+        return Iteration(session, self._batching(), workers)
 
     def _show(self, step: int, taken: Step | None = None) -> None:
         """Sets the attributes that describe the batch in hand."""

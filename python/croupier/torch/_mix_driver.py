@@ -121,6 +121,8 @@ class MixDriver(Driver):
         senders: set[int],
         used_up: list[int],
     ) -> Step:
+        if self._workers.omits_filler and 0 < padding < len(rows):
+            rows, padding = rows[:-padding], 0
         sent = {rank: {each: self._cut(each) for each in pieces} for rank, pieces in sends.items()}
         unpack = self._swap_rows(sent, sorted(senders))
 

@@ -168,6 +168,8 @@ class PassDriver(Driver):
         padding: int,
     ) -> Step:
         """A step that is built from single rows, as after a drop or at the end of a pass."""
+        if self._workers.omits_filler and 0 < padding < len(turns):
+            turns, padding = turns[:-padding], 0
         held = self._rows
         for _ in range(rounds):
             held.update(self._open_oldest())

@@ -118,6 +118,8 @@ class Workers:
 
     def __init__(self, decoder: AnyDecoder, options: WorkerOptions) -> None:
         self.decoder = decoder
+        # Whether the driver leaves filler out of a batch that has real rows.
+        self.omits_filler = False
         self._options = options
         self._pins = options.pin_memory and torch.cuda.is_available()
         self._sampler = _Sampler()
