@@ -4,8 +4,8 @@ A batch that has real rows comes without its filler. A rank that has only filler
 step all the same, since the others can wait for it in a collective call. That step is undone.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from math import inf
@@ -17,6 +17,7 @@ import torch.distributed as dist
 from .._errors import InvalidArgument
 from ..torch import Loader
 from . import _loaders
+from ._replacing import replaced
 from ._undoing import undone
 
 
@@ -63,8 +64,8 @@ def _predict(
     elif type(trainer.strategy).__name__ != "DDPStrategy":
         with (
             undone([trainer.lightning_module]),
-            _replaced(trainer, "callbacks", []),
-            _replaced(loop, "_return_predictions", False),
+            replaced(trainer, "callbacks", []),
+            replaced(loop, "_return_predictions", False),
         ):
             step(batch, index, source, *rest)
 
@@ -79,7 +80,7 @@ def _evaluate(
         return step(batch, index, source, *rest)
     is_filler = _is_filler(loaders)
     with ExitStack() as stack:
-        stack.enter_context(_replaced(results, "update_metrics", _counter(results, is_filler)))
+        stack.enter_context(replaced(results, "update_metrics", _counter(results, is_filler)))
         stack.enter_context(_checked_gathers(trainer.strategy, is_filler))
         if is_filler:
             stack.enter_context(undone([trainer.lightning_module, *_users_callbacks(trainer)]))
@@ -193,15 +194,4 @@ def _checked_gathers(strategy: Any, is_filler: bool) -> Any:
             )
         return gather(tensor, group=group, sync_grads=sync_grads)
 
-    return _replaced(strategy, "all_gather", checked)
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = {name: vars(owner)[name]} if name in vars(owner) else {}
-    vars(owner)[name] = value
-    try:
-        yield
-    finally:
-        del vars(owner)[name]
-        vars(owner).update(before)
+    return replaced(strategy, "all_gather", checked)

@@ -68,7 +68,13 @@ def steps_taken(loader: Loader) -> int:
 
 
 def next_pass(loader: Loader) -> int:
-    return int(loader._last_or_new_session().upcoming().pass_number)
+    upcoming = int(loader._last_or_new_session().upcoming().pass_number)
+    return upcoming if loader._looks is None else loader._looks.pass_number
+
+
+def records_used(loader: Loader) -> int:
+    """The records of the current pass that are used up, dropped ones included."""
+    return int(loader._last_or_new_session().progress.consumed)
 
 
 def move(loader: Loader, pass_number: int) -> None:

@@ -18,6 +18,7 @@ from ..torch import Loader
 from ..torch._seeding import run_seeded
 from ..torch._sequences import MODEL_ARGUMENTS, first_rows, keep_apart, rows_of
 from ._loaders import is_packed
+from ._replacing import replaced
 
 
 class Batch(dict[str, Any]):
@@ -49,21 +50,6 @@ class RowKeeper:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowKeeper, (self.collate,)
-
-
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """Sets an attribute for a while. For a method, that also wraps a subclass's own version."""
-    old = getattr(owner, name)
-    is_method = inspect.ismethod(old) and name not in vars(owner)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if is_method:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, old)
 
 
 class Feed:

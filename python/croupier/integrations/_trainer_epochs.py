@@ -11,7 +11,7 @@ from transformers.trainer_utils import has_length
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from ._loaders import move, ranks, records, records_per_step
+from ._loaders import move, ranks, records, records_per_step, records_used
 from ._trainer_batches import Batch
 
 _FILE = "loader_state.json"
@@ -101,7 +101,7 @@ class Epochs:
         move(self.loader, epoch)
         if not self._progress.records and has_length(self.loader):
             # The user may have loaded a state from the middle of this pass.
-            self._progress = replace(self._progress, records=_consumed(self.loader))
+            self._progress = replace(self._progress, records=records_used(self.loader))
 
     def extent(self, max_steps: int) -> tuple[int, int]:
         """Returns the epoch's finished batches, rounded up to whole steps, and its most batches."""
@@ -164,7 +164,7 @@ class Epochs:
         self._progress = replace(self._progress, kept=1.0 if is_all else rows / whole)
 
     def _consumed(self) -> int:
-        return _consumed(self.loader) if self._progress.records else 0
+        return records_used(self.loader) if self._progress.records else 0
 
     def _left(self) -> int:
         """The batches that the epoch still has, if no record is dropped."""
@@ -176,8 +176,3 @@ class Epochs:
 
     def _steps(self, batches: float) -> int:
         return math.ceil(batches / self._accumulation)
-
-
-def _consumed(loader: Loader) -> int:
-    """The records that the pass has behind it, whether they gave a row or not."""
-    return int(loader._last_or_new_session().progress.consumed)

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
-from ._trainer_batches import replaced
+from ._replacing import replaced
 
 
 def set_total(trainer: Any, steps: int) -> bool:

@@ -17,7 +17,8 @@ from .._errors import describe
 from ..torch._documents import IGNORED, is_label
 from ..torch._seeding import run_seeded
 from ..torch._sequences import keep_apart
-from ._trainer_batches import Feed, replaced
+from ._replacing import replaced
+from ._trainer_batches import Feed
 
 _DOCUMENT_TOKENS = 8
 # Relative to the outputs' size. A leak in an untrained model can be as small as 1e-4.

@@ -16,8 +16,9 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
 from .._errors import InvalidArgument
 from ..torch import Loader
 from ._loaders import is_packed
+from ._replacing import replaced
 from ._trainer_arguments import check_arguments, check_collator_can_be_skipped
-from ._trainer_batches import Batch, Feed, RowKeeper, replaced
+from ._trainer_batches import Batch, Feed, RowKeeper
 from ._trainer_epochs import Epochs, TrainerProgress
 from ._trainer_evaluation import Evaluation
 from ._trainer_schedule import set_total
