@@ -127,8 +127,10 @@ def test_a_bad_line_fails_alone(master, job, tmp_path):
         with pytest.warns(croupier.CroupierWarning, match=named):
             assert sorted(row["id"] for row in client.records(0)) == healthy
         assert [record.id for record in client.failed(0)] == [4]
+    with pytest.raises(croupier.TasksFailed, match=named):
+        list(Loader(str(path), 4, columns=["id"]))
     with pytest.warns(croupier.CroupierWarning, match=named):
-        batches = list(Loader(str(path), 4, columns=["id"]))
+        batches = list(Loader(str(path), 4, columns=["id"], on_failure="warn"))
     assert [n for batch in batches for n in batch["id"].tolist()] == healthy
 
 

@@ -306,17 +306,30 @@ def test_code_that_only_reads_torchs_seed_gets_one_for_each_record():
     assert len(set(torch.cat([*loader, *loader]).tolist())) == 200
 
 
-@pytest.mark.parametrize("name", [*inspect.signature(Loader).parameters, "step", "padding"])
-def test_an_assignment_takes_effect_or_raises(name):
-    effective = {"dataset", "batch_size", "transform", "lanes", "drop_last", "collate_fn"}
-    effective |= {"in_order", *WorkerOptions._fields}
-    loader = Loader(range(4), 2)
-    if name in effective:
-        setattr(loader, name, value := range(9) if name == "dataset" else 1)
-        assert getattr(loader, name) == value
-    else:
-        with pytest.raises(AttributeError, match=f"loader.{name} cannot be assigned"):
-            setattr(loader, name, 128)
+def test_assigned_lanes_collation_and_workers_take_effect(tmp_path):
+    def processes():
+        return {process for batch in loader for _, process in batch}
+
+    loader = Loader(range(4), 2, transform=with_process)
+    list(loader)
+    loader.lanes, loader.collate_fn = 2, tuple
+    assert list(loader) == [tuple(map(with_process, batch)) for batch in ([0, 2], [1, 3])]
+    loader.num_workers = 1
+    assert os.getpid() not in processes() != processes()
+    loader.persistent_workers = True
+    assert processes() == processes()
+    loader.worker_init_fn = lambda _: (tmp_path / str(os.getpid())).touch()
+    assert processes() == {int(path.name) for path in tmp_path.iterdir()}
+
+
+ASSIGNABLE = {"dataset", "batch_size", "transform", "lanes", "drop_last", "collate_fn", "in_order"}
+FIXED = inspect.signature(Loader).parameters.keys() - ASSIGNABLE - set(WorkerOptions._fields)
+
+
+@pytest.mark.parametrize("name", [*sorted(FIXED), "step", "padding"])
+def test_an_assignment_that_cannot_take_effect_raises(name):
+    with pytest.raises(AttributeError, match=f"loader.{name} cannot be assigned"):
+        setattr(Loader(range(4), 2), name, 128)
 
 
 def test_a_data_set_that_cannot_be_swapped_in_is_refused_at_once():

@@ -230,9 +230,11 @@ def read_without_the_mount(pattern, mounted, losers, options):
         return str(error)
 
 
-def test_a_file_that_one_rank_cannot_open_stops_all(pattern, mounted):
+@pytest.mark.parametrize("on_failure", ["raise", "warn"])
+def test_a_file_that_one_rank_cannot_open_stops_all(pattern, mounted, on_failure):
     # With one lane, both ranks need every file.
-    for error in on_ranks(2, read_without_the_mount, pattern, mounted, [1], {"lanes": 1}):
+    options = {"lanes": 1, "on_failure": on_failure}
+    for error in on_ranks(2, read_without_the_mount, pattern, mounted, [1], options):
         assert "002.recordio" in error
 
 

@@ -59,7 +59,7 @@ def count_exchanges():
 def test_short_steps_share_exchanges_and_each_has_an_exact_state():
     (exchanges, first, states), (_, second, same_states) = on_ranks(2, count_exchanges)
     check_pass([first, second], range(2000))
-    assert exchanges < len(first) / 4
+    assert 0 < exchanges < len(first) / 4
     assert states == same_states
     for steps in (2, 10, 35, 499):
         with Loader(range(2000), 50, shuffle=True) as resumed:
