@@ -206,7 +206,7 @@ def test_a_resume_with_larger_groups_starts_a_whole_one(tmp_path):
 def test_a_checkpoint_of_a_registered_loader_still_loads(tmp_path):
     accelerator, plain = accelerate(), Loader(range(6), 2)
     accelerator.register_for_checkpointing(plain)
-    next(iter(plain))
+    list(plain.steps(1))
     accelerator.save_state(tmp_path)
     accelerator = accelerate()
     loader = prepare(accelerator, Loader(range(6), 2))

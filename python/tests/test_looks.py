@@ -8,6 +8,7 @@ import torch
 from ranks import ids, on_ranks, read
 from torch.utils.data import RandomSampler
 
+import croupier
 from croupier.torch import Loader, Mix, Source
 
 pytestmark = pytest.mark.filterwarnings("error::croupier.CroupierWarning")
@@ -100,11 +101,30 @@ def test_a_look_in_each_epoch_and_a_break_after_one_batch_keep_the_passes():
     assert firsts == [batches[0] for _, batches in expected]
 
 
-def test_passes_go_on_where_an_earlier_loop_stopped():
+def test_passes_go_on_where_they_stopped_and_ask_about_another_loop():
     loader, expected = KINDS["shuffled"](), by_passes(KINDS["shuffled"]())
+    list(islice(loader, 2))
+    with pytest.raises(croupier.InvalidArgument, match=r"after 2 batches.*set_epoch\(0\)"):
+        by_passes(loader)
+    loader.set_epoch(0)
+    next(loader.passes(2))
     head = list(islice(loader, 3))
     (_, rest), second = by_passes(loader)
     assert [(0, head + rest), second] == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_state_counts_no_look_but_the_batch_in_hand(kind):
+    for done in 0, 2, 10:
+        loader, resumed = KINDS[kind](), KINDS[kind]()
+        list(loader.steps(done))
+        next(iter(loader))
+        resumed.load_state_dict(loader.state_dict())
+        assert by_steps(resumed) == by_steps(KINDS[kind]())[done:]
+    for _ in (loader := KINDS[kind]()):
+        resumed.load_state_dict(loader.state_dict())
+        break
+    assert by_steps(resumed) == by_steps(KINDS[kind]())[1:]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -119,8 +139,11 @@ def test_a_look_between_steps_costs_nothing(kind):
 
 def look_and_read(options):
     with Loader(range(40), 4, True, **options) as loader:
-        first = next(iter(loader))
-        assert isinstance(first, torch.Tensor)
+        for _ in range(1 if options["job"] else 2):
+            if torch.distributed.get_rank():
+                next(iter(loader))
+            else:
+                assert len(next(iter(loader))) == 4
         (steps,) = [read(loader) for _ in loader.passes(1)]
         return steps
 

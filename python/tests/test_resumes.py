@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy
 import pyarrow
@@ -14,7 +15,7 @@ import torch.testing._internal.distributed.fake_pg
 from harness import COMMAND, PATIENCE_SECONDS, started
 from ranks import PROCESSES, ids, on_ranks, read
 from sklearn.model_selection import train_test_split
-from torch.utils.data import ConcatDataset, Dataset, TensorDataset, random_split
+from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset, random_split
 
 import croupier
 from croupier.torch import Loader, Mix, Source
@@ -27,12 +28,14 @@ class Holder(Dataset):
 
     def __init__(self, items):
         self.items, self.cache, self.reads = items, [None] * len(items), numpy.zeros(len(items))
+        if isinstance(items, list) and items[0] is not None:
+            self.negative_indices = numpy.random.default_rng().permutation(len(items))
 
     def __len__(self):
         return len(self.items)
 
     def __getitem__(self, index):
-        self.cache[index] = index
+        self.cache[index] = index if index % 2 else None
         self.reads[index] += torch.rand(()).item()
         return index
 
@@ -52,6 +55,14 @@ SPLITS = {
     "list": lambda seed: split(seed).tolist(),
     "tensors": lambda seed: TensorDataset(torch.tensor(split(seed)) / 7, torch.zeros(75)),
     "paths": lambda seed: Holder([Path(f"/{os.getpid()}/{n}.jpg") for n in split(seed)]),
+    "same subset of another": lambda seed: Subset(Holder(split(seed)), range(0, 75, 2)),
+    "beside the same subset": lambda seed: ConcatDataset([subset(9), Holder(split(seed))]),
+    "folds": lambda seed: Subset(Holder([None] * 100), range(seed - 1, seed + 79)),
+    "sorted labels": lambda seed: TensorDataset(torch.tensor(split(seed)), torch.arange(75) // 9),
+    "one name": lambda seed: Holder([f"/{os.getpid()}/case{n}/image.nii" for n in split(seed)]),
+    "objects": lambda seed: Holder([SimpleNamespace(number=n) for n in split(seed)]),
+    "dict": lambda seed: Holder({f"key {n}": n / 3 for n in split(seed)}),
+    "padded": lambda seed: TensorDataset(torch.tensor([[0, n] + [0] * 30 for n in split(seed)])),
     "table": lambda seed: Holder(pyarrow.table({"text": [f"row {n}" for n in split(seed)]})),
 }
 
@@ -108,7 +119,7 @@ def test_ranks_with_different_splits_are_refused():
 
 def test_a_state_with_another_seed_is_refused():
     old = Loader(range(4), seed=1)
-    next(iter(old))
+    list(old.steps(1))
     with pytest.raises(croupier.DatasetMismatch, match="give it seed=1"):
         Loader(range(4), seed=2).load_state_dict(old.state_dict())
 

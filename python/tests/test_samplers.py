@@ -133,7 +133,7 @@ def test_a_sampler_that_draws_otherwise_after_a_resume_is_refused():
             return iter(random.SystemRandom().sample(range(60), 60))
 
     first, second = (Loader(DATA, 6, sampler=Private()) for _ in range(2))
-    next(iter(first))
+    list(first.steps(1))
     second.load_state_dict(first.state_dict())
     for _ in range(2):
         with pytest.raises(croupier.DatasetMismatch, match=r"for pass 0.*set_epoch\(1\)"):

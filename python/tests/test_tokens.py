@@ -82,7 +82,7 @@ def test_rows_keep_their_shape(tmp_path):
         assert loader.peek()["input_ids"].tolist() == [list(range(96))]
 
     shaped, flat = Loader(path, 2), Loader(path, 2, window=48)
-    next(iter(flat))
+    list(flat.steps(1))
     shaped.load_state_dict(flat.state_dict())
     np.testing.assert_array_equal(next(iter(shaped)), array[2:4], strict=True)
 

@@ -1,87 +1,106 @@
 """Tells two map-style data sets of one length apart, such as two random splits of one corpus.
 
 It runs no `__getitem__`, whose results may rightly change between runs. It samples what the data
-set holds instead: the indices of its subsets, or else its lists, arrays and tables with an entry
-for each item.
+set holds instead: the indices of its subsets, and its *columns*, which are the lists, arrays and
+tables that have an entry for each item.
 """
 
 import os
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from torch.utils.data import Dataset
 
-# For each part of a data set, the checksums that it has had: at first, and lately.
+# By "OWNER|PATH", the checksums that a column has had: at first, and lately. One owner's columns
+# are judged together.
 Fingerprint: TypeAlias = dict[str, list[int]]
 
-_SELECTION = "indices"
+# As `Subset` and Hugging Face's data sets name them.
+_SELECTIONS = ("/indices", "/_indices/indices")
 _SAMPLED_ITEMS = 16
-_SAMPLED_VALUES = 4
-_MOST_PARTS = 8
+_SAMPLED_VALUES = 1024
+_MOST_COLUMNS = 16
 # Bounds on the search through attributes, which may lead to a whole model or tokenizer.
 _MOST_DEPTH = 6
 _MOST_CHILDREN = 64
 _MOST_OBJECTS = 2000
 
 
+class _Found(NamedTuple):
+    path: str
+    # None unless the object is a sequence.
+    column: Any
+    # The path and the length of the data set that holds it.
+    owner: tuple[str, int]
+
+
 def fingerprint_of(dataset: Any) -> Fingerprint:
     """Empty if the data set holds nothing to tell it by."""
-    selections, contents = [], {}
-    for path, column, items in islice(_walk(dataset, "", len(dataset), set()), _MOST_OBJECTS):
-        is_selection = path.endswith(_SELECTION)
+    found = islice(_walk(dataset, "", ("", len(dataset)), set()), _MOST_OBJECTS)
+    sums = {}
+    for path, column, (owner, items) in found:
+        is_selection = path.endswith(_SELECTIONS)
         if column is None or not (is_selection or len(column) == items):
             continue
-        places = sorted({at * len(column) // _SAMPLED_ITEMS for at in range(_SAMPLED_ITEMS)})
         # A sparse tensor, say, cannot be sampled.
         with suppress(Exception):
-            values = [_plain(column[place]) for place in places]
-            if is_selection:
-                selections += [] if values == places else [values]
-            elif (not path or values != places) and any(each != values[0] for each in values):
-                contents[path] = values
-    parts = {_SELECTION: selections} if selections else contents
-    sums = {path: zlib.crc32(ascii(parts[path]).encode()) for path in sorted(parts)[:_MOST_PARTS]}
-    # Data sets of different lengths have no part in common. The position tells those apart.
-    return {f"{len(dataset)}:{path}": [checksum] for path, checksum in sums.items()}
+            values = _sample(column)
+            # A cache has gaps, and a constant column tells nothing.
+            if is_selection or (all(values) and any(each != values[0] for each in values)):
+                # Sorted labels or row numbers are often the same in two splits.
+                is_sorted = all(isinstance(each[0], int) and not each[1:] for each in values)
+                is_weak = not is_selection and is_sorted and values == sorted(values)
+                sums[is_weak, path if is_selection else owner, path] = zlib.crc32(
+                    ascii(values).encode()
+                )
+    strong = {owner for is_weak, owner, _ in sums if not is_weak}
+    kept = [key for key in sorted(sums) if not key[0] or key[1] not in strong][:_MOST_COLUMNS]
+    # Data sets of different lengths have no key in common. The position tells those apart.
+    return {f"{len(dataset)}{key[1]}|{key[2]}": [sums[key]] for key in kept}
 
 
 def updated(earlier: Fingerprint, now: Fingerprint) -> Fingerprint:
     """A program that changes its data in place may resume before or after it repeats that."""
-    both = {path: earlier.get(path, [])[:1] + sums for path, sums in now.items()}
-    return {path: list(dict.fromkeys(sums)) for path, sums in both.items()}
+    both = {key: earlier.get(key, [])[:1] + sums for key, sums in now.items()}
+    return {key: list(dict.fromkeys(sums)) for key, sums in both.items()}
 
 
 def differ(first: Fingerprint, second: Fingerprint) -> bool:
-    """One part that agrees is enough, since others may be caches, weights or features."""
-    common = first.keys() & second.keys()
-    return bool(common) and all(set(first[path]).isdisjoint(second[path]) for path in common)
+    """One column that agrees clears its owner, since the others may be weights or features."""
+    agrees: dict[str, bool] = defaultdict(bool)
+    for key in first.keys() & second.keys():
+        agrees[key.partition("|")[0]] |= not set(first[key]).isdisjoint(second[key])
+    return not all(agrees.values())
 
 
-def _walk(value: Any, path: str, items: int, seen: set[int]) -> Iterator[tuple[str, Any, int]]:
-    """Each object's path, the object if it is a column, and the length of its data set."""
+def _walk(value: Any, path: str, owner: tuple[str, int], seen: set[int]) -> Iterator[_Found]:
     if id(value) in seen or path.count("/") > _MOST_DEPTH:
         return
     if hasattr(type(value), "column_names") and hasattr(type(value), "column"):
         # An Arrow table, as inside a Hugging Face data set.
-        yield from ((f"{path}/{name}", value.column(name), items) for name in value.column_names)
+        owner = (path, len(value))
+        yield from (_Found(f"{path}/{it}", value.column(it), owner) for it in value.column_names)
     elif hasattr(type(value), "iloc"):
         columns = value.items() if value.ndim == 2 else [("", value)]
-        yield from ((f"{path}/{name}", column.array, items) for name, column in columns)
+        yield from (_Found(f"{path}/{name}", column.array, owner) for name, column in columns)
     elif hasattr(type(value), "ndim") or isinstance(value, range):
-        yield path, value if getattr(value, "ndim", 1) else None, items
+        yield _Found(path, value if getattr(value, "ndim", 1) else None, owner)
     else:
         seen.add(id(value))
-        is_list = isinstance(value, list | tuple)
-        yield path, value if is_list else None, items
+        is_container = isinstance(value, list | tuple | dict)
+        yield _Found(path, value if is_container else None, owner)
         if isinstance(value, Dataset) and isinstance(value, Sized):
             with suppress(NotImplementedError, TypeError):
-                items = len(value)
-        if not (is_list and len(value) == items and not isinstance(next(iter(value), 0), Dataset)):
-            for name, child in _children(value):
-                yield from _walk(child, f"{path}/{name}", items, seen)
+                owner = (path, len(value))
+        children = _children(value)
+        is_column = is_container and len(value) == owner[1]
+        if not is_column or any(isinstance(child, Dataset) for _, child in children):
+            for name, child in children:
+                yield from _walk(child, f"{path}/{name}", owner, seen)
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:
@@ -92,21 +111,39 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
     return [(name, child) for name, child in pairs if isinstance(name, int | str)]
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
-    """A little of a value, in a form that survives another mount point and rounding errors."""
+def _sample(column: Any) -> list[list[Any]]:
+    """Some of its entries, in a form that survives another mount point and rounding errors."""
+    column = list(column.items()) if isinstance(column, dict) else column
+    places = sorted({at * len(column) // _SAMPLED_ITEMS for at in range(_SAMPLED_ITEMS)})
+    entries = [list(islice(_scalars(column[place]), _SAMPLED_VALUES)) for place in places]
+    texts = [next((each for each in entry if isinstance(each, str)), "") for entry in entries]
+    # Not `commonpath`: these are any texts, and only some are paths.
+    folder = os.path.commonprefix(texts).rpartition(os.sep)[0]  # noqa: RUF071
+
+    def summary(entry: list[Any]) -> list[Any]:
+        floats = [abs(each) for each in entry if isinstance(each, float)]
+        exact = [each for each in entry if not isinstance(each, float)]
+        exact = [each.removeprefix(folder) if isinstance(each, str) else each for each in exact]
+        return exact + ([f"{sum(floats):.3g}"] if floats else [])
+
+    return list(map(summary, entries))
+
+
+def _scalars(value: Any, depth: int = 0) -> Iterator[int | float | str]:
     if hasattr(value, "as_py"):
         value = value.as_py()
     if hasattr(value, "tolist"):
         flat = value.reshape(-1)
-        value = flat[:: max(len(flat) // _SAMPLED_VALUES, 1)].tolist()
-        value = value[0] if len(flat) == 1 else value
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        sampled = value[:: max(len(value) // _SAMPLED_VALUES, 1)] if depth < _MOST_DEPTH else []
-        return [_plain(each, depth + 1) for each in sampled]
-    if isinstance(value, str | bytes | os.PathLike):
-        return os.path.basename(value)[-256:]
-    if isinstance(value, float):
-        return f"{value:.2g}"
-    return int(value) if isinstance(value, int) else None
+        value = flat[:: len(flat) // _SAMPLED_VALUES + 1].tolist()
+    if isinstance(value, str | os.PathLike):
+        yield os.fsdecode(value)[:_SAMPLED_VALUES]
+    elif isinstance(value, bytes):
+        yield zlib.crc32(value)
+    elif isinstance(value, int | float):
+        yield value + 0
+    elif depth < _MOST_DEPTH:
+        if not isinstance(value, list | tuple | Mapping):
+            # Private attributes hold handles and caches, which differ from run to run.
+            value = [each for name, each in _children(value) if not str(name).startswith("_")]
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _scalars(each, depth + 1)

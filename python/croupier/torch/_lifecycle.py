@@ -61,6 +61,8 @@ class Lifecycle:
         self._looks: Looks | None = None
         # Whether the latest iteration came from `steps`, which goes on where it stopped.
         self._is_stepping = False
+        # The pass that `passes` has last yielded.
+        self._yielded_pass: int | None = None
         # If a loaded state is from the end of a pass, that pass.
         self._ended_pass: int | None = None
         # Whether `set_epoch` has asked for that pass, so that the next iteration is empty.
@@ -84,8 +86,9 @@ class Lifecycle:
         if session.ranks.group is None and self._distributed and not session.is_shared:
             refuse_ranks_without_group()
         if self._looks is not None:
-            start = self._looks.next_start(self._state(session.upcoming()))
-            if start is not None:
+            own = self._looks.next_start(self._state(session.upcoming()))
+            # The ranks may call from different places.
+            if (start := session.ranks.broadcast("starting", lambda: own)) is not None:
                 self._move(start, takes_back=True)
         session = self._prepare()
         unfinished = self._state() if session.progress.is_begun else None

@@ -290,7 +290,13 @@ class Loader(Lifecycle):
             raise InvalidArgument("a mix is endless, and has no passes; use loader.steps(n)")
         self._undo_looks(goes_on=True)
         if (session := self._prepare()).progress.is_begun and not session.is_named:
-            # The first iteration goes on in the pass that an earlier loop left unfinished.
+            number = session.progress.pass_number
+            if not self._is_stepping and number != self._yielded_pass:
+                raise InvalidArgument(
+                    f"an earlier loop stopped after {session.progress.step} batches of pass "
+                    f"{number}. Call loader.set_epoch({number}) to start that pass again, or "
+                    "loader.load_state_dict(loader.state_dict()) if they were trained on"
+                )
             self._move(self._state())
         previous, self._is_spent = None, False
         while True:
@@ -304,7 +310,7 @@ class Loader(Lifecycle):
                 raise PassStalled(f"pass {number} is unread; iterate over the Loader")
             if number >= until:
                 break
-            previous = (number, self._iterations)
+            previous, self._yielded_pass = (number, self._iterations), number
             yield number
         if previous is None and until > 0:
             warn(f"passes({until}) has nothing to do: the job is at pass {number}")
@@ -391,7 +397,8 @@ class Loader(Lifecycle):
 
     def state_dict(self) -> dict[str, Any]:
         """Small, plain data, the same on every rank. It counts the batches in hand as trained."""
-        return _state.to_dict(self._state(), self._own_rank())
+        before_looks = None if self._looks is None else self._looks.to_save()
+        return _state.to_dict(before_looks or self._state(), self._own_rank())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resumes from the state of any Loader with the same data, shuffle and seed.

@@ -25,6 +25,8 @@ class Looks:
     unfinished: State | None
     # Whether the latest look's iterator may still be asked for more.
     is_open: bool = True
+    # Whether the latest look came from a place that had looked before, and so counts as a step.
+    is_loop: bool = False
     _callers: set[Hashable] = field(default_factory=lambda: {_caller()})
     # Where a repeating caller goes on, while another caller has moved the Loader back.
     _farthest: State | None = None
@@ -32,12 +34,17 @@ class Looks:
     def next_start(self, upcoming: State) -> State | None:
         """The state that the caller's new iteration starts from. None stands for `upcoming`."""
         caller, self.is_open = _caller(), True
-        if caller in self._callers:
+        self.is_loop = caller in self._callers
+        if self.is_loop:
             start, self._farthest = self._farthest, None
             return start
         self._callers.add(caller)
         self._farthest = self._farthest or upcoming
         return self.origin
+
+    def to_save(self) -> State | None:
+        """The state to save in place of the Loader's own, if that counts a mere look."""
+        return None if self.is_open or self.is_loop else self.unfinished or self.origin
 
     def restart_at(self, origin: State) -> None:
         """The data set has another length now, which the earlier states do not fit."""
