@@ -36,6 +36,8 @@ pub struct Dataset {
     pub task_timeout: Option<Duration>,
     /// Replaces the master's failure cap for this job.
     pub max_failures: Option<u32>,
+    /// The job is finished after this many passes. [`Client::passes`](crate::Client::passes) says so too.
+    pub passes: Option<u64>,
     /// The master removes the job once no trainer has been heard from for its task timeout.
     #[doc(hidden)]
     pub temporary: bool,
@@ -92,6 +94,7 @@ impl Dataset {
             seed: self.seed,
             task_timeout_ms: self.task_timeout.map(milliseconds),
             max_failures: self.max_failures,
+            passes: self.passes,
             temporary: self.temporary,
             columns: self.columns.clone(),
             dtype: self.dtype.clone().unwrap_or_default(),

@@ -28,7 +28,7 @@ impl Client {
     }
 
     /// As [`records`](Self::records), in batches of `size`. A batch is short when the master has
-    /// no more to deal for now, and around a task that is retried after a trainer's death.
+    /// no more to deal for now, as around a record that is suspected of ending trainers.
     pub fn batches(&self, pass: u64, size: usize) -> impl Iterator<Item = Result<Batch, Error>> {
         until_error(move || self.take(pass, size, Wait::Fill))
     }
@@ -42,16 +42,27 @@ impl Client {
         })
     }
 
-    /// Acknowledges all that was delivered, and returns once the master has stored that.
-    pub fn commit(&self) -> Result<(), Error> {
-        self.synchronise(Machine::ack_all)
+    /// Acknowledges all that was delivered, and waits until the master has stored that.
+    ///
+    /// The first commit that is stored for a record counts, however late, until its pass ends or
+    /// the job is restored. Returns whether this trainer's was the first for every record that it
+    /// has acknowledged since it last called this.
+    pub fn commit(&self) -> Result<bool, Error> {
+        self.synchronise(Machine::ack_all)?;
+        Ok(!self.shared.lock().machine.take_uncounted())
     }
 
-    /// Acknowledges one batch, from any thread and in any order, and returns once the master has
-    /// stored that. If the batch's lease was lost meanwhile, its records are dealt again.
-    pub fn commit_batch(&self, batch: &Batch) -> Result<(), Error> {
+    /// Acknowledges one batch, from any thread and in any order, and waits until the master has
+    /// stored that. Returns whether this trainer's commit is the one that counts for all of it.
+    pub fn commit_batch(&self, batch: &Batch) -> Result<bool, Error> {
         self.shared.lock().machine.ack(batch)?;
-        self.synchronise(|_| {})
+        self.synchronise(|_| {})?;
+        Ok(self.uncounted(batch).is_empty())
+    }
+
+    /// The ids in a committed batch that do not count for this trainer. The others do.
+    pub fn uncounted(&self, batch: &Batch) -> Vec<u64> {
+        self.shared.lock().machine.uncounted(batch)
     }
 
     /// Gives up on records that are delivered and not yet acknowledged, and returns once the master
@@ -95,9 +106,7 @@ impl Client {
         {
             let machine = &mut self.shared.lock().machine;
             let mut at_once = Call::new(pass, size, Wait::Never);
-            if !machine.has_failures_to_tell()
-                && let Ok(Attempt::Batch(batch)) = machine.take(0, &mut at_once)
-            {
+            if let Ok(Attempt::Batch(batch)) = machine.take(0, &mut at_once) {
                 return Ok(Some(batch));
             }
         }
@@ -106,7 +115,6 @@ impl Client {
         }
         let waits = &self.shared.waits;
         let mut attempt = || {
-            self.shared.lock().machine.come_back();
             self.tell_failures()?;
             self.wait_for(
                 |machine| match machine.take(self.shared.now(), &mut call)? {
@@ -146,6 +154,7 @@ impl Client {
     /// One step of [`passes`](Self::passes).
     pub fn next_pass(&self, previous: Option<u64>, until: u64) -> Result<Option<u64>, Error> {
         self.synchronise(|machine| {
+            machine.plan_passes(until);
             machine.come_back();
             machine.flush();
         })?;

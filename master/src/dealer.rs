@@ -124,14 +124,10 @@ pub(crate) fn plans_left(output: &Output) -> impl Iterator<Item = &(JobId, Arc<P
     dropped.filter(|(_, plan)| journal::is_large(plan))
 }
 
-/// A deposed master whose clock stood still believes that it leads until it writes. These replies
-/// would then make records repeat, so they wait for a write even if there is nothing to store.
+/// A deposed master whose clock stood still believes that it leads until it asks the store. So even
+/// with nothing to store, only a status is given without an empty write, which checks the lead.
 fn needs_fence(reply: &Result<Reply, Error>) -> bool {
-    match reply {
-        Ok(Reply::Lease(_) | Reply::Position(_)) | Err(Error::LeaseLost(_)) => true,
-        Ok(Reply::Heartbeat(answer)) => !answer.leases.is_empty() || !answer.lost.is_empty(),
-        _ => false,
-    }
+    !matches!(reply, Ok(Reply::Status(_)))
 }
 
 pub(crate) fn lease_ran_out() -> StoreError {

@@ -6,6 +6,8 @@ use crate::Error;
 pub const JOBS: usize = 10_000;
 /// Trainers in one job.
 pub const TRAINERS: usize = 20_000;
+/// Trainers of one job that have fallen silent, and whose late commits would still count.
+pub const ABSENT_TRAINERS: usize = 2000;
 /// Records in a data set.
 pub const RECORDS: u64 = 1 << 48;
 /// Chunks in a data set.

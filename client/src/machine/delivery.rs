@@ -13,6 +13,8 @@ use crate::read_ahead::Records;
 const RESERVED_RECORDS: usize = 1 << 16;
 /// A caller that loops on `next_record` counts as blocked for this long after each call.
 const STILL_BLOCKED_MS: Millis = 1500;
+/// About the longest time between two reports.
+const PACE_WINDOW_MS: Millis = 1000;
 
 #[derive(Debug)]
 pub(super) struct Delivery {
@@ -29,6 +31,9 @@ pub(super) struct Delivery {
     pub starved_at: Option<Millis>,
     /// The last call ended by telling the caller to wait.
     pub told_to_wait: bool,
+    /// Since when records have been counted for the pace, and how many were delivered.
+    window: (Option<Millis>, u64),
+    pace: Option<u64>,
 }
 
 impl Delivery {
@@ -42,6 +47,8 @@ impl Delivery {
             batch_size: 1,
             starved_at: None,
             told_to_wait: false,
+            window: (None, 0),
+            pace: None,
         }
     }
 
@@ -61,6 +68,20 @@ impl Delivery {
     pub fn is_blocked(&self, now: Millis, leases: &Leases) -> bool {
         let is_recent = |at| now <= at + STILL_BLOCKED_MS;
         self.starved_at.is_some_and(is_recent) && leases.untaken() == 0
+    }
+
+    /// About how many records the caller takes between two reports, once that has been timed.
+    pub fn pace(&mut self, now: Millis) -> Option<u64> {
+        let (began, delivered) = &mut self.window;
+        // The time before the first record, or of a pause, says nothing of the caller's speed.
+        if *delivered == 0 {
+            *began = None;
+        } else if now >= *began.get_or_insert(now) + PACE_WINDOW_MS {
+            // It falls slowly, since a caller that was slow for a moment may be quick again.
+            self.pace = Some(self.pace.map_or(0, |pace| pace / 2).max(*delivered));
+            self.window = (Some(now), 0);
+        }
+        self.pace
     }
 
     #[inline]
@@ -89,6 +110,7 @@ impl Delivery {
             trainer: self.trainer,
             ..std::mem::take(&mut self.gathered)
         };
+        self.window.1 += batch.len() as u64;
         batch.spans.reserve_exact(self.gathered_from.len());
         while let Some(id) = self.gathered_from.pop() {
             let Some(lease) = leases.find(id) else {
@@ -120,7 +142,7 @@ impl Delivery {
         if self.auto_commit {
             self.in_hand.push(lease.id);
         }
-        self.batch_size = 1;
+        (self.batch_size, self.window.1) = (1, self.window.1 + 1);
         self.end_wait();
         (shown, ends_chunk)
     }

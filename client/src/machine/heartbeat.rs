@@ -4,9 +4,10 @@
 //! any may be lost, repeated or overtaken.
 
 use croupier_proto::Error;
-use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, Verdict};
+use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse, Uncounted, Verdict};
 
 use super::Machine;
+use super::lease::HeldLease;
 use super::link::{Hold, Outcome};
 use super::time::Millis;
 
@@ -71,7 +72,8 @@ impl Machine {
                 .unwrap_or_default(),
             closing: self.closing,
             crash: self.crash.clone(),
-            reading_alone: Some(self.interleaver.alone().unwrap_or(0)),
+            pace: self.delivery.pace(now),
+            passes: self.passes,
             group: false,
             source: None,
             waits: None,
@@ -93,7 +95,7 @@ impl Machine {
             Err(Error::UnknownJob(_) | Error::DatasetMismatch(_))
         );
         if self.link.keep_answer(outcome) && is_job_gone {
-            self.drop_leases(|_| true);
+            self.abandon_leases();
         }
     }
 
@@ -105,14 +107,11 @@ impl Machine {
         for ledger in response.failed_passes {
             self.failed_passes.insert(ledger);
         }
-        if self.leases.reports_stored(&response.lost) {
-            self.interleaver.stop_any_wait_for_commits();
-        }
+        self.take_verdicts(&response.uncounted, &response.lost);
         self.reading.recheck(&response.read_by_others);
         // A restore has reopened a pass that was over, and the caller may never come back to it.
         let was_over = self.link.verdict() == Some(Verdict::PassFinished);
         self.leases.is_prefetch_paused |= was_over && self.master_pass() <= self.pass;
-        self.drop_leases(|lease| lease.finished_in.is_some() || response.lost.contains(&lease.id));
         for lease in response.leases {
             (self.leases).add(lease, self.pass, &mut self.reading.chunks, &mut self.link)?;
         }
@@ -122,6 +121,33 @@ impl Machine {
             self.link.make_urgent();
         }
         Ok((response.standing.unwrap_or_default(), response.explanation))
+    }
+
+    /// Notes what does not count, and drops the leases that there is no more to say about.
+    fn take_verdicts(&mut self, uncounted: &[Uncounted], lost: &[u64]) {
+        for Uncounted { lease, spans } in uncounted {
+            if let Some(lease) = self.leases.find(*lease) {
+                let offsets = spans
+                    .iter()
+                    .flat_map(|span| lease.committable((*span).into()));
+                self.verdicts.insert(lease, offsets);
+            }
+        }
+        if (self.leases.iter()).any(|lease| lease.is_gathered() && lost.contains(&lease.id)) {
+            self.drop_gathered();
+        }
+        self.leases.reports_stored(lost, &mut self.link);
+        let master_pass = self.master_pass();
+        // Once its pass is over, no commit of a lost lease can count.
+        let is_spent = |lease: &HeldLease| {
+            lease.is_lost
+                && lease.is_reported()
+                && (!lease.is_open() || Some(lease.pass) != master_pass)
+        };
+        for lease in self.leases.iter().filter(|lease| is_spent(lease)) {
+            self.verdicts.insert(lease, lease.open_offsets());
+        }
+        self.drop_leases(|lease| lease.finished_in.is_some() || is_spent(lease));
     }
 
     fn spare(&self, others: u64) -> u64 {

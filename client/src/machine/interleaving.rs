@@ -6,13 +6,10 @@ use croupier_proto::v1::{DatasetInfo, Verdict};
 use super::leases::Leases;
 use super::link::Link;
 use super::reading::Reading;
-use super::time::Millis;
 
 /// How many leases of shuffled files are read at once. Each covers one stretch of the files, so a
 /// batch draws on this many stretches.
 const WIDTH: usize = 16;
-/// The longest wait for the caller to commit its open batches, before and after a suspect record.
-const COMMIT_WAIT_MS: Millis = 10_000;
 
 /// Why there is no record to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,10 +18,6 @@ pub(super) enum NoRecord {
     Starved,
     /// A read or a confirmation is under way.
     NotReady,
-    /// The next one may not share a batch with those gathered.
-    Boundary,
-    /// The caller's open batches come first, so that a death is blamed on the right record.
-    Commits,
 }
 
 #[derive(Debug)]
@@ -36,13 +29,6 @@ pub(super) struct Interleaver {
     /// Set once no more leases will join. Drawing in proportion to what each has left makes all
     /// end together, so the last batches are as well shuffled as the first.
     draws_by_size: bool,
-    /// The suspect lease that is read by itself.
-    alone: Option<u64>,
-    /// That lease holds one record, so nothing else should be in hand with it.
-    is_lone_record: bool,
-    commits_awaited_since: Option<Millis>,
-    /// The caller commits only after it is given more, so waiting for that is in vain.
-    skips_commit_waits: bool,
     /// Nothing is delivered until the master has stored this heartbeat.
     barrier: u64,
     seed: u64,
@@ -55,10 +41,6 @@ impl Interleaver {
             width: 1,
             members: Vec::new(),
             draws_by_size: false,
-            alone: None,
-            is_lone_record: false,
-            commits_awaited_since: None,
-            skips_commit_waits: false,
             barrier: 0,
             seed,
             draws: 0,
@@ -75,11 +57,6 @@ impl Interleaver {
         self.width = if has_runs { WIDTH } else { 1 };
     }
 
-    /// The id of the suspect lease that is read by itself.
-    pub fn alone(&self) -> Option<u64> {
-        self.alone
-    }
-
     #[inline]
     pub fn has_one_member(&self) -> bool {
         self.members.len() == 1
@@ -90,31 +67,16 @@ impl Interleaver {
         self.members.clear();
     }
 
-    /// Times how long [`NoRecord::Commits`] has lasted. Returns whether to keep waiting.
-    pub fn waits_for_commits(&mut self, now: Millis) -> bool {
-        if now >= *self.commits_awaited_since.get_or_insert(now) + COMMIT_WAIT_MS {
-            self.skips_commit_waits = true;
-        }
-        !self.skips_commit_waits
-    }
-
-    /// The master has taken the open records away, so waiting for commits outlasts its timeout.
-    pub fn stop_any_wait_for_commits(&mut self) {
-        self.skips_commit_waits |= self.commits_awaited_since.is_some();
-    }
-
-    /// The index of a lease whose next record is in memory. `is_mid_batch` says that the record
-    /// would join others.
+    /// The index of a lease whose next record is in memory.
     #[inline]
     pub fn choose(
         &mut self,
         leases: &mut Leases,
         reading: &mut Reading,
         link: &mut Link,
-        is_mid_batch: bool,
     ) -> Result<usize, NoRecord> {
         if self.members.is_empty() {
-            self.choose_members(leases, link, is_mid_batch)?;
+            self.choose_members(leases, link)?;
         }
         if link.confirmed() < self.barrier {
             return Err(NoRecord::NotReady);
@@ -177,32 +139,10 @@ impl Interleaver {
     }
 
     #[cold]
-    fn choose_members(
-        &mut self,
-        leases: &mut Leases,
-        link: &mut Link,
-        is_mid_batch: bool,
-    ) -> Result<(), NoRecord> {
+    fn choose_members(&mut self, leases: &mut Leases, link: &mut Link) -> Result<(), NoRecord> {
         let runs = leases.runs().take(self.width);
-        let window: Vec<_> = runs.map(|run| run.start).collect();
-        let suspect = window.iter().copied().find(|&at| leases[at].suspect);
-        let alone = suspect.map(|at| leases[at].id);
-        if alone != self.alone {
-            if is_mid_batch {
-                return Err(NoRecord::Boundary);
-            }
-            let is_lone_record = suspect.is_some_and(|at| leases[at].is_lone_suspect());
-            let must_be_alone = is_lone_record || self.is_lone_record;
-            if must_be_alone && !self.skips_commit_waits && leases.has_open_records() {
-                return Err(NoRecord::Commits);
-            }
-            self.is_lone_record = is_lone_record;
-            self.commits_awaited_since = None;
-            // The master blames a death on what it believes was being read.
-            self.alone = alone;
-            self.barrier = link.flush();
-        }
-        let members = suspect.map_or(window, |at| vec![at]);
+        let members: Vec<_> = runs.map(|run| run.start).collect();
+        // The master blames a death on the leases that it knows to be started.
         for &at in &members {
             if leases[at].retry && !leases[at].started {
                 leases[at].started = true;

@@ -22,19 +22,28 @@ pub(super) struct Part {
 
 /// Where one piece's records stand in the pass. It outlives the piece's chunk.
 #[derive(Debug)]
-struct Placement {
+pub(super) struct Placement {
     ids: Range<u64>,
     order: Permutation,
     places: Range<u64>,
     first_offset: u64,
 }
 
+impl Placement {
+    pub fn id_at(&self, offset: u64) -> Option<u64> {
+        let place = self.places.start + offset.checked_sub(self.first_offset)?;
+        (place < self.places.end).then(|| self.ids.start + self.order.at(place))
+    }
+}
+
 /// Its records are first *taken* for a batch, then *delivered* with it, then acknowledged.
 #[derive(Debug)]
 pub(super) struct HeldLease {
     pub id: u64,
+    pub pass: u64,
     pub retry: bool,
-    pub suspect: bool,
+    /// The master has taken it back. It is kept until its delivered records are committed.
+    pub is_lost: bool,
     pub started: bool,
     /// The lease that it goes on from, in a file that is compressed as a whole.
     pub continues: Option<u64>,
@@ -44,7 +53,7 @@ pub(super) struct HeldLease {
     pub parts: VecDeque<Part>,
     /// How many records the parts hold.
     pub untaken: u64,
-    placements: Vec<Placement>,
+    pub placements: Arc<[Placement]>,
     dealt: Range<u64>,
     /// The offsets from here on are handed back.
     end: u64,
@@ -57,6 +66,9 @@ pub(super) struct HeldLease {
     damaged: Vec<Damage>,
     /// How many of `damaged` the last heartbeat reported.
     reported: usize,
+    /// How many records were resolved at that heartbeat.
+    resolved_when_reported: u64,
+    given_up: RangeSet<u64>,
 }
 
 impl HeldLease {
@@ -107,8 +119,9 @@ impl HeldLease {
         }
         Ok(Self {
             id: lease.id,
+            pass: lease.pass,
             retry: lease.retry,
-            suspect: lease.suspect,
+            is_lost: false,
             started: false,
             continues: None,
             finished_in: None,
@@ -121,7 +134,9 @@ impl HeldLease {
             resolved: RangeSet::new(),
             damaged: Vec::new(),
             reported: 0,
-            placements,
+            resolved_when_reported: 0,
+            given_up: RangeSet::new(),
+            placements: placements.into(),
             dealt,
         })
     }
@@ -240,9 +255,38 @@ impl HeldLease {
         self.resolved_until < self.delivered_until
     }
 
-    /// Whether the master is finding out if this one record kills its trainers.
-    pub fn is_lone_suspect(&self) -> bool {
-        self.suspect && self.dealt.end - self.dealt.start == 1
+    /// The offsets that the caller has and that are not acknowledged.
+    pub fn open_offsets(&self) -> Vec<Range<u64>> {
+        match self.is_open() {
+            true => (self
+                .resolved
+                .gaps(&(self.resolved_until..self.delivered_until)))
+            .collect(),
+            false => Vec::new(),
+        }
+    }
+
+    pub fn delivered_offsets(&self) -> Range<u64> {
+        self.dealt.start..self.delivered_until
+    }
+
+    /// The parts of `offsets` that were delivered, and that the caller has not given up.
+    pub fn committable(&self, offsets: Range<u64>) -> Vec<Range<u64>> {
+        let offsets = offsets.start.max(self.dealt.start)..offsets.end.min(self.delivered_until);
+        match offsets.is_empty() {
+            true => Vec::new(),
+            false => self.given_up.gaps(&offsets).collect(),
+        }
+    }
+
+    /// Whether the last heartbeat said all that the caller has done with it.
+    pub fn is_reported(&self) -> bool {
+        self.resolved_count() == self.resolved_when_reported
+    }
+
+    fn resolved_count(&self) -> u64 {
+        let later = self.resolved.iter().map(|range| range.end - range.start);
+        self.resolved_until - self.dealt.start + later.sum::<u64>()
     }
 
     /// The offset of record `id`, if it is delivered and not acknowledged.
@@ -262,12 +306,17 @@ impl HeldLease {
 
     /// Reports delivered records as failed.
     pub fn give_up(&mut self, offsets: Range<u64>, cause: &str) {
+        self.given_up.insert(offsets.clone());
         self.exclude(offsets, cause, DamageKind::GivenUp);
     }
 
     /// The master has stored the last report. What was given up is no longer part of the lease
     /// there, so reports can pass over it and stay short.
     pub fn report_stored(&mut self) {
+        // The master would take a span that passes over them for a late commit.
+        if self.is_lost {
+            return;
+        }
         let mut unreported = self.damaged.split_off(std::mem::take(&mut self.reported));
         self.damaged
             .retain(|damage| damage.kind() != DamageKind::GivenUp);
@@ -332,7 +381,7 @@ impl HeldLease {
     }
 
     pub fn report(&mut self) -> LeaseReport {
-        self.reported = self.damaged.len();
+        (self.reported, self.resolved_when_reported) = (self.damaged.len(), self.resolved_count());
         let mut consumed = Vec::new();
         let resolved = std::iter::once(self.dealt.start..self.resolved_until)
             .chain(self.resolved.iter().cloned());
@@ -348,6 +397,10 @@ impl HeldLease {
             keep_until: (self.end < self.dealt.end).then_some(self.end),
             handed_back: Vec::new(),
             finished: self.is_finished(),
+            lost: self.is_lost,
+            in_hand: (self.open_offsets().iter())
+                .map(|range| range.end - range.start)
+                .sum(),
         }
     }
 }

@@ -81,9 +81,11 @@ impl Leases {
         self.held.iter().map(|lease| lease.untaken).sum()
     }
 
-    /// Whether the caller has records that are not acknowledged.
+    /// Whether the master waits for records that the caller has, and has not acknowledged.
     pub fn has_open_records(&self) -> bool {
-        self.held.iter().any(HeldLease::is_open)
+        self.held
+            .iter()
+            .any(|lease| lease.is_open() && !lease.is_lost)
     }
 
     /// Whether any has records left to take from this chunk.
@@ -123,13 +125,14 @@ impl Leases {
         }
         self.newest = lease.id;
         let is_wanted = pass == Some(lease.pass) && !self.is_prefetch_paused;
+        let is_suspect = lease.suspect;
         let mut held = HeldLease::new(lease, chunks)?;
         if !is_wanted {
             held.hand_back_undelivered();
             link.make_urgent();
         }
-        // A suspect lease is read by itself, and soon.
-        let earlier = self.held.last().filter(|_| !held.suspect);
+        // A suspect lease is read soon, since the next one waits for it.
+        let earlier = self.held.last().filter(|_| !is_suspect);
         held.continues = earlier
             .filter(|it| held.is_continuation_of(it))
             .map(|it| it.id);
@@ -163,17 +166,19 @@ impl Leases {
     pub fn give_up(&mut self, ids: &[u64], cause: &str, link: &mut Link) -> Result<(), Error> {
         let mut by_lease = BTreeMap::<_, RangeSet<u64>>::new();
         for &id in ids {
-            let mut open = self.held.iter().filter(|lease| lease.is_open());
-            match open.find_map(|lease| Some((lease.id, lease.open_offset(id)?))) {
-                Some((lease, at)) => by_lease.entry(lease).or_default().insert(at..at + 1),
-                // It may have gone with its lease. Then it is dealt again, as after a late commit.
-                None if self.lost_open_records => {}
-                None => {
-                    return Err(Error::InvalidArgument(format!(
-                        "cannot fail record {id}: this client has not delivered it, or it is \
-                         acknowledged already"
-                    )));
+            // A record that was dealt again can be in hand twice. Neither copy may be committed.
+            let mut is_known = self.lost_open_records;
+            for lease in self.held.iter().filter(|lease| lease.is_open()) {
+                if let Some(at) = lease.open_offset(id) {
+                    by_lease.entry(lease.id).or_default().insert(at..at + 1);
+                    is_known = true;
                 }
+            }
+            if !is_known {
+                return Err(Error::InvalidArgument(format!(
+                    "cannot fail record {id}: this client has not delivered it, or it is \
+                     acknowledged already"
+                )));
             }
         }
         let cause = shorten(cause, limits::CAUSE_BYTES);
@@ -225,14 +230,18 @@ impl Leases {
     }
 
     /// The master has stored the last reports, and names the leases that it has taken away.
-    /// Returns whether the caller has records of those in hand.
-    pub fn reports_stored(&mut self, lost: &[u64]) -> bool {
-        let is_lost = |lease: &&HeldLease| lease.finished_in.is_none() && lost.contains(&lease.id);
-        self.is_prefetch_paused |= self.held.iter().any(|lease| is_lost(&lease));
-        let were_open = self.held.iter().filter(is_lost).any(HeldLease::is_open);
-        self.lost_open_records |= were_open;
-        self.held.iter_mut().for_each(HeldLease::report_stored);
-        were_open
+    pub fn reports_stored(&mut self, lost: &[u64], link: &mut Link) {
+        for lease in &mut self.held {
+            if lease.finished_in.is_none() && lost.contains(&lease.id) {
+                (lease.is_lost, self.is_prefetch_paused) = (true, true);
+                self.lost_open_records |= lease.is_open();
+                lease.hand_back_undelivered();
+                if !lease.is_reported() {
+                    link.make_urgent();
+                }
+            }
+            lease.report_stored();
+        }
     }
 }
 

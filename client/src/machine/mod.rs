@@ -20,6 +20,7 @@ mod take;
 mod tests;
 mod time;
 mod unreadable;
+mod verdicts;
 
 use std::sync::Arc;
 
@@ -39,6 +40,7 @@ use link::Link;
 use reading::{FailureAction, Reading};
 pub use take::{Attempt, Call, Wait};
 pub use time::Millis;
+use verdicts::Verdicts;
 
 /// Who a machine is, and how it behaves.
 #[derive(Clone, Debug)]
@@ -71,8 +73,12 @@ pub struct Machine {
     dataset: Option<DatasetInfo>,
     /// The pass that the caller last asked for.
     pass: Option<u64>,
+    /// How many passes the caller's loop runs for, if it has said.
+    passes: Option<u64>,
     /// Why this trainer can read nothing, until the caller is told.
     broken: Option<Error>,
+    /// The caller has kept suspects waiting for its commits, so it is not waited for again.
+    commits_late: bool,
     closing: bool,
     /// The error that made it close, if one did.
     crash: String,
@@ -83,6 +89,7 @@ pub struct Machine {
     interleaver: Interleaver,
     delivery: Delivery,
     failed_passes: FailedPasses,
+    verdicts: Verdicts,
 }
 
 impl Machine {
@@ -91,7 +98,9 @@ impl Machine {
         Self {
             dataset: None,
             pass: None,
+            passes: None,
             broken: None,
+            commits_late: false,
             closing: false,
             crash: String::new(),
             link: Link::default(),
@@ -100,6 +109,7 @@ impl Machine {
             interleaver: Interleaver::new(settings.trainer.as_u64_pair().1),
             delivery: Delivery::new(settings.trainer, settings.auto_commit),
             failed_passes: FailedPasses::default(),
+            verdicts: Verdicts::default(),
             settings,
         }
     }
@@ -133,7 +143,12 @@ impl Machine {
     /// The job is gone, and its leases with it.
     pub fn forget_job(&mut self) {
         self.pause();
-        self.drop_leases(|_| true);
+        self.abandon_leases();
+    }
+
+    /// Tells the master that the caller's loop ends with pass `until`, so that the job can finish.
+    pub fn plan_passes(&mut self, until: u64) {
+        self.passes = Some(until).filter(|until| (1..=limits::COUNTER).contains(until));
     }
 
     /// Fails once it is closed.
@@ -160,6 +175,17 @@ impl Machine {
         Ok(())
     }
 
+    /// The ids of an acknowledged batch that do not count for this trainer. It is final once the
+    /// master has confirmed a later heartbeat than the acknowledgement.
+    pub fn uncounted(&self, batch: &Batch) -> Vec<u64> {
+        self.verdicts.uncounted_ids(batch)
+    }
+
+    /// Whether any delivered record has turned out not to count since the last call.
+    pub fn take_uncounted(&mut self) -> bool {
+        self.verdicts.take_news()
+    }
+
     /// Has records that are delivered, and not yet acknowledged, counted as failed.
     pub fn give_up(&mut self, ids: &[u64], cause: &str) -> Result<(), Error> {
         self.leases.give_up(ids, cause, &mut self.link)
@@ -181,7 +207,7 @@ impl Machine {
     pub fn awaits_own_commits(&self) -> bool {
         self.link.last_saw(Verdict::NoMoreTasks)
             && self.leases.untaken() == 0
-            && self.holds_leases()
+            && self.leases.iter().any(|lease| !lease.is_lost)
     }
 
     /// Whether the master has no more to deal for now, and all that it has dealt here is taken.
@@ -287,6 +313,14 @@ impl Machine {
         self.reading.chunks.forget_recent();
         self.link.forget_answers();
         self.link.make_urgent();
+    }
+
+    /// No master knows these leases, so nothing that was delivered under them counts.
+    fn abandon_leases(&mut self) {
+        for lease in self.leases.iter() {
+            self.verdicts.insert(lease, [lease.delivered_offsets()]);
+        }
+        self.drop_leases(|_| true);
     }
 
     fn drop_leases(&mut self, chosen: impl Fn(&HeldLease) -> bool) {

@@ -8,6 +8,10 @@ use super::interleaving::NoRecord;
 use super::time::Millis;
 use crate::Batch;
 
+/// How long the master may withhold suspects for the caller's open batches before a take ends, so
+/// that a caller which commits only afterwards can.
+const COMMIT_WAIT_MS: Millis = 10_000;
+
 /// What a take waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
@@ -29,7 +33,8 @@ pub struct Call {
     wait: Wait,
     /// Only answers to later heartbeats can end it: a restore may have outdated the others.
     after: Option<u64>,
-    starved: bool,
+    /// When it first found no lease to take from.
+    starved_at: Option<Millis>,
 }
 
 impl Call {
@@ -40,7 +45,7 @@ impl Call {
             size: size.max(1),
             wait,
             after: None,
-            starved: false,
+            starved_at: None,
         }
     }
 }
@@ -85,25 +90,24 @@ impl Machine {
         {
             return Err(error);
         }
-        if self.broken.is_some() || self.reading.is_rechecking() {
+        let must_be_told = call.wait == Wait::Never && self.has_failures_to_tell();
+        if must_be_told || self.broken.is_some() || self.reading.is_rechecking() {
             return Ok(Attempt::Pending);
         }
         self.ask_for(call.pass);
         let Err(why) = self.fill_batch(call.size) else {
             return Ok(self.deliver(call));
         };
-        let is_enough = why == NoRecord::Boundary || matches!(call.wait, Wait::Any | Wait::Answer);
-        if is_enough && self.delivery.gathered() > 0 {
+        if matches!(call.wait, Wait::Any | Wait::Answer) && self.delivery.gathered() > 0 {
             return Ok(self.deliver(call));
         }
         if call.wait == Wait::Never {
             return Ok(Attempt::Pending);
         }
         let attempt = match why {
-            NoRecord::Commits if !self.interleaver.waits_for_commits(now) => self.take(now, call),
             NoRecord::Starved => self.without_leases(now, call),
             // It may be waiting for a heartbeat to be stored, so it fails if the master refuses.
-            _ => self
+            NoRecord::NotReady => self
                 .confirms(*call.after.get_or_insert(self.link.sequence()) + 1)
                 .map(|_| Attempt::Pending),
         };
@@ -128,13 +132,7 @@ impl Machine {
 
     #[inline]
     fn choose(&mut self) -> Result<usize, NoRecord> {
-        let is_mid_batch = self.delivery.gathered() > 0;
-        (self.interleaver).choose(
-            &mut self.leases,
-            &mut self.reading,
-            &mut self.link,
-            is_mid_batch,
-        )
+        (self.interleaver).choose(&mut self.leases, &mut self.reading, &mut self.link)
     }
 
     /// Fills the batch to `size`, or as far as it can.
@@ -185,7 +183,8 @@ impl Machine {
             self.link.make_urgent();
         }
         self.delivery.starved_at = Some(now);
-        if !std::mem::replace(&mut call.starved, true) {
+        if call.starved_at.is_none() {
+            call.starved_at = Some(now);
             // A caller that was told to wait, and asks again, waits for the reply that is held.
             let is_repeat =
                 std::mem::take(&mut self.delivery.told_to_wait) && !self.link.is_urgent();
@@ -203,7 +202,15 @@ impl Machine {
         };
         let (standing, explanation) = outcome.clone()?;
         let verdict = standing.verdict();
-        let waits_in_vain = standing.awaits_commits && self.leases.has_open_records();
+        let has_open_records = self.leases.has_open_records();
+        if standing.withheld
+            && has_open_records
+            && call.starved_at <= now.checked_sub(COMMIT_WAIT_MS)
+        {
+            self.commits_late = true;
+        }
+        let waits_in_vain = has_open_records
+            && (standing.awaits_commits || (standing.withheld && self.commits_late));
         let is_over = verdict == Verdict::PassFinished || waits_in_vain;
         if is_over && has_gathered {
             return Ok(self.deliver(call));

@@ -11,7 +11,6 @@ pub(super) const HEAD: &str = "head";
 /// Every version starts its head with this and then its number, as one byte.
 const MAGIC: &[u8] = b"CRPS";
 const CHECKSUM_BYTES: usize = 4;
-/// Version 3 differs from 2 only in what may follow the recipe of a plan.
 pub(super) const VERSION: u8 = 3;
 
 /// Why stored state is refused.

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::format::{HEAD, Head, LoadError, VERSION, Value};
 use super::{ENTRY_OVERHEAD_BYTES, Journal, Layout};
-use crate::queue::{Change, JobId, JobState, Millis, Queue, Settings, version_1};
+use crate::queue::{Change, JobId, JobState, Millis, Queue, Settings, version_1, version_2};
 use crate::store::{Contents, Op, Write};
 use croupier_plan::Plan;
 
@@ -43,6 +43,7 @@ impl Journal {
         };
         let jobs = match version {
             1 => journal.replay::<version_1::JobState, version_1::Change>(contents)?,
+            2 => journal.replay::<version_2::JobState, Change>(contents)?,
             _ => journal.replay::<JobState, Change>(contents)?,
         };
         if version < VERSION {

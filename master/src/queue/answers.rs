@@ -7,6 +7,7 @@ use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
 use super::command::Reply;
+use super::history::Company;
 use super::job::{Context, Job};
 use super::trainer::{Request, Trainer, Viewpoint};
 use super::types::Millis;
@@ -17,24 +18,27 @@ const FAILED_PASSES: usize = 8;
 /// The facts about the current pass from which each trainer's standing follows.
 struct PassSummary {
     pass: u64,
-    has_todo: bool,
+    /// The most company that any range of todo allows, if there is todo.
+    todo: Option<Company>,
+    max_failures: u32,
     all_failed: bool,
     stalled: bool,
     // The rest are set only once todo is empty.
-    none_can_spare: bool,
     stalemate: bool,
     only_holder: Option<Uuid>,
 }
 
 impl PassSummary {
     fn standing(&self, viewpoint: &Viewpoint, is_only_holder: bool) -> Standing {
+        let takes_todo =
+            (self.todo).is_some_and(|todo| viewpoint.hand.takes(todo, self.max_failures));
         let verdict = match viewpoint.pass {
             None => Verdict::Unspecified,
             Some(asked) if asked < self.pass => Verdict::PassFinished,
             Some(_) if self.all_failed => Verdict::AllTasksFailed,
             Some(asked) if asked > self.pass && self.stalled => Verdict::PassStalled,
             Some(asked) if asked > self.pass => Verdict::PassNotStarted,
-            Some(_) if self.has_todo => Verdict::Dealing,
+            Some(_) if takes_todo => Verdict::Dealing,
             Some(_) => Verdict::NoMoreTasks,
         };
         // Only a blocked caller cares, and the others should not be woken for it.
@@ -42,8 +46,8 @@ impl PassSummary {
         Standing {
             pass: self.pass,
             verdict: verdict.into(),
-            settled: waits && self.none_can_spare,
             awaits_commits: waits && (self.stalemate || is_only_holder),
+            withheld: waits && self.todo.is_some(),
         }
     }
 }
@@ -58,14 +62,14 @@ fn is_news(standing: Standing, viewpoint: &Viewpoint) -> bool {
 impl Job {
     fn summarise(&self, cx: &Context) -> PassSummary {
         let passed = |at: Option<Millis>| at.is_some_and(|at| at <= cx.now);
-        let (has_todo, holders) = (self.state().has_todo(), &self.state().holders);
-        let is_dealt = !has_todo && self.state().parked.is_empty();
+        let (todo, holders) = (self.easiest_todo(cx), &self.state().holders);
+        let is_dealt = todo.is_none() && self.state().parked.is_empty();
         PassSummary {
             pass: self.state().pass(),
-            has_todo,
+            todo,
+            max_failures: self.max_failures(cx),
             all_failed: self.all_failed(),
             stalled: passed(self.stalls_at(cx)),
-            none_can_spare: is_dealt && self.trainers.indexes().sparing.is_empty(),
             stalemate: is_dealt && passed(self.stalemate_at(cx)),
             only_holder: holders
                 .keys()
@@ -210,6 +214,7 @@ impl Job {
         Ok(Reply::Heartbeat(Box::new(HeartbeatResponse {
             leases: request.leases,
             lost,
+            uncounted: request.uncounted,
             share_with: request.share_with,
             standing: Some(standing),
             explanation: self.explain(standing.verdict()),

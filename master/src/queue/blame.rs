@@ -1,8 +1,6 @@
 //! Decides what a damaged read or a trainer's death costs the records that it concerns.
 //!
-//! A death is narrowed down over three crashes. After the first, a trainer has the start of a
-//! lease stored before it delivers from it. After the second, leases are short and read unmixed.
-//! After the third they hold one record, and from then on each death counts against one record.
+//! `history` has the ladder on which the records in hand at a death are narrowed down to one.
 
 use std::ops::Range;
 
@@ -11,10 +9,11 @@ use croupier_proto::text::shorten;
 use croupier_proto::v1::{Damage, DamageKind};
 use uuid::Uuid;
 
-use super::history::{History, NARROWED_CRASHES};
+use super::change::{EVERYTHING, JobChange, LeaseChange};
+use super::history::{Company, History, NARROWED_CRASHES};
 use super::job::{Context, Job};
 use super::ranges::size;
-use super::state::{EVERYTHING, Lease, LeaseChange};
+use super::state::Lease;
 
 /// How much is known of a trainer's last moment.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,67 +72,69 @@ impl Job {
         let text = format!("took back {} leases: {cause}", leases.len());
         cx.output.notices.push(self.warning_about(trainer, text));
 
-        let held = size(leases.iter().flat_map(|(_, lease)| lease.remaining.iter()));
-        let had_one_record = death == Death::Reported && held == 1;
-        let blamed = self.most_suspect(trainer, &leases);
-        let is_group = self.trainers[&trainer].group;
-        for (id, lease) in leases {
-            let History {
-                failures, crashes, ..
-            } = lease.history;
-            let crashes = match crashes {
-                // A group reads too many records at once for its death to point to any of them.
-                _ if is_group => crashes,
-                _ if had_one_record => crashes.max(NARROWED_CRASHES).saturating_add(1),
-                // A first attempt is delivered before the master hears of its start.
-                0 => 1,
-                _ if !lease.started => crashes,
-                NARROWED_CRASHES.. if blamed != Some(id) => crashes,
-                _ => crashes.saturating_add(1),
+        let (exposed, max_failures) = (self.exposed(trainer), self.max_failures(cx));
+        let steps = match self.trainers[&trainer].group {
+            // A group reads too many records at once for its death to point to any of them.
+            true => Vec::from_iter(leases.iter().map(|(_, lease)| lease.history.crashes)),
+            false => steps_after(&leases, death, max_failures),
+        };
+        let mut has_found_culprit = false;
+        for ((id, lease), crashes) in leases.into_iter().zip(steps) {
+            let (range, failures) = (EVERYTHING, lease.history.failures);
+            let after = History {
+                crashes,
+                ..lease.history
             };
-            let is_blamed = crashes > lease.history.crashes;
-            let range = EVERYTHING;
-            let change =
-                if is_blamed && crashes.saturating_sub(NARROWED_CRASHES) >= self.max_failures(cx) {
-                    let first = lease.remaining.first().map_or(0, |first| first.start);
-                    self.warn_of_failure(cx, Some(trainer), first, &cause);
-                    let cause = cause.clone();
-                    LeaseChange::Failed { range, cause }
-                } else {
-                    LeaseChange::Lost {
-                        range,
-                        failures,
-                        crashes,
-                    }
-                };
+            let change = if crashes > lease.history.crashes && after.strikes() >= max_failures {
+                let first = lease.remaining.first().map_or(0, |first| first.start);
+                self.warn_of_failure(cx, Some(trainer), first, &cause);
+                has_found_culprit = true;
+                let cause = cause.clone();
+                LeaseChange::Failed { range, cause }
+            } else {
+                LeaseChange::Lost {
+                    range,
+                    failures,
+                    crashes,
+                }
+            };
+            self.record_lease(cx, trainer, id, LeaseChange::TakenBack);
             self.record_lease(cx, trainer, id, change);
         }
+        self.expect_repeats(cx, trainer, self.expected_repeats(trainer) + exposed);
+        if has_found_culprit {
+            self.record(cx, JobChange::SuspectsCleared);
+        }
     }
+}
 
-    /// The one-record lease that a trainer's death counts against, if any.
-    ///
-    /// A caller whose commits lag can have several in hand. The newest is blamed first, and is then
-    /// dealt ahead of the others, so that it can prove healthy. Blame then passes to a record
-    /// that was in hand both times.
-    fn most_suspect(&mut self, trainer: Uuid, leases: &[(u64, Lease)]) -> Option<u64> {
-        let lone = leases
-            .iter()
-            .filter(|(_, lease)| lease.started && lease.history.crashes >= NARROWED_CRASHES);
-        let lone: Vec<_> = lone
-            .filter_map(|(id, lease)| Some((*id, lease.remaining.first()?.start, lease.history)))
-            .collect();
-        let reading = self.trainers[&trainer].reading_alone;
-        if reading.is_some_and(|reading| lone.iter().all(|(id, ..)| *id != reading)) {
-            return None;
-        }
-        let evidence = |(id, offset, history): &(u64, u64, History)| {
-            (history.crashes, self.died_together.contains(offset), *id)
+/// Each lease's step on the ladder, after their trainer's death.
+fn steps_after(leases: &[(u64, Lease)], death: Death, max_failures: u32) -> Vec<u32> {
+    let records = |lease: &Lease| size(lease.remaining.iter());
+    // A first attempt is delivered before the master hears of its start.
+    let was_in_hand =
+        |lease: &Lease| death == Death::Reported || (lease.started && lease.history.crashes > 0);
+    let leases = || leases.iter().map(|(_, lease)| lease);
+    let in_hand = || leases().filter(|lease| was_in_hand(lease));
+    let unsuspected = in_hand().filter(|lease| !lease.history.is_suspect());
+    let unsuspected: u64 = unsuspected.map(records).sum();
+    let is_only_suspect = in_hand().filter(|lease| lease.history.is_suspect()).count() == 1;
+    let is_only_record = leases().map(records).sum::<u64>() == 1;
+    let step = |lease: &Lease| {
+        let (history, crashes) = (lease.history, lease.history.crashes);
+        let may_strike = match history.company(max_failures) {
+            Company::None => is_only_record,
+            _ => is_only_suspect,
         };
-        let (.., blamed) = lone.iter().map(evidence).max()?;
-        if lone.len() > 1 {
-            let offsets = lone.iter().map(|(_, offset, _)| *offset);
-            self.died_together.extend(offsets);
+        match crashes {
+            _ if !was_in_hand(lease) => crashes.max(1),
+            _ if is_only_record && death == Death::Reported => {
+                crashes.max(NARROWED_CRASHES).saturating_add(1)
+            }
+            NARROWED_CRASHES.. => crashes.saturating_add(may_strike.into()),
+            _ if history.is_suspect() => history.narrowed(records(lease)),
+            _ => history.narrowed(unsuspected),
         }
-        Some(blamed)
-    }
+    };
+    leases().map(step).collect()
 }

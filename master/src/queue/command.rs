@@ -16,6 +16,8 @@ use super::types::Millis;
 pub enum Command {
     /// Creates or joins the job: `Pass`.
     SetDataset(Arc<Plan>, JobSettings),
+    /// Says after how many passes the job is finished: `Done`.
+    SetPasses(u64),
     /// A trainer's whole state: `Heartbeat`, perhaps later.
     Heartbeat(Uuid, Box<HeartbeatRequest>),
     /// A caller without heartbeats asks for its one lease: `Lease`, perhaps later.

@@ -2,9 +2,10 @@
 
 use croupier_proto::limits;
 
+use super::change::{JobChange, LeaseChange};
 use super::ledger::Ledger;
 use super::ranges::size;
-use super::state::{JobChange, JobState, LeaseChange};
+use super::state::JobState;
 
 /// No count gets near this in use, and below it no sum overflows.
 const LARGEST_COUNT: u64 = 1 << 62;
@@ -43,6 +44,8 @@ impl JobState {
                 .iter()
                 .chain([&self.ledger])
                 .all(|ledger| self.fits(ledger))
+            && self.passes.is_none_or(|passes| passes < LARGEST_COUNT)
+            && (self.claims.values()).all(|claims| claims.expected_repeats < LARGEST_COUNT)
             && self.holders.values().all(|leases| {
                 !leases.is_empty()
                     && leases
@@ -77,9 +80,17 @@ impl JobState {
                 (None, LeaseChange::DealtToGroup { until }) => {
                     self.todo().any(|todo| todo.start < *until)
                 }
+                (None, LeaseChange::ConsumedLate(range)) => {
+                    !range.is_empty() && self.claim(*trainer, *id).is_some()
+                }
                 (None, _)
-                | (Some(_), LeaseChange::Dealt { .. } | LeaseChange::DealtToGroup { .. }) => false,
-                (Some(_), LeaseChange::Started) => true,
+                | (
+                    Some(_),
+                    LeaseChange::Dealt { .. }
+                    | LeaseChange::DealtToGroup { .. }
+                    | LeaseChange::ConsumedLate(_),
+                ) => false,
+                (Some(_), LeaseChange::Started | LeaseChange::TakenBack) => true,
                 (
                     Some(_),
                     LeaseChange::Consumed(range)
@@ -97,7 +108,11 @@ impl JobState {
             }
             JobChange::ParkedFailed { file, .. } => self.parked.contains_key(file),
             JobChange::PassReopened { .. } => self.ledgers.back().is_some_and(Ledger::is_listed),
+            JobChange::RepeatsExpected { records, .. } => *records < LARGEST_COUNT,
             JobChange::PassEnded { .. }
+            | JobChange::Settled { .. }
+            | JobChange::SuspectsCleared
+            | JobChange::Passes(_)
             | JobChange::FailedRetried
             | JobChange::SaveGrant(_)
             | JobChange::Settings(_) => true,

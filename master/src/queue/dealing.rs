@@ -1,5 +1,6 @@
 //! Deals todo to the trainers that want it, and asks for the tail back when todo is empty.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
@@ -7,9 +8,9 @@ use croupier_proto::limits;
 use croupier_proto::v1::Lease;
 use uuid::Uuid;
 
-use super::history::History;
+use super::change::LeaseChange;
+use super::history::{Company, History};
 use super::job::{Context, Job};
-use super::state::LeaseChange;
 use super::types::Millis;
 
 /// How long a holder has to hand back, before another is asked in its place.
@@ -21,10 +22,24 @@ impl Job {
         if !self.state().has_todo() {
             return;
         }
-        let pass = self.state().pass();
+        let (pass, max_failures) = (self.state().pass(), self.max_failures(cx));
         let mut line = VecDeque::from(self.ready_for_lease(false));
+        let mut has_suspects = !line.is_empty() && self.suspects().next().is_some();
         while let Some(id) = line.pop_front().filter(|_| self.state().has_todo()) {
-            let Some(range) = self.choose(id, !line.is_empty()) else {
+            let hand = self.trainers[&id].hand();
+            let takes = |company| hand.takes(company, max_failures);
+            let mut suspect = None;
+            if has_suspects && takes(Company::NoOtherSuspect) {
+                has_suspects = self.suspects().next().is_some();
+                let fitting = (self.suspects()).filter(|(_, it)| takes(it.company(max_failures)));
+                // The most suspect goes first, so that the search ends and the others are cleared.
+                let chosen = fitting.min_by_key(|(_, history)| Reverse(history.crashes));
+                suspect = chosen.map(|(range, _)| range.clone());
+            }
+            if suspect.is_none() && !(takes(Company::Any) && self.choose(id, false).is_some()) {
+                continue;
+            }
+            let Some(range) = suspect.or_else(|| self.choose(id, !line.is_empty())) else {
                 // Only ranges that this trainer lost are left. It goes to the back of the line, and
                 // gets them if the others do not.
                 line.push_back(id);
@@ -71,19 +86,28 @@ impl Job {
         (next.file == last.file).then_some(rest)
     }
 
-    /// Retries come first. One that this trainer lost is left to others, if others want work.
+    /// The next range that is no suspect. Retries come first. One that this trainer lost is left
+    /// to others, if others want work.
     fn choose(&self, trainer: Uuid, others_want: bool) -> Option<Range<u64>> {
-        let suits = |history: &History| !others_want || history.lost_by != Some(trainer);
-        let retries = || (self.state().retries.iter()).filter(|(_, history)| suits(history));
-        let blamed = match self.died_together.is_empty() {
-            true => None,
-            false => retries().find(|(_, history)| history.is_blamed()),
+        let suits = |history: &History| {
+            !history.is_suspect() && (!others_want || history.lost_by != Some(trainer))
         };
-        blamed
-            .or_else(|| retries().next())
-            .map(|(range, _)| range)
-            .or(self.state().fresh.first())
-            .cloned()
+        let retry = (self.state().retries.iter()).find(|(_, history)| suits(history));
+        (retry.map(|(range, _)| range).or(self.state().fresh.first())).cloned()
+    }
+
+    fn suspects(&self) -> impl Iterator<Item = (&Range<u64>, &History)> {
+        (self.state().retries.iter()).filter(|(_, history)| history.is_suspect())
+    }
+
+    /// The most company that any range of todo allows. `None` if there is nothing to deal.
+    pub(super) fn easiest_todo(&self, cx: &Context) -> Option<Company> {
+        if self.choose(Uuid::nil(), false).is_some() {
+            return Some(Company::Any);
+        }
+        let companies =
+            (self.suspects()).map(|(_, history)| history.company(self.max_failures(cx)));
+        companies.min()
     }
 
     /// Leases the front of `range`, unless the trainer holds all that it may. Returns the id.

@@ -2,12 +2,12 @@
 
 use croupier_proto::Error;
 
+use super::change::JobChange;
 use super::command::Reply;
 use super::failed_ranges::{FailedRanges, PAGE_RECORDS};
 use super::job::{Context, Job};
 use super::ledger::Ledger;
 use super::ranges::{clip, size};
-use super::state::JobChange;
 
 impl Job {
     pub(super) fn list_failed(&self, pass: u64, offset: u64) -> Result<Reply, Error> {

@@ -3,8 +3,8 @@
 use croupier_proto::limits;
 use uuid::Uuid;
 
+use super::change::LeaseChange;
 use super::job::{Context, Job};
-use super::state::LeaseChange;
 
 /// The most separate ranges that a group is dealt. Any position has fewer gaps.
 pub(super) const GROUP_RANGES: usize = 2 * limits::RANGES;

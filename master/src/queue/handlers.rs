@@ -4,10 +4,11 @@ use croupier_plan::Plan;
 use croupier_proto::{Error, Position};
 use uuid::Uuid;
 
+use super::change::JobChange;
 use super::command::{Command, Reply};
 use super::job::{Context, Job};
 use super::output::Notice;
-use super::state::{JobChange, JobSettings, SaveGrant};
+use super::state::{JobSettings, SaveGrant};
 use super::types::{Millis, Ticket};
 
 impl Job {
@@ -27,6 +28,12 @@ impl Job {
                 .lone_report(cx, trainer, &report)
                 .map(|()| Some(Reply::Done)),
             Command::SetDataset(plan, settings) => self.join(cx, &plan, settings).map(Some),
+            Command::SetPasses(passes) => {
+                if self.state().passes != Some(passes) {
+                    self.record(cx, JobChange::Passes(passes));
+                }
+                Ok(Some(Reply::Done))
+            }
             Command::Restore(request, position) => self.restore(cx, request, &position).map(Some),
             Command::SkipPass(pass) => self.skip_pass(cx, pass).map(Some),
             Command::ListFailed(pass, offset) => self.list_failed(pass, offset).map(Some),

@@ -31,10 +31,6 @@ impl<K: Ord + Copy, V: Ord + Copy> Index<K, V> {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn count(&self, key: K) -> usize {
         self.0.get(&key).map_or(0, BTreeSet::len)
     }

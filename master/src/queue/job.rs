@@ -1,6 +1,6 @@
 //! One job's data, and the only way to change its stored state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use croupier_plan::{PassOrder, Plan};
@@ -8,8 +8,9 @@ use croupier_proto::limits;
 use croupier_proto::v1::SourceStatus;
 use uuid::Uuid;
 
+use super::change::{JobChange, LeaseChange};
 use super::output::{Change, Notice, Output};
-use super::state::{JobChange, JobState, LeaseChange};
+use super::state::JobState;
 use super::trainer::Trainer;
 use super::trainers::Trainers;
 use super::types::{JobId, Millis, Settings};
@@ -33,8 +34,6 @@ pub(super) struct Job {
     pub trainers: Trainers,
     /// Has an entry for every file with parked ranges.
     pub unreadable: BTreeMap<usize, UnreadableFile>,
-    /// The offsets of one-record leases that were in hand with others at a death.
-    pub died_together: BTreeSet<u64>,
     /// When any trainer was last heard from.
     pub heard_at: Millis,
     /// When the save grant's period began, or began afresh.
@@ -54,6 +53,7 @@ impl Job {
             let trainer = Trainer {
                 polled: leases.values().any(|lease| lease.polled),
                 is_holder: true,
+                suspicion: suspicion(&state, *holder),
                 ..Trainer::new(now)
             };
             trainers.insert(*holder, trainer);
@@ -68,7 +68,6 @@ impl Job {
             plan,
             trainers,
             state,
-            died_together: BTreeSet::new(),
             heard_at: now,
             granted_at: now,
             consumed: 0,
@@ -85,23 +84,37 @@ impl Job {
     pub fn record(&mut self, cx: &mut Context, change: JobChange) {
         self.state.apply(&change);
         match change {
-            JobChange::Lease { trainer, .. } => {
-                let is_holder = self.state.holders.contains_key(&trainer);
-                self.trainers
-                    .update(trainer, |known| known.is_holder = is_holder);
+            JobChange::Lease { trainer, id, .. } => {
+                let state = &self.state;
+                let is_suspect =
+                    (state.lease(trainer, id)).is_some_and(|it| it.history.is_suspect());
+                self.trainers.update(trainer, |known| {
+                    known.is_holder = state.holders.contains_key(&trainer);
+                    if is_suspect || known.suspicion > 0 {
+                        known.suspicion = suspicion(state, trainer);
+                    }
+                });
+            }
+            JobChange::SuspectsCleared => {
+                for holder in self.state.holders.keys() {
+                    let suspicion = suspicion(&self.state, *holder);
+                    (self.trainers).update(*holder, |known| known.suspicion = suspicion);
+                }
             }
             JobChange::PassEnded { .. }
             | JobChange::Restored { .. }
             | JobChange::PassReopened { .. } => {
                 self.unreadable.clear();
-                self.died_together.clear();
                 self.order = PassOrder::new(self.plan.clone(), self.state.pass());
                 self.trainers.update_all(|trainer| {
-                    trainer.is_holder = false;
+                    (trainer.is_holder, trainer.suspicion) = (false, 0);
                     trainer.restart_wait(cx.now);
                 });
             }
             JobChange::Settings(_)
+            | JobChange::Passes(_)
+            | JobChange::Settled { .. }
+            | JobChange::RepeatsExpected { .. }
             | JobChange::FailedRetried
             | JobChange::SaveGrant(_)
             | JobChange::Unparked { .. }
@@ -184,4 +197,10 @@ impl Job {
             });
         }
     }
+}
+
+fn suspicion(state: &JobState, trainer: Uuid) -> u32 {
+    let histories = state.leases_of(trainer).map(|(_, lease)| lease.history);
+    let suspects = histories.filter(|history| history.is_suspect());
+    suspects.map(|history| history.crashes).max().unwrap_or(0)
 }

@@ -6,7 +6,7 @@ use croupier_proto::limits;
 use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
-use super::ranges::{decode_map, size};
+use super::ranges::{clip, decode_map, size};
 use super::types::Millis;
 
 const OTHER_CAUSES: &str = "other causes";
@@ -58,6 +58,27 @@ impl Ledger {
         self.causes[at].ranges += 1;
         self.causes[at].records += records;
         self.list.insert(cause, parts);
+    }
+
+    /// The failed records in `range` have been consumed after all. Returns them.
+    pub fn withdraw_failures(&mut self, range: &Range<u64>) -> Vec<Range<u64>> {
+        let failed = self.list.ranges.overlapping(range);
+        let failed: Vec<_> = failed.map(|(part, at)| (clip(part, range), *at)).collect();
+        self.list.ranges.remove(range.clone());
+        for (part, at) in &failed {
+            let mut left = size([part]);
+            self.failed -= left;
+            // A cause that the summary had no room for is counted in one of its last entries.
+            let text = &self.list.causes[*at];
+            let own = self.causes.iter().position(|cause| cause.text == *text);
+            for place in own.into_iter().chain((0..self.causes.len()).rev()) {
+                let taken = left.min(self.causes[place].records);
+                self.causes[place].records -= taken;
+                left -= taken;
+            }
+            self.causes.retain(|cause| cause.records > 0);
+        }
+        failed.into_iter().map(|(part, _)| part).collect()
     }
 
     /// Whether its list names all its failed records.

@@ -4,12 +4,15 @@
 //! changes that this returns, and only then sends the replies.
 //!
 //! `job` holds one job's data. The files of rules add methods to it, and each uses only those after
-//! it in this list: `handlers`, `reports`, `answers`, `timeouts`, `blame`, `unreadable`, `groups`,
-//! `dealing`, `failed`, `status`.
+//! it in this list: `handlers`, `reports`, `answers`, `timeouts`, `blame`, `commits`, `unreadable`,
+//! `groups`, `dealing`, `failed`, `status`.
 
 mod answers;
 mod blame;
+mod change;
+mod claims;
 mod command;
+mod commits;
 mod consistency;
 mod dealing;
 mod failed;
@@ -32,6 +35,7 @@ mod types;
 mod unreadable;
 mod unreadable_file;
 pub(crate) mod version_1;
+pub(crate) mod version_2;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -40,15 +44,16 @@ use croupier_plan::Plan;
 use croupier_proto::v1::JobStatus;
 use croupier_proto::{Error, Position, limits};
 
+pub(crate) use change::EVERYTHING;
+#[cfg(test)]
+pub(crate) use change::{JobChange, LeaseChange};
 pub use command::{Command, Poll, Reply};
 pub use failed_ranges::FailedRanges;
 use job::{Context, Job};
 pub(crate) use output::Change;
 pub use output::{Notice, Output};
 pub use state::JobSettings;
-pub(crate) use state::{EVERYTHING, JobState};
-#[cfg(test)]
-pub(crate) use state::{JobChange, LeaseChange};
+pub(crate) use state::JobState;
 pub(crate) use types::JobId;
 pub use types::{Millis, Settings, Ticket};
 

@@ -6,8 +6,9 @@ use croupier_plan::Plan;
 use croupier_proto::Error;
 use serde::{Deserialize, Serialize};
 
+use super::change::JobChange;
 use super::command::Reply;
-use super::state::{JobChange, JobSettings};
+use super::state::JobSettings;
 use super::types::{JobId, Millis, Ticket};
 
 /// One entry of the journal. A stored format: add variants at the end.

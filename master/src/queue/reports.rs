@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use croupier_proto::v1::{DamageKind, HeartbeatRequest, LeaseReport};
+use croupier_proto::v1::{HeartbeatRequest, LeaseReport, Uncounted};
 use croupier_proto::{Error, limits};
 use uuid::Uuid;
 
 use super::blame::Death;
+use super::change::{EVERYTHING, JobChange, LeaseChange};
 use super::command::{Poll, Reply};
 use super::groups::GROUP_RANGES;
 use super::job::{Context, Job};
-use super::state::{EVERYTHING, LeaseChange};
 use super::trainer::{Request, Trainer};
 use super::types::{Millis, Ticket};
 
@@ -71,33 +71,30 @@ impl Job {
                 trainer.progress_at = cx.now;
             }
         });
-        if let Some(cause) = unknown_format(&heartbeat.leases) {
-            self.take_back(cx, id, |_| true);
-            return Err(Error::BadData(format!(
-                "this trainer is too old for the job's files; upgrade Croupier on it: {cause}"
-            )));
+        if let Some(passes) = heartbeat.passes
+            && self.state().passes < Some(passes)
+        {
+            self.record(cx, JobChange::Passes(passes));
         }
 
-        let mut listed = BTreeSet::new();
-        for report in &heartbeat.leases {
-            let was_held = self.state().lease(id, report.id).is_some();
-            self.apply_report(cx, id, report);
-            // A finished lease is reported again if the first report's reply was still held.
-            let is_lost = !was_held && !report.finished;
-            if is_lost || self.state().lease(id, report.id).is_some() {
-                listed.insert(report.id);
-            }
-        }
-        let forgotten = |lease: u64| lease <= heartbeat.newest_lease && !listed.contains(&lease);
-        self.trainers.update(id, |trainer| {
-            trainer.reading_alone = heartbeat.reading_alone
-        });
+        let changes = cx.output.changes.len();
+        let (listed, uncounted) = self.apply_reports(cx, id, &heartbeat.leases);
+        self.note_exposure(cx, id, &heartbeat.leases, heartbeat.pace, heartbeat.closing);
+        let reported: BTreeSet<_> = heartbeat.leases.iter().map(|report| report.id).collect();
+        let is_dropped = |lease: u64| lease <= heartbeat.newest_lease && !reported.contains(&lease);
         if heartbeat.closing && !heartbeat.crash.is_empty() {
-            self.take_back(cx, id, |lease| !listed.contains(&lease));
+            self.take_back(cx, id, |lease| !reported.contains(&lease));
             let cause = format!("its trainer crashed on it: {}", heartbeat.crash);
             self.revoke(cx, id, Death::Reported, &cause);
+        } else if heartbeat.closing {
+            self.expect_repeats(cx, id, self.expected_repeats(id) + self.exposed(id));
+            self.take_back(cx, id, |_| true);
         }
-        self.take_back(cx, id, |lease| heartbeat.closing || forgotten(lease));
+        self.take_back(cx, id, is_dropped);
+        // Forgetting can wait, and is not worth a write of its own.
+        if heartbeat.closing || cx.output.changes.len() > changes {
+            self.settle(cx, id, |lease| heartbeat.closing || is_dropped(lease));
+        }
 
         let leases = self.undelivered(id, heartbeat.newest_lease);
         let hold = if heartbeat.hold && !heartbeat.closing {
@@ -114,18 +111,14 @@ impl Job {
             trainer.sequence = heartbeat.sequence;
             trainer.closed = heartbeat.closing;
             trainer.waits = heartbeat.waits;
-            trainer.missed_a_lease = !leases.is_empty();
             trainer.spare = heartbeat.spare.max(u64::from(!leases.is_empty()));
-            trainer.ask(
-                cx.now,
-                heartbeat.pass,
-                heartbeat.blocked && leases.is_empty() && !heartbeat.closing,
-            );
+            trainer.ask(cx.now, heartbeat.pass, heartbeat.blocked, &leases);
             trainer.request = Some(Request {
                 ticket,
                 until: cx.now + hold,
                 newest: heartbeat.newest_lease,
-                listed: listed.into_iter().collect(),
+                listed,
+                uncounted,
                 want: want.saturating_sub(leases.len()),
                 max_records: u64::MAX,
                 leases,
@@ -146,7 +139,15 @@ impl Job {
     ) -> Result<Option<Reply>, Error> {
         self.note_request(cx, id, poll.name, true)?;
         self.trainers.update(id, |trainer| trainer.group = false);
-        self.consume(cx, id, poll.finished, EVERYTHING);
+        let finished = LeaseReport {
+            id: poll.finished,
+            consumed: vec![EVERYTHING.into()],
+            ..LeaseReport::default()
+        };
+        self.apply_lone_report(cx, id, &finished);
+        if poll.closing {
+            self.settle(cx, id, |_| true);
+        }
         // A poll for an earlier pass may be a late copy, while the caller works on its lease.
         let pass = self.state().pass();
         self.take_back(cx, id, |_| poll.closing || poll.pass > pass);
@@ -160,8 +161,7 @@ impl Job {
         self.trainers.update(id, |trainer| {
             trainer.closed = poll.closing;
             trainer.spare = 0;
-            trainer.missed_a_lease = !leases.is_empty();
-            trainer.ask(cx.now, Some(poll.pass), leases.is_empty() && !poll.closing);
+            trainer.ask(cx.now, Some(poll.pass), true, &leases);
             trainer.request = (!poll.closing).then(|| Request {
                 ticket,
                 until,
@@ -182,29 +182,95 @@ impl Job {
         id: Uuid,
         report: &LeaseReport,
     ) -> Result<(), Error> {
-        if self.state().lease(id, report.id).is_none() {
-            let repeated = report.id > 0
-                && self
-                    .trainers
-                    .get(&id)
-                    .is_some_and(|known| known.last_finished == report.id);
-            return repeated.then_some(()).ok_or_else(|| {
-                Error::LeaseLost(format!(
-                    "lease {} is from an earlier attempt, pass or restore; drop it and go on",
+        let was_held = self.state().lease(id, report.id).is_some();
+        self.apply_lone_report(cx, id, report);
+        let is_over = self.state().lease(id, report.id).is_none();
+        if was_held {
+            self.heard_at = cx.now;
+            self.trainers.update(id, |trainer| {
+                trainer.heard_at = cx.now;
+                trainer.last_finished = if is_over {
                     report.id
-                ))
+                } else {
+                    trainer.last_finished
+                };
             });
         }
-        self.apply_report(cx, id, report);
-        let finished = self.state().lease(id, report.id).is_none();
-        self.heard_at = cx.now;
-        self.trainers.update(id, |trainer| {
-            trainer.heard_at = cx.now;
-            if finished {
-                trainer.last_finished = report.id;
+        let is_repeated =
+            || (self.trainers.get(&id)).is_some_and(|it| it.last_finished == report.id);
+        let is_accepted = match report.consumed.is_empty() {
+            true => was_held || (report.id > 0 && is_repeated()),
+            false => self.has_won(id, report.id),
+        };
+        is_accepted.then_some(()).ok_or_else(|| {
+            Error::LeaseLost(format!(
+                "lease {} does not count in full: another attempt came first, or the pass has \
+                 ended or was restored. Drop it and go on",
+                report.id
+            ))
+        })
+    }
+
+    fn apply_lone_report(&mut self, cx: &mut Context, trainer: Uuid, report: &LeaseReport) {
+        let changes = cx.output.changes.len();
+        self.make_way(cx, trainer, std::slice::from_ref(report));
+        self.apply_report(cx, trainer, report);
+        // Such a caller works on one lease at a time, so it is done with all the earlier ones.
+        if cx.output.changes.len() > changes && !report.consumed.is_empty() {
+            self.expect_repeats(cx, trainer, 0);
+            self.settle(cx, trainer, |lease| lease < report.id);
+        }
+    }
+
+    /// Returns the leases that the trainer believes it still holds, and what does not count.
+    fn apply_reports(
+        &mut self,
+        cx: &mut Context,
+        trainer: Uuid,
+        reports: &[LeaseReport],
+    ) -> (Vec<u64>, Vec<Uncounted>) {
+        let (mut listed, mut uncounted) = (Vec::new(), Vec::new());
+        self.make_way(cx, trainer, reports);
+        for report in reports {
+            let was_held = self.state().lease(trainer, report.id).is_some();
+            self.apply_report(cx, trainer, report);
+            // A finished lease is reported again if the first report's reply was still held.
+            let is_news = !was_held && !report.finished && !report.lost;
+            if is_news || self.state().lease(trainer, report.id).is_some() {
+                listed.push(report.id);
             }
-        });
-        Ok(())
+            uncounted.extend(self.uncounted(trainer, report));
+        }
+        (listed, uncounted)
+    }
+
+    /// Notes how many records would come twice if the trainer died now, and corrects what was
+    /// expected when it lost leases.
+    fn note_exposure(
+        &mut self,
+        cx: &mut Context,
+        trainer: Uuid,
+        reports: &[LeaseReport],
+        pace: Option<u64>,
+        is_closing: bool,
+    ) {
+        let (mut held, mut taken_back) = (0_u64, 0_u64);
+        for report in reports {
+            if self.state().lease(trainer, report.id).is_some() {
+                held = held.saturating_add(report.in_hand);
+            } else if self
+                .late_parts(trainer, report.id, EVERYTHING)
+                .next()
+                .is_some()
+            {
+                taken_back = taken_back.saturating_add(report.in_hand);
+            }
+        }
+        let expected = self.expected_repeats(trainer).min(taken_back);
+        self.expect_repeats(cx, trainer, expected);
+        let to_come = if is_closing { Some(0) } else { pace };
+        let exposure = to_come.map(|to_come| held.saturating_add(to_come));
+        (self.trainers).update(trainer, |known| known.exposure = exposure);
     }
 
     /// Notes that a trainer is alive, and lets go of the request that its new one replaces.
@@ -249,20 +315,12 @@ impl Job {
         Ok(())
     }
 
-    fn holds(&self, trainer: Uuid, id: u64, range: &Range<u64>) -> bool {
-        !range.is_empty()
-            && self
-                .state()
-                .lease(trainer, id)
-                .is_some_and(|lease| lease.remaining.overlaps(range))
-    }
-
     fn apply_report(&mut self, cx: &mut Context, trainer: Uuid, report: &LeaseReport) {
         if report.read {
             self.note_read(cx, trainer, report.id);
         }
         for span in &report.consumed {
-            self.consume(cx, trainer, report.id, (*span).into());
+            self.commit(cx, trainer, report.id, (*span).into());
         }
         for damage in &report.damaged {
             self.take_damage(cx, trainer, report.id, damage);
@@ -284,23 +342,6 @@ impl Job {
         }
     }
 
-    fn consume(&mut self, cx: &mut Context, trainer: Uuid, id: u64, range: Range<u64>) {
-        if !self.holds(trainer, id, &range) {
-            return;
-        }
-        self.note_read(cx, trainer, id);
-        self.note_consumed(cx.now, trainer, id, &range);
-        let before = self.state().ledger.done;
-        self.record_lease(cx, trainer, id, LeaseChange::Consumed(range));
-        let consumed = self.state().ledger.done - before;
-        self.consumed = self.consumed.wrapping_add(consumed);
-        self.trainers.update(trainer, |trainer| {
-            trainer.consumed += consumed;
-            trainer.progress_at = cx.now;
-            trainer.blocked_since = None;
-        });
-    }
-
     /// Returns a trainer's chosen leases to todo, counting no failure.
     fn take_back(&mut self, cx: &mut Context, trainer: Uuid, chosen: impl Fn(u64) -> bool) {
         let ids: Vec<_> = self
@@ -313,15 +354,6 @@ impl Job {
             self.record_lease(cx, trainer, id, LeaseChange::HandedBack(EVERYTHING));
         }
     }
-}
-
-/// Trainers of the first release report a format that they do not know as damage.
-fn unknown_format(reports: &[LeaseReport]) -> Option<&str> {
-    let mut damage = reports.iter().flat_map(|report| &report.damaged);
-    let found = damage.find(|damage| {
-        damage.kind() == DamageKind::Unspecified && damage.cause.contains(": unknown format \"")
-    });
-    Some(&found?.cause)
 }
 
 fn longest_hold(cx: &Context, is_long: bool) -> Millis {

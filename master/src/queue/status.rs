@@ -48,6 +48,8 @@ impl Job {
             trainers,
             consumed: self.consumed,
             source: self.source.clone(),
+            passes: state.passes,
+            finished: state.is_finished(),
             failures: so_far.failures,
             ledgers: state
                 .ledgers

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use uuid::Uuid;
 
 use super::blame::Death;
+use super::change::JobChange;
 use super::job::{Context, Job};
-use super::state::JobChange;
 use super::types::Millis;
 
 const SILENT: &str = "its trainer died or fell silent while reading it";
@@ -39,11 +39,15 @@ impl Job {
             .trainer_timeouts(cx)
             .take_while(|(at, _)| *at <= cx.now);
         let mut silent: Vec<_> = due.map(|(_, id)| id).collect();
+        if silent.is_empty() {
+            return;
+        }
         silent.sort_unstable();
         for id in silent {
             self.revoke(cx, id, Death::TimedOut, SILENT);
             self.trainers.remove(id);
         }
+        self.settle_absent(cx);
     }
 
     pub(super) fn next_deadline(&self, cx: &Context) -> Option<Millis> {

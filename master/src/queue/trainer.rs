@@ -1,8 +1,9 @@
 //! What the queue remembers of a trainer. None of it is stored: heartbeats bring it all again.
 
-use croupier_proto::v1::{Lease, Standing, WaitStatus};
+use croupier_proto::v1::{Lease, Standing, Uncounted, WaitStatus};
 use uuid::Uuid;
 
+use super::history::{Company, History};
 use super::types::{Millis, Ticket};
 
 #[derive(Debug, Default)]
@@ -16,6 +17,8 @@ pub(super) struct Trainer {
     pub closed: bool,
     /// Whether the job's state has a lease of it.
     pub is_holder: bool,
+    /// The `crashes` of its most suspect lease, or zero if none is suspect.
+    pub suspicion: u32,
     pub sequence: u64,
     pub heard_at: Millis,
     /// When it last consumed a record, or was dealt a lease while it held none.
@@ -33,10 +36,11 @@ pub(super) struct Trainer {
     pub spare: u64,
     /// When it was asked to hand back records. Its next request answers, and clears this.
     pub asked_to_share_at: Option<Millis>,
-    /// The lease that its last lone report ended, so that the report can be repeated.
+    /// The lease that its last lone report of a failure ended, so that the report can be repeated.
     pub last_finished: u64,
-    /// The suspect lease that its caller works on, or zero. `None` if it has not said.
-    pub reading_alone: Option<u64>,
+    /// About how many records its caller has been given, or soon will be, and has not consumed.
+    /// `None` if it has not said.
+    pub exposure: Option<u64>,
     /// Files that it could not open and another has read, until it is told.
     pub read_by_others: Vec<String>,
     pub request: Option<Request>,
@@ -56,6 +60,7 @@ pub(super) struct Request {
     pub max_records: u64,
     /// The leases that the reply will carry.
     pub leases: Vec<Lease>,
+    pub uncounted: Vec<Uncounted>,
     /// How many blocked callers the reply will ask it to share with.
     pub share_with: u32,
     pub seen: Option<Standing>,
@@ -71,8 +76,31 @@ pub(super) struct Viewpoint {
     pub pass: Option<u64>,
     pub is_blocked: bool,
     pub polled: bool,
+    pub hand: Hand,
     /// The fields of the standing that it last saw, since `Standing` has no order.
     seen: Option<(u64, i32, bool, bool)>,
+}
+
+/// What a trainer holds, as far as that limits what it may be dealt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Hand {
+    is_empty: bool,
+    suspicion: u32,
+}
+
+impl Hand {
+    /// Whether a range that needs this `company` may be added.
+    pub fn takes(&self, company: Company, max_failures: u32) -> bool {
+        let most_suspect = History {
+            crashes: self.suspicion,
+            ..History::default()
+        };
+        match (most_suspect.company(max_failures), company) {
+            _ if self.is_empty => true,
+            (Company::None, _) | (_, Company::None) => false,
+            (own, other) => own.min(other) == Company::Any,
+        }
+    }
 }
 
 impl Viewpoint {
@@ -85,10 +113,10 @@ fn fields(standing: Standing) -> (u64, i32, bool, bool) {
     let Standing {
         pass,
         verdict,
-        settled,
         awaits_commits,
+        withheld,
     } = standing;
-    (pass, verdict, settled, awaits_commits)
+    (pass, verdict, awaits_commits, withheld)
 }
 
 impl Trainer {
@@ -109,8 +137,19 @@ impl Trainer {
         }
     }
 
-    /// Notes what its caller is doing. A wait for another pass is a new wait.
-    pub fn ask(&mut self, now: Millis, pass: Option<u64>, blocked: bool) {
+    pub fn hand(&self) -> Hand {
+        Hand {
+            // A group takes all of todo, whatever it holds.
+            is_empty: !self.is_holder || self.group,
+            suspicion: self.suspicion,
+        }
+    }
+
+    /// Notes what its caller is doing, and which leases have yet to reach it. A wait for another
+    /// pass is a new wait.
+    pub fn ask(&mut self, now: Millis, pass: Option<u64>, waits: bool, undelivered: &[Lease]) {
+        self.missed_a_lease = !undelivered.is_empty();
+        let blocked = waits && !self.missed_a_lease && !self.closed;
         let since = self
             .blocked_since
             .filter(|_| self.pass == pass)
@@ -150,6 +189,7 @@ impl Trainer {
             pass: self.pass,
             is_blocked: self.blocked_since.is_some(),
             polled: self.polled,
+            hand: self.hand(),
             seen: self.request.as_ref()?.seen.map(fields),
         })
     }

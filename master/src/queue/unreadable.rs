@@ -8,9 +8,10 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
+use super::change::{EVERYTHING, JobChange};
+use super::history::Company;
 use super::job::{Context, Job};
 use super::ranges::clip;
-use super::state::{EVERYTHING, JobChange};
 use super::trainer::Trainer;
 use super::types::Millis;
 use super::unreadable_file::UnreadableFile;
@@ -99,6 +100,8 @@ impl Job {
         }
         let pass = self.state().pass();
         let mut wanting = self.ready_for_lease(false);
+        let max_failures = self.max_failures(cx);
+        wanting.retain(|id| self.trainers[id].hand().takes(Company::Any, max_failures));
         wanting.sort_unstable();
         let files: Vec<_> = self
             .unreadable

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::ranges::{decode_map, decode_set};
-use super::{history, ledger, output, state};
+use super::{change, history, ledger, output, state};
 
 /// Version 1 counted a pass's causes without noting which range had which.
 const UNKNOWN_CAUSE: &str = "one of the causes in the job's status";
@@ -137,7 +137,7 @@ impl From<Change> for output::Change {
     }
 }
 
-impl From<JobChange> for state::JobChange {
+impl From<JobChange> for change::JobChange {
     fn from(old: JobChange) -> Self {
         match old {
             JobChange::Lease(trainer, id, change) => Self::Lease {
@@ -159,7 +159,7 @@ impl From<JobChange> for state::JobChange {
     }
 }
 
-impl From<LeaseChange> for state::LeaseChange {
+impl From<LeaseChange> for change::LeaseChange {
     fn from(old: LeaseChange) -> Self {
         match old {
             LeaseChange::Dealt(range, polled) => Self::Dealt { range, polled },
@@ -207,6 +207,8 @@ impl From<JobState> for state::JobState {
             ledgers: old.ledgers.into_iter().map(Into::into).collect(),
             restores: old.restores,
             save_grant: old.save_grant.map(Into::into),
+            claims: BTreeMap::new(),
+            passes: None,
         }
     }
 }

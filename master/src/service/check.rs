@@ -100,6 +100,7 @@ pub(super) fn heartbeat(request: &HeartbeatRequest) -> Result<(), Error> {
     label(&request.name)?;
     counter("the pass", request.pass.unwrap_or(0))?;
     counter("the newest lease", request.newest_lease)?;
+    counter("the number of passes", request.passes.unwrap_or(0))?;
     limits::check(
         "leases in one heartbeat",
         request.leases.len(),
@@ -132,6 +133,10 @@ pub(super) fn dataset(request: &SetDatasetRequest) -> Result<(TaskSize, JobSetti
     limits::check("bytes in a file pattern", longest, limits::PATTERN_BYTES)?;
     if request.task_timeout_ms == Some(0) {
         return invalid("the task timeout must be at least 1 ms");
+    }
+    counter("the number of passes", request.passes.unwrap_or(0))?;
+    if request.passes == Some(0) {
+        return invalid("a job must have at least 1 pass");
     }
     if request.max_failures == Some(0) {
         return invalid("max failures must be at least 1");

@@ -151,6 +151,7 @@ impl Service {
             job,
             patterns,
             length,
+            passes,
             ..
         } = request;
         let seed = request.shuffle.then_some(request.seed);
@@ -178,6 +179,9 @@ impl Service {
             self.ask(&job, Command::SetDataset(plan, settings)).await?,
             Pass
         )?;
+        if let Some(passes) = passes {
+            self.ask(&job, Command::SetPasses(passes)).await?;
+        }
         Ok(SetDatasetResponse {
             pass,
             dataset: Some(dataset),

@@ -102,6 +102,10 @@ impl Store for Term {
     }
 
     async fn write(&mut self, write: Write) -> Result<(), StoreError> {
+        // The folder's lock keeps every other master out.
+        if write.is_empty() {
+            return Ok(());
+        }
         let write = Arc::new(write);
         let Embedded { dir, stalls, .. } = &self.store;
         let (mut refusals, mut stall) = (0, None);

@@ -70,7 +70,8 @@ pub trait Store: Send {
     async fn load(&mut self) -> Result<Contents, StoreError>;
 
     /// Returns once `write` is durable and has taken effect exactly once. It waits out faults
-    /// that can pass, for as long as the term lasts.
+    /// that can pass, for as long as the term lasts. An empty write stores nothing, and shows that
+    /// no other master has taken over.
     async fn write(&mut self, write: Write) -> Result<(), StoreError>;
 
     /// Whether no other master can be leading yet. Asked before every answer, so it is local.

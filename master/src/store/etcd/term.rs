@@ -113,6 +113,16 @@ impl Store for Term {
     async fn write(&mut self, write: Write) -> Result<(), StoreError> {
         // A write that fails or is dropped stays in doubt, and only a new term finds out whether it was made.
         let in_doubt = self.lease.ended().clone().drop_guard();
+        if write.is_empty() {
+            // A read adds no revision. Without one, any member would answer from its own copy.
+            let read = TxnOp::get(&*self.keys.leader, None);
+            let check = Txn::new().when([self.fence()]).and_then([read]);
+            if !self.lease.transact(check).await?.succeeded() {
+                return Err(deposed());
+            }
+            in_doubt.disarm();
+            return Ok(());
+        }
         let sequence = self.keys.sequence.as_str();
         let before = sequence_value(self.lease.id, self.writes);
         let after = sequence_value(self.lease.id, self.writes + 1);

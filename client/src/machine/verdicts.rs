@@ -1,0 +1,67 @@
+//! Which of the delivered records do not count for this trainer. All others that it commits do.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use croupier_proto::limits;
+use rangemap::RangeSet;
+
+use super::lease::{HeldLease, Placement};
+use crate::Batch;
+
+#[derive(Debug)]
+struct Uncounted {
+    offsets: RangeSet<u64>,
+    placements: Arc<[Placement]>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Verdicts {
+    by_lease: BTreeMap<u64, Uncounted>,
+    /// Nothing is known of the leases up to this one any more, so none of them counts.
+    forgotten_until: u64,
+    has_news: bool,
+}
+
+impl Verdicts {
+    pub fn insert(&mut self, lease: &HeldLease, offsets: impl IntoIterator<Item = Range<u64>>) {
+        for range in offsets.into_iter().filter(|range| !range.is_empty()) {
+            let known = self.by_lease.entry(lease.id).or_insert_with(|| Uncounted {
+                offsets: RangeSet::new(),
+                placements: lease.placements.clone(),
+            });
+            self.has_news |= known.offsets.gaps(&range).next().is_some();
+            known.offsets.insert(range);
+        }
+        if self.by_lease.len() > limits::LEASES
+            && let Some((oldest, _)) = self.by_lease.pop_first()
+        {
+            self.forgotten_until = self.forgotten_until.max(oldest);
+        }
+    }
+
+    /// Whether a record has turned out not to count since the last call.
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
+    }
+
+    /// The ids of the batch's records that do not count, in ascending order.
+    pub fn uncounted_ids(&self, batch: &Batch) -> Vec<u64> {
+        let mut ids = Vec::new();
+        for (lease, offsets) in &batch.spans {
+            if *lease <= self.forgotten_until {
+                ids.clone_from(&batch.ids);
+                break;
+            }
+            let Some(known) = self.by_lease.get(lease) else {
+                continue;
+            };
+            let uncounted = offsets.clone().filter(|at| known.offsets.contains(at));
+            let id_at = |at| known.placements.iter().find_map(|piece| piece.id_at(at));
+            ids.extend(uncounted.filter_map(id_at));
+        }
+        ids.sort_unstable();
+        ids
+    }
+}

@@ -1,0 +1,53 @@
+//! A job's state as format version 2 has it. Its parts and its changes are still the same.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use rangemap::{RangeMap, RangeSet};
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::history::History;
+use super::ledger::Ledger;
+use super::ranges::{decode_map, decode_set};
+use super::state::{self, JobSettings, Lease, Parked, SaveGrant};
+
+#[derive(Deserialize)]
+pub(crate) struct JobState {
+    name: String,
+    records: u64,
+    settings: JobSettings,
+    ledger: Ledger,
+    #[serde(deserialize_with = "decode_set")]
+    fresh: RangeSet<u64>,
+    #[serde(deserialize_with = "decode_map")]
+    retries: RangeMap<u64, History>,
+    parked: BTreeMap<usize, Parked>,
+    holders: BTreeMap<Uuid, BTreeMap<u64, Lease>>,
+    skipped: u64,
+    leases_dealt: u64,
+    ledgers: VecDeque<Ledger>,
+    restores: VecDeque<Uuid>,
+    save_grant: Option<SaveGrant>,
+}
+
+impl From<JobState> for state::JobState {
+    fn from(old: JobState) -> Self {
+        Self {
+            name: old.name,
+            records: old.records,
+            settings: old.settings,
+            ledger: old.ledger,
+            fresh: old.fresh,
+            retries: old.retries,
+            parked: old.parked,
+            holders: old.holders,
+            skipped: old.skipped,
+            leases_dealt: old.leases_dealt,
+            ledgers: old.ledgers,
+            restores: old.restores,
+            save_grant: old.save_grant,
+            claims: BTreeMap::new(),
+            passes: None,
+        }
+    }
+}
