@@ -93,7 +93,7 @@ impl PyClient {
         })
     }
 
-    fn commit(&self, py: Python<'_>, taken: Option<&PyTaken>) -> PyResult<()> {
+    fn commit(&self, py: Python<'_>, taken: Option<&PyTaken>) -> PyResult<bool> {
         self.call(py, |client| {
             taken.map_or_else(
                 || client.commit(),
