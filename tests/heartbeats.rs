@@ -18,8 +18,6 @@ struct World {
     queue: Queue,
     machine: Machine,
     now_ms: u64,
-    /// Whether the master knows `hold_long` and `finished`, as the first release does not.
-    is_master_current: bool,
     is_timer_stale: bool,
     heartbeat_due_at: Option<u64>,
     heartbeats: u64,
@@ -48,7 +46,6 @@ impl World {
                 read_ahead_bytes: 0,
             }),
             now_ms: 0,
-            is_master_current: true,
             is_timer_stale: false,
             heartbeat_due_at: None,
             heartbeats: 0,
@@ -63,11 +60,7 @@ impl World {
             self.heartbeat_due_at = self.machine.heartbeat_due_at(now);
         }
         if self.heartbeat_due_at.is_some_and(|at| at <= now) {
-            let mut request = Box::new(self.machine.heartbeat(now));
-            request.hold_long &= self.is_master_current;
-            for report in &mut request.leases {
-                report.finished &= self.is_master_current;
-            }
+            let request = Box::new(self.machine.heartbeat(now));
             let ticket = request.sequence;
             (self.queue).handle(now, ticket, JOB, Command::Heartbeat(TRAINER, request));
             self.heartbeats += 1;
@@ -134,13 +127,6 @@ fn a_task_a_second_takes_little_over_a_heartbeat_each() {
         let count = World::new(records, 10_000).heartbeats_per_task(records);
         assert_eq!(count, 1.125, "with {records} records in a task");
     }
-}
-
-#[test]
-fn a_master_of_the_first_release_gets_about_two() {
-    let mut world = World::new(10, 10_000);
-    world.is_master_current = false;
-    assert_eq!(world.heartbeats_per_task(10), 2.125);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use croupier_client::machine::{Attempt, Call, Machine, Settings};
 use croupier_client::{Error, Wait};
+use croupier_proto::protocol::{Numbered, numbered};
 use croupier_proto::v1::HeartbeatResponse;
 use croupier_proto::v1::master_client::MasterClient;
 use tokio::task::JoinHandle;
@@ -16,7 +17,7 @@ use tonic::transport::Channel;
 const SECOND: Duration = Duration::from_secs(1);
 
 pub struct LightTrainer {
-    master: MasterClient<Channel>,
+    master: MasterClient<Numbered>,
     machine: Machine,
     began: Instant,
     under_way: Option<Heartbeat>,
@@ -36,7 +37,11 @@ struct Heartbeat {
 impl LightTrainer {
     pub async fn connect(addr: &str, job: String) -> Result<Self> {
         Ok(Self {
-            master: MasterClient::connect(format!("http://{addr}")).await?,
+            master: MasterClient::new(numbered(
+                Channel::from_shared(format!("http://{addr}"))?
+                    .connect()
+                    .await?,
+            )),
             machine: Machine::new(Settings {
                 job,
                 trainer: uuid::Uuid::new_v4(),

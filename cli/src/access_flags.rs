@@ -40,7 +40,7 @@ pub struct AccessFlags {
         requires = "tls_cert"
     )]
     tls_client_ca: Option<PathBuf>,
-    /// Listen beyond loopback even though anyone can then read the data and delete jobs
+    /// Without a token, serve other users and machines. Anyone can then read the data and delete jobs
     #[arg(long, env = "CROUPIER_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     insecure: bool,
 }
@@ -49,6 +49,7 @@ impl AccessFlags {
     /// Adds the token and TLS to `config`.
     pub fn apply(&self, config: &mut Config) -> anyhow::Result<()> {
         config.token = self.token()?;
+        config.insecure = self.insecure;
         if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
             config.tls = Some(Tls::load(certificate, key, self.tls_client_ca.as_deref())?);
         }

@@ -2,10 +2,15 @@
 
 mod record;
 
-use anyhow::ensure;
+use std::fs::{File, Permissions};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::{Context, ensure};
 use croupier_proto::text::printable;
 use croupier_records::{
     Error, FileIndex, Listed, ReadOptions, Storage, check_contents, contents_warning, in_parallel,
+    without_secrets,
 };
 use serde_json::json;
 
@@ -62,6 +67,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         args.files.list(&storage, &args.patterns)?
     };
     if args.list {
+        if files.iter().any(Listed::holds_secret) {
+            make_output_private()?;
+        }
         print(saved_list(&files)?)?;
         return Ok(Exit::Done);
     }
@@ -175,6 +183,18 @@ fn format_name(index: &FileIndex) -> &str {
     ReadOptions::split(&index.format).map_or(&index.format, |(name, _)| name)
 }
 
+/// A list is of no use without its URLs' signatures, so it goes only to a file, and a private one.
+fn make_output_private() -> anyhow::Result<()> {
+    let output = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    ensure!(
+        output.metadata()?.is_file(),
+        "this list would show the queries of its URLs, which may be signatures; \
+         send it straight to a file, with `> NAME.list`"
+    );
+    (output.set_permissions(Permissions::from_mode(0o600)))
+        .context("cannot make the list private, as its signed URLs need; save it to a new file")
+}
+
 fn saved_list(files: &[Listed]) -> anyhow::Result<String> {
     let line = |Listed { location, .. }: &Listed| {
         ensure!(
@@ -194,7 +214,7 @@ fn as_json(reports: &[Report], verified: bool) -> String {
                 }: &Report| {
         let index = index.as_ref();
         json!({
-            "location": file.location,
+            "location": without_secrets(&file.location),
             "bytes": file.size,
             "format": index.map(format_name),
             "chunks": index.map(|index| index.chunks.len()),
@@ -236,7 +256,7 @@ fn as_table(reports: &[Report]) -> String {
         table += &row(
             std::slice::from_ref(report),
             format,
-            &printable(&report.file.location),
+            &printable(&without_secrets(&report.file.location)),
         );
     }
     if reports.len() > 1 {

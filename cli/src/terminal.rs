@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 use croupier_proto::text::printable;
+use croupier_records::without_secrets;
 
 /// Writes to stdout, and says whether it is still read. A reader that has seen enough, such as
 /// `head`, is no error.
@@ -20,9 +21,10 @@ pub fn print(data: impl AsRef<[u8]>) -> anyhow::Result<bool> {
     }
 }
 
-/// Writes one line to stderr. It may quote names and causes, so control characters are escaped.
+/// Writes one line to stderr. It may quote names and causes, so control characters are escaped,
+/// and URLs lose their secrets.
 pub fn say(message: impl Display) {
-    let line = printable(&message.to_string()) + "\n";
+    let line = printable(&without_secrets(&message.to_string())) + "\n";
     let _ = io::stderr().write_all(line.as_bytes());
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use croupier_proto::text::printable;
 use croupier_proto::v1::master_client::MasterClient;
-use croupier_proto::{Error, dial, leader_hint, limits};
+use croupier_proto::{Error, dial, leader_hint, limits, protocol};
 use croupier_records::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tonic::service::interceptor::InterceptedService;
@@ -129,13 +129,22 @@ impl Connection {
             )))
         }) {
             Ok(response) => {
+                protocol::check_master(&address, response.metadata())?;
                 *self.leader.lock() = Some((address, stub));
                 return Ok(response.into_inner());
             }
             Err(status) => status,
         };
         search.hint = leader_hint(&status);
-        let error = Error::from(status);
+        let error = Error::from(status.clone());
+        // Only the leader's own answers count, and those have details. An overtaken call has them too.
+        let is_leaders = !matches!(
+            error,
+            Error::Unavailable(_) | Error::Unauthenticated(_) | Error::Interrupted(_)
+        );
+        if is_leaders && !status.details().is_empty() {
+            protocol::check_master(&address, status.metadata())?;
+        }
         if let Error::Unavailable(cause) = &error {
             self.leader.lock().take_if(|(leader, _)| *leader == address);
             // TLS 1.3 refuses a client's certificate after the handshake, and HTTP/2 keeps only the

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use croupier_proto::Error;
+use croupier_proto::{Error, protocol};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
@@ -11,7 +11,7 @@ use tonic::{Request, Status};
 
 use crate::Options;
 
-/// Adds the token, if there is one, to each request.
+/// Adds the protocol number, and the token if there is one, to each request.
 #[derive(Clone)]
 pub(crate) struct Bearer(Option<AsciiMetadataValue>);
 
@@ -44,7 +44,7 @@ impl Interceptor for Bearer {
                 .metadata_mut()
                 .insert("authorization", header.clone());
         }
-        Ok(request)
+        Ok(protocol::with_number(request))
     }
 }
 

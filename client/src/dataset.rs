@@ -102,14 +102,6 @@ impl Dataset {
             file_order: self.file_order.clone().unwrap_or_default(),
         })
     }
-
-    /// Whether it has settings that a master of the first release would pass over in silence.
-    pub(crate) fn needs_new_master(&self) -> bool {
-        !self.columns.is_empty()
-            || self.dtype.is_some()
-            || self.window.is_some()
-            || self.file_order.is_some()
-    }
 }
 
 pub(crate) fn milliseconds(duration: Duration) -> u64 {

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use croupier_plan::Plan;
+use croupier_plan::{Plan, shown_dataset};
 use croupier_proto::v1::{
     DatasetInfo, DeleteJobRequest, FailedRecord, GetPlanRequest, GetPositionRequest,
     GetStatusRequest, GetStatusResponse, JobStatus, Ledger, ListFailedRequest,
     RequestSaveModelRequest, RestoreRequest, RetryFailedRequest, SkipPassRequest,
 };
 use croupier_proto::{Error, Position};
-use tonic::{Code, Response};
 use uuid::Uuid;
 
 use crate::connection::Stub;
@@ -39,11 +38,6 @@ impl Client {
         // Indexing takes as long as it takes. Pings find a master that has died meanwhile.
         let reply = call!(self.set_dataset(request), Duration::MAX)?;
         let described = reply.dataset.ok_or_else(incomplete)?;
-        if dataset.needs_new_master() && described.record_kind.is_empty() {
-            let why = "this master is too old for columns, dtype, window or a file order; \
-                       upgrade it, and delete the job that it has made without them";
-            return Err(Error::InvalidArgument(why.to_owned()));
-        }
         reply.warnings.iter().for_each(|warning| self.warn(warning));
         let mut state = self.shared.lock();
         state.root = Some(described.root.clone());
@@ -58,38 +52,23 @@ impl Client {
     /// The job's data set, as indexed.
     pub fn dataset(&self) -> Result<DatasetInfo, Error> {
         let known = self.shared.lock().machine.dataset().cloned();
+        let known = known.map(shown_dataset);
         known.map_or_else(|| self.status()?.dataset.ok_or_else(incomplete), Ok)
     }
 
-    /// The job's plan, with its files under this client's root. `None`, with a warning, from a
-    /// master that is too old to send it.
+    /// The job's plan, with its files under this client's root.
     #[doc(hidden)]
-    pub fn plan(&self) -> Result<Option<Plan>, Error> {
-        let send = |mut stub: Stub, request| async move {
-            match stub.get_plan(request).await {
-                Err(status) if status.code() == Code::Unimplemented => Ok(Response::new(None)),
-                reply => reply.map(|reply| reply.map(Some)),
-            }
-        };
-        let (shared, mut bytes) = (&self.shared, Vec::new());
+    pub fn plan(&self) -> Result<Plan, Error> {
+        let mut bytes = Vec::new();
         loop {
             let (job, offset) = (self.job(), bytes.len() as u64);
-            let request = GetPlanRequest { job, offset };
-            let reply =
-                shared.request(shared.attempt_timeout(), request, send, || self.run_hooks())?;
-            let Some(reply) = reply else {
-                self.warn(&format!(
-                    "the master at {} is too old to send its index to a Loader; upgrade it",
-                    shared.options.addr
-                ));
-                return Ok(None);
-            };
+            let reply = call!(self.get_plan(GetPlanRequest { job, offset }))?;
             bytes.extend_from_slice(&reply.page);
             if reply.page.is_empty() || bytes.len() as u64 >= reply.size {
                 break;
             }
         }
-        let root = shared.lock().root.clone();
+        let root = self.shared.lock().root.clone();
         let plan = Plan::from_bytes(&bytes, root.as_deref())?;
         if plan.info().fingerprint != self.dataset()?.fingerprint {
             return Err(Error::DatasetMismatch(format!(
@@ -97,7 +76,7 @@ impl Client {
                 self.job()
             )));
         }
-        Ok(Some(plan))
+        Ok(plan)
     }
 
     /// Ends the heartbeats that keep a temporary job alive, for a group that sends its own.
@@ -204,11 +183,6 @@ impl Client {
     }
 
     fn retry(&self, pass: Option<u64>) -> Result<u64, Error> {
-        if let Some(pass) = pass {
-            // A master that is too old to list failures would retry its current pass instead.
-            let (job, offset) = (self.job(), u64::MAX);
-            call!(self.list_failed(ListFailedRequest { job, pass, offset }))?;
-        }
         let job = self.job();
         Ok(call!(self.retry_failed(RetryFailedRequest { job, pass }))?.records)
     }

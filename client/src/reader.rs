@@ -76,7 +76,6 @@ pub(crate) fn fetch(
             first_id: slot.piece.first_id,
             digest: chunk.digest,
             skip: records.len() as u64,
-            report_unreadable: true,
         };
         let send = |mut stub: Stub, request| async move { stub.read_chunk(request).await };
         match shared.request(Duration::MAX, request, send, || Ok(())) {

@@ -58,8 +58,7 @@ impl ReplicaClient {
         options.timeout = FAILURE_CHECK;
         options.on_warning = Some(Arc::new(|_| ()));
         client.set_dataset(&dataset)?;
-        let too_old = || Error::InvalidArgument("this master is too old for replicas".to_owned());
-        let plan = Arc::new(client.plan()?.ok_or_else(too_old)?);
+        let plan = Arc::new(client.plan()?);
         Ok(Self {
             client,
             dataset,

@@ -15,7 +15,7 @@ mod storage;
 mod waits;
 
 pub use ceiling::ChunkCount;
-pub use dataset::{PassOrder, Plan, TaskSize, made_up_files};
+pub use dataset::{PassOrder, Plan, TaskSize, made_up_files, shown_dataset};
 pub use lanes::{LaneRun, Lanes};
 pub use mix::{
     Account, Dealt, MixAction, MixProgress, MixSchedule, MixStep, Packing, Part, Piece, Place,

@@ -107,7 +107,7 @@ impl From<Status> for Error {
             // tonic's answer to a message that is too large.
             Code::OutOfRange => Self::LimitExceeded,
             Code::Unimplemented if status.message().is_empty() => {
-                return Self::Internal("the master does not know this call; upgrade it".to_owned());
+                return Self::Internal("the server does not know this call; check that it is a Croupier master, of this release".to_owned());
             }
             Code::Unimplemented => Self::Internal,
             // A reason from a later version is an answer, not a fault that will pass.

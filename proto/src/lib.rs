@@ -10,6 +10,8 @@ mod error;
 pub mod limits;
 mod messages;
 mod position;
+#[doc(hidden)]
+pub mod protocol;
 mod shuffle;
 #[doc(hidden)]
 pub mod text;

@@ -99,6 +99,18 @@ impl Error {
         self
     }
 
+    /// Blames line `number` of a list, and quotes nothing of that line. The list may be any file.
+    pub(crate) fn in_line_of_list(self, number: usize) -> Error {
+        let cause = match self.kind {
+            // These messages quote parts of the name.
+            ErrorKind::Invalid => "it is no path or URL of one file; correct it",
+            _ => &self.message,
+        };
+        let message =
+            format!("line {number} of this list names a file that cannot be used: {cause}");
+        Error::new(self.kind, message)
+    }
+
     /// Says whether the offset counts decompressed bytes.
     pub(crate) fn decompressed(mut self, decompressed: bool) -> Error {
         self.decompressed = decompressed;
@@ -145,8 +157,8 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// A location, or a text that names some, as it may be shown: web URLs lose their queries, users
-/// and passwords.
+/// A location, or a text that names some, as it may be shown: URLs lose their passwords and
+/// signatures, and web URLs their users and whole queries.
 pub fn without_secrets(mut text: &str) -> String {
     let mut shown = String::new();
     while let Some(at) = text.find("://") {
@@ -154,16 +166,23 @@ pub fn without_secrets(mut text: &str) -> String {
         shown += before;
         text = rest;
         let before = before.to_ascii_lowercase();
-        if !before.ends_with("http://") && !before.ends_with("https://") {
-            continue;
-        }
+        let is_web = before.ends_with("http://") || before.ends_with("https://");
         let host = text.split(['/', '?', ' ']).next().unwrap_or_default();
-        text = &text[host.rfind('@').map_or(0, |at| at + 1)..];
-        if let Some((path, query)) = text.split_once('?')
+        if let Some((user, _)) = host.rsplit_once('@')
+            && (is_web || user.contains(':'))
+        {
+            text = &text[user.len() + 1..];
+        }
+        if let Some((path, rest)) = text.split_once('?')
             && !path.contains("://")
         {
-            shown += &format!("{path}?...");
-            text = query.trim_start_matches(|it| it != ' ');
+            let end = rest.find([' ', '\n']).unwrap_or(rest.len());
+            // In an object store's URL, a `?` is a wildcard unless a signature was pasted with it.
+            let query = rest[..end].to_ascii_lowercase();
+            if is_web || query.contains("sig=") || query.contains("signature=") {
+                shown += &format!("{path}?...");
+                text = &rest[end..];
+            }
         }
     }
     shown + text
@@ -181,7 +200,7 @@ fn write_as_text(out: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
 }
 
 #[test]
-fn only_web_urls_lose_their_secrets() {
+fn urls_lose_their_secrets() {
     for (text, shown) in [
         ("@HTTPS://me:pw@h/a b?s=1&u=http://x", "@HTTPS://h/a b?..."),
         (
@@ -190,6 +209,8 @@ fn only_web_urls_lose_their_secrets() {
         ),
         ("hf://datasets/o/n@v/a?.txt", "hf://datasets/o/n@v/a?.txt"),
         ("/a/b?c", "/a/b?c"),
+        ("s3://key:pw@b/?/x=1", "s3://b/?/x=1"),
+        ("az://c/a?sv=1&sig=2\nb", "az://c/a?...\nb"),
     ] {
         assert_eq!(without_secrets(text), shown);
         assert_eq!(without_secrets(shown), shown);

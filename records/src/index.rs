@@ -13,6 +13,13 @@ pub struct Listed {
     pub version: String,
 }
 
+impl Listed {
+    /// Whether its location has a part that is never shown, such as a URL's signature.
+    pub fn holds_secret(&self) -> bool {
+        crate::error::without_secrets(&self.location) != self.location
+    }
+}
+
 /// The smallest part of a file that can be read alone. It holds at least one record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Chunk {

@@ -55,10 +55,10 @@ impl RecordKind {
         }
     }
 
-    /// Undoes [`name`](Self::name). Masters of the first release send no name.
+    /// Undoes [`name`](Self::name).
     pub fn named(name: &str) -> Self {
         match name {
-            "" | "bytes" => Self::Bytes,
+            "bytes" => Self::Bytes,
             "row" => Self::Row,
             dtype => Self::Array(dtype.to_owned()),
         }

@@ -35,7 +35,7 @@ impl Ranks {
         dataset.temporary = !is_shared;
         client.set_dataset(&dataset).unwrap();
         Ranks {
-            plan: client.plan().unwrap().unwrap().into(),
+            plan: client.plan().unwrap().into(),
             group: Group::new(client, is_shared).unwrap(),
             pass: 0,
             lanes: Lanes::new(&Default::default(), 1).into(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use croupier_proto::message;
+use croupier_proto::protocol;
 use croupier_proto::v1::*;
 use croupier_proto::{Position, mix};
 use tokio::task::JoinSet;
@@ -45,6 +46,7 @@ fn call_bytes(method: &str, body: &[u8], complete: bool) -> Vec<u8> {
         (":scheme", "http"),
         (":path", &path),
         ("content-type", "application/grpc"),
+        (protocol::KEY, &protocol::NUMBER.to_string()),
     ] {
         headers.extend(
             [

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use croupier_proto::Error;
+use croupier_proto::protocol::{Numbered, numbered};
 use croupier_proto::v1::master_client::MasterClient;
 use croupier_proto::v1::set_dataset_request::TaskSize;
 use croupier_proto::v1::{HeartbeatRequest, SetDatasetRequest};
@@ -13,7 +14,7 @@ use tonic::{Response, Status};
 
 use crate::harness::{Master, PATIENCE, wait_until};
 
-pub type Rpc = MasterClient<Channel>;
+pub type Rpc = MasterClient<Numbered>;
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -29,7 +30,7 @@ pub fn connect(master: &Master) -> Rpc {
     wait_until("the master to lead", || {
         super::http::get(&master.addr(), "/readyz", &[]).body == "leader\n"
     });
-    Rpc::new(channel(master)).max_decoding_message_size(usize::MAX)
+    Rpc::new(numbered(channel(master))).max_decoding_message_size(usize::MAX)
 }
 
 pub fn answer<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Error> {

@@ -112,7 +112,7 @@ fn the_master_reads_one_file_for_many_trainers_at_most_twice() {
 fn chunks_that_are_asked_for_out_of_order_are_read_once() {
     let data = Packed::new(1, 16, 256 << 10);
     let mut master = data.master();
-    let plan = master.client().plan().unwrap().unwrap();
+    let plan = master.client().plan().unwrap();
     let (before, mut rpc) = (bytes_read(master.process()), wire::connect(&master));
     for first_id in (0..data.records).map(|id| id ^ 3) {
         let request = ReadChunkRequest {

@@ -176,7 +176,7 @@ fn batches_fit_grpcs_usual_limit() {
     .unwrap();
     let master = serving(&data, "", "--records-per-task 10");
     let mut caller = Caller::new(&master, 0);
-    caller.rpc = Rpc::new(wire::channel(&master));
+    caller.rpc = Rpc::new(croupier_proto::protocol::numbered(wire::channel(&master)));
     let mut sizes = Vec::new();
     while let Ok(batch) = caller.peek() {
         caller.request.token = batch.token;

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, bail};
 use croupier_proto::text::printable;
-use croupier_records::{Listed, Partitions, RecordKind, Storage, check_columns, record_kind};
+use croupier_records::{
+    Listed, Partitions, RecordKind, Storage, check_columns, record_kind, without_secrets,
+};
 use serde_json::json;
 
 use super::{Report, Totals, index, indexed};
@@ -98,7 +100,7 @@ impl Record<'_> {
         let text = value.as_deref().or_else(|| as_text(bytes));
         if json {
             let record = json!({
-                "id": id, "file": location, "number": number, "text": text, "hex": hex::encode(bytes),
+                "id": id, "file": without_secrets(location), "number": number, "text": text, "hex": hex::encode(bytes),
             });
             print(format!("{record:#}\n"))?;
         } else {

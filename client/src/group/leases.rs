@@ -22,8 +22,6 @@ pub(super) struct Leases {
     held: BTreeMap<u64, RangeSet<u64>>,
     /// What every heartbeat says, and the counters.
     base: HeartbeatRequest,
-    /// Whether the master deals sets of spans, and so takes any spans back.
-    can_hand_back: bool,
     /// Whether the last answer left nothing that the group could still be dealt.
     has_all_leases: bool,
 }
@@ -55,10 +53,6 @@ impl Leases {
 
     pub fn standing(&self) -> Option<Standing> {
         self.base.seen
-    }
-
-    pub fn can_hand_back(&self) -> bool {
-        self.can_hand_back
     }
 
     pub fn has_all_leases(&self) -> bool {
@@ -110,7 +104,6 @@ impl Leases {
         let leases = reports.collect();
         HeartbeatRequest {
             leases,
-            // A master that knows nothing of groups deals a lease for each task.
             want: u32::from(wants) * limits::LEASES_PER_REPLY as u32,
             hold: room > 0,
             ..self.base.clone()
@@ -139,10 +132,9 @@ impl Leases {
                 continue;
             }
             self.base.newest_lease = lease.id;
-            self.can_hand_back = !lease.spans.is_empty();
             if self.pass() == Some(lease.pass) {
-                let ranges = lease.spans.iter().chain(&lease.span);
-                let ranges = ranges.map(|span| span.start..span.end.min(limits::RECORDS));
+                let ranges =
+                    (lease.spans.iter()).map(|span| span.start..span.end.min(limits::RECORDS));
                 let offsets: RangeSet<_> = ranges.filter(|range| !range.is_empty()).collect();
                 self.held.insert(lease.id, offsets.clone());
                 news.dealt.push((offsets, lease.regained));

@@ -215,8 +215,8 @@ impl Group {
     /// Hands back the turns from `turn` on.
     pub fn keep_until(&self, turn: u64) {
         self.link.with(|machine| {
-            if let Ok((sharing, leases)) = machine.named() {
-                sharing.keep_until(leases, turn);
+            if let Ok((sharing, _)) = machine.named() {
+                sharing.keep_until(turn);
                 machine.flush();
             }
         });

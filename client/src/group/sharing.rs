@@ -60,12 +60,10 @@ impl Sharing {
         self.share_request
     }
 
-    pub fn keep_until(&mut self, leases: &Leases, turn: u64) {
+    pub fn keep_until(&mut self, turn: u64) {
         self.share_request = None;
-        if leases.can_hand_back() {
-            let rest = self.progress.offsets_in(turn..u64::MAX);
-            self.progress.set_outcome(&rest, &Outcome::HandedBack);
-        }
+        let rest = self.progress.offsets_in(turn..u64::MAX);
+        self.progress.set_outcome(&rest, &Outcome::HandedBack);
     }
 
     pub fn pause(&mut self, delivered: u64) {
@@ -149,8 +147,7 @@ impl Sharing {
             Activity::Acquiring(least) => {
                 request.blocked = size(&unread) < least && !leases.is_full();
             }
-            _ if leases.can_hand_back() => request.spare = size(&unread),
-            _ => {}
+            _ => request.spare = size(&unread),
         }
         request.hold &= !self.is_recovering && (!wants || leases.has_all_leases());
         request
@@ -181,7 +178,7 @@ impl Sharing {
         self.explanation = reply.explanation;
         let mut hands_back = false;
         // What is about to be handed back may be all that the others need.
-        if reply.share_with > 0 && leases.can_hand_back() && !self.is_handing_back(leases) {
+        if reply.share_with > 0 && !self.is_handing_back(leases) {
             match self.activity {
                 Activity::Reading => {
                     self.share_request = self.share_request.or(Some(reply.share_with))

@@ -10,6 +10,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use croupier_proto::Error;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tokio::net::TcpStream;
+
+const OTHER_USER: &str = "this master has no token, so it serves only the user who started it; to \
+     let others in, set the same CROUPIER_TOKEN or CROUPIER_TOKEN_FILE for the master and for them";
 
 /// What a connection has proved, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +32,7 @@ pub(super) enum Refusal {
     NoToken,
     WrongToken,
     ForeignHost,
+    OtherUser,
 }
 
 pub(super) struct Guard {
@@ -35,6 +40,7 @@ pub(super) struct Guard {
     token_digest: Option<[u8; 32]>,
     least_transport: Transport,
     on_loopback: bool,
+    serves_only_own_user: bool,
 }
 
 impl Guard {
@@ -44,7 +50,36 @@ impl Guard {
             token_digest,
             least_transport,
             on_loopback,
+            serves_only_own_user: false,
         }
+    }
+
+    /// If `is_wanted`, keeps other users out where no token or certificate does.
+    pub fn for_own_user(mut self, is_wanted: bool) -> Self {
+        let is_open = self.token_digest.is_none() && self.least_transport < Transport::Certified;
+        self.serves_only_own_user = is_wanted && is_open;
+        if self.serves_only_own_user && !cfg!(target_os = "linux") {
+            tracing::warn!(
+                "only Linux tells whose a connection is, so every user of this machine can use \
+                 this master; set CROUPIER_TOKEN to keep others out"
+            );
+        }
+        self
+    }
+
+    /// Whether the user at the other end of a new connection may make requests.
+    pub async fn check_user(&self, stream: &TcpStream) -> Result<(), Refusal> {
+        #[cfg(target_os = "linux")]
+        if self.serves_only_own_user {
+            let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else {
+                return Err(Refusal::OtherUser);
+            };
+            let is_own = tokio::task::spawn_blocking(move || super::peer_user::is_own(peer, local));
+            if !is_own.await.unwrap_or(false) {
+                return Err(Refusal::OtherUser);
+            }
+        }
+        Ok(())
     }
 
     pub fn check<B>(&self, request: &Request<B>, transport: Transport) -> Result<(), Refusal> {
@@ -129,6 +164,7 @@ impl Refusal {
             Self::NoToken => "no_token",
             Self::WrongToken => "wrong_token",
             Self::ForeignHost => "foreign_host",
+            Self::OtherUser => "other_user",
         }
     }
 
@@ -143,6 +179,7 @@ impl Refusal {
             Self::WrongToken => {
                 "the token is not this master's: check CROUPIER_TOKEN or CROUPIER_TOKEN_FILE"
             }
+            Self::OtherUser => OTHER_USER,
             Self::NoToken | Self::ForeignHost => {
                 "this master needs a token: set CROUPIER_TOKEN or CROUPIER_TOKEN_FILE"
             }
@@ -156,6 +193,7 @@ impl Refusal {
             // No challenge here, or a browser would send the token in the clear.
             Self::NoTls => forbidden("This master needs TLS: use https://.\n"),
             Self::NoCertificate => forbidden("This master needs a client certificate.\n"),
+            Self::OtherUser => (StatusCode::FORBIDDEN, format!("{OTHER_USER}\n")).into_response(),
             Self::ForeignHost => forbidden(
                 "Without a token, this master answers only to localhost or an IP address.\n",
             ),

@@ -2,11 +2,15 @@
 
 mod connections;
 mod guard;
+#[cfg(target_os = "linux")]
+mod peer_user;
+mod protocol;
 mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::middleware::from_fn_with_state;
 use croupier_proto::limits;
 use croupier_proto::v1::master_server::MasterServer;
 use croupier_records::Storage;
@@ -45,6 +49,8 @@ pub struct Config {
     pub data_roots: Vec<String>,
     /// The bearer token that all but probes must give.
     pub token: Option<String>,
+    /// Without a token or client certificates, lets in anyone, and not only this process's user.
+    pub insecure: bool,
     /// With this, all but probes must use TLS.
     pub tls: Option<Tls>,
     /// The data roots that were last resolved, and the storage under them.
@@ -59,6 +65,7 @@ impl Default for Config {
             max_failures: 3,
             data_roots: Vec::new(),
             token: None,
+            insecure: false,
             tls: None,
             resolved: None,
         }
@@ -162,10 +169,13 @@ pub async fn serve(
         .ip()
         .to_canonical()
         .is_loopback();
+    let check_protocol = from_fn_with_state(service.clone(), protocol::check);
+    let grpc = routes(service, leading).await?.prepare().into_axum_router();
     let port = Port {
-        guard: Guard::new(config.token.as_deref(), least_transport, on_loopback),
+        guard: Guard::new(config.token.as_deref(), least_transport, on_loopback)
+            .for_own_user(!config.insecure),
         tls: config.tls,
-        grpc: routes(service, leading).await?.prepare().into_axum_router(),
+        grpc: grpc.layer(check_protocol),
         pages,
         traffic,
         last_logged: Default::default(),

@@ -4,6 +4,7 @@ use croupier_proto::text::shorten;
 use croupier_proto::v1::master_server::Master;
 use croupier_proto::v1::*;
 use croupier_proto::{Error, Position, limits, standby_status};
+use croupier_records::without_secrets;
 use tonic::{Request, Response, Status};
 
 use super::{Service, after, check, content, stalled};
@@ -23,6 +24,15 @@ impl Service {
                 },
                 (error, _) => error.into(),
             })
+    }
+}
+
+/// A trainer's own exceptions may name a signed URL, and causes are stored, logged and shown.
+fn hide_secrets_in_causes(request: &mut HeartbeatRequest) {
+    let damages = request.leases.iter_mut().flat_map(|it| &mut it.damaged);
+    let causes = damages.map(|damage| &mut damage.cause);
+    for cause in causes.chain([&mut request.crash]) {
+        *cause = without_secrets(cause);
     }
 }
 
@@ -68,7 +78,7 @@ impl Master for Service {
         } else {
             report.damaged.push(Damage {
                 span: Some(EVERYTHING.into()),
-                cause: shorten(&failure, limits::CAUSE_BYTES),
+                cause: shorten(&without_secrets(&failure), limits::CAUSE_BYTES),
                 ..Damage::default()
             });
         }
@@ -92,6 +102,7 @@ impl Master for Service {
         let job = std::mem::take(&mut request.job);
         self.answer(async {
             check::heartbeat(&request)?;
+            hide_secrets_in_causes(&mut request);
             let trainer = check::uuid("trainer", &request.trainer)?;
             self.indexer.note_damage(&request.leases);
             Ok(*content!(
@@ -113,8 +124,14 @@ impl Master for Service {
     }
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        self.answer(self.status_or_stall(&request.into_inner().job))
-            .await
+        self.answer(async {
+            let mut status = self.status_or_stall(&request.into_inner().job).await?;
+            for job in &mut status.jobs {
+                job.dataset = job.dataset.take().map(croupier_plan::shown_dataset);
+            }
+            Ok(status)
+        })
+        .await
     }
 
     async fn get_position(

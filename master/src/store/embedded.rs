@@ -1,7 +1,8 @@
 //! The default store: one redb file in a folder that one master holds at a time.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write as _};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
@@ -21,6 +22,12 @@ const STATE_FILE: &str = "state.redb";
 const UNFINISHED_FILE: &str = "state.redb.new";
 /// Locked by the master. It is empty until the state file exists.
 const LOCK_FILE: &str = "lock";
+const OWN_FILES: [&str; 3] = [STATE_FILE, UNFINISHED_FILE, LOCK_FILE];
+/// The state names the data, with the signatures of its URLs, so it is private to its user.
+const FILE_MODE: u32 = 0o600;
+const FOLDER_MODE: u32 = 0o700;
+/// The mode bit of a folder that is meant for all users, such as /tmp.
+const STICKY: u32 = 0o1000;
 const TABLE: TableDefinition<&str, &[u8]> = TableDefinition::new("croupier");
 /// The state is read once a term, so the cache only has to hold what writes touch.
 const CACHE_BYTES: usize = 16 << 20;
@@ -41,7 +48,7 @@ impl Embedded {
     /// there stays as it is until the first write.
     pub fn open(dir: &Path) -> Result<Embedded, StoreError> {
         let unusable = |error| unusable(dir, error);
-        fs::create_dir_all(dir).map_err(unusable)?;
+        create_folder(dir).map_err(unusable)?;
         refuse_foreign(dir)?;
         let mut folder = Folder {
             dir: dir.to_owned(),
@@ -49,6 +56,7 @@ impl Embedded {
             database: None,
             lock: Lock::take(dir)?,
         };
+        make_private(dir).map_err(unusable)?;
         if !dir.join(STATE_FILE).try_exists().map_err(unusable)? {
             folder.create()?;
         }
@@ -182,7 +190,12 @@ impl Folder {
         }
         let mut create = || -> Result<(), redb::Error> {
             let unfinished = dir.join(UNFINISHED_FILE);
-            File::create(&unfinished)?;
+            File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(FILE_MODE)
+                .open(&unfinished)?;
             let database = Database::create(&unfinished)?;
             commit(&database, &[])?;
             database.close()?;
@@ -233,6 +246,7 @@ impl Lock {
         let file = File::options()
             .append(true)
             .create(true)
+            .mode(FILE_MODE)
             .open(dir.join(LOCK_FILE))
             .map_err(|error| unusable(dir, error))?;
         match file.try_lock() {
@@ -251,6 +265,42 @@ impl Drop for Lock {
         // Closing is not enough while a child that is being started shares the descriptor.
         let _ = self.0.unlock();
     }
+}
+
+/// The folders above it may come to hold other things, so they get the usual mode.
+fn create_folder(dir: &Path) -> io::Result<()> {
+    dir.parent().map_or(Ok(()), fs::create_dir_all)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(FOLDER_MODE)
+        .create(dir)
+}
+
+/// Takes all access from other users: to the store's files, and to a folder that holds no others.
+fn make_private(dir: &Path) -> io::Result<()> {
+    let mode = |path: &Path| fs::metadata(path).map(|it| it.permissions().mode());
+    let restrict = |path: &Path| match mode(path)? {
+        mode if mode & 0o077 == 0 => Ok(()),
+        mode => fs::set_permissions(path, Permissions::from_mode(mode & !0o077)),
+    };
+    let mut is_shared = mode(dir)? & STICKY != 0;
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if !OWN_FILES.iter().any(|name| entry.file_name() == *name) {
+            is_shared = true;
+        } else if let Err(error) = restrict(&entry.path()) {
+            // Such as on a file system without modes. The jobs in it must still go on.
+            let file = entry.path();
+            tracing::warn!(
+                "other users may read {file:?}, whose mode cannot be set ({error}); make this user its owner, or move the state folder"
+            );
+        }
+    }
+    if !is_shared {
+        // A volume's top folder is often root's. The files are private all the same.
+        let _ = restrict(dir);
+    }
+    Ok(())
 }
 
 /// Refuses a folder of other things, where a mistyped path would start every job afresh.

@@ -164,11 +164,11 @@ impl Plan {
         Ok(plan)
     }
 
-    /// The location of the file that holds record `id`, and the record's number in that file.
+    /// The file that holds record `id`, as it may be shown, and the record's number in that file.
     pub fn locate(&self, id: u64) -> Option<(String, u64)> {
         let (file, first_id) = (id < self.info.records).then(|| self.file_holding(id))??;
         let location = format!("{}{}", self.recipe.root, self.file_name(file)?);
-        Some((location, id - first_id))
+        Some((without_secrets(&location), id - first_id))
     }
 
     /// What clients are told about the data set.
@@ -276,6 +276,15 @@ impl Plan {
             shuffle_key,
         }
     }
+}
+
+/// A data set's description for people, whose sample files hold no secrets and may not open.
+pub fn shown_dataset(mut info: DatasetInfo) -> DatasetInfo {
+    for name in &mut info.sample_files {
+        let shown = without_secrets(&format!("{}{name}", info.root));
+        *name = shown.strip_prefix(&info.root).unwrap_or(&shown).to_owned();
+    }
+    info
 }
 
 /// The longest prefix that ends in a slash and that all `locations` share.

@@ -1,7 +1,7 @@
 //! A recipe's bytes, which masters store and send, in postcard's encoding.
 //!
 //! The recipe comes first, with its indexes in their first layout. What indexes have gained since
-//! follows it. So the plans of earlier releases still open, and their clients can read ours.
+//! follows it. So the plans of earlier releases still open.
 
 use std::sync::Arc;
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import Error, warn
+from .._errors import warn
 from .._native import Indexing, Link, Plan
 from ._ranks import Ranks
 
@@ -51,10 +51,10 @@ def open_plan(
         return _index_together(ranks, dataset), None
     link = None
 
-    def connect() -> bytes | None:
+    def connect() -> bytes:
         nonlocal link
         if not ranks.leads:
-            return None
+            return b""
         link = Link(master, dataset)
         link.report_waits(ranks.waits)
         return link.plan()
@@ -65,11 +65,7 @@ def open_plan(
     )
     outcome = ranks.keep_alive("joining its job", connect, line.show)
     line.close()
-    if (plan := ranks.broadcast("joining its job", outcome.result)) is not None:
-        return Plan(plan), link
-    if master["via_master"]:
-        raise Error("this master is too old to read for a Loader; upgrade it")
-    return _index_together(ranks, dataset), link
+    return Plan(ranks.broadcast("joining its job", outcome.result)), link
 
 
 def _index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, NamedTuple, SupportsFloat
 
 from torch.utils.data import IterableDataset
@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset
 from .. import _arguments
 from .._arguments import FileOrder, whole
 from .._errors import Error, InvalidArgument
-from .._native import MixProgress
+from .._native import MixProgress, without_secrets
 
 # A source's job is named LOADER/SOURCE, which must fit the limit on a job's name.
 _NAME_BYTES = 128
@@ -49,6 +49,11 @@ class Source:
     file_order: FileOrder | None = None
     chunks_per_task: int | None = None
     records_per_task: int | None = None
+
+    def __repr__(self) -> str:
+        # Frameworks log their arguments, and `data` may be signed URLs.
+        shown = (f"{it.name}={getattr(self, it.name)!r}" for it in fields(self))
+        return f"Source({', '.join(map(without_secrets, shown))})"
 
 
 class Mix:

@@ -136,8 +136,8 @@ impl Storage {
             return self.matches(&anchor(pattern)?);
         };
         let entries = self.saved_list(&anchor(list)?)?;
-        let names = in_parallel(&entries, |entry| {
-            let entry = self.describe(entry)?;
+        let names = in_parallel(&entries, |(line, entry)| {
+            let entry = (self.describe(entry)).map_err(|error| error.in_line_of_list(*line))?;
             Ok(Named {
                 name: entry.1.location.clone(),
                 files: vec![entry],
@@ -149,19 +149,21 @@ impl Storage {
         })
     }
 
-    /// The locations in a list: one a line, and relative to the list's own folder.
-    fn saved_list(&self, location: &str) -> Result<Vec<String>> {
+    /// The locations in a list: one a line, and relative to the list's own folder. Each comes with
+    /// its line's number.
+    fn saved_list(&self, location: &str) -> Result<Vec<(usize, String)>> {
         let (_, list) = self.describe(location)?;
         let (folder, _) = without_query(location).rsplit_once('/').unwrap_or_default();
         let index = self.index(&list, Some("lines"), &|_| {})?;
         check_file_count(index.records() as usize)?;
-        let mut entries = Vec::new();
+        let (mut entries, mut number) = (Vec::new(), 0);
         for chunk in &index.chunks {
             if chunk.size > TARGET_CHUNK_BYTES as u64 {
                 let message = "this line is too long to name a file; put one file on each line";
                 return Err(Error::invalid(message).at(chunk.offset));
             }
             for line in self.read(location, list.size, &index.format, chunk)?.iter() {
+                number += 1;
                 let entry = str::from_utf8(line).map_err(|_| {
                     Error::invalid("a list must be UTF-8 text with one file on each line")
                 })?;
@@ -170,11 +172,12 @@ impl Storage {
                 if entry.trim_ascii().is_empty() {
                     continue;
                 }
-                entries.push(if is_url(entry) || entry.starts_with('/') {
+                let named = if is_url(entry) || entry.starts_with('/') {
                     entry.to_owned()
                 } else {
                     format!("{folder}/{}", entry.trim_start_matches("./"))
-                });
+                };
+                entries.push((number, named));
             }
         }
         Ok(entries)

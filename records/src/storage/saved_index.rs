@@ -337,7 +337,12 @@ impl IndexWriter {
             warnings: catalog.warnings.iter().take(MAX_NOTES).cloned().collect(),
             files: catalog.files.iter().zip(indexes).map(entry).collect(),
         };
-        let written = (saved.write(BufWriter::new(file.as_file())))
+        let restricted = match catalog.files.iter().any(Listed::holds_secret) {
+            true => (file.as_file()).set_permissions(Permissions::from_mode(0o600)),
+            false => Ok(()),
+        };
+        let written = restricted
+            .and_then(|()| saved.write(BufWriter::new(file.as_file())))
             .and_then(|()| file.as_file().sync_all())
             .and_then(|()| Ok(file.persist(&location)?));
         written.map_err(|error| Error::io(error).in_file(&location))?;

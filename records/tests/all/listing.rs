@@ -152,11 +152,11 @@ fn a_saved_list_names_files_and_ignores_later_ones() {
         list(&folder, &["@train.list"]).unwrap(),
         ["data/a*.rec", "data/b.rec"]
     );
-    put(&folder, "train.list", "data/gone.rec\n");
+    put(&folder, "train.list", "data/b.rec\n\ndata/gone.rec\n");
     assert_fails(
         list(&folder, &["@train.list"]),
         Unopenable,
-        &["data/gone.rec"],
+        &["train.list", "line 3"],
     );
     put(&folder, "train.list", "\n");
     assert_fails(list(&folder, &["@train.list"]), Invalid, &["train.list"]);

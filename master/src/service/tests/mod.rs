@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use croupier_proto::Error;
+use croupier_proto::protocol::{Numbered, numbered};
 use croupier_proto::v1::master_client::MasterClient;
 use croupier_proto::v1::set_dataset_request::TaskSize;
 use croupier_proto::v1::*;
@@ -115,8 +116,8 @@ impl Master {
         self.served.await.unwrap().unwrap();
     }
 
-    fn client(&self) -> MasterClient<Channel> {
-        MasterClient::new(self.channel.clone())
+    fn client(&self) -> MasterClient<Numbered> {
+        MasterClient::new(numbered(self.channel.clone()))
     }
 
     async fn set(&self, request: SetDatasetRequest) -> Result<DatasetInfo, Error> {

@@ -212,7 +212,6 @@ async fn a_chunk_is_read_from_where_the_caller_stands() {
             master
                 .client()
                 .read_chunk(ReadChunkRequest {
-                    report_unreadable: false,
                     job: JOB.into(),
                     first_id,
                     digest,
