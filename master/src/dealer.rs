@@ -151,6 +151,7 @@ mod tests {
             max_records: 10,
             wait: 0,
             closing: false,
+            connection: 1,
         };
         let poll = || Command::Poll(uuid::Uuid::from_u128(1), poll());
         let mut turn = |command| dealer.turn(table.now, [(1, JOB, command)]);

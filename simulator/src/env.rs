@@ -30,7 +30,7 @@ macro_rules! counts {
 
 counts! {
     Events, Deliveries, Repeats, PassesEnded, PassesWithFailures, Skips, Restores, Reopenings,
-    Revocations,
+    Revocations, Disconnections, LateCommits, SecondCommits, Displacements, ToldNo, FullHands,
     MessagesLost, MessagesDelayed, MessagesRepeated, Cuts,
     MasterCrashes, MasterFreezes, TornCommits, UnknownWrites, StoreStalls, Usurpations,
     FencedWrites, StaleAnswers, Snapshots,

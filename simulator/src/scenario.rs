@@ -60,6 +60,8 @@ pub struct Scenario {
     /// Shares of the peers, per mille.
     pub pollers: u64,
     pub explicit_commits: u64,
+    /// The share of those with explicit commits that take all they can, and work on it later.
+    pub pipelines: u64,
     pub longest_work: Millis,
     pub longest_read: Millis,
     pub longest_write: Millis,
@@ -130,6 +132,7 @@ impl Scenario {
             peers: rng.within(1..=4) as usize,
             pollers: rng.pick(&[0, 0, 0, 300, 300, 900]),
             explicit_commits,
+            pipelines: rng.pick(&[0, 500, 1000]),
             longest_work: trainer_timeout / rng.pick(&[500, 50, 20, 6]),
             longest_read: rng.pick(&[2, 20, 100]),
             longest_write: rng.pick(&[1, 4]),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use croupier_proto::message;
 use croupier_proto::v1::{
-    Chunk, HeartbeatRequest, HeartbeatResponse, Lease, Piece, Span, Standing,
+    Chunk, HeartbeatRequest, HeartbeatResponse, Lease, Piece, Span, Standing, Uncounted,
 };
 
 use super::*;
@@ -221,34 +221,42 @@ fn an_overtaken_answer_and_an_old_verdict_are_ignored() {
 }
 
 #[test]
-fn a_suspect_is_read_alone_once_the_master_knows() {
-    let mut machine = machine(true, true, usize::MAX);
-    deal(
-        &mut machine,
-        vec![
-            lease(1, 0..10),
-            Lease {
-                retry: true,
-                suspect: true,
-                ..lease(2, 10..20)
-            },
-        ],
-    );
+fn a_lease_that_is_dealt_again_is_read_once_the_master_knows_of_its_start() {
+    let mut machine = machine(true, false, usize::MAX);
+    let again = Lease {
+        retry: true,
+        ..lease(1, 0..10)
+    };
+    deal(&mut machine, vec![again]);
     read(&mut machine);
-    assert!(take(&mut machine, 15).is_none());
-    let started: Vec<_> = report(&mut machine)
-        .leases
-        .iter()
-        .map(|lease| lease.started)
-        .collect();
-    assert_eq!(started, [false, true]);
-    assert_eq!(
-        take(&mut machine, 15).unwrap().ids(),
-        Vec::from_iter(10..20)
-    );
     assert!(take(&mut machine, 5).is_none());
-    report(&mut machine);
+    assert!(report(&mut machine).leases[0].started);
     assert_eq!(take(&mut machine, 5).unwrap().ids(), Vec::from_iter(0..5));
+}
+
+#[test]
+fn a_batch_of_a_lost_lease_is_still_committed_and_gets_its_verdict() {
+    let mut machine = machine(false, false, usize::MAX);
+    deal(&mut machine, vec![lease(1, 0..10)]);
+    read(&mut machine);
+    let batch = take(&mut machine, 6).unwrap();
+    let lost = HeartbeatResponse {
+        lost: vec![1],
+        ..says(Verdict::Dealing)
+    };
+    exchange(&mut machine, lost);
+    machine.ack(&batch).unwrap();
+    let partly = HeartbeatResponse {
+        uncounted: vec![Uncounted {
+            lease: 1,
+            spans: spans(&[(0, 2)]),
+        }],
+        ..says(Verdict::Dealing)
+    };
+    let request = exchange(&mut machine, partly);
+    assert_eq!(request.leases[0].consumed, spans(&[(0, 6)]));
+    assert_eq!(machine.uncounted(&batch), [0, 1]);
+    assert!(machine.take_uncounted() && !machine.holds_leases());
 }
 
 #[test]
@@ -287,41 +295,22 @@ fn a_malformed_lease_is_an_error() {
     ));
 }
 
-fn lone_suspect(id: u64, offset: u64) -> Lease {
-    let mut whole = lease(id, 0..CHUNK_RECORDS);
-    (whole.pieces[0].first_slot, whole.pieces[0].records) = (offset, 1);
-    Lease {
-        span: Some((offset..offset + 1).into()),
-        retry: true,
-        suspect: true,
-        ..whole
-    }
-}
-
 #[test]
-fn a_lone_suspect_waits_for_open_batches_but_not_for_ever() {
+fn a_caller_waits_for_withheld_suspects_but_not_for_ever() {
     let mut machine = machine(false, false, usize::MAX);
-    deal(
-        &mut machine,
-        (0..3).map(|n| lone_suspect(n + 1, n)).collect(),
-    );
+    deal(&mut machine, vec![lease(1, 0..10)]);
     read(&mut machine);
-    // The first attempt has the master told, and the second delivers.
-    let next_at = |machine: &mut Machine, now| {
-        let mut call = Call::new(0, 4, Wait::Fill);
-        machine.take(now, &mut call).unwrap();
-        let alone = report(machine).reading_alone;
-        match machine.take(now, &mut call).unwrap() {
-            Attempt::Batch(batch) => (alone, Some(batch)),
-            _ => (alone, None),
-        }
-    };
-    let first = next_at(&mut machine, 0).1.unwrap();
-    assert!(matches!(next_at(&mut machine, 0), (Some(1), None)));
-    machine.ack(&first).unwrap();
-    assert_eq!(next_at(&mut machine, 9000).1.unwrap().ids(), [1]);
-    assert!(matches!(next_at(&mut machine, 9000), (Some(2), None)));
-    assert!(matches!(next_at(&mut machine, 19_000), (Some(3), Some(_))));
+    take(&mut machine, 10).unwrap();
+    let mut call = Call::new(0, 4, Wait::Fill);
+    machine.take(0, &mut call).unwrap();
+    let mut withheld = says(Verdict::NoMoreTasks);
+    withheld.standing.as_mut().unwrap().withheld = true;
+    exchange(&mut machine, withheld);
+    assert!(matches!(
+        machine.take(9000, &mut call),
+        Ok(Attempt::Pending)
+    ));
+    assert!(matches!(machine.take(10_000, &mut call), Ok(Attempt::Over)));
 }
 
 #[test]
@@ -370,10 +359,14 @@ fn a_trainer_stops_only_if_it_still_cannot_open_what_another_has_read() {
 #[test]
 fn a_trial_opens_its_file_even_if_the_chunk_is_in_memory() {
     let mut machine = machine(true, false, usize::MAX);
-    let one_record = |id, retry| Lease {
-        retry,
-        suspect: false,
-        ..lone_suspect(id, id)
+    let one_record = |id, retry| {
+        let mut whole = lease(id, 0..CHUNK_RECORDS);
+        (whole.pieces[0].first_slot, whole.pieces[0].records) = (id, 1);
+        Lease {
+            span: Some((id..id + 1).into()),
+            retry,
+            ..whole
+        }
     };
     for (id, retry, reads) in [(1, false, 1), (2, false, 0), (3, true, 1)] {
         deal(&mut machine, vec![one_record(id, retry)]);

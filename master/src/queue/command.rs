@@ -24,6 +24,8 @@ pub enum Command {
     Poll(Uuid, Poll),
     /// A caller without heartbeats reports on its lease: `Done`.
     Report(Uuid, LeaseReport),
+    /// The connection with this number, on which a caller without heartbeats asked, has ended: `Done`.
+    Disconnected(Uuid, u64),
     /// `Status`.
     Status,
     /// `Plan`.
@@ -59,6 +61,8 @@ pub struct Poll {
     pub wait: Millis,
     /// It leaves, and is answered `Done`.
     pub closing: bool,
+    /// The number of the connection that it came on. Never zero.
+    pub connection: u64,
 }
 
 /// The answer to a [`Command`].

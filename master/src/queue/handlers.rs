@@ -27,6 +27,10 @@ impl Job {
             Command::Report(trainer, report) => self
                 .lone_report(cx, trainer, &report)
                 .map(|()| Some(Reply::Done)),
+            Command::Disconnected(trainer, connection) => {
+                self.note_disconnection(cx, trainer, connection);
+                Ok(Some(Reply::Done))
+            }
             Command::SetDataset(plan, settings) => self.join(cx, &plan, settings).map(Some),
             Command::SetPasses(passes) => {
                 if self.state().passes != Some(passes) {

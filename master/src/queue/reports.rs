@@ -138,7 +138,11 @@ impl Job {
         poll: Poll,
     ) -> Result<Option<Reply>, Error> {
         self.note_request(cx, id, poll.name, true)?;
-        self.trainers.update(id, |trainer| trainer.group = false);
+        self.trainers.update(id, |trainer| {
+            trainer.group = false;
+            trainer.reconnects = ![0, poll.connection].contains(&trainer.connection);
+            trainer.connection = poll.connection;
+        });
         let finished = LeaseReport {
             id: poll.finished,
             consumed: vec![EVERYTHING.into()],
@@ -173,6 +177,15 @@ impl Job {
             });
         });
         Ok(poll.closing.then_some(Reply::Done))
+    }
+
+    pub(super) fn note_disconnection(&mut self, cx: &Context, id: Uuid, connection: u64) {
+        self.trainers.update(id, |trainer| {
+            if trainer.connection == connection && !trainer.reconnects {
+                trainer.disconnected_at.get_or_insert(cx.now);
+                trainer.blocked_since = None;
+            }
+        });
     }
 
     /// A report that comes by itself, from a caller without heartbeats.
@@ -303,6 +316,7 @@ impl Job {
             trainer.name = name;
             trainer.polled = polled;
             trainer.asked_to_share_at = None;
+            trainer.disconnected_at = None;
             trainer.heard_at = cx.now;
             trainer.request.take()
         });

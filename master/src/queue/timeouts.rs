@@ -10,6 +10,7 @@ use super::job::{Context, Job};
 use super::types::Millis;
 
 const SILENT: &str = "its trainer died or fell silent while reading it";
+const DISCONNECTED: &str = "its caller's connection ended while another waited";
 const STUCK: &str = "its trainer consumed nothing for the task timeout while another waited";
 
 impl Job {
@@ -23,12 +24,18 @@ impl Job {
     fn time_out_trainers(&mut self, cx: &mut Context) {
         self.remove_silent(cx);
         let mut stuck: Vec<_> = self.task_timeouts(cx, cx.now).map(|(_, id)| id).collect();
-        if stuck.is_empty() {
+        let due = self.disconnection_timeouts(cx);
+        let due = due.take_while(|(at, _)| *at <= cx.now);
+        let gone: Vec<_> = due.map(|(_, id)| (id, DISCONNECTED)).collect();
+        if stuck.is_empty() && gone.is_empty() {
             return;
         }
         stuck.sort_unstable();
-        for id in stuck {
-            self.revoke(cx, id, Death::TimedOut, STUCK);
+        for (id, cause) in gone
+            .into_iter()
+            .chain(stuck.into_iter().map(|id| (id, STUCK)))
+        {
+            self.revoke(cx, id, Death::TimedOut, cause);
         }
         // A caller without heartbeats was kept only for the lease that it may just have lost.
         self.remove_silent(cx);
@@ -54,6 +61,7 @@ impl Job {
         // Of the task timeouts, only the first is out of order.
         let timeouts = (self.trainers.indexes().request_deadlines.iter().take(1))
             .chain(self.trainer_timeouts(cx).take(1))
+            .chain(self.disconnection_timeouts(cx).take(1))
             .chain(self.task_timeouts(cx, Millis::MAX - 1).take(2))
             .map(|(at, _)| at);
         // These two only change an answer, so once they have passed there is nothing to wake for.
@@ -131,6 +139,18 @@ impl Job {
         let timeout = cx.settings.trainer_timeout;
         let silent = self.trainers.indexes().silent.iter();
         silent.map(move |(heard_at, id)| (heard_at.saturating_add(timeout), id))
+    }
+
+    /// When each holder whose connection has ended will have kept another waiting for a trainer
+    /// timeout, soonest first.
+    fn disconnection_timeouts(&self, cx: &Context) -> impl Iterator<Item = (Millis, Uuid)> {
+        let (indexes, timeout) = (self.trainers.indexes(), cx.settings.trainer_timeout);
+        let waits = indexes.blocked.range(self.state().pass()..);
+        let longest = waits.filter_map(|(_, waits)| waits.first()).min().copied();
+        longest.into_iter().flat_map(move |(since, _)| {
+            let gone = indexes.disconnected.iter();
+            gone.map(move |(at, id)| (at.max(since).saturating_add(timeout), id))
+        })
     }
 
     /// The holders that, by `until`, will have consumed nothing for the task timeout while another

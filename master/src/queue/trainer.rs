@@ -11,6 +11,12 @@ pub(super) struct Trainer {
     pub name: String,
     /// It sends no heartbeats, so silence costs it no lease.
     pub polled: bool,
+    /// The connection of its last poll, or zero.
+    pub connection: u64,
+    /// Its last two polls came on different connections, so the end of one says nothing.
+    pub reconnects: bool,
+    /// When the connection of its last poll ended, unless it reconnects.
+    pub disconnected_at: Option<Millis>,
     /// It is a group of ranks, which takes all of todo at once.
     pub group: bool,
     /// It has left. The entry stays for a while, so that its late requests are known as late.

@@ -69,6 +69,9 @@ indexes! { |id, trainer|
         trainer.blocked().filter(|_| trainer.is_holder).map(|(pass, since)| (pass, (since, id)));
     /// Holders, by when they last made progress.
     holders: Millis => Uuid = trainer.is_holder.then_some((trainer.progress_at, id));
+    /// Holders whose connection has ended, by when.
+    disconnected: Millis => Uuid =
+        trainer.disconnected_at.filter(|_| trainer.is_holder).map(|at| (at, id));
     /// Holders with records to spare, by whether they have a request. The one with most is first.
     sparing: bool => (Reverse<u64>, Uuid) = (trainer.is_holder && trainer.spare > 0)
         .then_some((trainer.request.is_some(), (Reverse(trainer.spare), id)));

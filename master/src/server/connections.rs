@@ -25,6 +25,7 @@ use tower::ServiceExt;
 
 use super::guard::{Guard, Transport, is_grpc, is_probe};
 use super::tls::Tls;
+use crate::service::Connection;
 use crate::web::Traffic;
 
 /// How long a connection may stay without a request that the guard lets in.
@@ -113,9 +114,14 @@ impl Port {
             transport,
             admitted: false.into(),
         });
+        let identity = Connection::default();
+        let _ends_on_return = identity.ended.clone().drop_guard();
         let service = hyper::service::service_fn({
             let peer = peer.clone();
-            move |request| self.clone().answer(request, peer.clone())
+            move |mut request: Request<Incoming>| {
+                request.extensions_mut().insert(identity.clone());
+                self.clone().answer(request, peer.clone())
+            }
         });
         let settings = http_settings();
         let mut connection = pin!(settings.serve_connection(TokioIo::new(stream), service));

@@ -6,7 +6,7 @@ use croupier_proto::v1::*;
 use croupier_proto::{Error, Position, limits, standby_status};
 use tonic::{Request, Response, Status};
 
-use super::{Service, after, check, content, stalled};
+use super::{Connection, Service, after, check, content, stalled};
 use crate::driver::Role;
 use crate::queue::{Command, EVERYTHING, Reply};
 
@@ -33,6 +33,7 @@ impl Master for Service {
     }
 
     async fn get_task(&self, request: Request<GetTaskRequest>) -> Answer<GetTaskResponse> {
+        let connection = Connection::of(&request);
         let GetTaskRequest {
             job,
             trainer,
@@ -46,7 +47,10 @@ impl Master for Service {
                 check::poll(name, pass, 0, u64::MAX)?,
             );
             Ok(GetTaskResponse {
-                lease: Some(self.lease(&job, trainer, &poll, after(wait_ms)).await?),
+                lease: Some(
+                    self.lease(&job, trainer, &poll, after(wait_ms), &connection)
+                        .await?,
+                ),
             })
         })
         .await
@@ -84,7 +88,9 @@ impl Master for Service {
     }
 
     async fn next_record(&self, request: Request<NextRecordRequest>) -> Answer<NextRecordResponse> {
-        self.answer(self.next_batch(request.into_inner())).await
+        let connection = Connection::of(&request);
+        self.answer(self.next_batch(request.into_inner(), &connection))
+            .await
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Answer<HeartbeatResponse> {

@@ -1,6 +1,7 @@
 //! The gRPC service: it checks each request, asks the queue and words the answer.
 
 mod check;
+mod connection;
 mod grpc;
 mod limiter;
 mod plans;
@@ -18,6 +19,7 @@ use croupier_records::Storage;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+pub(crate) use self::connection::Connection;
 use self::limiter::JobLimiter;
 use self::plans::Plans;
 use self::reader::Reader;
@@ -197,7 +199,10 @@ impl Service {
         trainer: Uuid,
         poll: &Poll,
         until: Instant,
+        connection: &Connection,
     ) -> Result<Lease, Error> {
+        check::job(job)?;
+        self.watch(connection, job, trainer);
         let left = || until.saturating_duration_since(Instant::now()).as_millis() as Millis;
         loop {
             match self
@@ -207,6 +212,7 @@ impl Service {
                         trainer,
                         Poll {
                             wait: left(),
+                            connection: connection.id,
                             ..poll.clone()
                         },
                     ),

@@ -12,7 +12,7 @@ use croupier_proto::v1::{
 use croupier_records::Fault;
 
 use super::reader::{Blocking, Reader};
-use super::{Service, after, check};
+use super::{Connection, Service, after, check};
 use crate::queue::{Command, Poll};
 
 /// Under the 4 MiB that gRPC clients accept by default.
@@ -25,6 +25,7 @@ impl Service {
     pub(super) async fn next_batch(
         &self,
         request: NextRecordRequest,
+        connection: &Connection,
     ) -> Result<NextRecordResponse, Error> {
         let NextRecordRequest {
             job,
@@ -58,7 +59,7 @@ impl Service {
         let until = after(wait_ms);
         loop {
             wait_for(Cause::Master);
-            let lease = self.lease(&job, trainer, &poll, until).await?;
+            let lease = self.lease(&job, trainer, &poll, until, connection).await?;
             wait_for(Cause::Reading);
             let (token, span): (_, Range<u64>) = (lease.id, lease.span.unwrap_or_default().into());
             let (Batch { records, ids, .. }, fault) = self.read_lease(&job, lease).await?;

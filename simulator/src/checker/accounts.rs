@@ -99,14 +99,17 @@ impl Checker {
     fn revoke(&mut self, trainer: usize) -> Result<(), Violation> {
         let (known, rules) = (&self.trainers[trainer], self.rules);
         let lasted = |since: u64, timeout| since.max(self.resumed_at) + timeout <= self.now;
-        let mut others = (self.trainers.iter().enumerate()).filter(|(other, _)| *other != trainer);
-        let is_awaited = others.any(|(_, other)| {
-            (other.waiting_since).is_some_and(|since| lasted(since, rules.task_timeout))
-        });
+        let others = (self.trainers.iter().enumerate()).filter(|(other, _)| *other != trainer);
+        let awaited_since = others.filter_map(|(_, other)| other.waiting_since).min();
+        let kept_waiting = |since: u64, timeout| {
+            awaited_since.is_some_and(|awaited| lasted(awaited.max(since), timeout))
+        };
         require!(
             Timeouts,
             (!known.polls && lasted(known.heard_at, rules.trainer_timeout))
-                || (is_awaited && lasted(known.progress_at, rules.task_timeout)),
+                || kept_waiting(known.progress_at, rules.task_timeout)
+                || (known.disconnected_at)
+                    .is_some_and(|at| kept_waiting(at, rules.trainer_timeout)),
             "trainer {trainer} lost its leases at {}, though heard at {}, with progress at {}",
             self.now,
             known.heard_at,
@@ -114,9 +117,9 @@ impl Checker {
         );
         for at in self.leases_of(trainer) {
             let lease = &mut self.leases[at];
-            let held = lease.held;
-            lease.forfeited |= held;
-            self.round.revoked |= held & lease.delivered;
+            lease.forfeited |= lease.held;
+            lease.taken_back = lease.held;
+            self.round.most_redealt += lease.held.count();
         }
         self.died(trainer);
         self.count(Count::Revocations, 1);

@@ -57,7 +57,6 @@ impl Checker {
     /// The attempt at `ids` has ended badly.
     fn strike(&mut self, at: usize, ids: Ids) {
         self.leases[at].held -= ids;
-        self.round.most_redealt += ids.count();
         self.progress_count += ids.count();
     }
 
@@ -138,10 +137,12 @@ impl Checker {
     /// A caller has been handed a deadly record of this round.
     pub(super) fn killed_by(&mut self, record: Ids) -> Result<(), Violation> {
         charge(&mut self.round.evidence.kills, record);
-        let most = self.rules.max_failures + NARROWING;
+        let searches = 1 + (self.may_have_failed() & (self.rules.deadly - record)).count();
+        let most = self.rules.max_failures + NARROWING * searches as u32;
         require!(
             Blame,
-            !(self.round.is_calm && (reaching(&self.round.evidence.kills, most + 1)).any()),
+            !(self.round.is_calm
+                && (reaching(&self.round.evidence.kills, most + 1) & record).any()),
             "{record:?} has ended more than {most} trainers, with no other fault"
         );
         Ok(())

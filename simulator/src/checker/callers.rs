@@ -7,7 +7,7 @@ use crate::env::Count;
 
 /// The records of one delivery, by lease.
 #[derive(Debug, Default)]
-pub struct Receipt(Vec<(usize, Ids)>);
+pub struct Receipt(pub(super) Vec<(usize, Ids)>);
 
 /// What must hold once a trainer's commit returns.
 #[derive(Debug)]
@@ -22,10 +22,6 @@ impl Checker {
         self.trainers.push(Trainer::default());
     }
 
-    pub fn misled(&mut self, trainer: usize) {
-        self.trainers[trainer].is_misled = true;
-    }
-
     pub fn found_damaged(&mut self, trainer: usize, ids: Ids) {
         self.trainers[trainer].damaged |= ids;
         self.round.doomed |= ids;
@@ -36,10 +32,11 @@ impl Checker {
         self.round.doomed |= file;
     }
 
-    /// The caller gives up these records of a delivery.
-    pub fn gave_up(&mut self, receipt: &Receipt, ids: Ids) {
-        for &(at, record) in &receipt.0 {
-            self.leases[at].given_up |= record & ids;
+    /// The caller gives up every copy of these records that it has in hand.
+    pub fn gave_up(&mut self, trainer: usize, ids: Ids) {
+        for &at in &self.trainers[trainer].received {
+            let lease = &mut self.leases[at];
+            lease.given_up |= (lease.delivered - lease.acknowledged) & ids;
         }
         self.round.doomed |= ids;
     }
@@ -84,8 +81,8 @@ impl Checker {
         Ok(receipt)
     }
 
-    pub fn acknowledged(&mut self, receipt: Receipt) {
-        for (at, ids) in receipt.0 {
+    pub fn acknowledged(&mut self, receipt: &Receipt) {
+        for &(at, ids) in &receipt.0 {
             self.leases[at].acknowledged |= ids;
         }
     }
@@ -107,11 +104,7 @@ impl Checker {
             round,
             acknowledged,
         } = promise;
-        // A commit with nothing to store waits for no write, so a deposed master can confirm it
-        // without knowing of a restore.
-        if !self.trainers[trainer].is_misled {
-            self.trainers[trainer].knows_round = round;
-        }
+        self.trainers[trainer].knows_round = round;
         for (at, ids) in acknowledged {
             let pending = ids & self.leases[at].held;
             require!(
@@ -131,11 +124,6 @@ impl Checker {
         since: usize,
         warnings: &[Ledger],
     ) -> Result<(), Violation> {
-        // A bare verdict waits for no write, so a deposed master whose clock stood still can give
-        // one that a restore has outdated.
-        if self.trainers[trainer].is_misled {
-            return Ok(());
-        }
         require!(
             PassCounter,
             self.passes[since..].iter().any(|&later| later > pass),

@@ -17,6 +17,7 @@ pub(crate) use require;
 mod accounts;
 mod blame;
 mod callers;
+mod commits;
 mod ids;
 mod retries;
 mod turns;
@@ -39,8 +40,12 @@ pub enum Property {
     NoLoss,
     /// A record fails only if it is damaged, unreadable for all who tried over the stated time, or
     /// given up; or if it was alone in hand at as many deaths as the cap, which no other shares.
-    /// With no other fault, a deadly record fails alone, after at most three crashes more.
+    /// With no other fault, a deadly record fails alone, after at most three crashes more. Its
+    /// search starts again when another deadly record fails.
     Blame,
+    /// The first stored commit of a record counts, however late, until the pass ends or the job is
+    /// restored. Its trainer is told yes, and any other is told no.
+    Commits,
     /// A record repeats only if its trainer lost its lease before reporting it, or by a restore.
     NoRepeat,
     /// The pass counter moves by one, when the pass is over, and back only by a restore or a retry.
@@ -107,6 +112,10 @@ struct Lease {
     is_started: bool,
     /// Lost before they were reported, so they may repeat.
     forfeited: Ids,
+    /// Taken back by the master, and not reported since. A commit of them may still count.
+    taken_back: Ids,
+    /// Their first commit came under this lease.
+    won: Ids,
 }
 
 #[derive(Default)]
@@ -128,8 +137,8 @@ struct Trainer {
     idle_since: Option<u64>,
     /// It has been told that earlier rounds are over.
     knows_round: usize,
-    /// A master whose term was over has answered it.
-    is_misled: bool,
+    /// When the master first heard that a connection of its has ended.
+    disconnected_at: Option<u64>,
 }
 
 /// One attempt at a pass. A restore begins a new one, and so does a retry of a pass that has ended.
@@ -145,14 +154,21 @@ struct Round {
     evidence: Evidence,
     /// Some trainer has really failed to read them, or has given them up.
     doomed: Ids,
-    /// Delivered under a lease that then timed out.
-    revoked: Ids,
-    /// Bounds on the ledger's count of records dealt again.
+    /// Bounds on the ledger's count of records that came twice. Only what a silent trainer held
+    /// lies between the two.
     least_redealt: u64,
     most_redealt: u64,
     /// As the master last said.
     failed: u64,
     is_skipped: bool,
+}
+
+impl Round {
+    /// The master knows that this many records have come, or will come, twice.
+    fn count_repeats(&mut self, records: u64) {
+        self.least_redealt += records;
+        self.most_redealt += records;
+    }
 }
 
 pub struct Checker {

@@ -41,7 +41,7 @@ impl Checker {
             "{} records of pass {pass} were retried, and {failed} had failed",
             retry.records
         );
-        self.round.most_redealt += failed;
+        self.round.count_repeats(failed);
         self.round.evidence.forgive();
         Ok(())
     }

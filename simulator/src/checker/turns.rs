@@ -37,10 +37,14 @@ pub struct Turn {
 }
 
 impl Lease {
-    fn held_in(&self, offsets: Range<u64>) -> Ids {
+    pub(super) fn ids_in(&self, offsets: Range<u64>) -> Ids {
         let placed = (self.start..).zip(&self.order);
         let within = placed.filter(|(offset, _)| offsets.contains(offset));
-        within.map(|(_, id)| *id).collect::<Ids>() & self.held
+        within.map(|(_, id)| *id).collect()
+    }
+
+    fn held_in(&self, offsets: Range<u64>) -> Ids {
+        self.ids_in(offsets) & self.held
     }
 }
 
@@ -88,15 +92,26 @@ impl Checker {
             Command::Heartbeat(trainer, heartbeat) => {
                 self.heartbeat(number_of(trainer), &heartbeat)?
             }
-            Command::Report(trainer, report) => self.report(number_of(trainer), &report)?,
+            Command::Report(trainer, report) => {
+                self.make_way(number_of(trainer), &report);
+                self.report(number_of(trainer), &report)?;
+            }
+            Command::Disconnected(trainer, _) => {
+                let known = &mut self.trainers[number_of(trainer)];
+                known.disconnected_at.get_or_insert(self.now);
+            }
             Command::Poll(trainer, poll) => {
                 let trainer = number_of(trainer);
                 let known = &mut self.trainers[trainer];
                 known.polls = true;
                 known.waiting_since.get_or_insert(self.now);
-                if let Some(&at) = known.leases.get(&poll.finished) {
-                    self.consume(at, WHOLE)?;
-                }
+                let finished = LeaseReport {
+                    id: poll.finished,
+                    consumed: vec![WHOLE.into()],
+                    ..LeaseReport::default()
+                };
+                self.make_way(trainer, &finished);
+                self.report(trainer, &finished)?;
                 if poll.closing || poll.pass > self.round.pass {
                     for at in self.leases_of(trainer) {
                         let lease = &mut self.leases[at];
@@ -132,7 +147,19 @@ impl Checker {
             known.waiting_since.get_or_insert(self.now);
         }
         for report in &heartbeat.leases {
+            self.make_way(trainer, report);
+        }
+        for report in &heartbeat.leases {
             self.report(trainer, report)?;
+        }
+        for at in self
+            .leases_of(trainer)
+            .into_iter()
+            .filter(|_| heartbeat.closing)
+        {
+            let lease = &self.leases[at];
+            let in_hand = lease.held & lease.delivered;
+            self.round.count_repeats(in_hand.count());
         }
         if !heartbeat.crash.is_empty() {
             for at in self.leases_of(trainer) {
@@ -152,17 +179,13 @@ impl Checker {
                 continue;
             }
             let is_listed = heartbeat.leases.iter().any(|report| report.id == *number);
-            if *number <= heartbeat.newest_lease && !is_listed {
-                // A deposed master that never knew the job refuses it without a write, and the
-                // trainer then drops its leases.
-                require!(
-                    Ledger,
-                    known.is_misled,
-                    "trainer {trainer} has forgotten lease {number}, which holds {:?}",
-                    lease.held
-                );
-                lease.forfeited |= std::mem::take(&mut lease.held);
-            } else if heartbeat.closing {
+            require!(
+                Ledger,
+                is_listed || *number > heartbeat.newest_lease,
+                "trainer {trainer} has forgotten lease {number}, which holds {:?}",
+                lease.held
+            );
+            if heartbeat.closing {
                 let open = lease.delivered - lease.acknowledged;
                 lease.forfeited |= std::mem::take(&mut lease.held) & open;
             }
@@ -176,7 +199,7 @@ impl Checker {
             return Ok(());
         };
         for span in &report.consumed {
-            self.consume(at, (*span).into())?;
+            self.commit(at, (*span).into())?;
         }
         for damage in &report.damaged {
             let ids = self.leases[at].held_in(damage.span.unwrap_or_default().into());
@@ -190,27 +213,6 @@ impl Checker {
         if let Some(end) = report.keep_until {
             let ids = self.leases[at].held_in(end..u64::MAX);
             self.leases[at].held -= ids;
-        }
-        Ok(())
-    }
-
-    fn consume(&mut self, at: usize, offsets: Range<u64>) -> Result<(), Violation> {
-        let lease = &mut self.leases[at];
-        let ids = lease.held_in(offsets);
-        let unused = ids - (lease.acknowledged - lease.given_up);
-        require!(
-            NoLoss,
-            !unused.any(),
-            "trainer {} reports {unused:?}, which its caller has not acknowledged",
-            lease.trainer
-        );
-        if ids.any() {
-            lease.held -= ids;
-            self.round.done |= ids;
-            self.round.least_redealt += (ids & self.round.revoked).count();
-            self.trainers[lease.trainer].progress_at = self.now;
-            self.progress_count += 1;
-            self.proved_readable(ids);
         }
         Ok(())
     }
@@ -244,7 +246,6 @@ impl Checker {
             "{given_up:?} were given up, and are dealt without a retry"
         );
         self.round.evidence.dealt(ids);
-        self.round.most_redealt += (ids & self.round.evidence.unread).count();
         if self.leases_of(trainer).is_empty() {
             self.trainers[trainer].progress_at = self.now;
         }
@@ -264,6 +265,8 @@ impl Checker {
             given_up: Ids::NONE,
             is_started: false,
             forfeited: Ids::NONE,
+            taken_back: Ids::NONE,
+            won: Ids::NONE,
         });
         Ok(())
     }

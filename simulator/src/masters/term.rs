@@ -192,7 +192,6 @@ impl Term {
             };
             if self.is_deluded {
                 env.count(Count::StaleAnswers);
-                env.checker.misled(sender.peer);
             }
             env.answer(sender, reply);
         }
@@ -234,17 +233,29 @@ impl Term {
                 command,
                 Command::Restore(..) | Command::SkipPass(_) | Command::RetryFailed(_)
             );
-            let probe = |ticket| moves_job.then_some((ticket, job, Command::Status));
             let ticket = self.tickets + 2;
             self.tickets += 4;
             let is_retry = matches!(command, Command::RetryFailed(_));
             self.waiting.insert(ticket, sender);
-            commands.extend(probe(ticket - 1));
+            // An earlier command of this turn may have ended the pass, after which no commit counts.
+            let follows = !commands.is_empty() && commits(&command);
+            commands.extend((moves_job || follows).then_some((ticket - 1, job, Command::Status)));
             commands.push((ticket, job, command));
             commands.extend(is_retry.then_some((ticket + 1, job, Command::Position)));
-            commands.extend(probe(ticket + 2));
+            commands.extend(moves_job.then_some((ticket + 2, job, Command::Status)));
         }
         commands
+    }
+}
+
+fn commits(command: &Command) -> bool {
+    match command {
+        Command::Heartbeat(_, heartbeat) => {
+            (heartbeat.leases.iter()).any(|report| !report.consumed.is_empty())
+        }
+        Command::Poll(_, poll) => poll.finished > 0,
+        Command::Report(..) => true,
+        _ => false,
     }
 }
 

@@ -20,6 +20,10 @@ pub struct Poller {
     /// The lease that it works on, and then the token that it echoes.
     token: u64,
     in_hand: Option<Receipt>,
+    /// The task that it is finishing.
+    committed: Option<Receipt>,
+    /// It has a connection for each call, as `grpcurl` has.
+    reconnects: bool,
     /// The sound front of a lease, until the master has cut the lease down to it.
     trimmed: Option<(u64, Records)>,
     is_leaving: bool,
@@ -37,6 +41,8 @@ impl Poller {
             batch,
             token: 0,
             in_hand: None,
+            committed: None,
+            reconnects: env.rng.one_in(3),
             trimmed: None,
             is_leaving: false,
         }
@@ -53,10 +59,10 @@ impl Poller {
                 }
             }
         }
-        let was_working = self.in_hand.is_some();
-        env.checker
-            .acknowledged(self.in_hand.take().unwrap_or_default());
-        if self.batch.is_none() && was_working {
+        let in_hand = self.in_hand.take();
+        in_hand.iter().for_each(|it| env.checker.acknowledged(it));
+        if self.batch.is_none() && in_hand.is_some() {
+            self.committed = in_hand;
             let report = LeaseReport {
                 id: std::mem::take(&mut self.token),
                 consumed: vec![WHOLE.into()],
@@ -64,7 +70,11 @@ impl Poller {
             };
             return process.ask(env, Command::Report(process.id, report));
         }
+        if self.reconnects || process.connection == 0 {
+            process.connection += 1;
+        }
         let poll = Poll {
+            connection: process.connection,
             name: String::new(),
             pass: process.pass.unwrap_or(0),
             finished: self.token,
@@ -81,6 +91,12 @@ impl Poller {
         process: &mut Process,
         answer: Result<Reply, Error>,
     ) -> Result<(), Violation> {
+        if self.reconnects {
+            process.disconnect(env);
+        }
+        if let Some(receipt) = self.committed.take() {
+            (env.checker).told_whether_all_count(process.number, &[receipt], answer.is_ok())?;
+        }
         match (answer, self.trimmed.take()) {
             _ if self.is_leaving => {
                 env.count(Count::Closes);

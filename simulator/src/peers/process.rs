@@ -51,6 +51,8 @@ pub struct Process {
     pub alarms: u64,
     /// It cannot open the files of these records, as with a bad mount.
     pub blind_to: Ids,
+    /// The number of the connection that it polls on, or zero.
+    pub connection: u64,
     /// It dies on whatever it gets first, as by running out of memory.
     is_frail: bool,
     master: usize,
@@ -69,6 +71,7 @@ impl Process {
             frozen_until: 0,
             cut_until: 0,
             alarms: 0,
+            connection: 0,
             blind_to: match env.rng.per_mille(env.rates.blind) {
                 true => env.some_records(),
                 false => Ids::NONE,
@@ -83,6 +86,16 @@ impl Process {
     pub fn exit(&mut self, env: &mut Env) {
         env.note(format_args!("peer {} is gone", self.number));
         self.life = Life::Gone;
+        self.disconnect(env);
+    }
+
+    /// Ends the connection that it has polled on. The master does not always notice.
+    pub fn disconnect(&mut self, env: &mut Env) {
+        if self.connection > 0 && !env.rng.one_in(4) {
+            env.count(Count::Disconnections);
+            let command = Command::Disconnected(self.id, self.connection);
+            self.send(env, Call::Rpc(0), JOB, command);
+        }
     }
 
     pub fn after(&self, env: &mut Env, delay: Millis, event: PeerEvent) {
@@ -107,8 +120,17 @@ impl Process {
 
     /// The caller works on `ids`, which may be the end of it.
     pub fn work_on(&mut self, env: &mut Env, ids: Ids) -> Work {
-        let (rules, pass) = (env.scenario.rules, self.pass);
         let time = env.rng.within(0..=env.scenario.longest_work);
+        let work = self.outcome_of(env, ids, time);
+        if work == Work::GoesOn {
+            self.rest(env, time);
+        }
+        work
+    }
+
+    /// What comes of work on `ids` that takes this much `time`.
+    pub fn outcome_of(&mut self, env: &mut Env, ids: Ids, time: Millis) -> Work {
+        let (rules, pass) = (env.scenario.rules, self.pass);
         env.note(format_args!(
             "peer {} works on {ids:?} of {pass:?}",
             self.number
@@ -118,7 +140,6 @@ impl Process {
         } else if self.is_frail && !env.is_calm {
             env.count(Count::FrailDeaths);
         } else {
-            self.rest(env, time);
             return Work::GoesOn;
         }
         match env.rng.within(0..=9) {

@@ -98,25 +98,6 @@ fn a_death_does_not_count_against_a_lease_that_was_not_started() {
 }
 
 #[test]
-fn of_several_open_suspects_one_is_blamed_unless_the_caller_has_gone_on() {
-    let settings = JobSettings {
-        max_failures: Some(1),
-        ..Default::default()
-    };
-    for (reading, failed) in [(None, vec![1]), (Some(1), vec![1]), (Some(2), vec![])] {
-        let mut table = Table::with(length(10, 10), settings);
-        (0..3).for_each(|_| assert!(run(&mut table, |_| true, false)));
-        let mut player = Player::new(1);
-        let leases: [_; 2] = table.take(&mut player);
-        leases.iter().for_each(|lease| player.start(lease));
-        player.request.reading_alone = reading.map(|at| leases.get(at).map_or(0, |lease| lease.id));
-        table.beat(&mut player);
-        table.sleep(TRAINER_TIMEOUT);
-        assert_eq!(table.failed_ids(0), failed);
-    }
-}
-
-#[test]
 fn trainers_that_have_closed_do_not_count_towards_the_limit() {
     let mut table = Table::new(10, 10);
     let mut visit = |number: usize, closing| {
@@ -129,31 +110,61 @@ fn trainers_that_have_closed_do_not_count_towards_the_limit() {
     let [_] = table.take(&mut Player::new(u128::MAX));
 }
 
-#[test]
-fn a_caller_that_fetches_ahead_of_its_work_loses_only_the_deadly_record() {
-    for ahead in 1..4 {
-        let mut table = Table::new(20, 20);
-        (0..3).for_each(|_| assert!(run(&mut table, |_| true, false)));
-        for life in 0..20 {
-            let (mut player, mut open) = (Player::new(life), std::collections::VecDeque::new());
-            while table.status().pass == 0 {
-                player.request.want = 1;
-                let fetched = table.beat(&mut player).leases.pop();
-                if let Some(lease) = &fetched {
-                    player.start(lease);
-                    player.request.reading_alone = Some(lease.id);
-                    open.push_back(lease.clone());
-                    table.beat(&mut player);
-                }
-                if open.len() > ahead || fetched.is_none() {
-                    match open.pop_front().filter(|lease| span(lease).start != 5) {
-                        Some(lease) => drop(table.finish(&mut player, &lease)),
-                        None => break,
-                    }
-                }
-            }
+/// A new worker takes all that it is dealt, and only then works on it, at once. A deadly record
+/// ends it before it commits any. Returns how many records it had in flight, if it died.
+fn run_pipeline(table: &mut Table, deadly: u64) -> Option<u64> {
+    let mut player = Player::new(table.now.into());
+    while table.status().pass == 0 {
+        player.request.want = 64;
+        let leases = table.beat(&mut player).leases;
+        leases.iter().for_each(|lease| player.start(lease));
+        player.request.want = 0;
+        table.beat(&mut player);
+        if leases.iter().any(|lease| span(lease).contains(&deadly)) {
             table.sleep(TRAINER_TIMEOUT);
+            return Some(leases.iter().flat_map(span).count() as u64);
         }
-        assert_eq!((table.status().pass, table.failed_ids(0)), (1, vec![5]));
+        (leases.iter()).for_each(|lease| player.consume(lease, span(lease)));
+        table.beat(&mut player);
     }
+    None
+}
+
+#[test]
+fn a_deadly_record_among_hundreds_in_flight_is_found_in_a_few_crashes() {
+    for (records, per_task, most) in [(256, 4, CAP + 3), (256, 256, CAP + 3), (4096, 64, CAP + 4)] {
+        for deadly in [0, 101, 255] {
+            let mut table = Table::new(records, per_task);
+            table.verifies = false;
+            let crashes = std::iter::from_fn(|| run_pipeline(&mut table, deadly)).take(99);
+            let crashes = crashes.count() as u32;
+            assert!(crashes <= most, "{crashes} crashes among {records}");
+            assert_eq!(table.failed_ids(0), [deadly]);
+            assert_eq!(table.status().ledgers[0].done, records - 1);
+        }
+    }
+}
+
+#[test]
+fn the_other_suspects_are_dealt_together_once_the_culprit_has_failed() {
+    let mut table = Table::new(256, 256);
+    while table.status().failed == 0 {
+        run_pipeline(&mut table, 0).unwrap();
+    }
+    let mut player = Player::new(1);
+    player.request.want = 64;
+    let leases = table.beat(&mut player).leases;
+    assert!(leases.iter().all(|lease| !lease.suspect));
+    assert_eq!(table.queues(), [0, 255, 0, 1]);
+}
+
+#[test]
+fn a_worker_that_holds_suspects_is_still_dealt_other_records() {
+    let mut table = Table::new(10_000, 4);
+    table.verifies = false;
+    let in_flight = [(); 4].map(|()| run_pipeline(&mut table, 0).unwrap());
+    assert!(
+        in_flight.iter().all(|records| *records > 250),
+        "{in_flight:?}"
+    );
 }

@@ -1,5 +1,6 @@
 //! Scenarios on a virtual clock. Every step is stored, loaded again and compared.
 
+mod commits;
 mod crashes;
 mod failures;
 mod groups;

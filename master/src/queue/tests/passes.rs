@@ -167,12 +167,8 @@ fn a_holder_with_nothing_to_spare_is_left_alone() {
     let (mut table, [mut a, mut b]) = (Table::new(2, 2), players());
     table.take::<1>(&mut a);
     b.block(0);
-    assert!(
-        !table.beat(&mut b).standing.unwrap().settled,
-        "a has not yet said what it can spare"
-    );
     table.hold(&mut a);
-    assert!(table.beat(&mut b).standing.unwrap().settled);
+    assert_eq!(verdict(&table.beat(&mut b)), Verdict::NoMoreTasks);
     assert_eq!(table.receive(&mut a), None);
 }
 

@@ -3,12 +3,12 @@
 use croupier_master::queue::Command;
 
 use super::{Acting, Then};
-use crate::checker::{Ids, Receipt, Violation, require};
+use crate::checker::{Ids, Violation, require};
 use crate::env::Count;
 
 impl Acting<'_> {
     /// Gives up the records that every caller rejects, and at random some others.
-    pub(super) fn give_up_some(&mut self, receipt: &Receipt, ids: Ids) -> Result<(), Violation> {
+    pub(super) fn give_up_some(&mut self, ids: Ids) -> Result<(), Violation> {
         let env = &mut *self.env;
         let mut bad = ids & env.scenario.rejected;
         if env.rng.per_mille(env.rates.random_action / 8) {
@@ -20,7 +20,7 @@ impl Acting<'_> {
         let number = self.process.number;
         env.note(format_args!("peer {number} gives up {bad:?}"));
         env.count(Count::GiveUps);
-        env.checker.gave_up(receipt, bad);
+        env.checker.gave_up(number, bad);
         let ids: Vec<_> = bad.iter().collect();
         let result = self.machine.give_up(&ids, "rejected");
         require!(Sanity, result.is_ok(), "giving up was refused: {result:?}");

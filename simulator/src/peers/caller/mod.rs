@@ -1,6 +1,7 @@
 //! A training script: it uses the client's core as the blocking calls do, and sometimes acts at random.
 
 mod actions;
+mod commits;
 mod failures;
 
 use croupier_client::Batch;
@@ -11,16 +12,23 @@ use croupier_proto::Error;
 use super::PeerEvent;
 use super::process::{self, Process, Work};
 use crate::checker::{Promise, Property, Receipt, Violation, require};
-use crate::env::Env;
+use crate::env::{Count, Env};
 
 /// A blocked call tries again this often, even without news.
 const RETRY_INTERVAL_MS: u64 = 1000;
+
+/// A caller with this many records in flight has a full hand.
+const FULL_HAND: usize = 64;
+
+/// A record from the fast path has no batch.
+type Delivery = (Option<Batch>, Receipt);
 
 enum Doing {
     Resting,
     Taking(Call),
     /// Waits until the master has stored this heartbeat.
-    Committing(u64, Promise, Then),
+    /// It then has the verdicts on this many of the unconfirmed deliveries.
+    Committing(u64, Promise, usize, Then),
     Asking(Then),
 }
 
@@ -40,8 +48,14 @@ pub struct Caller {
     auto_commit: bool,
     size: usize,
     wait: Wait,
-    /// Delivered and not acknowledged. A record from the fast path has no batch.
-    open: Vec<(Option<Batch>, Receipt)>,
+    /// It takes all that it can, and other threads work on that later.
+    is_pipeline: bool,
+    /// Delivered and not acknowledged.
+    open: Vec<Delivery>,
+    /// Acknowledged, and it has yet to hear whether they count.
+    unconfirmed: Vec<Delivery>,
+    /// Those whose verdicts the next `commit()` sums up.
+    since_commit: Vec<Receipt>,
     /// The round in which it began to ask, unless it has had a final answer since.
     asking_since: Option<usize>,
     is_leaving: bool,
@@ -71,7 +85,10 @@ impl Caller {
             auto_commit,
             size,
             wait,
+            is_pipeline: !auto_commit && env.rng.per_mille(env.scenario.pipelines),
             open: Vec::new(),
+            unconfirmed: Vec::new(),
+            since_commit: Vec::new(),
             asking_since: None,
             is_leaving: false,
         }
@@ -133,8 +150,9 @@ impl Acting<'_> {
             std::mem::replace(&mut self.caller.doing, Doing::Resting),
             confirmed,
         ) {
-            (Doing::Committing(_, promise, then), Ok(_)) => {
+            (Doing::Committing(_, promise, deliveries, then), Ok(_)) => {
                 self.env.checker.commit_returns(promise)?;
+                self.hear_verdicts(deliveries)?;
                 self.go_on(then);
             }
             (_, Err(error)) => self.refused(error)?,
@@ -156,29 +174,6 @@ impl Acting<'_> {
             (_, Err(error)) => self.refused(error)?,
             (Doing::Asking(then), Ok(_)) => self.go_on(then),
             _ => {}
-        }
-        Ok(())
-    }
-
-    /// Another thread is done with one of the open batches.
-    pub fn commit_one(&mut self) -> Result<(), Violation> {
-        let open = &mut self.caller.open;
-        if open.is_empty() || self.caller.is_leaving || self.process.life != process::Life::Working
-        {
-            return Ok(());
-        }
-        let (batch, receipt) = open.swap_remove(self.env.rng.index(open.len()));
-        let batch = batch.expect("explicit commits take batches");
-        self.env.note(format_args!(
-            "peer {} commits {:?}",
-            self.process.number,
-            batch.ids()
-        ));
-        self.env.checker.acknowledged(receipt);
-        let result = self.machine.ack(&batch);
-        require!(Sanity, result.is_ok(), "a commit was refused: {result:?}");
-        if self.env.rng.one_in(3) {
-            self.machine.flush();
         }
         Ok(())
     }
@@ -230,10 +225,9 @@ impl Acting<'_> {
         {
             return self.delivered(&[id], &[bytes], None);
         }
-        if !self.machine.has_failures_to_tell()
-            && let Ok(Attempt::Batch(batch)) = self
-                .machine
-                .take(0, &mut Call::new(pass, size, Wait::Never))
+        if let Ok(Attempt::Batch(batch)) = self
+            .machine
+            .take(0, &mut Call::new(pass, size, Wait::Never))
         {
             return self.taken(Ok(Attempt::Batch(batch)));
         }
@@ -305,7 +299,14 @@ impl Acting<'_> {
         let (number, pass) = (self.process.number, self.process.pass.unwrap_or(0));
         (self.caller.doing, self.caller.asking_since) = (Doing::Resting, None);
         let in_hand = ids.iter().copied().collect();
-        let work = self.process.work_on(self.env, in_hand);
+        let work = if self.caller.is_pipeline {
+            self.env
+                .note(format_args!("peer {number} queues {in_hand:?} of {pass}"));
+            self.process.rest(self.env, 0);
+            Work::GoesOn
+        } else {
+            self.process.work_on(self.env, in_hand)
+        };
         require!(
             Bytes,
             ids.len() == records.len(),
@@ -314,11 +315,15 @@ impl Acting<'_> {
         let records = ids.iter().copied().zip(records.iter().map(AsRef::as_ref));
         let receipt = self.env.checker.delivered(number, pass, records)?;
         match work {
-            Work::GoesOn => self.give_up_some(&receipt, in_hand)?,
+            Work::GoesOn => self.give_up_some(in_hand)?,
             Work::Raises => self.raise(),
             Work::Dies => {}
         }
         self.caller.open.push((batch, receipt));
+        let batches = self.caller.open.iter().flat_map(|(batch, _)| batch);
+        if batches.map(Batch::len).sum::<usize>() >= FULL_HAND {
+            self.env.count(Count::FullHands);
+        }
         if !self.caller.auto_commit {
             let delay = self.env.rng.up_to(4 * self.env.scenario.longest_work);
             self.process.after(self.env, delay, PeerEvent::Commit);
@@ -363,17 +368,6 @@ impl Acting<'_> {
             self.acknowledge_all();
         }
         self.machine.come_back();
-    }
-
-    fn acknowledge_all(&mut self) {
-        for (_, receipt) in self.caller.open.drain(..) {
-            self.env.checker.acknowledged(receipt);
-        }
-    }
-
-    fn commit(&mut self, then: Then) {
-        let promise = self.env.checker.commit_begins(self.process.number);
-        self.caller.doing = Doing::Committing(self.machine.flush(), promise, then);
     }
 
     fn ask(&mut self, command: Command, then: Then) {
