@@ -1,6 +1,6 @@
 //! What the records of several indexed files hold, and whether those files make a data set.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use crate::error::{Error, without_secrets};
@@ -40,6 +40,7 @@ pub fn common_kind<'a>(
 pub fn check_contents(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
     check_columns(files)?;
     check_samples_are_whole(files)?;
+    check_samples_are_apart(files)?;
     check_windows_fit(files)?;
     check_lines_are_records(files)
 }
@@ -88,6 +89,38 @@ fn check_samples_are_whole(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// `img_0.0.jpg` and `img_0.1.jpg` have one key. Views of one sample are named alike, so this refuses
+/// only archives that each come to a single sample.
+fn check_samples_are_apart(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
+    fn number(field: &str) -> Option<&str> {
+        let (start, _) = field.split_once('.')?;
+        start
+            .starts_with(|it: char| it.is_ascii_digit())
+            .then_some(start)
+    }
+    fn merged_sample(index: &FileIndex) -> Option<&(String, Vec<String>)> {
+        let sample = index.findings.outer_samples.first()?;
+        let numbers: HashSet<_> = sample
+            .1
+            .iter()
+            .map(|it| number(it))
+            .collect::<Option<_>>()?;
+        let (_, options) = ReadOptions::split(&index.format).ok()?;
+        (index.records() == 1 && numbers.len() > 1 && options.columns.is_empty()).then_some(sample)
+    }
+    let filled = files.iter().filter(|(_, index)| !index.chunks.is_empty());
+    let merged = filled.map(|(name, index)| Some((name, merged_sample(index)?)));
+    match merged.collect::<Option<Vec<_>>>().as_deref() {
+        Some([(name, (key, fields)), ..]) => Err(Error::invalid(format!(
+            "a key ends at the first dot of a file's name, so all its files make the one sample \
+             {key:?}, with the fields {fields:?}; rename the files, \
+             or give the format webdataset-unchecked if they are one sample"
+        ))
+        .in_file(name)),
+        _ => Ok(()),
+    }
 }
 
 /// A window never spans two files, so files that are short for the window lose much of their data.

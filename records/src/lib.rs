@@ -54,6 +54,7 @@ mod storage;
 mod streams;
 #[doc(hidden)]
 pub mod sync;
+mod twins;
 mod web;
 mod writer;
 

@@ -221,8 +221,8 @@ fn is_notice(name: &str) -> bool {
 }
 
 /// The name without its packing's ending, if it has one.
-fn unpacked(name: &str) -> Option<&str> {
-    [".gz", ".zst", ".zstd"]
+pub(crate) fn unpacked(name: &str) -> Option<&str> {
+    [".gz", ".gzip", ".zst", ".zstd"]
         .iter()
         .find_map(|it| name.strip_suffix(it))
 }

@@ -75,8 +75,13 @@ pub(super) fn as_only_line(line: &[u8], has_ending: bool, trust: Trust) -> Optio
 }
 
 /// Whether the value is a list, or an object with a list or an object in it.
-pub(super) fn may_hold_rows(line: &[u8]) -> bool {
+///
+/// An object that ends its line in a file of JSON Lines is a row, such as a chat with its messages.
+pub(super) fn may_hold_rows(line: &[u8], has_ending: bool, trust: Trust) -> bool {
     let (line, mut in_string) = (line.trim_ascii_start(), false);
+    if has_ending && matches!(trust, Trust::Lines) && line.starts_with(b"{") {
+        return false;
+    }
     let mut bytes = line.strip_prefix(b"{").unwrap_or(line).iter();
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {

@@ -102,7 +102,7 @@ fn scan_json(
             let json = json_of(line);
             json_shape::check_first(json).map_err(|error| error.at(offset))?;
             let refusal = json_shape::as_only_line(json, has_ending, trust);
-            first_may_hold_rows.set(json_shape::may_hold_rows(json));
+            first_may_hold_rows.set(json_shape::may_hold_rows(json, has_ending, trust));
             if_only_line.set(refusal.map(|error| error.at(offset)));
         } else if is_padding(&line[size - 1..]) {
             return Err(padded(offset));

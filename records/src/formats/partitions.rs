@@ -32,6 +32,7 @@ impl Partitions {
     ///
     /// The table starts at the deepest folder that holds all files and is no partition itself. The
     /// folders above it, as in `runs/lr=0.1/data/`, give a column only to those who choose it.
+    /// So do all folders of a file that is read alone.
     pub fn of<'a>(locations: impl Iterator<Item = &'a str> + Clone) -> Self {
         let mut partitions = Self::default();
         if !locations.clone().any(|location| location.contains('=')) {
@@ -42,7 +43,8 @@ impl Partitions {
             let pairs = folders(location).zip(&shared);
             shared.truncate(pairs.take_while(|(own, other)| own == *other).count());
         }
-        while shared.pop_if(|folder| folder.contains('=')).is_some() {}
+        let is_alone = locations.clone().nth(1).is_none();
+        while !is_alone && shared.pop_if(|folder| folder.contains('=')).is_some() {}
         for location in locations {
             for (column, _) in pairs(location, shared.len()) {
                 if !partitions.implied.contains(&column) {
@@ -149,6 +151,6 @@ fn integer(text: &str) -> Option<i32> {
 #[test]
 fn a_web_url_is_unescaped_and_its_query_names_nothing() {
     let location = "https://host/t/city%3Da%2520b/0.parquet?path=/n=1/x";
-    let format = Partitions::of([location].into_iter()).format_of(location, "parquet");
+    let format = Partitions::of([location; 2].into_iter()).format_of(location, "parquet");
     assert_eq!(format, r#"parquet?{"partition":[["city","a b"]]}"#);
 }

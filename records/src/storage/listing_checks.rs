@@ -10,6 +10,7 @@ use crate::pattern::base_name;
 use crate::shard_sets::{Incomplete, check_written_once};
 use crate::sidecars::{Match, Role};
 use crate::splits::check_one_split;
+use crate::twins::{check_no_copies, check_no_labels_apart};
 
 impl Storage {
     /// Checks one pattern's matches, which have these `roles`.
@@ -32,9 +33,15 @@ impl Storage {
             files.map(|(location, _)| (*location).to_owned()).collect()
         };
         let check = || {
-            self.check_no_table(&Vec::from_iter(found.iter().map(|(location, _)| *location)))?;
+            let all = Vec::from_iter(found.iter().map(|(location, _)| *location));
+            self.check_no_table(&all)?;
+            let read = found.iter().filter(|(_, role)| role.is_read());
+            let read = Vec::from_iter(read.map(|(location, _)| *location));
+            self.check_spark_output(&read)?;
+            check_no_copies(&read)?;
             for (name, data) in &data_by_name {
                 check_one_split(name, data)?;
+                check_no_labels_apart(data)?;
             }
             if missing.count > 0 {
                 return Err(Error::invalid(format!(

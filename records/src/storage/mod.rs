@@ -8,6 +8,7 @@ mod listing_warnings;
 mod matching;
 mod opening;
 mod saved_index;
+mod spark_output;
 mod tables;
 
 use std::fmt;

@@ -57,33 +57,45 @@ impl Table {
 impl Storage {
     /// Refuses these files if any is a table's.
     pub(super) fn check_no_table(&self, locations: &[&str]) -> Result<()> {
-        let mut has_uuids = BTreeMap::<_, bool>::new();
-        for location in locations.iter().filter(|it| it.ends_with(".parquet")) {
-            let folder = above(location).find(|folder| !is_partition(folder));
-            *has_uuids.entry(folder.unwrap_or_default()).or_default() |= has_uuid(location);
-        }
-        let (sure, plain): (Vec<_>, Vec<_>) =
-            (has_uuids.into_iter()).partition(|(folder, has_uuids)| *has_uuids || !is_url(folder));
-        let step = plain.len().div_ceil(MAX_PLAIN_FOLDERS).max(1);
-        let plain = plain
-            .into_iter()
-            .step_by(step)
-            .flat_map(|(folder, _)| suspects(folder));
+        let parquet = locations.iter().filter(|it| it.ends_with(".parquet"));
+        let (sure, plain) = folders_to_look_at(parquet.copied());
+        let plain = plain.into_iter().flat_map(suspects);
         // Hudi takes over no files.
         let plain = plain.filter(|(table, _)| *table != Table::Hudi);
-        let sure = sure.into_iter().flat_map(|(folder, _)| suspects(folder));
+        let sure = sure.into_iter().flat_map(suspects);
         let suspects: BTreeSet<_> = sure.chain(plain).collect();
         in_parallel(&Vec::from_iter(suspects), |&(table, folder)| {
-            match self.some_names_in(&format!("{folder}/{}", table.log())) {
-                Ok(names) if names.iter().any(|it| table.is_in_log(it)) => {
-                    Err(table.refusal(folder))
-                }
-                Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
-                // The data's reader need not be allowed to look around it.
-                _ => Ok(()),
+            let names = unless_hidden(self.some_names_in(&format!("{folder}/{}", table.log())))?;
+            match names.iter().any(|it| table.is_in_log(it)) {
+                true => Err(table.refusal(folder)),
+                false => Ok(()),
             }
         })?;
         Ok(())
+    }
+}
+
+/// The folders that hold these files or their partitions: all that are local or have files with
+/// UUIDs, and a sample of the others.
+pub(super) fn folders_to_look_at<'a>(
+    locations: impl Iterator<Item = &'a str>,
+) -> (Vec<&'a str>, Vec<&'a str>) {
+    let mut has_uuids = BTreeMap::<_, bool>::new();
+    for location in locations {
+        let folder = above(location).find(|folder| !is_partition(folder));
+        *has_uuids.entry(folder.unwrap_or_default()).or_default() |= has_uuid(location);
+    }
+    let (sure, plain): (Vec<&str>, Vec<&str>) =
+        (has_uuids.keys().copied()).partition(|folder| has_uuids[folder] || !is_url(folder));
+    let step = plain.len().div_ceil(MAX_PLAIN_FOLDERS).max(1);
+    (sure, plain.into_iter().step_by(step).collect())
+}
+
+/// The data's reader need not be allowed to look around it, so only an outage is an error.
+pub(super) fn unless_hidden<T: Default>(outcome: Result<T>) -> Result<T> {
+    match outcome {
+        Err(error) if error.kind() != ErrorKind::Unavailable => Ok(T::default()),
+        outcome => outcome,
     }
 }
 

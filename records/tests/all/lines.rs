@@ -167,4 +167,11 @@ fn json_that_may_have_all_its_rows_on_one_line_needs_its_format() {
     }
     assert_eq!(check_alone("a.jsonl", r#"{"a": "\"[{"}"#, None), Ok(()));
     assert_eq!(check_alone("a.txt", "[a]", None), Ok(()));
+    let chat = "{\"messages\": [{\"role\": \"user\"}]}\n";
+    assert_eq!(check_alone("a.jsonl", chat, None), Ok(()));
+    assert_fails(
+        check_alone("a.json", chat, None),
+        Invalid,
+        &["only one line"],
+    );
 }

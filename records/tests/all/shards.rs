@@ -1,7 +1,9 @@
 //! Sets of shards: their names, their order, their gaps, and what lies beside them.
 
+mod spark;
 mod splits;
 mod tables;
+mod twins;
 
 use croupier_records::ErrorKind::Invalid;
 use croupier_records::FileOrder::{self, Given, Numeric, Sorted};
@@ -87,7 +89,7 @@ impl Folder {
     }
 }
 
-pub const UNFIT_FILES: [&str; 10] = [
+pub const UNFIT_FILES: [&str; 14] = [
     "s/test/0.rec",
     "s/train/0.rec",
     "g/a-0-of-2.rec",
@@ -98,6 +100,10 @@ pub const UNFIT_FILES: [&str; 10] = [
     "hudi/.hoodie/hoodie.properties",
     "hudi/2026/01/0a1b2c3d-0000-4000-8000-123456789abc-0_1-2-3_20260105100000000.parquet",
     "plain/data/a.parquet",
+    "spark/_temporary/0/part-00001.rec",
+    "spark/part-00000.rec",
+    "dbx/_started_7",
+    "dbx/part-00000-tid-7-a.rec",
 ];
 
 /// For a remote `folder` that holds [`UNFIT_FILES`].
@@ -111,6 +117,8 @@ pub fn assert_unfit_files_are_refused(folder: &str) {
         ("delta/y=1/*.parquet", "Delta Lake"),
         ("ice/data", "Iceberg"),
         ("hudi/2026", "Hudi"),
+        ("spark/*.rec", "no _SUCCESS"),
+        ("dbx/*.rec", "not committed"),
     ] {
         assert_fails(list(pattern), Invalid, &[words]);
     }

@@ -504,6 +504,12 @@ fn what_other_tools_call_bin_is_not_taken_for_bare_tokens() {
     let wide = words(&Vec::from_iter((0..2000).map(|n| n * 61)));
     let lit_data = words(&[2, 16, 20, 28, 7, 8, 9]);
     let safetensors = [&words(&[20, 0])[..], b"{\"weight\":", &data].concat();
+    let hash = |n: u32| crc32fast::hash(&n.pow(2).to_le_bytes());
+    let numbers = |make: &dyn Fn(u32) -> u32| words(&Vec::from_iter((0..2000).map(make)));
+    let (hashes, ids) = (numbers(&hash), numbers(&|n| hash(n) >> 1));
+    let serials = numbers(&|n| 5_000_000 + n);
+    // A few tokens are frequent, and the vocabulary fills 16 bits.
+    let skewed = (0..4000).flat_map(|n| (65_535 - (hash(n) % 300) as u16).to_le_bytes());
     put(&folder, "fairseq.idx", b"TNTIDX\0\0\x01");
     for (name, bytes, dtype, words) in [
         ("a.bin", lit_data, "uint32", "LitData"),
@@ -522,6 +528,7 @@ fn what_other_tools_call_bin_is_not_taken_for_bare_tokens() {
         ("a.pbin", data.clone(), "uint16", "Modalities"),
         ("fairseq.bin", data.clone(), "uint16", "fairseq"),
         ("a.bin", data.clone(), "uint32", "narrower type than uint32"),
+        ("a.bin", skewed.collect(), "uint32", "narrower"),
         ("a.bin", wide.clone(), "int64", "narrower type than int64"),
         ("a.bin", wide.clone(), "uint16", "wider type than uint16"),
     ] {
@@ -536,6 +543,9 @@ fn what_other_tools_call_bin_is_not_taken_for_bare_tokens() {
     for (bytes, dtype) in [
         (wide, "uint32"),
         (labels, "int32"),
+        (hashes, "uint32"),
+        (ids, "int32"),
+        (serials, "int32"),
         (vec![0; 8000], "uint16"),
         (like_gzip, "uint16"),
         (b"some words\n".repeat(100), "uint8"),

@@ -145,6 +145,13 @@ fn an_archive_whose_samples_would_lose_fields_is_refused() {
         ("1.jpg 1.txt 2.jpg 2.txt 1.txt", "lie apart"),
         ("1.jpg 2.jpg 1.__bad__", "lie apart"),
         ("a/1.jpg a/2.jpg b/1.txt b/2.txt", "several folders"),
+        (
+            "images/1.jpg images/2.jpg masks/1.png masks/2.png",
+            "several folders",
+        ),
+        ("Annotations/a/1.png JPEGImages/a/1.jpg", "several folders"),
+        ("train/1.jpg test/1.jpg", "several splits"),
+        ("coco/train2017/1.jpg coco/val2017/2.jpg", "val2017"),
         ("1.jpg 1.cls 2.jpg 1:2.cls", "--hard-dereference"),
         ("1.jpg 1.cls 2:2.jpg 2.cls", "is a link"),
         ("1 1.jpg", "no extension"),
@@ -167,9 +174,42 @@ fn an_archive_whose_samples_would_lose_fields_is_refused() {
         ("1.jpg 1.txt 2.jpg 3.jpg 3.txt", 3),
         ("1.jpg 1.txt 2.jpg 2.txt 1.jpg 1.txt", 3),
         ("cat/1.jpg cat/2.jpg dog/1.png dog/2.jpg", 4),
+        (
+            "cat/0.jpg cat/1.jpg cat/2.jpg dog/0.png dog/1.png dog/2.png",
+            6,
+        ),
+        ("val/test_tube/1.jpg val/train/2.jpg", 2),
         ("README 2:latest 1.jpg 1.seg.jpg", 1),
     ] {
         assert_eq!(samples(&files(names), Some(columns)).unwrap().len(), count);
+    }
+}
+
+#[test]
+fn archives_that_dots_make_one_sample_each_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let indexed = |names: &str, format| {
+        let members: Vec<_> = names.split(' ').map(|name| file(name, "1")).collect();
+        index(&put(&folder, "shard", archive(&members)), format)
+            .unwrap()
+            .1
+    };
+    let check = croupier_records::check_contents;
+    let names = "img_0.0.jpg img_0.0.cls img_0.1.jpg img_0.1.cls";
+    let merged = indexed(names, None);
+    assert_fails(
+        check(&[("a", &merged)]),
+        Invalid,
+        &["first dot", "img_0", "webdataset-unchecked"],
+    );
+    let views = indexed("a.0.jpg a.1.jpg b.0.jpg b.1.jpg", None);
+    assert_eq!(check(&[("a", &views), ("b", &merged)]), Ok(()));
+    for meant in [
+        indexed(names, Some("webdataset-unchecked")),
+        indexed(names, Some(r#"?{"columns":["0.jpg"]}"#)),
+        indexed("a.0.jpg a.1.jpg a.json", None),
+    ] {
+        assert_eq!(check(&[("a", &meant)]), Ok(()));
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Tokens can spell a short signature by chance, so each test here needs four bytes or more.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 
 use super::dtype::Dtype;
@@ -159,5 +160,22 @@ fn other_width(head: &[u8], dtype: Dtype) -> Option<&'static str> {
     if width < 8 && odd.all(|token| *token < upper_half) && is_mostly(upper_half, 2) {
         return Some("wider");
     }
-    is_mostly(VOCABULARY, 1).then_some("narrower")
+    (is_mostly(VOCABULARY, 1) && has_like_halves(head, width)).then_some("narrower")
+}
+
+/// Two tokens that are read as one come from one vocabulary: the same values recur in both halves,
+/// or both stop at the same bound. The halves of ids and hashes do neither.
+fn has_like_halves(head: &[u8], width: usize) -> bool {
+    let value = |bytes: &[u8]| (bytes.iter().rev()).fold(0, |all, it| all << 8 | u64::from(*it));
+    let (lower, upper): (Vec<u64>, Vec<u64>) = (head.chunks_exact(width))
+        .map(|token| (value(&token[..width / 2]), value(&token[width / 2..])))
+        .unzip();
+    let recurs = |half: &[u64], other: &[u64]| {
+        let other: HashSet<_> = other.iter().collect();
+        4 * half.iter().filter(|it| other.contains(it)).count() > half.len()
+    };
+    let [first, second] = [&lower, &upper].map(|it| it.iter().copied().max().unwrap_or(0));
+    let (bound, range) = (first.max(second), 1_u64 << (4 * width));
+    recurs(&lower, &upper) && recurs(&upper, &lower)
+        || 10 * first.abs_diff(second) < bound && bound < range - range / 50
 }

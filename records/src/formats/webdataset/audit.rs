@@ -8,6 +8,7 @@ use super::archive::{Member, quoted};
 use super::samples::Sample;
 use crate::error::{Error, Result};
 use crate::index::Findings;
+use crate::splits::{Split, words};
 
 /// A set of fields, with a bit for each name. Names past the 63rd share bits with earlier ones.
 type Fields = u64;
@@ -18,6 +19,14 @@ const MAX_NAMES: usize = 1024;
 const KEPT_KEY_BYTES: usize = 256;
 const NOTICES: [&str; 5] = ["readme", "license", "licence", "notice", "changelog"];
 const NOTICE_FIELDS: [&[u8]; 3] = [b"md", b"txt", b"rst"];
+const PICTURES: [&[u8]; 8] = [
+    b"bmp", b"gif", b"jpeg", b"jpg", b"png", b"tif", b"tiff", b"webp",
+];
+/// How the names of folders start whose pictures belong to other pictures.
+const COUNTERPARTS: [&str; 14] = [
+    "alpha", "ann", "depth", "gt", "hr", "label", "lr", "mask", "matte", "output", "seg", "target",
+    "trimap", "truth",
+];
 
 #[derive(Default)]
 pub(super) struct Audit<'a> {
@@ -33,6 +42,10 @@ pub(super) struct Audit<'a> {
     /// The samples that bring only new fields for a name from another folder, and the first one's key.
     complements: u64,
     first_complement: Option<(u64, Vec<u8>)>,
+    /// Whether any sample is more than pictures in a folder that could be a class's.
+    may_have_halves: bool,
+    /// The first split among each folder's subfolders, by the folder's hash.
+    splits: HashMap<u64, Split>,
 }
 
 impl<'a> Audit<'a> {
@@ -44,7 +57,8 @@ impl<'a> Audit<'a> {
     }
 
     pub fn memory(&self) -> usize {
-        2 * (self.by_key.capacity() + self.by_name.capacity()) * size_of::<(u64, Fields)>()
+        2 * (self.by_key.capacity() + self.by_name.capacity() + self.splits.capacity())
+            * size_of::<(u64, Fields)>()
     }
 
     /// A link that is named as a field has no data, which lies elsewhere in the archive or outside.
@@ -63,6 +77,9 @@ impl<'a> Audit<'a> {
         let name = key.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         check_is_no_notice(sample, name)?;
         self.check_dots(sample)?;
+        let folder = String::from_utf8_lossy(&key[..key.len() - name.len()]);
+        self.see_folder(&folder, offset)?;
+        self.may_have_halves = self.may_have_halves || !may_be_of_a_class(sample, &folder);
         let fields = (sample.fields.iter()).fold(0, |all, field| all | self.bit_of(&field.name));
         self.see_key(key, fields, offset)?;
         self.samples += 1;
@@ -75,11 +92,13 @@ impl<'a> Audit<'a> {
         Ok(())
     }
 
-    /// `images/1.jpg` and `labels/1.txt` are halves of a sample, but `cats/1.jpg` and `dogs/1.png`
-    /// are not. Only halves pair up throughout the archive.
+    /// `images/1.jpg` and `labels/1.txt` are halves of a sample, and so are `images/1.jpg` and
+    /// `masks/1.png`, but not `cats/1.jpg` and `dogs/1.png`. Halves pair up throughout the archive.
     pub fn finish(self) -> Result<()> {
         match self.first_complement {
-            Some((offset, key)) if 5 * self.complements >= 2 * self.samples => {
+            Some((offset, key))
+                if self.may_have_halves && 5 * self.complements >= 2 * self.samples =>
+            {
                 let cause = format!(
                     "the samples' files lie in several folders, as those of {} do, \
                      so each part is a sample by itself",
@@ -93,6 +112,23 @@ impl<'a> Audit<'a> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Only whole names count, and only side by side, since `train` and `test_tube` are classes too.
+    fn see_folder(&mut self, folder: &str, offset: u64) -> Result<()> {
+        let mut parent = 0;
+        for name in folder.split_terminator('/') {
+            if let Some(split) = Split::named(name.trim_matches(|it: char| !it.is_alphabetic())) {
+                let hash = self.hasher.hash_one(&folder[..parent]);
+                if *self.splits.entry(hash).or_insert(split) != split {
+                    let path = quoted(&folder.as_bytes()[..parent + name.len()]);
+                    let cause = format!("it holds several splits, of which {path} is the second");
+                    return Err(refusal(offset, &cause, "write an archive for each split"));
+                }
+            }
+            parent += name.len() + 1;
+        }
+        Ok(())
     }
 
     fn bit_of(&mut self, name: &[u8]) -> Fields {
@@ -152,6 +188,12 @@ pub(super) fn outline(sample: &Sample) -> (String, Vec<String>) {
     let mut names = Vec::new();
     (sample.fields.iter()).for_each(|field| Findings::list(&mut names, &field.name));
     (String::from_utf8_lossy(key).into_owned(), names)
+}
+
+fn may_be_of_a_class(sample: &Sample, folder: &str) -> bool {
+    let is_counterpart = |word: &str| COUNTERPARTS.iter().any(|it| word.starts_with(it));
+    (sample.fields.iter()).all(|field| PICTURES.contains(&&field.name[..]))
+        && !words(&folder.to_ascii_lowercase()).any(is_counterpart)
 }
 
 fn check_is_no_notice(sample: &Sample, name: &[u8]) -> Result<()> {

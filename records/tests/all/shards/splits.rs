@@ -25,6 +25,30 @@ fn several_splits_are_refused_by_name() {
             "train_test_split/test.rec train_test_split/train.rec",
             "2 splits",
         ),
+        ("testset.rec trainset.rec", "test (testset.rec), train ("),
+        ("corpus.rec valdata.rec", "validation (valdata.rec)"),
+        ("myTestData.rec myTrainData.rec", "test (myTestData.rec)"),
+        ("heldout.rec train.rec", "test (heldout.rec)"),
+        ("holdout/0.rec train/0.rec", "test (holdout/0.rec)"),
+        ("held_out.rec train.rec", "test (held_out.rec)"),
+        (
+            "text/train-00000-of-00001.rec text/unsupervised-00000-of-00001.rec",
+            "unsupervised (",
+        ),
+        ("books.rec dev.rec wiki.rec", "validation (dev.rec)"),
+        ("books.rec dev_set.rec wiki.rec", "validation (dev_set.rec)"),
+        (
+            "books.rec squad_dev.rec wiki.rec",
+            "validation (squad_dev.rec)",
+        ),
+        (
+            "books.rec dev-wiki.rec wiki.rec",
+            "validation (dev-wiki.rec)",
+        ),
+        (
+            "a.rec b.rec dev-clean.rec train.rec",
+            "validation (dev-clean.rec)",
+        ),
         ("eval_set-test.rec eval_set-train.rec", "2 splits"),
         (
             "data/train-00000-of-00001.rec data/unsupervised-00000-of-00001.rec",
@@ -60,6 +84,10 @@ fn splits_that_a_pattern_asks_for_are_read() {
         "validation/c4-validation.rec validation/wiki.rec",
         "my-test-run/train-0.rec my-test-run/train-1.rec",
         "arxiv/0.rec c4/c4-train.0.rec",
+        "dev.to.jsonl github.com.jsonl x.org.jsonl",
+        "cooking/0.rec dev-tools/0.rec dev-tools/1.rec travel/0.rec",
+        "aValQ.rec xDevK.rec zz.rec",
+        "books/books-00000-of-00001.rec c4/train-00000-of-00001.rec",
         "contest.rec devices.rec interval.rec",
         "data/books-00000-of-00001.rec data/wiki-00000-of-00001.rec",
     ] {
