@@ -240,7 +240,7 @@ def write_partitions(root, folders):
 @pytest.mark.parametrize(
     "folders",
     [
-        ["lang=en"],
+        ["lang=en/n=1", "lang=en/n=2"],
         ["lang=en/year=2024", "lang=fr/year=-7", "lang=fr/year=007"],
         ["n=0x1F", "n=__HIVE_DEFAULT_PARTITION__", "other"],
         ["n=1/m=1/k=1", "n=3000000000/m=+1/k=1.5"],
