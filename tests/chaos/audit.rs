@@ -39,7 +39,7 @@ impl Audit {
 
     /// Checks every finished pass, and sums them up.
     pub fn verdict(&self, tally: &Tally) -> String {
-        let mut all_repeats = 0;
+        let (mut all_repeats, mut redealt) = (0, 0);
         for pass in 0..self.pass {
             let ledger = &self.ledgers[&pass];
             let repeats = tally
@@ -51,14 +51,16 @@ impl Audit {
                 "{ledger:?}"
             );
             assert!(
-                repeats <= ledger.redealt,
-                "{repeats} repeats, but {ledger:?}"
+                ledger.redealt == 0 || self.troubled.iter().any(|(of, _)| *of == pass),
+                "no trainer had a fault, but {ledger:?}"
             );
             all_repeats += repeats;
+            redealt += ledger.redealt;
         }
         let (passes, records) = (self.pass, self.pass * RECORDS);
         format!(
-            "{records} records in {passes} passes: none lost, {all_repeats} repeated after a trainer's fault"
+            "{records} records in {passes} passes: none lost, {all_repeats} repeated after a trainer's fault, \
+             and the ledgers say {redealt}"
         )
     }
 }

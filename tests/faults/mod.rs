@@ -2,6 +2,7 @@
 
 pub mod bucket;
 mod deaths;
+mod late;
 mod outages;
 mod retries;
 mod unreadable;

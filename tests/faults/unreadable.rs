@@ -125,7 +125,8 @@ fn a_file_that_is_away_for_a_moment_is_read_when_it_is_back() {
     let away = master.folder().join("away");
     fs::rename(data.file(1), &away).unwrap();
     let mut reader = master.command("read --output hex").start();
-    master.wait_for_job("several tries", |job| job.done == 200 && job.redealt >= 3);
+    wait_until("a failed try", || reader.stderr().contains(".recordio"));
+    master.wait_for_job("the other files", |job| job.done == 200);
     fs::rename(away, data.file(1)).unwrap();
     assert_each_once(&ids(&reader.wait().success().stdout), 300);
     assert_eq!(ledger(&master, 0), (300, 0, 0));

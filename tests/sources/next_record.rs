@@ -224,3 +224,15 @@ fn files_are_served_only_from_under_a_data_root() {
     narrowed.command("read --via-master").run().exits(1, "root");
     wait_until("all to be handed back", || narrowed.status().todo == 10);
 }
+
+#[test]
+fn the_batch_of_a_caller_whose_connection_is_gone_goes_to_one_that_waits() {
+    let data = Data::new(1, 100);
+    let master = serving(&data, "--trainer-timeout 1s", "");
+    let lost = Caller::new(&master, 1).next().unwrap();
+    let mut heir = Caller::new(&master, 2);
+    heir.request.wait_ms = 60_000;
+    let (ids, reason) = heir.rest();
+    assert_eq!((lost.len(), reason), (30, "PASS_FINISHED"));
+    assert_each_once(&ids, 100);
+}
