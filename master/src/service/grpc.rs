@@ -7,7 +7,7 @@ use croupier_proto::{Error, Position, limits, standby_status};
 use croupier_records::without_secrets;
 use tonic::{Request, Response, Status};
 
-use super::{Service, after, check, content, stalled};
+use super::{Connection, Service, after, check, content, stalled};
 use crate::driver::Role;
 use crate::queue::{Command, EVERYTHING, Reply};
 
@@ -43,6 +43,7 @@ impl Master for Service {
     }
 
     async fn get_task(&self, request: Request<GetTaskRequest>) -> Answer<GetTaskResponse> {
+        let connection = Connection::of(&request);
         let GetTaskRequest {
             job,
             trainer,
@@ -56,7 +57,10 @@ impl Master for Service {
                 check::poll(name, pass, 0, u64::MAX)?,
             );
             Ok(GetTaskResponse {
-                lease: Some(self.lease(&job, trainer, &poll, after(wait_ms)).await?),
+                lease: Some(
+                    self.lease(&job, trainer, &poll, after(wait_ms), &connection)
+                        .await?,
+                ),
             })
         })
         .await
@@ -94,7 +98,9 @@ impl Master for Service {
     }
 
     async fn next_record(&self, request: Request<NextRecordRequest>) -> Answer<NextRecordResponse> {
-        self.answer(self.next_batch(request.into_inner())).await
+        let connection = Connection::of(&request);
+        self.answer(self.next_batch(request.into_inner(), &connection))
+            .await
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Answer<HeartbeatResponse> {
