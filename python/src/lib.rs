@@ -22,6 +22,12 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| croupier::main(arguments))
 }
 
+/// `text` without the queries and passwords of the URLs in it.
+#[pyfunction]
+fn without_secrets(text: &str) -> String {
+    croupier_records::without_secrets(text)
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
@@ -30,6 +36,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<writer::PyWriter>()?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(values::unpack_row, module)?)?;
+    module.add_function(wrap_pyfunction!(without_secrets, module)?)?;
     loader::add_to(module)?;
     fork::watch(module)
 }

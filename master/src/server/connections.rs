@@ -23,7 +23,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::guard::{Guard, Transport, is_grpc, is_probe};
+use super::guard::{Guard, Refusal, Transport, is_grpc, is_probe};
 use super::tls::Tls;
 use crate::service::Connection;
 use crate::web::Traffic;
@@ -55,6 +55,7 @@ pub(super) struct Port {
 struct Peer {
     address: SocketAddr,
     transport: Transport,
+    user_check: Result<(), Refusal>,
     admitted: AtomicBool,
 }
 
@@ -104,6 +105,7 @@ impl Port {
         shutdown: CancellationToken,
     ) {
         let admit_by = Instant::now() + ADMISSION_TIMEOUT;
+        let user_check = self.guard.check_user(&stream).await;
         let handshake = timeout_at(admit_by, self.handshake(stream, address));
         let Some(Ok(Some((stream, transport)))) = shutdown.run_until_cancelled(handshake).await
         else {
@@ -112,6 +114,7 @@ impl Port {
         let peer = Arc::new(Peer {
             address,
             transport,
+            user_check,
             admitted: false.into(),
         });
         let identity = Connection::default();
@@ -182,7 +185,7 @@ impl Port {
         request: Request<Incoming>,
         peer: Arc<Peer>,
     ) -> Result<Response, Infallible> {
-        match self.guard.check(&request, peer.transport) {
+        match (peer.user_check).and_then(|()| self.guard.check(&request, peer.transport)) {
             Ok(()) => peer.admitted.store(true, Relaxed),
             Err(_) if is_probe(&request) => {}
             Err(refusal) => {

@@ -121,7 +121,6 @@ impl Service {
             first_id,
             digest,
             skip,
-            report_unreadable,
         } = request;
         let plan = self.plan(&job).await?;
         let reader = self.reader()?;
@@ -146,7 +145,7 @@ impl Service {
                 Ok(block) => block,
                 Err(error) => {
                     return match damage_kind(blocking.fault(&error, plan.info()), &error) {
-                        Ok(DamageKind::Unreadable) if report_unreadable => Ok(ReadChunkResponse {
+                        Ok(DamageKind::Unreadable) => Ok(ReadChunkResponse {
                             unreadable: error.to_string(),
                             ..ReadChunkResponse::default()
                         }),

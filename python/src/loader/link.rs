@@ -43,11 +43,8 @@ impl PyLink {
         Ok(Self(Unshared::new(group?)))
     }
 
-    /// `None` from a master that is too old to send it.
-    fn plan(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
-        self.call(py, |group| {
-            Ok(group.client().plan()?.map(|plan| plan.to_bytes()))
-        })
+    fn plan(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        self.call(py, |group| Ok(group.client().plan()?.to_bytes()))
     }
 
     fn follow(&self, progress: &PyProgress) -> PyResult<()> {
