@@ -60,17 +60,22 @@ def main(folder: Path, retry: bool = False) -> list[croupier.FailedRecord]:
         write_durably(outputs, "".join(f"{number}\t{digit}\n" for number, digit in pairs))
         client.commit(batch)
 
-    with croupier.Client(auto_commit=False) as client, ThreadPoolExecutor(2) as writers:
+    # Failed records are listed at the end, so they need not raise.
+    client = croupier.Client(auto_commit=False, on_failure="warn")
+    with client, ThreadPoolExecutor(2) as writers:
         client.set_dataset(folder / "test")
         if retry:
             print(f"retrying {client.retry_failed(0)} records")
         writing: deque[Future[None]] = deque()
-        for batch in client.batches(0, 16):
-            writing.append(writers.submit(store, batch, label(batch)))
-            if len(writing) > MAX_OPEN_BATCHES:
+        # batches() ends when the pass waits for open batches. passes() comes back to the pass
+        # until it is over, so this worker takes on the records of one that dies meanwhile.
+        for pass_number in client.passes(1):
+            for batch in client.batches(pass_number, 16):
+                writing.append(writers.submit(store, batch, label(batch)))
+                if len(writing) > MAX_OPEN_BATCHES:
+                    writing.popleft().result()
+            while writing:
                 writing.popleft().result()
-        for write in writing:
-            write.result()
         return client.failed(0)
 
 

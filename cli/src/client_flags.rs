@@ -21,10 +21,11 @@ pub struct ClientFlags {
     /// The job's name [default: "default"; for status, all jobs]
     #[arg(long, global = true, env = "CROUPIER_JOB", value_name = "NAME")]
     pub job: Option<String>,
-    /// Give up when no master answers for this long [default: 10m for read, otherwise 3s]
+    /// Give up when no master answers for this long [default: 10m for read and job wait, otherwise
+    /// 3s]. For job wait, it limits the whole wait
     #[arg(long, global = true, env = "CROUPIER_TIMEOUT", value_name = "DURATION")]
     #[arg(value_parser = positive_duration)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// Take the bearer token from this file, in place of CROUPIER_TOKEN
     #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,

@@ -1,11 +1,14 @@
-//! `croupier job`: makes, steers and removes a job.
+//! `croupier job`: makes, steers, awaits and removes a job.
+
+mod list;
+mod wait;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use clap::ArgGroup;
+use clap::{ArgGroup, value_parser};
 use croupier_client::{Client, Error, FailedRecord, Position};
 use croupier_proto::limits::REQUEST_BYTES;
 use croupier_proto::text::printable;
@@ -17,7 +20,7 @@ use crate::progress;
 use crate::status::words;
 use crate::terminal::{self, counted};
 
-/// Make, steer or remove a job
+/// Make, list, steer, await or remove jobs
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -30,7 +33,17 @@ pub struct Args {
 enum Action {
     /// Make the job, or check that it has this data set already
     #[command(group = ArgGroup::new(SOURCE).required(true))]
-    Submit(JobFlags),
+    Submit {
+        /// The job is finished after N passes [default: as many as its trainers ask for]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+        passes: Option<u64>,
+        #[command(flatten)]
+        flags: JobFlags,
+    },
+    /// List the master's jobs, one on each line
+    List,
+    /// Wait until the job is finished. Exits with 3 if records failed, and with 1 after --timeout
+    Wait,
     /// List a pass's failed records: the id, the file and the cause, separated by tabs
     Failed {
         /// [default: the latest pass with failures]
@@ -73,8 +86,11 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let job = options.job.clone();
     let client = Client::new(options)?;
     let outcome = match args.action {
-        Action::Submit(flags) => {
-            let dataset = flags.dataset().context("give files or a --length")?;
+        Action::List => return list::run(&client),
+        Action::Wait => return wait::run(&args.client),
+        Action::Submit { passes, flags } => {
+            let mut dataset = flags.dataset().context("give files or a --length")?;
+            dataset.passes = passes;
             let pass = progress::set_dataset(&client, &job, &dataset)?;
             format!(
                 "is at pass {pass}, with {}",

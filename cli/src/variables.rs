@@ -51,7 +51,11 @@ fn prune(mut command: Command, matches: &ArgMatches) -> Command {
                 .any(|other| is_typed(other) && (excludes(arg, other) || excludes(other, arg)))
     };
     let in_use = |id: &&str| args().any(|arg| arg.get_id() == id && (is_typed(arg) || is_set(arg)));
+    // The variable is about a master that is away, and `job wait --timeout` about the whole wait.
+    let means_otherwise =
+        |arg: &Arg| arg.get_id() == "timeout" && matches.subcommand_name() == Some("wait");
     let relevant: HashSet<_> = args()
+        .filter(|arg| !means_otherwise(arg))
         .filter(|arg| is_set(arg) && (refines(arg).is_empty() || refines(arg).iter().any(in_use)))
         .map(|arg| arg.get_id().clone())
         .collect();

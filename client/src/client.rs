@@ -1,7 +1,7 @@
-//! A client's life: its start, its waits and its end.
+//! A client's life: its start and its waits.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fmt, io, thread};
 
 use croupier_plan::WaitMeter;
@@ -16,9 +16,6 @@ use crate::machine::{Machine, Settings, closed};
 use crate::read_ahead::{FileReader, ReaderThreads};
 use crate::shared::{INTERRUPT_CHECK_INTERVAL, Shared, State, WARN_AFTER, waiting_for_master};
 use crate::{OnFailure, Options, WaitTimer, link};
-
-/// How long an aborted client waits for the master to confirm that it has left.
-const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One trainer in one job.
 ///
@@ -74,6 +71,9 @@ impl Client {
             outage: None,
             warning: None,
             warned_of_unreadable: false,
+            exhausted_pass: None,
+            ended_early: false,
+            last_heartbeat: None,
         };
         let shared = Arc::new(Shared {
             files: FileReader::new(options.timeout),
@@ -106,61 +106,6 @@ impl Client {
             .spawn(network)
             .map_err(cannot_start)?;
         Ok(client)
-    }
-
-    /// Acknowledges the records in hand, unless commits are explicit, and hands back the rest.
-    /// Returns once the master has stored that.
-    pub fn close(&self) -> Result<(), Error> {
-        let has_news = {
-            let mut state = self.shared.lock();
-            state.machine.come_back();
-            state.machine.holds_leases()
-        };
-        if !has_news {
-            self.abort();
-            return Ok(());
-        }
-        let Some(last_heartbeat) = self.leave() else {
-            return Ok(());
-        };
-        let result = self.wait_for(|machine| Ok(machine.confirms(last_heartbeat)?.then_some(())));
-        self.shared.stop();
-        match result {
-            Err(Error::UnknownJob(_) | Error::DatasetMismatch(_) | Error::Closed(_)) => Ok(()),
-            other => other,
-        }
-    }
-
-    /// Like [`close`](Self::close), but acknowledges nothing more, and waits only briefly.
-    #[doc(hidden)]
-    pub fn abort(&self) {
-        if let Some(last_heartbeat) = self.leave() {
-            let began = Instant::now();
-            let mut state = self.shared.lock();
-            while state.machine.confirms(last_heartbeat) == Ok(false)
-                && (state.outage.is_none() || state.machine.holds_leases())
-                && !self.shared.stopped.is_cancelled()
-                && began.elapsed() < ABORT_TIMEOUT
-            {
-                state.sleep(&self.shared.wake_callers, INTERRUPT_CHECK_INTERVAL);
-            }
-        }
-        self.shared.stop();
-    }
-
-    /// Like [`abort`](Self::abort), because of an error that the records in hand may have caused.
-    #[doc(hidden)]
-    pub fn crash(&self, cause: &str) {
-        self.shared.lock().machine.crash(cause);
-        self.abort();
-    }
-
-    /// Starts to leave, and returns the heartbeat that says so, if the master must be told.
-    fn leave(&self) -> Option<u64> {
-        let mut state = self.shared.lock();
-        state.machine.close();
-        (state.machine.is_active() && !self.shared.stopped.is_cancelled())
-            .then(|| state.machine.flush())
     }
 
     /// Repeats `attempt` after each event, until it has a result or the master stays away.
@@ -225,25 +170,19 @@ impl Client {
                 self.shared.options.job,
                 ledger.failure_summary()
             );
-            match self.shared.options.on_failure {
-                OnFailure::Warn => self.warn(&text),
-                OnFailure::Raise => return Err(Error::TasksFailed(text)),
+            if self.shared.options.on_failure == OnFailure::Raise && ledger.failed > ledger.given_up
+            {
+                return Err(Error::TasksFailed(format!(
+                    "{text}. Mend the cause and run `croupier job retry`, or go on without them \
+                     with on_failure=\"warn\""
+                )));
             }
+            self.warn(&text);
         }
     }
 
     pub(crate) fn warn(&self, text: &str) {
         self.shared.options.warn(text);
-    }
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        if thread::panicking() {
-            self.crash("a panic");
-        } else {
-            self.abort();
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use croupier_plan::Cause;
 use croupier_proto::Error;
 
 use crate::machine::{Attempt, Call, Machine, Wait};
-use crate::{Batch, Client, Record};
+use crate::{Batch, Client, OnFailure, Record};
 
 impl Client {
     /// The next record of `pass`. Unless commits are explicit, it acknowledges the one before.
@@ -29,11 +29,15 @@ impl Client {
 
     /// As [`records`](Self::records), in batches of `size`. A batch is short when the master has
     /// no more to deal for now, as around a record that is suspected of ending trainers.
+    ///
+    /// With explicit commits it ends before the pass if that may be waiting for this trainer's open
+    /// batches. Commit those inside a loop over [`passes`](Self::passes), which then comes back.
     pub fn batches(&self, pass: u64, size: usize) -> impl Iterator<Item = Result<Batch, Error>> {
         until_error(move || self.take(pass, size, Wait::Fill))
     }
 
-    /// The master's pass, each time it is asked, until that is `until`.
+    /// The master's pass, each time it is asked, until that is `until`. The job is then finished,
+    /// unless it is to have more passes.
     pub fn passes(&self, until: u64) -> impl Iterator<Item = Result<u64, Error>> {
         let mut previous = None;
         until_error(move || {
@@ -88,7 +92,11 @@ impl Client {
             }
             state.machine.flush()
         };
-        self.wait_for(|machine| Ok(machine.confirms(heartbeat)?.then_some(())))
+        self.wait_for(|machine| Ok(machine.confirms(heartbeat)?.then_some(())))?;
+        // Once the caller has seen its pass end, a retry of that pass is other trainers' work.
+        let mut state = self.shared.lock();
+        state.ended_early = state.unfinished_pass().is_some();
+        Ok(())
     }
 }
 
@@ -104,9 +112,10 @@ impl Client {
         }
         let mut call = Call::new(pass, size, wait);
         {
-            let machine = &mut self.shared.lock().machine;
+            let mut state = self.shared.lock();
+            state.exhausted_pass = None;
             let mut at_once = Call::new(pass, size, Wait::Never);
-            if let Ok(Attempt::Batch(batch)) = machine.take(0, &mut at_once) {
+            if let Ok(Attempt::Batch(batch)) = state.machine.take(0, &mut at_once) {
                 return Ok(Some(batch));
             }
         }
@@ -121,7 +130,7 @@ impl Client {
                     Attempt::Batch(batch) => Ok(Some(Some(batch))),
                     Attempt::Over => Ok(Some(None)),
                     Attempt::Pending => {
-                        match machine.has_untaken() {
+                        match machine.waits_for_reading() {
                             true => waits.switch(Cause::Master, Cause::Reading),
                             false => waits.switch(Cause::Reading, Cause::Master),
                         };
@@ -133,6 +142,9 @@ impl Client {
         waits.begin(Cause::Reading);
         let result = attempt();
         waits.end();
+        if matches!(result, Ok(None) | Err(Error::PassFinished(_))) {
+            self.shared.lock().exhaust(pass);
+        }
         if !matches!(result, Ok(Some(_))) {
             self.shared.lock().machine.drop_gathered();
             self.tell_failures()?;
@@ -143,7 +155,9 @@ impl Client {
     /// Shows the next record to `show`, without a copy, if that needs no wait.
     #[inline]
     pub fn take_ready<R>(&self, pass: u64, show: impl FnOnce(u64, &[u8]) -> R) -> Option<R> {
-        self.shared.lock().machine.take_ready(pass, show)
+        let mut state = self.shared.lock();
+        state.exhausted_pass = None;
+        state.machine.take_ready(pass, show)
     }
 
     /// Hands back the records that were just taken, because they could not be given to the user.
@@ -164,6 +178,7 @@ impl Client {
             if previous != Some(pass) || !machine.awaits_own_commits() {
                 return Ok(Some(pass));
             }
+            // The caller may commit only after its loop. Closing then waits for the pass.
             if pass.saturating_add(1) >= until {
                 return Ok(Some(until));
             }
@@ -174,8 +189,16 @@ impl Client {
             }
             Ok(None)
         })?;
+        if let Some(previous) = previous.filter(|_| pass >= until) {
+            self.shared.lock().exhaust(previous);
+        }
+        let comes_too_late = previous.is_none() && pass >= until && until > 0;
+        // A trainer that the last record ended must not succeed just because it was restarted.
+        if comes_too_late && self.shared.options.on_failure == OnFailure::Raise {
+            self.learn_of_pass(self.status()?, until - 1);
+        }
         self.tell_failures()?;
-        if previous.is_none() && pass >= until && until > 0 {
+        if comes_too_late {
             self.warn(&format!(
                 "job {:?} is already at pass {pass}, so reading until pass {until} gives nothing. \
                  Use another job name, restore a position, or delete the job",

@@ -23,6 +23,7 @@ mod group;
 mod indexing;
 mod iteration;
 mod jobs;
+mod leaving;
 mod link;
 #[doc(hidden)]
 pub mod machine;

@@ -13,9 +13,10 @@ use croupier_proto::{Error, limits};
 #[non_exhaustive]
 pub enum OnFailure {
     /// Logs a warning, and goes on.
-    #[default]
     Warn,
-    /// Gives [`Error::TasksFailed`](crate::Error::TasksFailed), once.
+    /// Gives [`Error::TasksFailed`](crate::Error::TasksFailed), once. If trainers gave up all of
+    /// those records themselves, with [`fail`](crate::Client::fail), it only warns.
+    #[default]
     Raise,
 }
 
@@ -36,7 +37,7 @@ pub struct Options {
     /// Whether coming back for more acknowledges what came before. Turn it off if several
     /// threads take records, or if the work on them finishes later.
     pub auto_commit: bool,
-    /// What to do about a pass that ended with failed records.
+    /// What to do about a pass that ended with failed records. By default that is an error.
     pub on_failure: OnFailure,
     /// The memory for decoded chunks: 256 MiB. One more chunk may be held beyond it.
     pub read_ahead_bytes: usize,
@@ -98,7 +99,7 @@ impl Default for Options {
             name: trainer_name(),
             timeout: Duration::from_secs(600),
             auto_commit: true,
-            on_failure: OnFailure::Warn,
+            on_failure: OnFailure::default(),
             read_ahead_bytes: 256 << 20,
             via_master: false,
             token: variable("CROUPIER_TOKEN"),

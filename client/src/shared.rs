@@ -45,6 +45,26 @@ pub(crate) struct State {
     /// From another thread, for a caller to pass on.
     pub warning: Option<String>,
     pub warned_of_unreadable: bool,
+    /// The pass that held no more for the caller's latest take.
+    pub exhausted_pass: Option<u64>,
+    /// The caller has not seen that pass end.
+    pub ended_early: bool,
+    /// The heartbeat that says that this trainer leaves.
+    pub last_heartbeat: Option<u64>,
+}
+
+impl State {
+    /// The caller's iteration over `pass` has ended by itself.
+    pub fn exhaust(&mut self, pass: u64) {
+        self.exhausted_pass = Some(pass);
+        self.ended_early = self.machine.master_pass() <= Some(pass);
+    }
+
+    /// The pass that outlasts the caller's iteration over it, as far as this trainer has heard.
+    pub fn unfinished_pass(&self) -> Option<u64> {
+        let goes_on = |pass: &u64| self.ended_early && self.machine.master_pass() <= Some(*pass);
+        self.exhausted_pass.filter(goes_on)
+    }
 }
 
 /// The locked state. Letting go of it wakes whoever the machine has work for.

@@ -49,7 +49,7 @@ def client_options(
     name: str | None = None,
     timeout: float | None = None,
     auto_commit: bool = True,
-    on_failure: OnFailure = "warn",
+    on_failure: OnFailure = "raise",
     read_ahead_bytes: int | None = None,
     via_master: bool = False,
     token: str | None = None,
@@ -92,6 +92,7 @@ def dataset(
     file_order: FileOrder | None = None,
     task_timeout: float | None = None,
     max_failures: int | None = None,
+    passes: int | None = None,
     temporary: bool = False,
 ) -> dict[str, Any]:
     if isinstance(patterns, str | bytes | os.PathLike):
@@ -110,5 +111,6 @@ def dataset(
         "seed": whole("seed", seed),
         "task_timeout": task_timeout,
         "max_failures": _optional("max_failures", max_failures, bits=32),
+        "passes": None if passes is None else whole("passes", passes, least=1),
         "temporary": temporary,
     }

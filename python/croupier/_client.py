@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from . import _arguments, _native
 from ._arguments import FileOrder, OnFailure, Path, Patterns, whole
-from ._errors import CroupierWarning, Error, InvalidArgument, describe
+from ._ending import Ending
+from ._errors import InvalidArgument, describe
 
 
 class Batch(list[Any]):
@@ -45,8 +46,10 @@ class Client:
         job: Default: CROUPIER_JOB, or "default".
         name: A label for status pages. Default: made of the host, the process and its rank.
         timeout: For how many seconds to retry a master that does not answer. Default: 600.
-        auto_commit: Whether asking for more records marks the earlier ones as consumed.
-        on_failure: Whether a pass with failed records gives a warning or `TasksFailed`.
+        auto_commit: Whether asking for more records marks the earlier ones as consumed. Turn it
+            off if the work on them finishes later, as in a pool, and `commit` each batch.
+        on_failure: A pass with failed records raises `TasksFailed` at its end, unless trainers
+            gave them all up with `fail`. "warn" goes on without them.
         read_ahead_bytes: The most to read ahead. Default: 256 MiB.
         via_master: Have the master read the files, for a trainer that cannot.
         token, token_file: Default: CROUPIER_TOKEN, CROUPIER_TOKEN_FILE.
@@ -62,7 +65,7 @@ class Client:
         name: str | None = None,
         timeout: float | None = None,
         auto_commit: bool = True,
-        on_failure: OnFailure = "warn",
+        on_failure: OnFailure = "raise",
         read_ahead_bytes: int | None = None,
         via_master: bool = False,
         token: str | None = None,
@@ -87,6 +90,7 @@ class Client:
             tls_key=tls_key,
         )
         self._native = _native.Client(options)
+        self._ending = Ending(self._native, auto_commit)
 
     def set_dataset(
         self,
@@ -104,11 +108,13 @@ class Client:
         seed: int = 0,
         task_timeout: float | None = None,
         max_failures: int | None = None,
+        passes: int | None = None,
     ) -> int:
         """Creates the job, or joins it if it has the same data set. Returns the current pass.
 
         Give `patterns` (files, globs, folders or URLs) or a `length`. `task_timeout`, in seconds,
-        and `max_failures` replace the master's settings for this job.
+        and `max_failures` replace the master's settings for this job. The job is finished after
+        `passes`, or after as many as a trainer asks of `passes()` if that is more.
 
         Records are dicts from Parquet and WebDataset, and from JSON Lines with `columns`, which
         names what to keep. They are arrays from token files: `window` tokens of type `dtype`.
@@ -128,6 +134,7 @@ class Client:
             seed=seed,
             task_timeout=task_timeout,
             max_failures=max_failures,
+            passes=passes,
         )
         return self._native.set_dataset(dataset)
 
@@ -140,25 +147,40 @@ class Client:
 
     def records(self, pass_number: int, /) -> Iterator[Any]:
         """Yields this trainer's records, and ends when the pass does."""
-        return self._native.records(whole("the pass", pass_number))
+        records = self._native.records(whole("the pass", pass_number), self._ending)
+        self._ending.reads(records)
+        return records
 
     def batches(self, pass_number: int, /, size: int) -> Iterator[Batch]:
-        """Like `records`, in lists of `size`. It gives a shorter one rather than wait."""
+        """Like `records`, in lists of `size`. It gives a shorter one rather than wait.
+
+        Without `auto_commit`, it ends before the pass if that may be waiting for this trainer's
+        uncommitted batches. Commit those inside a loop over `passes()`, which then comes back.
+        """
         size = whole("size", size, least=1)
-        return self._native.batches(whole("the pass", pass_number), size, Batch)
+        batches = self._native.batches(whole("the pass", pass_number), size, Batch, self._ending)
+        self._ending.reads(batches)
+        return batches
 
     def next_record(self, pass_number: int, /) -> Any:
         """Returns one record, or raises `PassFinished`, `NoMoreTasks` or `PassNotStarted`.
 
         After the last two, just call again: that call waits for news, for up to a second.
         """
+        self._ending.reads(None)
         return self._native.next_record(whole("the pass", pass_number))
 
-    def commit(self, batch: Batch | None = None) -> None:
-        """Marks `batch`, or all delivered records, as consumed. Waits until that is stored."""
-        if batch is not None and getattr(batch, "_taken", None) is None:
-            raise InvalidArgument("commit takes a batch as batches() gave it, not a copy or a part")
-        self._native.commit(None if batch is None else batch._taken)
+    def commit(self, batch: Batch | None = None) -> bool:
+        """Marks `batch`, or all delivered records, as consumed. Waits until that is stored.
+
+        The first commit of a record counts, however late. Returns whether this trainer's was the
+        first for the whole batch, or without one for all that it consumed since the last such call.
+        """
+        return self._native.commit(None if batch is None else _taken(batch, "commit"))
+
+    def uncounted(self, batch: Batch) -> list[int]:
+        """The ids in a committed batch that do not count for this trainer. The others do."""
+        return self._native.uncounted(_taken(batch, "uncounted"))
 
     def position(self) -> bytes:
         """Commits, then says which records are consumed. Save it with the model.
@@ -180,7 +202,7 @@ class Client:
         return self._native.request_save_model(seconds)
 
     def status(self) -> dict[str, Any]:
-        """The job's pass, queues, trainers and ledgers, as in the protocol's `JobStatus`."""
+        """The job's pass, queues, trainers, ledgers and `finished`: the protocol's `JobStatus`."""
         status: dict[str, Any] = json.loads(self._native.status_json())
         return status
 
@@ -212,8 +234,13 @@ class Client:
         return self._native.delete_job()
 
     def close(self) -> None:
-        """With `auto_commit`, commits the records in hand. Hands the rest back."""
-        self._native.close()
+        """With `auto_commit`, commits the records in hand. Hands the rest back.
+
+        While an exception is under way, as in `finally`, it commits nothing, just as `with` does.
+        If `batches()` ended before its pass did, it waits for the pass, and raises `PassStalled`
+        if nobody is left to finish it.
+        """
+        self._ending.close(self._ending.new_error())
 
     def __enter__(self) -> "Client":
         return self
@@ -225,13 +252,11 @@ class Client:
         traceback: TracebackType | None,
     ) -> None:
         """Closes. After an exception it hands back the records in hand, which may be to blame."""
-        if error is None:
-            self.close()
-        else:
-            self._native.abort(describe(error) if may_be_a_records_fault(error) else None)
+        self._ending.close(error)
 
 
-def may_be_a_records_fault(error: BaseException) -> bool:
-    if isinstance(error, SystemExit):
-        return error.code not in (None, 0)
-    return isinstance(error, Exception) and not isinstance(error, Error | CroupierWarning)
+def _taken(batch: Batch, call: str) -> _native.Taken:
+    taken: _native.Taken | None = getattr(batch, "_taken", None)
+    if taken is None:
+        raise InvalidArgument(f"{call} takes a batch as batches() gave it, not a copy or a part")
+    return taken

@@ -26,11 +26,11 @@ class AllTasksFailed(Error):
 
 
 class PassStalled(Error):
-    """Every trainer waits for a later pass, so nobody finishes the current one."""
+    """Nobody finishes the current pass: every trainer waits for a later one, or has left."""
 
 
 class TasksFailed(Error):
-    """The pass ended with failed records, and `on_failure` is "raise"."""
+    """The pass has failed records. `on_failure="warn"` goes on without them."""
 
 
 class LeaseLost(Error):

@@ -9,7 +9,7 @@ use pyo3::types::PyType;
 use crate::blocking::{exception, wait, wait_for_records};
 use crate::fork::Unshared;
 use crate::items::{DatasetItems, OptionItems, duration};
-use crate::iterators::{Batches, Records};
+use crate::iterators::{Batches, Records, Watcher};
 use crate::taken::PyTaken;
 use crate::values::Kind;
 
@@ -69,11 +69,12 @@ impl PyClient {
             .map(Some)
     }
 
-    fn records(&self, py: Python<'_>, pass: u64) -> PyResult<Records> {
+    fn records(&self, py: Python<'_>, pass: u64, watcher: Py<PyAny>) -> PyResult<Records> {
         Ok(Records {
             kind: self.kind(py)?,
             client: self.0.clone(),
             pass,
+            watcher: Watcher(watcher),
         })
     }
 
@@ -83,6 +84,7 @@ impl PyClient {
         pass: u64,
         size: usize,
         class: Py<PyType>,
+        watcher: Py<PyAny>,
     ) -> PyResult<Batches> {
         Ok(Batches {
             kind: self.kind(py)?,
@@ -90,6 +92,7 @@ impl PyClient {
             pass,
             size,
             class,
+            watcher: Watcher(watcher),
         })
     }
 
@@ -100,6 +103,10 @@ impl PyClient {
                 |taken| client.commit_batch(&taken.batch),
             )
         })
+    }
+
+    fn uncounted(&self, taken: &PyTaken) -> PyResult<Vec<u64>> {
+        Ok(self.client()?.uncounted(&taken.batch))
     }
 
     fn position(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
@@ -156,6 +163,19 @@ impl PyClient {
         } else {
             self.call(py, Client::close)
         }
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<()> {
+        if self.0.inherited() {
+            Ok(())
+        } else {
+            self.call(py, Client::finish)
+        }
+    }
+
+    /// If `finish` would wait for a pass, starts to leave and returns true.
+    fn leave_unfinished_pass(&self) -> bool {
+        (self.0.get()).is_ok_and(|it| it.unfinished_pass().is_some() && it.leave().is_some())
     }
 
     /// With a `crash`, the records in hand are suspected of causing it.

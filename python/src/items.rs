@@ -74,6 +74,7 @@ pub struct DatasetItems {
     seed: u64,
     task_timeout: Option<f64>,
     max_failures: Option<u32>,
+    passes: Option<u64>,
     temporary: bool,
 }
 
@@ -95,6 +96,7 @@ impl DatasetItems {
             .map(|seconds| duration("task_timeout", seconds))
             .transpose()?;
         dataset.max_failures = self.max_failures;
+        dataset.passes = self.passes;
         dataset.temporary = self.temporary;
         Ok(dataset)
     }

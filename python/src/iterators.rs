@@ -16,17 +16,44 @@ use crate::fork::Unshared;
 use crate::taken::PyTaken;
 use crate::values::Kind;
 
-#[pyclass(frozen, module = "croupier._native")]
+/// The `croupier._ending.Ending` that hears who starts a loop, and of an exception that ends one.
+pub struct Watcher(pub Py<PyAny>);
+
+impl Watcher {
+    fn loop_starts(&self, py: Python<'_>) -> PyResult<()> {
+        let result = self.0.call_method0(py, intern!(py, "check_consumer"));
+        result.map(drop)
+    }
+}
+
+impl Drop for Watcher {
+    /// An exception that leaves a `for` loop is still set when Python drops the loop's iterator.
+    fn drop(&mut self) {
+        Python::try_attach(|py| {
+            if let Some(raised) = PyErr::take(py) {
+                let error = raised.clone_ref(py).into_value(py);
+                if let Err(failure) = self.0.call_method1(py, "loop_raised", (error,)) {
+                    failure.write_unraisable(py, None);
+                }
+                raised.restore(py);
+            }
+        });
+    }
+}
+
+#[pyclass(frozen, weakref, module = "croupier._native")]
 pub struct Records {
     pub client: Arc<Unshared<Client>>,
     pub pass: u64,
     pub kind: Kind,
+    pub watcher: Watcher,
 }
 
 #[pymethods]
 impl Records {
-    fn __iter__(this: Py<Self>) -> Py<Self> {
-        this
+    fn __iter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        this.get().watcher.loop_starts(this.py())?;
+        Ok(this)
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
@@ -53,7 +80,7 @@ impl Records {
     }
 }
 
-#[pyclass(frozen, module = "croupier._native")]
+#[pyclass(frozen, weakref, module = "croupier._native")]
 pub struct Batches {
     pub client: Arc<Unshared<Client>>,
     pub pass: u64,
@@ -61,12 +88,14 @@ pub struct Batches {
     pub kind: Kind,
     /// `croupier.Batch`. The stable ABI cannot derive from `list` before Python 3.12.
     pub class: Py<PyType>,
+    pub watcher: Watcher,
 }
 
 #[pymethods]
 impl Batches {
-    fn __iter__(this: Py<Self>) -> Py<Self> {
-        this
+    fn __iter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        this.get().watcher.loop_starts(this.py())?;
+        Ok(this)
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {

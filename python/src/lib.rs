@@ -22,6 +22,19 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| croupier::main(arguments))
 }
 
+/// Has the process exit with status 1, once Python has run all its handlers and closed its files.
+#[pyfunction]
+#[allow(unsafe_code)]
+fn fail_at_exit() {
+    extern "C" fn fail() {
+        std::process::exit(1);
+    }
+    // SAFETY: the GIL is held, and `fail` uses nothing of the interpreter, which is gone by then.
+    if unsafe { pyo3::ffi::Py_AtExit(Some(fail)) } != 0 {
+        fail();
+    }
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
@@ -29,6 +42,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<taken::PyTaken>()?;
     module.add_class::<writer::PyWriter>()?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(fail_at_exit, module)?)?;
     module.add_function(wrap_pyfunction!(values::unpack_row, module)?)?;
     loader::add_to(module)?;
     fork::watch(module)

@@ -71,12 +71,14 @@ def pytorch(names, run_snippets):
     classifier(names)
     batches, processed = [], []
     names.update(rank=0, ranks=2, save_every=4, spike=15, records=[b"300", b"301"])
-    names.update(train_on=batches.append, process=processed.append)
+    outputs = []
+    names.update(train_on=batches.append, process=processed.append, write_outputs=outputs.extend)
     with Master(Path.cwd()) as master:
         names["addr"] = master.addr
         run_snippets()
     assert (len(batches), names["step"]) == (15, 15)
     assert sorted(map(int, processed)) == sorted([*range(300)] * 3)
+    assert sorted(map(int, outputs)) == list(range(300))
     os.remove("data/train-000.recordio")
     with Master(Path("second")) as master:
         names["addr"] = master.addr

@@ -115,7 +115,7 @@ def test_a_position_brings_back_what_followed_it(connect):
 
 
 def test_batches_are_committed_from_any_thread_in_any_order(connect):
-    with connect(auto_commit=False) as client:
+    with pytest.raises(croupier.PassStalled), connect(auto_commit=False) as client:
         client.set_dataset(length=40)
         first, *rest = client.batches(0, 10)
         assert client.status()["done"] == 0
@@ -136,7 +136,7 @@ def test_one_trainer_is_picked_to_save(connect):
 def test_failures_warn_or_raise(connect, tmp_path):
     pattern = write_numbers(tmp_path, 40, files=4)
     damage(tmp_path / "001.recordio")
-    with connect() as client:
+    with connect(on_failure="warn") as client:
         client.set_dataset(pattern)
         with pytest.warns(croupier.CroupierWarning, match="001.recordio"):
             assert len(list(client.records(0))) == 30
@@ -144,7 +144,7 @@ def test_failures_warn_or_raise(connect, tmp_path):
             warnings.simplefilter("error")
             with pytest.raises(croupier.CroupierWarning):
                 list(client.records(1))
-    with connect(on_failure="raise") as client, pytest.raises(croupier.TasksFailed):
+    with connect() as client, pytest.raises(croupier.TasksFailed):
         list(client.records(2))
 
 

@@ -49,6 +49,8 @@ fn metrics_count_what_happened_and_prometheus_reads_them() {
     for line in [
         "croupier_leader 1",
         r#"croupier_job_pass{job_name="train"} 2"#,
+        r#"croupier_job_passes{job_name="train"} 2"#,
+        r#"croupier_job_finished{job_name="train"} 1"#,
         r#"croupier_job_consumed_records_total{job_name="train"} 1500"#,
         r#"croupier_job_last_pass_failed_records{job_name="train"} 250"#,
         r#"croupier_job_records{job_name="train",queue="todo"} 1000"#,
@@ -119,7 +121,7 @@ fn clients_cannot_multiply_the_series() {
     let count = |prefix| text.lines().filter(|line| line.starts_with(prefix)).count();
     assert_eq!(
         (count("croupier_job_"), count("croupier_calls_")),
-        (100 * 14, 3)
+        (100 * 15, 3)
     );
     assert!(
         text.contains(r#"job_name="299""#),

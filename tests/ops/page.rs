@@ -88,7 +88,7 @@ fn the_page_follows_a_job_without_a_reload() {
     browser.wait_for_text(".words", "Waiting for a trainer to read pass 0");
     assert_eq!(browser.texts(".queues dd"), ["0", "0", "1,000", "0"]);
     master.command("read").run().exits(3, "");
-    browser.wait_for_text(".large dt", "Pass 1");
+    browser.wait_for_text(".large dt", "Finished");
     assert_eq!(
         browser
             .wait_for_text(".failures tbody tr", "00001.recordio")

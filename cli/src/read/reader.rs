@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use croupier_client::{Batch, Client, Error, Options, Wait};
+use croupier_client::{Batch, Client, Error, OnFailure, Options, Wait};
 
 use crate::exit::Exit;
 use crate::stop::Stop;
@@ -27,6 +27,8 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(mut options: Options, stop: &Arc<Stop>) -> Result<Reader, Error> {
+        // The exit status tells of failed records.
+        options.on_failure = OnFailure::Warn;
         let closing = Arc::new(AtomicBool::new(false));
         options.interrupted = Some(Arc::new({
             let (stop, closing) = (stop.clone(), closing.clone());

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 use croupier_client::{GetStatusResponse, IndexingStatus, JobStatus, TrainerStatus};
-use croupier_master::{by_mix, mix_of, wait_summary, waiting_for};
+use croupier_master::{by_mix, last_pass, mix_of, wait_summary, waiting_for};
 use croupier_proto::text::printable;
 use indicatif::HumanBytes;
 
@@ -75,14 +75,25 @@ fn job(job: &JobStatus, rates: &Rates) -> String {
         ..
     } = job;
     let dataset = job.dataset.as_ref().map(words::dataset).unwrap_or_default();
-    let mut lines = vec![
-        format!("Job {}: {dataset}", printable(&job.name)),
-        progress(job),
-        format!(
-            "  todo {todo}, pending {pending}, done {done}, failed {failed}; {redealt} dealt again"
-        ),
-        format!("  {}", waiting_for(job).0),
-    ];
+    let planned = job
+        .passes
+        .map(|count| format!(", {}", words::passes(count)));
+    let mut lines = vec![format!(
+        "Job {}: {dataset}{}",
+        printable(&job.name),
+        planned.unwrap_or_default()
+    )];
+    if job.finished || last_pass(job).is_some() {
+        lines.push(waiting_for(job).0);
+    } else {
+        lines.extend([
+            progress(job),
+            format!(
+                "  todo {todo}, pending {pending}, done {done}, failed {failed}; {redealt} dealt again"
+            ),
+            format!("  {}", waiting_for(job).0),
+        ]);
+    }
     lines.extend(mix::table(&[job]));
     if !job.failures.is_empty() {
         lines.push("Failures:".to_owned());
@@ -109,8 +120,7 @@ fn job(job: &JobStatus, rates: &Rates) -> String {
 }
 
 fn progress(job: &JobStatus) -> String {
-    let (left, finished) = (job.todo + job.pending, job.done + job.failed);
-    let percent = 100 * finished / (left + finished).max(1);
+    let (left, percent) = (job.todo + job.pending, words::percent(job));
     let mut line = format!(
         "Pass {}: {percent}% after {}",
         job.pass,

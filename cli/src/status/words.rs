@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use croupier_client::{DatasetInfo, Failure, Ledger};
+use croupier_client::{DatasetInfo, Failure, JobStatus, Ledger};
+use croupier_master::last_pass;
 use croupier_proto::text::printable;
 
 use crate::terminal::counted;
@@ -25,6 +26,19 @@ pub fn dataset(info: &DatasetInfo) -> String {
         text += &format!(", shuffled with seed {}", info.seed);
     }
     text
+}
+
+pub fn passes(count: u64) -> String {
+    format!("{count} pass{}", if count == 1 { "" } else { "es" })
+}
+
+/// How much of the pass that the job is shown at is behind it.
+pub fn percent(job: &JobStatus) -> u64 {
+    let (left, over) = (job.todo + job.pending, job.done + job.failed);
+    match job.finished || last_pass(job).is_some() {
+        true => 100,
+        false => 100 * over / (left + over).max(1),
+    }
 }
 
 pub fn failure(failure: &Failure) -> String {

@@ -5,11 +5,22 @@ use std::collections::VecDeque;
 use croupier_proto::limits;
 use croupier_proto::v1::Ledger;
 
+use super::Machine;
+
 #[derive(Debug, Default)]
 pub(super) struct FailedPasses {
     pub recent: VecDeque<Ledger>,
     /// Those that the caller has yet to be told of.
     pub unreported: VecDeque<Ledger>,
+}
+
+impl Machine {
+    /// Takes the ledger of a pass whose end no heartbeat has brought.
+    pub fn learn_of(&mut self, ledger: Ledger) {
+        if ledger.failed > 0 {
+            self.failed_passes.insert(ledger);
+        }
+    }
 }
 
 impl FailedPasses {

@@ -55,7 +55,7 @@ impl Call {
 pub enum Attempt {
     /// Never empty.
     Batch(Batch),
-    /// The pass holds nothing more for this caller.
+    /// The pass has ended, or holds nothing more for this caller until it commits.
     Over,
     /// Try again with the same call, after an answer or a read, and at least once a second.
     Pending,
@@ -79,6 +79,18 @@ impl Machine {
             self.finish_chunk(at);
         }
         shown
+    }
+
+    /// The pass that the caller last asked for, unless it has paused since.
+    pub fn asked_pass(&self) -> Option<u64> {
+        self.pass
+    }
+
+    /// Whether a pending take waits for a chunk. A lease that is dealt again also waits for the
+    /// master to store its start.
+    pub fn waits_for_reading(&self) -> bool {
+        let mut firsts = self.leases.runs().take(self.interleaver.width());
+        firsts.any(|run| !self.leases[run.start].is_ready())
     }
 
     /// Makes one attempt at `call`.

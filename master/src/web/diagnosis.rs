@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use croupier_proto::text::printable;
-use croupier_proto::v1::{Failure, JobStatus, TrainerStatus};
+use croupier_proto::v1::{Failure, JobStatus, Ledger, TrainerStatus};
 
 use super::rates::Meter;
 use super::waits::advice;
@@ -70,9 +70,48 @@ pub(super) fn conditions(trainers: &[TrainerStatus], meters: &[Meter]) -> Vec<Co
     trainers.iter().zip(meters).map(condition).collect()
 }
 
+/// The ledger of the pass that has just ended, if nothing says that the job is to have another.
+pub fn last_pass(job: &JobStatus) -> Option<&Ledger> {
+    let is_untouched = job.pending + job.done + job.failed + job.suspects == 0;
+    let has_been_left = job.passes.is_none() && job.trainers.is_empty() && is_untouched;
+    let ledger = job.ledgers.last();
+    ledger.filter(|ledger| (job.finished || has_been_left) && ledger.pass + 1 == job.pass)
+}
+
 /// What the pass is waiting for, and whether someone should look at it.
 pub fn waiting_for(job: &JobStatus) -> (String, bool) {
+    let ended = last_pass(job);
+    if job.finished || ended.is_some() {
+        let passes = format!("{} pass{}", job.pass, if job.pass == 1 { "" } else { "es" });
+        let mut text = match job.finished {
+            true => format!("Finished after {passes}."),
+            false => format!("Finished {passes}. No trainer has begun another."),
+        };
+        let failed = ended.map_or(0, |ledger| ledger.failed);
+        if failed > 0 {
+            text += &format!(
+                " The last went without {}.",
+                counted(failed, "failed record")
+            );
+        }
+        return (text, failed > 0);
+    }
+    let (text, alarming) = hold_up(job);
+    if job.suspects == 0 {
+        return (text, alarming);
+    }
+    let suspects = counted(job.suspects, "record");
+    let text = format!(
+        "{text} Trainers died with {suspects} in hand. These suspects are dealt in small lots, \
+         until they are done or one fails."
+    );
+    (text, true)
+}
+
+fn hold_up(job: &JobStatus) -> (String, bool) {
     let pass = job.pass;
+    // Suspects come in small lots, so trainers wait for them however fast the storage is.
+    let advised = || job.trainers.iter().filter(|_| job.suspects == 0);
     if job.todo + job.pending + job.done == 0 {
         return (
             "Every task failed. Mend the cause and run `croupier job retry --job NAME`, or run \
@@ -157,7 +196,7 @@ pub fn waiting_for(job: &JobStatus) -> (String, bool) {
         let text = format!(
             "Waiting for {who}, which is alive and holds {held}, but has {what} none for {time}."
         );
-        return with_waits((text, true), job.trainers.iter());
+        return with_waits((text, true), advised());
     }
     let readers = counted(holders.len() as u64, "trainer");
     let said = match job.todo {
@@ -176,7 +215,7 @@ pub fn waiting_for(job: &JobStatus) -> (String, bool) {
             false,
         ),
     };
-    with_waits(said, job.trainers.iter())
+    with_waits(said, advised())
 }
 
 /// Adds to what is `said` that one of the `trainers` waits for data, if so.
@@ -246,7 +285,7 @@ fn span(millis: u64) -> String {
 #[cfg(test)]
 mod tests {
     use croupier_proto::message;
-    use croupier_proto::v1::SourceStatus;
+    use croupier_proto::v1::{SourceStatus, WaitStatus};
 
     use super::super::rates::Mark;
     use super::*;
@@ -328,6 +367,28 @@ mod tests {
             let said = mix_activity(&jobs);
             assert!(said.0.contains(words) && said.1 == alarming, "{said:?}");
         }
+    }
+
+    #[test]
+    fn a_wait_for_suspects_is_not_blamed_on_storage() {
+        let said = |suspects| {
+            let waits = message!(WaitStatus {
+                reading: 0.9,
+                window_ms: 20_000,
+            });
+            let trainer = message!(TrainerStatus {
+                waits: Some(waits),
+                ..holder("a")
+            });
+            let job = message!(JobStatus {
+                pending: 1200,
+                suspects,
+                trainers: vec![trainer],
+            });
+            waiting_for(&job).0
+        };
+        assert!(said(0).contains("storage"));
+        assert!(!said(100).contains("storage") && said(100).contains("suspects"));
     }
 
     #[test]

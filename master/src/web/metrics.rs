@@ -139,10 +139,12 @@ fn register_jobs(registry: &mut Registry, jobs: &[&Job]) {
     );
     let mut gauge = |name, help| family::<Gauge>(registry, name, help);
     let pass = gauge("pass", "The current pass");
+    let passes = gauge("passes", "How many passes the job is to have, if stated");
+    let finished = gauge("finished", "1 once the job has had all its passes");
     let records = gauge("records", "Records of the current pass in each queue");
     let redealt = gauge(
         "redealt_records",
-        "Records of the current pass that were dealt again",
+        "About how many records of the current pass came twice",
     );
     let last_failed = gauge(
         "last_pass_failed_records",
@@ -157,6 +159,10 @@ fn register_jobs(registry: &mut Registry, jobs: &[&Job]) {
         let with = |label, value: &str| [&own[..], &[(label, value.to_owned())]].concat();
         consumed.get_or_create(&own).inc_by(status.consumed);
         pass.get_or_create(&own).set(status.pass as i64);
+        if let Some(count) = status.passes {
+            passes.get_or_create(&own).set(count as i64);
+        }
+        finished.get_or_create(&own).set(status.finished.into());
         redealt.get_or_create(&own).set(status.redealt as i64);
         last_failed.get_or_create(&own).set(
             status

@@ -18,7 +18,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::sync::watch;
 
-pub use self::diagnosis::{latest_failures, mix_activity, mix_trainer, waiting_for};
+pub use self::diagnosis::{last_pass, latest_failures, mix_activity, mix_trainer, waiting_for};
 pub(crate) use self::metrics::Traffic;
 pub use self::mixes::{by_mix, mix_of};
 use self::observer::Sample;

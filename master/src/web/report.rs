@@ -5,7 +5,9 @@ use croupier_proto::text::printable;
 use croupier_proto::v1::{Failure, IndexingStatus, JobStatus, Ledger, SourceStatus};
 use serde_json::{Value, json};
 
-use super::diagnosis::{Condition, latest_failures, mix_activity, mix_trainer, waiting_for};
+use super::diagnosis::{
+    Condition, last_pass, latest_failures, mix_activity, mix_trainer, waiting_for,
+};
 use super::mixes::{by_mix, mix_of};
 use super::observer::{Job, Sample};
 use super::waits::wait_summary;
@@ -105,20 +107,37 @@ fn describe(job: &Job, wanted: &Wanted) -> Value {
             ..ledger.clone()
         })
     });
+    // A job that has ended is shown at its last pass, and not at one that nobody will read.
+    let ended = last_pass(status);
+    let (pass, elapsed_ms, redealt, queues) = match ended {
+        Some(it) => (
+            it.pass,
+            it.duration_ms,
+            it.redealt,
+            [it.done, 0, 0, it.failed],
+        ),
+        None => {
+            let queues = [status.done, status.pending, status.todo, status.failed];
+            (status.pass, status.elapsed_ms, status.redealt, queues)
+        }
+    };
+    let [done, pending, todo, failed] = queues;
     json!({
         "name": printable(&status.name),
         "dataset": status.dataset.as_ref().map(|data| json!({
             "records": data.records, "files": data.files, "tasks": data.tasks, "shuffle": data.shuffle,
         })),
         "source": status.source.as_ref().map(printable_source),
-        "pass": status.pass,
-        "elapsed_ms": status.elapsed_ms,
-        "queues": { "done": status.done, "pending": status.pending, "todo": status.todo, "failed": status.failed },
-        "redealt": status.redealt,
+        "pass": pass,
+        "passes": status.passes,
+        "finished": status.finished || ended.is_some(),
+        "elapsed_ms": elapsed_ms,
+        "queues": { "done": done, "pending": pending, "todo": todo, "failed": failed },
+        "redealt": redealt,
         "waiting_for": words,
         "alarming": alarming,
         "rate": rate,
-        "left_ms": moving.map(|rate| (status.todo + status.pending) as f64 / rate * 1000.0),
+        "left_ms": moving.map(|rate| (todo + pending) as f64 / rate * 1000.0),
         "history": job.history.points(),
         "trainers": trainers(job, wanted),
         "failed_pass": failed_pass,

@@ -15,7 +15,8 @@ parser.add_argument("--size", type=int, default=1)
 parser.add_argument("--commit", action="store_true", help="commit each batch by hand")
 arguments = parser.parse_args()
 
-with croupier.Client(arguments.addr, arguments.job, auto_commit=not arguments.commit) as client:
+options = {"auto_commit": not arguments.commit, "on_failure": "warn"}
+with croupier.Client(arguments.addr, arguments.job, **options) as client:
     for batch in client.batches(0, arguments.size):
         if arguments.record in (None, *batch.ids):
             if arguments.by == "kill":

@@ -48,7 +48,8 @@ function indexing({ job, files, files_done, bytes, bytes_done }) {
 
 function job(job) {
   const { records, files, tasks, shuffle } = job.dataset;
-  const facts = [counted(records, "record"), files > 0 && counted(files, "file"), counted(tasks, "task"), shuffle && "shuffled"];
+  const passes = job.passes && `${whole(job.passes)} ${job.passes === 1 ? "pass" : "passes"}`;
+  const facts = [counted(records, "record"), files > 0 && counted(files, "file"), counted(tasks, "task"), shuffle && "shuffled", passes];
   const { done, failed, pending, todo } = job.queues;
   const figure = (label, value, kind = "") => html("div", {}, html("dt", { class: kind }, label), html("dd", {}, value));
   return card(
@@ -57,14 +58,14 @@ function job(job) {
     html("div", { class: "columns" },
       html("div", {},
         html("dl", { class: "figures large" },
-          figure(`Pass ${job.pass}`, `${Math.floor((done / records) * 100)}%`),
+          figure(job.finished ? "Finished" : `Pass ${job.pass}`, `${Math.floor((done / records) * 100)}%`),
           figure("Elapsed", duration(job.elapsed_ms)),
           figure("Time left", orDash(job.left_ms, duration)),
           figure("Records/s", orDash(job.rate, rough))),
         bar({ done, failed, pending, todo }),
         html("dl", { class: "figures queues" },
           Object.entries({ done, pending, todo, failed }).map(([queue, count]) => figure(queue, whole(count), `key ${queue}`))),
-        job.redealt > 0 && note(`${counted(job.redealt, "record")} dealt again in this pass.`)),
+        job.redealt > 0 && note(`About ${counted(job.redealt, "record")} came twice in this pass.`)),
       plot(job.history)),
     job.source && sources([job.source]),
     html("div", { class: "columns" }, trainers(job), html("div", {}, failures(job), ledgers(job.ledgers))),

@@ -1,0 +1,127 @@
+"""Ends a client as its program ends: by `with`, by `close()`, or by neither.
+
+The records in hand are committed only if nothing says that the work on them was cut short.
+"""
+
+import atexit
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from . import _native
+from ._blame import current_errors, is_in_signal_handler, is_success, may_be_a_records_fault
+from ._errors import Error, InvalidArgument, NoMoreTasks, PassFinished, PassNotStarted, describe
+
+# These end a loop or answer a call, and cut no work short.
+_ANSWERS = (StopIteration, PassFinished, NoMoreTasks, PassNotStarted)
+# By module: the functions that take items from an iterator before the earlier ones are done.
+_POOL_FUNCTIONS = {
+    "concurrent.futures._base": ("map",),
+    "concurrent.futures.process": ("map", "_get_chunks"),
+    "multiprocessing.pool": ("_map_async", "_get_tasks", "_guarded_task_generation"),
+}
+
+_unclosed: "weakref.WeakSet[Ending]" = weakref.WeakSet()
+# Clients that were dropped before the end of a pass which they had read to the end.
+_dropped: list[_native.Client] = []
+
+
+class Ending:
+    """What is known of the work on one client's records. The client and its iterators share it."""
+
+    def __init__(self, native: _native.Client, auto_commit: bool) -> None:
+        self._native, self._auto_commit = native, auto_commit
+        self._iterator: weakref.ref[Iterator[Any]] | None = None
+        self._reader: threading.Thread | None = None
+        self._forget_errors()
+        _unclosed.add(self)
+
+    def _forget_errors(self) -> None:
+        """The program reads, so it has got over all exceptions so far."""
+        self._earlier_errors = current_errors()
+        self._has_loop_raised = False
+        # The exception that ended the loop, if the records in hand may have caused it.
+        self._crash: str | None = None
+
+    def reads(self, iterator: Iterator[Any] | None) -> None:
+        self._forget_errors()
+        self._iterator = None if iterator is None else weakref.ref(iterator)
+        self._reader = threading.current_thread()
+
+    def check_consumer(self) -> None:
+        """The binding calls this when a loop over one of the client's iterators starts."""
+        self._reader = threading.current_thread()
+        caller = sys._getframe().f_back
+        if caller is None or not self._auto_commit:
+            return
+        if caller.f_code.co_name in _POOL_FUNCTIONS.get(caller.f_globals.get("__name__", ""), ()):
+            raise InvalidArgument(
+                "a pool's map takes records before the earlier ones are done, and auto_commit "
+                "would count those as done. Map over one batch at a time, or pass "
+                "auto_commit=False and commit each batch when it is done"
+            )
+
+    def loop_raised(self, error: BaseException) -> None:
+        """The binding calls this when an exception drops one of the client's iterators."""
+        # A generator that wraps the loop is closed alike by a `break` and by an exception.
+        if not isinstance(error, (*_ANSWERS, GeneratorExit)) and not is_success(error):
+            self._has_loop_raised, self._crash = True, _crash_by(error)
+
+    def close(self, error: BaseException | None) -> None:
+        """`error` is the exception that leaves a `with` block or is under way, if there is one."""
+        _unclosed.discard(self)
+        has_loop_raised, self._has_loop_raised = self._has_loop_raised, False
+        if error is not None and not is_success(error):
+            self._native.abort(_crash_by(error))
+        elif has_loop_raised:
+            self._native.abort(self._crash)
+        elif error is not None or self._may_be_at_work():
+            self._native.finish()
+        else:
+            self._native.close()
+
+    def new_error(self) -> BaseException | None:
+        """The exception that is under way, unless it already was when the program last read."""
+        for error in current_errors():
+            is_earlier = any(error is earlier for earlier in self._earlier_errors)
+            if not is_earlier and not isinstance(error, _ANSWERS):
+                return error
+        return None
+
+    def abandon(self, error: BaseException | None) -> None:
+        """Nobody closes the client, so nothing more is committed."""
+        if error is not None or self._has_loop_raised:
+            self.close(error)
+        elif self._native.leave_unfinished_pass():
+            _dropped.append(self._native)
+
+    def _may_be_at_work(self) -> bool:
+        """Whether the caller runs beside the work on the records in hand, and not after it."""
+        if self._iterator is not None and self._iterator() is None:
+            return False
+        return self._reader is not None and (
+            self._reader is not threading.current_thread() or is_in_signal_handler()
+        )
+
+    def __del__(self) -> None:
+        self.abandon(None)
+
+
+def _crash_by(error: BaseException) -> str | None:
+    return describe(error) if may_be_a_records_fault(error) else None
+
+
+@atexit.register
+def _end_unclosed_clients() -> None:
+    for ending in list(_unclosed):
+        ending.abandon(ending.new_error())
+    while _dropped:
+        try:
+            _dropped.pop().finish()
+        except Error:
+            # An exception from here would leave the exit status at 0.
+            traceback.print_exc()
+            _native.fail_at_exit()
