@@ -21,5 +21,8 @@ pub mod queue;
 #[doc(hidden)]
 pub use {
     server::{Config, Tls, serve},
-    web::{by_mix, latest_failures, mix_activity, mix_of, mix_trainer, wait_summary, waiting_for},
+    web::{
+        by_mix, last_pass, latest_failures, mix_activity, mix_of, mix_trainer, wait_summary,
+        waiting_for,
+    },
 };

@@ -48,7 +48,10 @@ impl Job {
         {
             self.record_lease(cx, trainer, id, LeaseChange::Parked { range, file });
             self.note_unreadable(cx, trainer, id, file, cause);
-        } else if damage.kind() == DamageKind::GivenUp || failures >= self.max_failures(cx) {
+        } else if damage.kind() == DamageKind::GivenUp {
+            self.warn_of_failure(cx, Some(trainer), first, &cause);
+            self.record_lease(cx, trainer, id, LeaseChange::GivenUp { range, cause });
+        } else if failures >= self.max_failures(cx) {
             self.warn_of_failure(cx, Some(trainer), first, &cause);
             self.record_lease(cx, trainer, id, LeaseChange::Failed { range, cause });
         } else {

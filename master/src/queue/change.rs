@@ -101,6 +101,11 @@ pub(crate) enum LeaseChange {
     TakenBack,
     /// A commit of what was taken back. No other lease holds any of that.
     ConsumedLate(Range<u64>),
+    /// As `Failed`, by its trainer's own choice.
+    GivenUp {
+        range: Range<u64>,
+        cause: String,
+    },
 }
 
 /// All that a lease can hold.
@@ -148,6 +153,7 @@ impl JobState {
                 self.fresh.extend(list.offsets().cloned());
                 self.ledger.redealt += std::mem::take(&mut self.ledger.failed);
                 self.ledger.causes.clear();
+                self.ledger.given_up.clear();
             }
             JobChange::SaveGrant(grant) => self.save_grant = *grant,
             JobChange::Settings(settings) => self.settings = *settings,
@@ -219,6 +225,7 @@ impl JobState {
             weight += ledger.list.weight();
             if age > 0 && weight > limits::RANGES {
                 ledger.list = FailedList::default();
+                ledger.given_up.clear();
             }
         }
     }
@@ -295,6 +302,11 @@ impl JobState {
             }
             LeaseChange::Failed { range, cause } => {
                 let (parts, _) = self.release(trainer, id, range);
+                self.ledger.count_failure(cause, parts);
+            }
+            LeaseChange::GivenUp { range, cause } => {
+                let (parts, _) = self.release(trainer, id, range);
+                self.ledger.given_up.extend(parts.iter().cloned());
                 self.ledger.count_failure(cause, parts);
             }
             LeaseChange::Parked { range, file } => {

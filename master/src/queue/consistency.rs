@@ -97,6 +97,7 @@ impl JobState {
                     | LeaseChange::HandedBack(range)
                     | LeaseChange::Lost { range, .. }
                     | LeaseChange::Failed { range, .. }
+                    | LeaseChange::GivenUp { range, .. }
                     | LeaseChange::Parked { range, .. },
                 ) => !range.is_empty(),
             },

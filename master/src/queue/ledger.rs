@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use croupier_proto::limits;
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 
-use super::ranges::{clip, decode_map, size};
+use super::ranges::{clip, decode_map, decode_set, size};
 use super::types::Millis;
 
 const OTHER_CAUSES: &str = "other causes";
@@ -31,6 +31,9 @@ pub(crate) struct Ledger {
     pub causes: Vec<Cause>,
     /// Empty if the pass is so old that its list was dropped.
     pub list: FailedList,
+    /// The offsets in `list` that their trainers gave up.
+    #[serde(deserialize_with = "decode_set")]
+    pub given_up: RangeSet<u64>,
 }
 
 /// Which offsets have failed, and why.
@@ -65,6 +68,7 @@ impl Ledger {
         let failed = self.list.ranges.overlapping(range);
         let failed: Vec<_> = failed.map(|(part, at)| (clip(part, range), *at)).collect();
         self.list.ranges.remove(range.clone());
+        self.given_up.remove(range.clone());
         for (part, at) in &failed {
             let mut left = size([part]);
             self.failed -= left;

@@ -151,6 +151,14 @@ impl JobState {
             .flat_map(|lease| lease.remaining.iter())
     }
 
+    /// The part of todo and pending that is suspected of ending trainers.
+    pub fn suspects(&self) -> impl Iterator<Item = &Range<u64>> {
+        let todo = self.attempted().filter(|(_, history)| history.is_suspect());
+        let leases = self.holders.values().flat_map(BTreeMap::values);
+        let pending = leases.filter(|lease| lease.history.is_suspect());
+        (todo.map(|(range, _)| range)).chain(pending.flat_map(|lease| lease.remaining.iter()))
+    }
+
     /// The offsets that are not done.
     pub fn unconsumed(&self) -> RangeSet<u64> {
         self.todo()

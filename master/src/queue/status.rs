@@ -50,6 +50,7 @@ impl Job {
             source: self.source.clone(),
             passes: state.passes,
             finished: state.is_finished(),
+            suspects: size(state.suspects()),
             failures: so_far.failures,
             ledgers: state
                 .ledgers
@@ -81,6 +82,7 @@ impl Job {
             done: ledger.done,
             redealt: ledger.redealt,
             failed: ledger.failed,
+            given_up: size(ledger.given_up.iter()),
             skipped: self.state().records - ledger.done - ledger.failed,
             duration_ms: ended.saturating_sub(ledger.began),
             failures,

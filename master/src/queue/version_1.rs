@@ -265,7 +265,7 @@ impl From<Ledger> for ledger::Ledger {
             redealt: old.redealt,
             failed: old.failed,
             causes: old.causes.into_iter().map(cause).collect(),
-            list: ledger::FailedList::default(),
+            ..Self::default()
         }
     }
 }

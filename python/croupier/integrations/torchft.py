@@ -15,7 +15,7 @@ from torchft.optim import OptimizerWrapper
 
 from .. import _arguments
 from .._arguments import FileOrder, OnFailure, whole
-from .._client import may_be_a_records_fault
+from .._blame import may_be_a_records_fault
 from .._errors import BadData, Closed, Error, InvalidArgument, describe, of_rank
 from .._native import Plan, Replica
 from ..torch._decoding import Decoder

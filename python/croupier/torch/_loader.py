@@ -22,6 +22,7 @@ from torch.utils.data import default_collate, default_convert
 
 from .. import _arguments
 from .._arguments import FileOrder, OnFailure, whole
+from .._blame import is_cut_short
 from .._errors import DatasetMismatch, Error, InvalidArgument, PassStalled, warn
 from . import _state
 from ._data import Data
@@ -421,8 +422,11 @@ class Loader(Lifecycle):
             warn(f"the run that saved this state has gone on without {self.failed} failed records")
 
     def close(self) -> None:
-        """Counts the batch in hand as consumed, ends the workers and removes a fresh job."""
-        self._close(acknowledge=True)
+        """Counts the batch in hand as consumed, ends the workers and removes a fresh job.
+
+        While an exception is under way, as in `finally`, that batch is handed back.
+        """
+        self._close(acknowledge=not is_cut_short())
 
     def __enter__(self) -> "Loader":
         return self
