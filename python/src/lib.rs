@@ -28,6 +28,19 @@ fn without_secrets(text: &str) -> String {
     croupier_records::without_secrets(text)
 }
 
+/// Has the process exit with status 1, once Python has run all its handlers and closed its files.
+#[pyfunction]
+#[allow(unsafe_code)]
+fn fail_at_exit() {
+    extern "C" fn fail() {
+        std::process::exit(1);
+    }
+    // SAFETY: the GIL is held, and `fail` uses nothing of the interpreter, which is gone by then.
+    if unsafe { pyo3::ffi::Py_AtExit(Some(fail)) } != 0 {
+        fail();
+    }
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
@@ -35,6 +48,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<taken::PyTaken>()?;
     module.add_class::<writer::PyWriter>()?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(fail_at_exit, module)?)?;
     module.add_function(wrap_pyfunction!(values::unpack_row, module)?)?;
     module.add_function(wrap_pyfunction!(without_secrets, module)?)?;
     loader::add_to(module)?;
