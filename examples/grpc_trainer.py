@@ -19,7 +19,6 @@ from typing import Any
 
 import grpc
 
-# From its own folder, or its module would clash with an installed `croupier` package.
 sys.path.append(str(Path(__file__).resolve().parents[1] / "proto/croupier/v1"))
 messages, services = grpc.protos_and_services("master.proto")
 
