@@ -122,7 +122,7 @@ fn a_position_resumes_exactly_on_another_number_of_trainers() {
         .concat();
     trainers[1..]
         .iter()
-        .for_each(|trainer| trainer.commit().unwrap());
+        .for_each(|trainer| assert!(trainer.commit().unwrap()));
     let position = Position::from_bytes(&trainers[0].position().unwrap().to_bytes()).unwrap();
     assert_eq!((position.pass(), position.consumed()), (0, 4 * 37));
 

@@ -5,16 +5,12 @@ use std::thread;
 use croupier_client::{Batch, Client, Dataset, Options};
 
 use super::{REST, ledger, take};
-use crate::cluster::Proxy;
+use crate::cluster::proxy::Proxy;
 use crate::harness::*;
 
 fn worker(addr: String) -> Client {
-    let options = Options {
-        addr,
-        job: "default".into(),
-        auto_commit: false,
-        ..Options::default()
-    };
+    let mut options = Options::default();
+    (options.addr, options.job, options.auto_commit) = (addr, "default".into(), false);
     Client::new(options).unwrap()
 }
 
@@ -66,7 +62,7 @@ fn workers_that_race_are_told_yes_once_for_each_record() {
     let stuck = worker(master.addr());
     let held = next_batch(&stuck, 400);
     let work = || {
-        let (client, mut counted) = (worker(master.addr()), Vec::new());
+        let (client, mut counted) = (worker(master.addr()), Vec::<u64>::new());
         for batch in client.batches(0, 7) {
             let batch = batch.unwrap();
             client.commit_batch(&batch).unwrap();

@@ -258,6 +258,8 @@ fn malformed_requests_are_refused_without_a_panic() {
             read: seed % 3 == 0,
             handed_back: vec![span(3)],
             finished: false,
+            lost: seed % 5 == 0,
+            in_hand: pick(8),
         };
         let (leases, pass, newest_lease, spare) = (
             vec![report.clone(), report],
