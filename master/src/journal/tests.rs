@@ -179,6 +179,18 @@ fn a_newer_version_is_refused() {
     assert_eq!(load(&contents).unwrap_err(), LoadError::Newer(VERSION + 1));
 }
 
+/// It is encoded as just its bytes, as a tuple is.
+struct Verbatim<'a>(&'a [u8]);
+
+impl serde::Serialize for Verbatim<'_> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeTuple;
+        let mut tuple = out.serialize_tuple(self.0.len())?;
+        (self.0.iter()).try_for_each(|byte| tuple.serialize_element(byte))?;
+        tuple.end()
+    }
+}
+
 /// The store of a job of ten records, with `value` in place and a checksum that fits it.
 fn forged(value: Value, content: &impl serde::Serialize, head: Head) -> Contents {
     let mut table = Table::empty(Layout::default());
@@ -291,16 +303,16 @@ fn an_impossible_snapshot_is_refused_without_a_panic() {
         0
     )));
 
-    // A tuple of bytes is encoded as just those bytes. These turn todo from 0..10 into 10..10.
+    // These bytes turn todo from 0..10 into 10..10.
     let mut bytes = postcard::to_stdvec(&snapshot(&sound)).unwrap();
     let todo = bytes
         .windows(3)
         .rposition(|window| window == [1, 0, 10])
         .unwrap();
+    let load_bytes = |bytes: &[u8]| load(&forged(Value::Snapshot(1), &Verbatim(bytes), head));
+    assert!(load_bytes(&bytes).is_ok());
     bytes[todo + 1] = 10;
-    let (front, back) = bytes.split_at(30);
-    let bytes: ([u8; 30], [u8; 3]) = (front.try_into().unwrap(), back.try_into().unwrap());
-    let error = load(&forged(Value::Snapshot(1), &bytes, head)).unwrap_err();
+    let error = load_bytes(&bytes).unwrap_err();
     assert!(error.to_string().contains("cannot be decoded"), "{error}");
 }
 

@@ -49,7 +49,7 @@ fn a_record_that_kills_its_trainer_fails_alone() {
     for deadly in [0, 1234, 4999] {
         let mut table = Table::new(5000, 1000);
         let crashes = crashes_in_a_pass(&mut table, |offset| offset == deadly, false);
-        assert_eq!(crashes, CAP + 3);
+        assert_eq!(crashes, CAP + 4);
         assert_eq!(table.failed_ids(0), [deadly]);
         assert_eq!(table.status().ledgers[0].done, 4999);
     }

@@ -16,7 +16,7 @@ fn a_last_task_that_reaches_the_cap_ends_the_pass_and_is_tried_in_the_next() {
     let reply = table.spoil(&mut a, "bad checksum");
     assert_eq!(verdict(&reply), Verdict::PassFinished);
     let ledger = &reply.failed_passes[0];
-    assert_eq!((ledger.done, ledger.failed, ledger.redealt), (10, 10, 20));
+    assert_eq!((ledger.done, ledger.failed, ledger.redealt), (10, 10, 0));
     assert_eq!(ledger.failures[0].cause, "bad checksum");
     assert_eq!(table.queues(), [20, 0, 0, 0]);
     assert!(

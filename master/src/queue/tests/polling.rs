@@ -102,6 +102,8 @@ fn only_the_task_timeout_takes_a_polled_lease() {
     assert!(a.hand.is_empty());
     table.live(1000, &mut [&mut a]);
     assert_eq!(a.hand.len(), 1);
+    let again = a.hand.values().next().unwrap().0.clone();
+    table.finish(&mut a, &again);
     assert!(matches!(
         finish(&mut table, &lease),
         Err(Error::LeaseLost(_))

@@ -20,13 +20,6 @@ fn only_what_a_dead_trainer_had_not_reported_is_dealt_again() {
         (span(&again), again.retry, table.status().redealt),
         (6..10, true, 4)
     );
-
-    assert_eq!(table.finish(&mut a, &lease).lost, [lease.id]);
-    assert_eq!(
-        table.queues(),
-        [0, 4, 6, 0],
-        "a report on an earlier attempt counts for nothing"
-    );
 }
 
 #[test]

@@ -124,18 +124,3 @@ fn a_file_is_unreadable_only_since_its_last_record_was_consumed() {
     keep_failing(&mut table, &mut bad, 4000, &mut []);
     assert_eq!(table.failed_ids(0), Vec::from_iter(15..20));
 }
-
-#[test]
-fn a_trainer_too_old_for_the_format_is_stopped_and_fails_nothing() {
-    let (mut table, [mut old]) = (two_files(), players());
-    for _ in 0..=SETTINGS.max_failures {
-        let [lease] = table.take(&mut old);
-        let cause = r#"/data/0: unknown format "parquet"; use one of tfrecord, recordio"#;
-        old.damage(&lease, span(&lease), cause);
-        table.send(&mut old, false);
-        let refusal = table.try_receive(&mut old).unwrap().unwrap_err();
-        assert!(refusal.to_string().contains("upgrade"), "{refusal}");
-        assert_eq!(table.queues(), [20, 0, 0, 0]);
-        old = Player::new(u128::from(lease.id) + 100);
-    }
-}

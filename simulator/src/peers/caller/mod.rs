@@ -325,7 +325,12 @@ impl Acting<'_> {
             self.env.count(Count::FullHands);
         }
         if !self.caller.auto_commit {
-            let delay = self.env.rng.up_to(4 * self.env.scenario.longest_work);
+            let scenario = &self.env.scenario;
+            let longest = match self.caller.is_pipeline {
+                true => (4 * scenario.longest_work).max(scenario.rules.trainer_timeout / 2),
+                false => 4 * scenario.longest_work,
+            };
+            let delay = self.env.rng.up_to(longest);
             self.process.after(self.env, delay, PeerEvent::Commit);
         }
         Ok(())
