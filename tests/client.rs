@@ -106,7 +106,7 @@ fn explicit_commits_come_from_any_thread_in_any_order() {
         }
     });
     assert_eq!(master.status().done, 30);
-    client.close().unwrap();
+    assert!(matches!(client.close(), Err(Error::PassStalled(_))));
     assert_eq!(take(&master.client(), 0, REST), batches[1].ids());
 }
 
@@ -212,12 +212,13 @@ fn a_trainer_with_a_bad_mount_stops_and_fails_no_task() {
 }
 
 #[test]
-fn failed_tasks_are_a_warning_or_on_request_an_error() {
+fn failed_tasks_are_an_error_or_on_request_a_warning() {
     let (master, data) = (Master::start(""), Data::new(2, 10));
     data.damage(1);
     let warnings = Arc::new(Mutex::new(String::new()));
     let heard = warnings.clone();
     let lenient = client_with(&master, |options| {
+        options.on_failure = OnFailure::Warn;
         options.on_warning = Some(Arc::new(move |text| heard.lock().push_str(text)));
     });
     lenient.set_dataset(&data.dataset()).unwrap();
@@ -229,7 +230,7 @@ fn failed_tasks_are_a_warning_or_on_request_an_error() {
     );
     lenient.close().unwrap();
 
-    let strict = client_with(&master, |options| options.on_failure = OnFailure::Raise);
+    let strict = master.client();
     let answers: Vec<_> = strict.records(1).take(11).collect();
     assert!(answers[..10].iter().all(Result::is_ok));
     assert!(

@@ -76,8 +76,8 @@ fn a_pass_ends_when_its_last_pending_task_times_out_at_the_failure_cap() {
     stuck.set_dataset(&Dataset::length(10)).unwrap();
     assert_eq!(stuck.records(0).take(10).count(), 10);
     master.wait_for_job("the report", |job| job.done == 9);
-    // It takes three timeouts to narrow the blame down, and the fourth counts.
-    let _also_stuck = [(); 3].map(|()| {
+    // It takes two timeouts to narrow the blame down, and the third counts.
+    let _also_stuck = [(); 2].map(|()| {
         let next = master.client();
         assert_eq!(next.records(0).next().unwrap().unwrap().id, 9);
         next

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use croupier_client::Dataset;
+use croupier_client::{Dataset, Error};
 use croupier_proto::limits;
 use croupier_proto::v1::HeartbeatRequest;
 
@@ -20,7 +20,10 @@ fn a_record_that_makes_trainers_panic_fails_alone() {
         let mut train = || {
             let client = master.client();
             for batch in client.batches(0, size) {
-                let batch = batch.unwrap();
+                let batch = match batch {
+                    Err(Error::TasksFailed(_)) => break,
+                    batch => batch.unwrap(),
+                };
                 assert!(!batch.ids().contains(&DEADLY), "this panic is on purpose");
                 finished.extend_from_slice(batch.ids());
             }

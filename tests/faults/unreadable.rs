@@ -31,7 +31,8 @@ fn take_until_all_of(client: &Client, wanted: Range<u64>) -> Vec<u64> {
 
 #[test]
 fn a_trainer_that_may_not_open_half_the_files_stops_and_fails_none() {
-    let (master, data) = (Master::start("--max-failures 1"), Data::new(8, 12_500));
+    let master = Master::start("--max-failures 1 --insecure");
+    let data = Data::new(8, 12_500);
     if fs::metadata(data.path()).unwrap().uid() != 0 {
         // Written past the test runner's capture, so that it shows.
         let notice = b"SKIPPED: a trainer of another user, as only root can start one\n";

@@ -138,7 +138,7 @@ fn log_of_a_pass(flags: &str) -> String {
     let (client, mut dataset) = (Client::new(options).unwrap(), data.dataset());
     dataset.records_per_task = Some(1);
     client.set_dataset(&dataset).unwrap();
-    assert_eq!(client.records(0).map(Result::unwrap).count(), 1500);
+    assert_eq!(client.records(0).map_while(Result::ok).count(), 1500);
     let log = wait_for("the pass's ledger", || {
         Some(master.process().stderr()).filter(|log| log.contains("1500"))
     });

@@ -14,8 +14,9 @@ async fn used_folder() -> (TempDir, Contents, Vec<u8>) {
     let mut store = lead(&mut Embedded::open(dir.path()).unwrap()).await;
     let write = (0..40).map(|n| put(&format!("key/{n}"), format!("value {n} ").repeat(50)));
     store.write(write.collect()).await.unwrap();
-    // Damage to the last commit before a crash looks like a torn write, so make that one empty.
-    store.write(vec![]).await.unwrap();
+    // Damage to the last commit before a crash looks like a torn write, so that one changes nothing.
+    let again = put("key/0", "value 0 ".repeat(50));
+    store.write(vec![again]).await.unwrap();
     let crashed = fs::read(dir.path().join("state.redb")).unwrap();
     let state = store.load().await.unwrap();
     store.resign().await;

@@ -9,7 +9,6 @@ use std::ops::Range;
 use uuid::Uuid;
 
 use super::change::{EVERYTHING, JobChange};
-use super::history::Company;
 use super::job::{Context, Job};
 use super::ranges::clip;
 use super::trainer::Trainer;
@@ -101,7 +100,6 @@ impl Job {
         let pass = self.state().pass();
         let mut wanting = self.ready_for_lease(false);
         let max_failures = self.max_failures(cx);
-        wanting.retain(|id| self.trainers[id].hand().takes(Company::Any, max_failures));
         wanting.sort_unstable();
         let files: Vec<_> = self
             .unreadable
@@ -118,11 +116,17 @@ impl Job {
                 .trial
                 .take_if(|(trainer, id)| state.lease(*trainer, *id).is_none());
             let parked = state.parked.get(&file);
-            let first = parked.and_then(|parked| Some(parked.ranges.first_range_value()?.0.start));
+            let first = parked.and_then(|parked| parked.ranges.first_range_value());
+            let first = first.map(|(range, history)| (range.start, history.company(max_failures)));
             if known.trial.is_none() && known.round_begins <= cx.now {
-                let Some(first) = first else { continue };
-                let has_not_tried = |id: &Uuid| !known.failed_this_round.contains(id);
-                if let Some(at) = wanting.iter().position(has_not_tried) {
+                let Some((first, company)) = first else {
+                    continue;
+                };
+                let may_try = |id: &Uuid| {
+                    !known.failed_this_round.contains(id)
+                        && self.trainers[id].hand().takes(company, max_failures)
+                };
+                if let Some(at) = wanting.iter().position(may_try) {
                     let (trainer, range) = (wanting[at], first..first + 1);
                     let change = JobChange::Unparked {
                         file,

@@ -41,6 +41,14 @@ impl Checker {
         self.round.doomed |= ids;
     }
 
+    /// The records of a delivery that its caller has given up.
+    pub fn given_up_in(&self, receipt: &Receipt) -> Ids {
+        let parts = receipt.0.iter();
+        parts.fold(Ids::NONE, |all, &(at, ids)| {
+            all | (ids & self.leases[at].given_up)
+        })
+    }
+
     pub fn received(&mut self, trainer: usize, number: u64) -> Result<(), Violation> {
         let known = &mut self.trainers[trainer];
         let Some(&at) = known.leases.get(&number) else {

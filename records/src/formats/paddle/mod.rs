@@ -27,7 +27,7 @@ pub(super) const FORMAT: Format = Format {
     extensions: &[],
     refines: None,
     takes: &[],
-    kind: |options| RecordKind::named(options.label.as_deref().unwrap_or_default()),
+    kind: |options| (options.label.as_deref()).map_or(RecordKind::Bytes, RecordKind::named),
     reader: Reader::Sequential {
         scan,
         decode: |bytes, chunk, _| decode(bytes, chunk),

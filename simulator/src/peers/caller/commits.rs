@@ -1,7 +1,7 @@
 //! How a caller acknowledges its records, and what it hears of them.
 
 use super::{Acting, Doing, Then};
-use crate::checker::{Violation, require};
+use crate::checker::{Ids, Violation, require};
 use crate::peers::PeerEvent;
 use crate::peers::process::{Life, Work};
 
@@ -21,7 +21,8 @@ impl Acting<'_> {
         let (batch, receipt) = open.swap_remove(self.env.rng.index(open.len()));
         let batch = batch.expect("explicit commits take batches");
         if self.caller.is_pipeline {
-            let ids = batch.ids().iter().copied().collect();
+            let ids: Ids = batch.ids().iter().copied().collect();
+            let ids = ids - self.env.checker.given_up_in(&receipt);
             match self.process.outcome_of(self.env, ids, 0) {
                 Work::GoesOn => {}
                 Work::Dies => {
