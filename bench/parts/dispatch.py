@@ -86,7 +86,7 @@ def crowd(report: Report) -> None:
             "Master's peak memory, MB": rounded(server.peak_megabytes()),
         }
     table([f"{CROWD:,} trainers for {CROWD_SECONDS} s", "Figure"], figures.items())
-    report.at_most(f"Tasks dealt again after false timeouts, {CROWD:,} trainers", run["redealt"], 0)
+    report.at_most(f"Tasks that came twice, {CROWD:,} trainers", run["redealt"], 0)
     report.at_most("Heartbeats for a task, at a task a second", run["heartbeats_per_task"], 1.2)
     served = run["count"] / run["master_cpu"]
     report.at_least("Trainers at a task a second for one core of the master", served, 5000)

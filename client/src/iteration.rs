@@ -7,7 +7,7 @@ use croupier_plan::Cause;
 use croupier_proto::Error;
 
 use crate::machine::{Attempt, Call, Machine, Wait};
-use crate::{Batch, Client, OnFailure, Record};
+use crate::{Batch, Client, Record};
 
 impl Client {
     /// The next record of `pass`. Unless commits are explicit, it acknowledges the one before.
@@ -165,6 +165,12 @@ impl Client {
         self.shared.lock().machine.undeliver(ids);
     }
 
+    /// Hands back the records in hand, because the work on them was cut short.
+    #[doc(hidden)]
+    pub fn hand_back_in_hand(&self) {
+        self.shared.lock().machine.hand_back_in_hand();
+    }
+
     /// One step of [`passes`](Self::passes).
     pub fn next_pass(&self, previous: Option<u64>, until: u64) -> Result<Option<u64>, Error> {
         self.synchronise(|machine| {
@@ -194,7 +200,7 @@ impl Client {
         }
         let comes_too_late = previous.is_none() && pass >= until && until > 0;
         // A trainer that the last record ended must not succeed just because it was restarted.
-        if comes_too_late && self.shared.options.on_failure == OnFailure::Raise {
+        if comes_too_late {
             self.learn_of_pass(self.status()?, until - 1);
         }
         self.tell_failures()?;

@@ -163,6 +163,22 @@ mod tests {
     }
 
     #[test]
+    fn only_the_store_lets_a_master_confirm_a_commit_end_a_pass_or_deny_a_job() {
+        let (mut table, mut player) = (Table::new(10, 10), Player::new(1));
+        let [lease] = table.take(&mut player);
+        player.consume(&lease, 0..10);
+        let commit = player.heartbeat(false);
+        table.ask(commit).unwrap();
+        let loaded = Journal::load(&table.contents, CRAMPED, SETTINGS, table.now).unwrap();
+        let mut dealer = Dealer::new(loaded.queue, loaded.journal, SETTINGS, table.now);
+        for job in [JOB, "deleted"] {
+            let turn = dealer.turn(table.now, [(1, job, player.heartbeat(false))]);
+            assert!(turn.output.changes_nothing() && turn.output.replies.len() == 1);
+            assert_eq!(turn.writes.len(), 1);
+        }
+    }
+
+    #[test]
     fn a_master_that_freezes_before_its_first_turn_expires_nobody() {
         let mut table = Table::new(10, 10);
         let [_lease] = table.take(&mut Player::new(1));

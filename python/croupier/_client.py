@@ -142,8 +142,10 @@ class Client:
         """Yields the job's current pass until it reaches `until`. Warns if it already has."""
         until = whole("until", until)
         current = None
+        self._ending.goes_on()
         while (current := self._native.next_pass(current, until)) is not None:
             yield current
+            self._ending.goes_on()
 
     def records(self, pass_number: int, /) -> Iterator[Any]:
         """Yields this trainer's records, and ends when the pass does."""
@@ -187,6 +189,7 @@ class Client:
 
         It is exact once all other trainers have committed and paused.
         """
+        self._ending.goes_on()
         return self._native.position()
 
     def restore(self, position: bytes) -> int:
@@ -195,6 +198,7 @@ class Client:
 
     def skip_pass(self, pass_number: int, /) -> int:
         """Ends that pass if it is the current one, and returns the job's pass."""
+        self._ending.goes_on()
         return self._native.skip_pass(whole("the pass", pass_number))
 
     def request_save_model(self, seconds: float) -> bool:

@@ -43,10 +43,19 @@ class Ending:
         """The program reads, so it has got over all exceptions so far."""
         self._earlier_errors = current_errors()
         self._has_loop_raised = False
+        # A generator that wraps the loop, as tqdm does, is closed alike by `break` and by an error.
+        self._may_have_raised = False
         # The exception that ended the loop, if the records in hand may have caused it.
         self._crash: str | None = None
 
+    def goes_on(self) -> None:
+        """Called before whatever would commit the records in hand without being asked to."""
+        if self._has_loop_raised:
+            self._has_loop_raised = False
+            self._native.hand_back_in_hand()
+
     def reads(self, iterator: Iterator[Any] | None) -> None:
+        self.goes_on()
         self._forget_errors()
         self._iterator = None if iterator is None else weakref.ref(iterator)
         self._reader = threading.current_thread()
@@ -66,8 +75,9 @@ class Ending:
 
     def loop_raised(self, error: BaseException) -> None:
         """The binding calls this when an exception drops one of the client's iterators."""
-        # A generator that wraps the loop is closed alike by a `break` and by an exception.
-        if not isinstance(error, (*_ANSWERS, GeneratorExit)) and not is_success(error):
+        if isinstance(error, GeneratorExit):
+            self._may_have_raised = True
+        elif not isinstance(error, _ANSWERS) and not is_success(error):
             self._has_loop_raised, self._crash = True, _crash_by(error)
 
     def close(self, error: BaseException | None) -> None:
@@ -78,7 +88,7 @@ class Ending:
             self._native.abort(_crash_by(error))
         elif has_loop_raised:
             self._native.abort(self._crash)
-        elif error is not None or self._may_be_at_work():
+        elif error is not None or self._may_have_raised or self._may_be_at_work():
             self._native.finish()
         else:
             self._native.close()
@@ -103,7 +113,10 @@ class Ending:
         if self._iterator is not None and self._iterator() is None:
             return False
         return self._reader is not None and (
-            self._reader is not threading.current_thread() or is_in_signal_handler()
+            self._reader is not threading.current_thread()
+            or is_in_signal_handler()
+            # In a function of `atexit`, nothing shows whether `sys.exit` has cut the work short.
+            or not threading.main_thread().is_alive()
         )
 
     def __del__(self) -> None:

@@ -178,6 +178,11 @@ impl PyClient {
         (self.0.get()).is_ok_and(|it| it.unfinished_pass().is_some() && it.leave().is_some())
     }
 
+    fn hand_back_in_hand(&self) -> PyResult<()> {
+        self.0.get().map_err(exception)?.hand_back_in_hand();
+        Ok(())
+    }
+
     /// With a `crash`, the records in hand are suspected of causing it.
     #[pyo3(signature = (crash = None))]
     fn abort(&self, py: Python<'_>, crash: Option<&str>) -> PyResult<()> {

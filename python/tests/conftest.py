@@ -1,6 +1,7 @@
 """Real masters, for all tests."""
 
 import os
+import signal
 import uuid
 
 import pytest
@@ -9,6 +10,8 @@ from harness import Master
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
+    # A shell's background job ignores Ctrl-C, and so would the programs that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("CROUPIER_")]:
             patch.delenv(name)

@@ -86,6 +86,33 @@ def test_close_after_an_exception_hands_back_and_blames_the_batch(connect, maste
         assert sorted(other.records(0)) == list(range(20, 100))
 
 
+@pytest.mark.parametrize("first", ["records", "passes", "position"])
+def test_a_program_that_goes_on_after_an_exception_gets_the_batch_again(connect, first):
+    with connect() as client:
+        client.set_dataset(length=100)
+        with suppress(ValueError):
+            for batch in client.batches(0, 10):
+                if 20 in batch:
+                    client.fail([25], "not an image")
+                    raise ValueError("not an image")
+        if first == "passes":
+            next(client.passes(1))
+        elif first == "position":
+            client.position()
+        with pytest.warns(croupier.CroupierWarning, match="1 failed"):
+            assert sorted(client.records(0)) == [n for n in range(20, 100) if n != 25]
+
+
+def test_an_exception_behind_a_generator_does_not_commit_its_batch(connect):
+    with connect() as client, suppress(ValueError):
+        client.set_dataset(length=100)
+        for batch in (batch for batch in client.batches(0, 10)):
+            if 20 in batch:
+                raise ValueError("not an image")
+    with connect() as other:
+        assert sorted(other.records(0)) == list(range(20, 100))
+
+
 def test_a_loaders_close_after_an_exception_hands_back_the_batch(master, job):
     loader = Loader(range(100), 10, addr=master.addr, job=job)
     with pytest.raises(ZeroDivisionError), closing(loader):
@@ -150,7 +177,8 @@ def test_a_record_that_raises_fails_alone_without_with(connect, work, style):
 @pytest.mark.parametrize(
     ("style", "event"),
     [
-        *[(style, "sigterm") for style in ["in_with", "in_finally", "bare", "closed_by_handler"]],
+        *[(style, "sigterm") for style in ["in_with", "in_finally", "bare"]],
+        *[(style, "sigterm") for style in ["closed_by_handler", "closed_at_exit"]],
         *[(style, "ctrl-c") for style in ["in_finally", "wrapped"]],
         *[(style, "exit-1") for style in ["in_with", "bare"]],
     ],

@@ -178,14 +178,28 @@ pub fn without_secrets(mut text: &str) -> String {
         {
             let end = rest.find([' ', '\n']).unwrap_or(rest.len());
             // In an object store's URL, a `?` is a wildcard unless a signature was pasted with it.
-            let query = rest[..end].to_ascii_lowercase();
-            if is_web || query.contains("sig=") || query.contains("signature=") {
+            if is_web || is_signed(&rest[..end]) {
                 shown += &format!("{path}?...");
                 text = &rest[end..];
             }
         }
     }
-    shown + text
+    without_signatures(&(shown + text))
+}
+
+/// Libraries also quote a request's path and query without its host.
+fn without_signatures(text: &str) -> String {
+    let words = text.split_inclusive([' ', '\n']).map(|word| {
+        let query = word.split_once('?').filter(|(_, query)| is_signed(query));
+        let end = &word[word.trim_end_matches([' ', '\n']).len()..];
+        query.map_or(word.to_owned(), |(path, _)| format!("{path}?...{end}"))
+    });
+    words.collect()
+}
+
+fn is_signed(query: &str) -> bool {
+    let query = query.to_ascii_lowercase();
+    query.contains("sig=") || query.contains("signature=")
 }
 
 /// A file's name must not be able to drive a terminal or forge a log line.
@@ -209,6 +223,7 @@ fn urls_lose_their_secrets() {
         ),
         ("hf://datasets/o/n@v/a?.txt", "hf://datasets/o/n@v/a?.txt"),
         ("/a/b?c", "/a/b?c"),
+        ("url: /a?X-Amz-Signature=1 (x)", "url: /a?... (x)"),
         ("s3://key:pw@b/?/x=1", "s3://b/?/x=1"),
         ("az://c/a?sv=1&sig=2\nb", "az://c/a?...\nb"),
     ] {

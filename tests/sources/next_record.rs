@@ -229,7 +229,11 @@ fn files_are_served_only_from_under_a_data_root() {
 fn the_batch_of_a_caller_whose_connection_is_gone_goes_to_one_that_waits() {
     let data = Data::new(1, 100);
     let master = serving(&data, "--trainer-timeout 1s", "");
-    let lost = Caller::new(&master, 1).next().unwrap();
+    let mut caller = Caller::new(&master, 1);
+    // A connection that ends with its only call is taken for one of grpcurl's.
+    caller.peek().unwrap();
+    let lost = caller.next().unwrap();
+    drop(caller);
     let mut heir = Caller::new(&master, 2);
     heir.request.wait_ms = 60_000;
     let (ids, reason) = heir.rest();

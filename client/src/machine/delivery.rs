@@ -70,8 +70,9 @@ impl Delivery {
         self.starved_at.is_some_and(is_recent) && leases.untaken() == 0
     }
 
-    /// About how many records the caller takes between two reports, once that has been timed.
-    pub fn pace(&mut self, now: Millis) -> Option<u64> {
+    /// About how many records the caller takes between two reports. Until that has been timed, it
+    /// is as many as it has taken so far.
+    pub fn pace(&mut self, now: Millis) -> u64 {
         let (began, delivered) = &mut self.window;
         // The time before the first record, or of a pause, says nothing of the caller's speed.
         if *delivered == 0 {
@@ -81,7 +82,7 @@ impl Delivery {
             self.pace = Some(self.pace.map_or(0, |pace| pace / 2).max(*delivered));
             self.window = (Some(now), 0);
         }
-        self.pace
+        (self.pace).unwrap_or(self.window.1.max(self.batch_size as u64))
     }
 
     #[inline]
@@ -152,6 +153,14 @@ impl Delivery {
     pub fn ack_in_hand(&mut self, leases: &mut Leases, link: &mut Link) {
         while let Some(id) = self.in_hand.pop() {
             leases.acknowledge(id, link, HeldLease::ack_delivered);
+        }
+    }
+
+    pub fn hand_back_in_hand(&mut self, leases: &mut Leases) {
+        while let Some(id) = self.in_hand.pop() {
+            if let Some(lease) = leases.find(id) {
+                lease.hand_back_open();
+            }
         }
     }
 

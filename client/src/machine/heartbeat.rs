@@ -72,7 +72,7 @@ impl Machine {
                 .unwrap_or_default(),
             closing: self.closing,
             crash: self.crash.clone(),
-            pace: self.delivery.pace(now),
+            pace: Some(self.delivery.pace(now)),
             passes: self.passes,
             group: false,
             source: None,

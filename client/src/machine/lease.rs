@@ -380,6 +380,15 @@ impl HeldLease {
         }
     }
 
+    /// Hands back all from its first unacknowledged offset on.
+    pub fn hand_back_open(&mut self) {
+        if let Some(open) = self.open_offsets().first() {
+            self.resolved.remove(open.start..u64::MAX);
+            self.delivered_until = open.start;
+            self.hand_back_undelivered();
+        }
+    }
+
     pub fn report(&mut self) -> LeaseReport {
         (self.reported, self.resolved_when_reported) = (self.damaged.len(), self.resolved_count());
         let mut consumed = Vec::new();

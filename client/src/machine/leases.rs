@@ -7,6 +7,7 @@ use std::sync::Arc;
 use croupier_proto::text::shorten;
 use croupier_proto::v1::{DamageKind, Lease, LeaseReport};
 use croupier_proto::{Error, limits};
+use croupier_records::without_secrets;
 use rangemap::RangeSet;
 
 use super::lease::HeldLease;
@@ -181,7 +182,7 @@ impl Leases {
                 )));
             }
         }
-        let cause = shorten(cause, limits::CAUSE_BYTES);
+        let cause = shorten(&without_secrets(cause), limits::CAUSE_BYTES);
         for (id, ranges) in by_lease {
             for offsets in ranges {
                 self.acknowledge(id, link, |lease| lease.give_up(offsets, &cause));

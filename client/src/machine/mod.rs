@@ -27,6 +27,7 @@ use std::sync::Arc;
 use croupier_proto::text::shorten;
 use croupier_proto::v1::{DatasetInfo, Ledger, Verdict};
 use croupier_proto::{Error, limits};
+use croupier_records::without_secrets;
 use uuid::Uuid;
 
 use crate::Batch;
@@ -242,6 +243,14 @@ impl Machine {
         self.link.make_urgent();
     }
 
+    /// Hands back the records in hand, which the caller's return would acknowledge.
+    pub fn hand_back_in_hand(&mut self) {
+        self.drop_gathered();
+        self.delivery.hand_back_in_hand(&mut self.leases);
+        self.leases_changed();
+        self.link.make_urgent();
+    }
+
     /// Hands back all that is not delivered, and fetches nothing until the next take.
     pub fn pause(&mut self) {
         self.switch_pass(None);
@@ -256,7 +265,7 @@ impl Machine {
     /// As [`close`](Self::close), because of an error that the records in hand may have caused.
     pub fn crash(&mut self, cause: &str) {
         if !self.closing {
-            self.crash = shorten(cause, limits::CAUSE_BYTES);
+            self.crash = shorten(&without_secrets(cause), limits::CAUSE_BYTES);
             self.close();
         }
     }

@@ -20,6 +20,8 @@ use super::types::{Millis, Ticket};
 const USUAL_HOLD_MS: Millis = 800;
 /// The same for a trainer that reports its progress without waiting for the reply.
 const LONG_HOLD_MS: Millis = 1500;
+/// A first connection that ends this soon after its lease was made for that one call.
+const BRIEF_CONNECTION_MS: Millis = 500;
 
 impl Job {
     pub(super) fn heartbeat(
@@ -140,7 +142,8 @@ impl Job {
         self.note_request(cx, id, poll.name, true)?;
         self.trainers.update(id, |trainer| {
             trainer.group = false;
-            trainer.reconnects = ![0, poll.connection].contains(&trainer.connection);
+            let earlier = Some(trainer.connection).filter(|id| *id > 0);
+            trainer.reconnects = earlier.map(|earlier| earlier != poll.connection);
             trainer.connection = poll.connection;
         });
         let finished = LeaseReport {
@@ -181,7 +184,8 @@ impl Job {
 
     pub(super) fn note_disconnection(&mut self, cx: &Context, id: Uuid, connection: u64) {
         self.trainers.update(id, |trainer| {
-            if trainer.connection == connection && !trainer.reconnects {
+            let was_brief = cx.now < trainer.progress_at + BRIEF_CONNECTION_MS;
+            if trainer.connection == connection && !trainer.reconnects.unwrap_or(was_brief) {
                 trainer.disconnected_at.get_or_insert(cx.now);
                 trainer.blocked_since = None;
             }

@@ -13,8 +13,9 @@ pub(super) struct Trainer {
     pub polled: bool,
     /// The connection of its last poll, or zero.
     pub connection: u64,
-    /// Its last two polls came on different connections, so the end of one says nothing.
-    pub reconnects: bool,
+    /// Its last two polls came on different connections, so the end of one says nothing. `None`
+    /// after its first poll.
+    pub reconnects: Option<bool>,
     /// When the connection of its last poll ended, unless it reconnects.
     pub disconnected_at: Option<Millis>,
     /// It is a group of ranks, which takes all of todo at once.

@@ -138,10 +138,12 @@ fn a_caller_whose_connection_has_ended_loses_its_lease_only_to_one_that_waits() 
 
 #[test]
 fn a_caller_with_a_connection_for_each_call_keeps_its_lease() {
-    let mut table = Table::new(10, 10);
-    for connection in 1..=2 {
-        poll(&mut table, 1, connection).unwrap();
-        (table.ask(Command::Disconnected(Uuid::from_u128(1), connection))).unwrap();
+    for calls in [1, 2] {
+        let mut table = Table::new(10, 10);
+        for connection in 1..=calls {
+            poll(&mut table, 1, connection).unwrap();
+            (table.ask(Command::Disconnected(Uuid::from_u128(1), connection))).unwrap();
+        }
+        assert!(keeps_its_lease(&mut table));
     }
-    assert!(keeps_its_lease(&mut table));
 }
