@@ -13,7 +13,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from parts import dispatch, failover, formats, indexing, loader, memory, passes, reading, remote
+from parts import (
+    dispatch,
+    failover,
+    formats,
+    indexing,
+    loader,
+    memory,
+    passes,
+    reading,
+    remote,
+    tensors,
+)
 from processes import OUTPUT
 from report import Report
 
@@ -21,6 +32,8 @@ PARTS: dict[str, Callable[[Report], None]] = {
     "reading": reading.run,
     "loader": loader.run,
     **{name: partial(formats.run, name) for name in formats.WORKS},
+    "tensors": tensors.run,
+    "steps": tensors.steps,
     "remote": remote.run,
     "order": loader.costs,
     "mix": loader.mix,

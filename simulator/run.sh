@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.."
 
 # Only where the time goes, so that the other libraries are shared with the debug build.
 optimised=()
-for package in croupier-{client,master,plan,proto,simulator} crc32fast sha2; do
+for package in croupier-{client,loader,master,plan,proto,simulator} crc32fast sha2; do
     optimised+=(--config "profile.dev.package.$package.opt-level=2")
 done
 SIM_SEEDS=${1:?give the seeds, as 7 or 0..100000} exec cargo test "${optimised[@]}" \

@@ -50,7 +50,8 @@ def croupier_loads(folder: Path, num_workers: int) -> Batches:
 
 
 def croupier_columns(folder: Path, num_workers: int) -> Batches:
-    return croupier_rows(folder, columns=COLUMNS, num_workers=num_workers)
+    for batch, _ in croupier_batches(folder, columns=COLUMNS, num_workers=num_workers):
+        yield batch["id"].tolist()
 
 
 def croupier_samples(folder: Path, num_workers: int) -> Batches:

@@ -21,7 +21,8 @@ pub struct Batch {
     pub(crate) ids: Vec<u64>,
     pub(crate) records: Vec<Bytes>,
     /// The leases and offsets that committing it acknowledges.
-    pub(crate) spans: Vec<(u64, Range<u64>)>,
+    #[doc(hidden)]
+    pub spans: Vec<(u64, Range<u64>)>,
     /// The client that delivered it. Lease ids mean nothing to another.
     pub(crate) trainer: uuid::Uuid,
 }

@@ -23,7 +23,8 @@ use crate::{OnFailure, Options, WaitTimer, link};
 /// back all that is not acknowledged, the record in hand included: to keep that, call
 /// [`close`](Self::close). If a panic drops it, the records in hand are suspected of causing it.
 pub struct Client {
-    pub(crate) shared: Arc<Shared>,
+    #[doc(hidden)]
+    pub shared: Arc<Shared>,
     pub(crate) trainer: Uuid,
 }
 
@@ -109,7 +110,8 @@ impl Client {
     }
 
     /// Repeats `attempt` after each event, until it has a result or the master stays away.
-    pub(crate) fn wait_for<T>(
+    #[doc(hidden)]
+    pub fn wait_for<T>(
         &self,
         mut attempt: impl FnMut(&mut Machine) -> Result<Option<T>, Error>,
     ) -> Result<T, Error> {
@@ -151,7 +153,8 @@ impl Client {
 
     /// Passes on a warning, and looks for an interrupt. The hooks may need locks of their own,
     /// such as Python's, so the state must not be locked.
-    pub(crate) fn run_hooks(&self) -> Result<(), Error> {
+    #[doc(hidden)]
+    pub fn run_hooks(&self) -> Result<(), Error> {
         let warning = self.shared.lock().warning.take();
         if let Some(warning) = warning {
             self.warn(&warning);
@@ -160,7 +163,8 @@ impl Client {
     }
 
     /// Tells the caller of passes that ended with failed records.
-    pub(crate) fn tell_failures(&self) -> Result<(), Error> {
+    #[doc(hidden)]
+    pub fn tell_failures(&self) -> Result<(), Error> {
         loop {
             let Some(ledger) = self.shared.lock().machine.next_failed_pass() else {
                 return Ok(());
@@ -181,7 +185,8 @@ impl Client {
         }
     }
 
-    pub(crate) fn warn(&self, text: &str) {
+    #[doc(hidden)]
+    pub fn warn(&self, text: &str) {
         self.shared.options.warn(text);
     }
 }

@@ -28,9 +28,9 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_times(8);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
-pub(crate) type Stub = MasterClient<InterceptedService<Channel, Bearer>>;
+pub type Stub = MasterClient<InterceptedService<Channel, Bearer>>;
 
-pub(crate) struct Connection {
+pub struct Connection {
     addresses: Vec<String>,
     bearer: Bearer,
     tls: Option<ClientTlsConfig>,
@@ -40,7 +40,7 @@ pub(crate) struct Connection {
 
 /// One request's search for a master that answers.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Search {
+pub struct Search {
     /// When the first failed attempt ended.
     pub since: Option<Instant>,
     /// The last cause at each address.

@@ -13,7 +13,7 @@ use crate::Options;
 
 /// Adds the protocol number, and the token if there is one, to each request.
 #[derive(Clone)]
-pub(crate) struct Bearer(Option<AsciiMetadataValue>);
+pub struct Bearer(Option<AsciiMetadataValue>);
 
 impl Bearer {
     pub fn new(options: &Options) -> Result<Self, Error> {

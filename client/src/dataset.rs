@@ -69,7 +69,8 @@ impl Dataset {
         }
     }
 
-    pub(crate) fn to_request(&self, job: &str) -> Result<SetDatasetRequest, Error> {
+    #[doc(hidden)]
+    pub fn to_request(&self, job: &str) -> Result<SetDatasetRequest, Error> {
         if self.chunks_per_task.is_some() && self.records_per_task.is_some() {
             return Err(Error::InvalidArgument(
                 "give chunks per task or records per task, not both".to_owned(),

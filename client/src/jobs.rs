@@ -11,24 +11,26 @@ use croupier_proto::v1::{
 use croupier_proto::{Error, Position};
 use uuid::Uuid;
 
-use crate::connection::Stub;
 use crate::dataset::milliseconds;
 use crate::machine::Machine;
 use crate::{Client, Dataset};
 
 /// Sends a request until a master answers it.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! call {
     ($client:ident.$method:ident($request:expr)) => {
         call!($client.$method($request), $client.shared.attempt_timeout())
     };
     ($client:ident.$method:ident($request:expr), $attempt_timeout:expr) => {{
-        let send = |mut stub: Stub, request| async move { stub.$method(request).await };
+        let send = |mut stub: $crate::connection::Stub, request| async move {
+            stub.$method(request).await
+        };
         $client
             .shared
             .request($attempt_timeout, $request, send, || $client.run_hooks())
     }};
 }
-pub(crate) use call;
 
 impl Client {
     /// Creates the job, or joins it if it has the same data set, and returns its current pass.
@@ -79,8 +81,9 @@ impl Client {
         Ok(plan)
     }
 
-    /// Ends the heartbeats that keep a temporary job alive, for a group that sends its own.
-    pub(crate) fn stop_heartbeats(&self) {
+    /// Ends the heartbeats that keep a temporary job alive, for a Loader that sends its own.
+    #[doc(hidden)]
+    pub fn stop_heartbeats(&self) {
         let mut state = self.shared.lock();
         if state.machine.is_active() {
             state.machine.close();
@@ -199,7 +202,8 @@ impl Client {
         self.shared.lock().machine.failed_passes()
     }
 
-    pub(crate) fn job(&self) -> String {
+    #[doc(hidden)]
+    pub fn job(&self) -> String {
         self.shared.options.job.clone()
     }
 }

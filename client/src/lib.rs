@@ -16,46 +16,39 @@
 
 mod batch;
 mod client;
-mod connection;
 mod credentials;
 mod dataset;
-mod group;
-mod indexing;
 mod iteration;
 mod jobs;
 mod leaving;
 mod link;
+mod options;
+mod waits;
+
+// The Loader's crate and the simulator build on these.
+#[doc(hidden)]
+pub mod connection;
 #[doc(hidden)]
 pub mod machine;
-mod options;
-mod read_ahead;
-mod reader;
-mod replica;
-mod shared;
-mod stream;
-mod waits;
+#[doc(hidden)]
+pub mod read_ahead;
+#[doc(hidden)]
+pub mod reader;
+#[doc(hidden)]
+pub mod shared;
 
 pub use batch::{Batch, Record};
 pub use client::Client;
-#[doc(hidden)]
-pub use connection::check_address;
 pub use croupier_proto::v1::{
     DatasetInfo, FailedRecord, Failure, JobStatus, Ledger, SourceStatus, TrainerStatus, WaitStatus,
 };
-#[doc(hidden)]
-pub use croupier_proto::v1::{GetStatusResponse, IndexingStatus};
 pub use croupier_proto::{Error, Position};
 pub use dataset::Dataset;
-#[doc(hidden)]
-pub use group::{Grant, Group};
-#[doc(hidden)]
-pub use indexing::Indexing;
-#[doc(hidden)]
-pub use machine::Wait;
 pub use options::{OnFailure, Options};
 #[doc(hidden)]
-pub use replica::ReplicaClient;
-#[doc(hidden)]
-pub use stream::{Fetched, Readers, RecordStream, Unread, Wanted, open_sources};
-#[doc(hidden)]
-pub use waits::WaitTimer;
+pub use {
+    connection::check_address,
+    croupier_proto::v1::{GetStatusResponse, IndexingStatus},
+    machine::Wait,
+    waits::WaitTimer,
+};

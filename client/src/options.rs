@@ -64,7 +64,8 @@ pub struct Options {
 
 impl Options {
     /// Fails if the caller's wait should end.
-    pub(crate) fn check_interrupt(&self) -> Result<(), Error> {
+    #[doc(hidden)]
+    pub fn check_interrupt(&self) -> Result<(), Error> {
         match &self.interrupted {
             Some(interrupted) if interrupted() => {
                 Err(Error::Interrupted("the wait was interrupted".to_owned()))
@@ -73,7 +74,8 @@ impl Options {
         }
     }
 
-    pub(crate) fn warn(&self, text: &str) {
+    #[doc(hidden)]
+    pub fn warn(&self, text: &str) {
         match &self.on_warning {
             Some(hook) => hook(text),
             None if tracing::enabled!(tracing::Level::WARN) => tracing::warn!("{text}"),

@@ -64,11 +64,7 @@ impl ReadQueue for Shared {
 }
 
 /// Has the master read the chunk.
-pub(crate) fn fetch(
-    shared: &Arc<Shared>,
-    slot: &Slot,
-    chunk: &Chunk,
-) -> Result<Records, ReadFailure> {
+pub fn fetch(shared: &Arc<Shared>, slot: &Slot, chunk: &Chunk) -> Result<Records, ReadFailure> {
     let mut records = Vec::new();
     while (records.len() as u64) < slot.piece.chunk_records {
         let request = ReadChunkRequest {

@@ -18,11 +18,11 @@ use crate::read_ahead::{FileReader, ReaderThreads};
 use crate::{Options, WaitTimer};
 
 /// How often a waiting caller looks for an interrupt.
-pub(crate) const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+pub const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// A caller that has waited this long for a master is told why.
-pub(crate) const WARN_AFTER: Duration = Duration::from_secs(5);
+pub const WARN_AFTER: Duration = Duration::from_secs(5);
 
-pub(crate) struct Shared {
+pub struct Shared {
     pub options: Options,
     pub connection: Connection,
     pub files: FileReader,
@@ -36,7 +36,7 @@ pub(crate) struct Shared {
     pub waits: WaitTimer,
 }
 
-pub(crate) struct State {
+pub struct State {
     pub machine: Machine,
     /// Where this trainer's own patterns found the files, which may be another mount.
     pub root: Option<String>,
@@ -68,7 +68,7 @@ impl State {
 }
 
 /// The locked state. Letting go of it wakes whoever the machine has work for.
-pub(crate) struct Locked<'a> {
+pub struct Locked<'a> {
     shared: &'a Shared,
     guard: MutexGuard<'a, State>,
 }
@@ -191,6 +191,6 @@ impl Shared {
     }
 }
 
-pub(crate) fn waiting_for_master(search: &Search) -> String {
+pub fn waiting_for_master(search: &Search) -> String {
     format!("waiting for a master; tried {}", search.tried())
 }

@@ -133,7 +133,12 @@ class Replica:
                 self.optimizer.zero_grad()
                 at("before the all-reduce")
                 # torchft takes the mean.
-                (synced(number, ids) * self.manager.num_participants()).backward()
+                try:
+                    (synced(number, ids) * self.manager.num_participants()).backward()
+                except AssertionError:
+                    # torchft 0.2's hook fails if the step has already met an error.
+                    assert self.manager.errored()
+                    synced = torchft.DistributedDataParallel(self.manager, self.model)
                 if dist.is_initialized():
                     dist.all_reduce(self.model.counts.grad)
                 at("after the all-reduce")

@@ -103,10 +103,14 @@ def test_a_program_that_goes_on_after_an_exception_gets_the_batch_again(connect,
             assert sorted(client.records(0)) == [n for n in range(20, 100) if n != 25]
 
 
-def test_an_exception_behind_a_generator_does_not_commit_its_batch(connect):
+def test_an_exception_behind_a_progress_bar_does_not_commit_its_batch(connect):
+    def progress_bar(items):
+        with suppress(StopIteration):
+            yield from items
+
     with connect() as client, suppress(ValueError):
         client.set_dataset(length=100)
-        for batch in (batch for batch in client.batches(0, 10)):
+        for batch in progress_bar(client.batches(0, 10)):
             if 20 in batch:
                 raise ValueError("not an image")
     with connect() as other:

@@ -122,7 +122,7 @@ def test_a_bad_line_fails_alone(master, job, tmp_path):
     path = tmp_path / "a.jsonl.zst"
     path.write_bytes(zstandard.compress(b"".join(lines)))
     healthy, named = [0, 1, 2, 3, 5, 6, 7, 8], "a.jsonl.zst: at offset 40 .* is not JSON"
-    with croupier.Client(master.addr, job) as client:
+    with croupier.Client(master.addr, job, on_failure="warn") as client:
         client.set_dataset(str(path), columns=["id"])
         with pytest.warns(croupier.CroupierWarning, match=named):
             assert sorted(row["id"] for row in client.records(0)) == healthy

@@ -276,4 +276,4 @@ def test_a_rank_that_loses_its_leases_causes_no_repeat(tmp_path):
     with Master(tmp_path, "--trainer-timeout", "2s") as master:
         assert ids(*on_ranks(2, pause_rank_0, master.addr)) == list(range(400))
         (ledger,) = master.status("paused")["ledgers"]
-        assert ledger["done"] == 400 and ledger["redealt"] > 0
+        assert (ledger["done"], ledger["redealt"]) == (400, 0)

@@ -38,14 +38,13 @@ def ledger(client):
 
 
 def two_with_open_batches(connect):
-    """Each has half of the pass uncommitted, so the iterations of both end before the pass."""
+    """Each has a part of the pass uncommitted, so the iterations of both end before the pass."""
     first, second = connect(auto_commit=False), connect(auto_commit=False)
-    first.set_dataset(length=20, records_per_task=10)
-    held = [next(client.batches(0, 10)) for client in (first, second)]
+    first.set_dataset(length=100, records_per_task=10)
+    held = [[next(client.batches(0, 10))] for client in (first, second)]
     with ThreadPoolExecutor() as pool:
         rests = pool.map(lambda client: list(client.batches(0, 10)), (first, second))
-        assert list(rests) == [[], []]
-    return first, second, held
+        return first, second, [*map(list.__add__, held, rests)]
 
 
 def is_alone(client):
@@ -54,12 +53,12 @@ def is_alone(client):
 
 def test_close_waits_while_another_worker_finishes_the_pass(connect, master, job):
     first, second, held = two_with_open_batches(connect)
-    first.commit(held[0])
+    assert all(map(first.commit, held[0]))
     with ThreadPoolExecutor() as pool:
         closing = pool.submit(first.close)
         until(lambda: is_alone(second))
         assert not closing.done()
-        second.commit(held[1])
+        assert all(map(second.commit, held[1]))
         closing.result()
     second.close()
     assert master.status(job)["finished"]
@@ -67,13 +66,14 @@ def test_close_waits_while_another_worker_finishes_the_pass(connect, master, job
 
 def test_close_raises_when_the_other_worker_leaves_its_records(connect):
     first, second, held = two_with_open_batches(connect)
-    first.commit(held[0])
+    assert all(map(first.commit, held[0]))
     with ThreadPoolExecutor() as pool:
         closing = pool.submit(first.close)
         until(lambda: is_alone(second))
         with pytest.raises(KeyboardInterrupt), second:
             raise KeyboardInterrupt
-        with pytest.raises(croupier.PassStalled, match=r"10 records are left.*passes\(\)"):
+        left = sum(map(len, held[1]))
+        with pytest.raises(croupier.PassStalled, match=rf"{left} records are left.*passes\(\)"):
             closing.result()
 
 

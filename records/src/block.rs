@@ -5,6 +5,8 @@ use std::{fmt, ops::Range};
 use bytes::Bytes;
 use prefetch_index::prefetch_index;
 
+use crate::buffers;
+
 const CACHE_LINE_BYTES: usize = 64;
 const PREFETCHED_RECORDS: usize = 12;
 
@@ -41,21 +43,16 @@ impl Block {
     pub(crate) fn new(buffer: Vec<u8>, spans: Vec<Span>) -> Block {
         Block {
             allocated: buffer.capacity(),
-            buffer: buffer.into(),
+            buffer: buffers::lend(buffer),
             spans,
         }
     }
 
-    /// Hands its buffer to a new `owner`, without a copy.
-    pub(crate) fn owned_by(self, owner: impl FnOnce(Vec<u8>) -> Bytes) -> Block {
-        let buffer = owner(self.buffer.into());
-        Block { buffer, ..self }
-    }
-
-    /// The records of these `numbers`, copied one after another into `buffer`.
-    pub(crate) fn gather(&self, numbers: &[u32], mut buffer: Vec<u8>) -> Block {
+    /// A copy of the records with these `numbers`, one after another.
+    pub fn select(&self, numbers: &[u32]) -> Block {
         // Finding all places first lets each record be fetched well before it is copied.
         let mut spans: Vec<_> = numbers.iter().map(|&at| self.spans[at as usize]).collect();
+        let mut buffer = buffers::take(spans.iter().map(|span| span.range().len()).sum());
         for at in 0..spans.len() {
             if let Some(later) = spans.get(at + PREFETCHED_RECORDS) {
                 let lines = later.range().step_by(CACHE_LINE_BYTES).take(2);
@@ -70,7 +67,7 @@ impl Block {
         Block::new(buffer, spans)
     }
 
-    /// Some records of one chunk, copied into a buffer of just their size.
+    /// Some records of one chunk, copied into one buffer.
     pub fn copied<'a>(records: impl Iterator<Item = &'a [u8]>) -> Block {
         let records: Vec<_> = records.collect();
         let mut end = 0;
@@ -78,7 +75,9 @@ impl Block {
             end += record.len();
             Span::new(end - record.len()..end)
         };
-        Block::new(records.concat(), records.iter().map(span).collect())
+        let mut buffer = buffers::take(records.iter().map(|record| record.len()).sum());
+        records.iter().for_each(|it| buffer.extend_from_slice(it));
+        Block::new(buffer, records.iter().map(span).collect())
     }
 
     /// The bytes of its records, and of any framing between them.

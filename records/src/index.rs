@@ -62,6 +62,8 @@ pub struct Findings {
     pub tokens_left_out: u64,
     /// The file has one line of JSON, with lists or objects that could be the rows.
     pub may_be_one_document: bool,
+    /// Its rows' [`Schema`](crate::Schema) as text, or empty if that is not known.
+    pub schema: String,
 }
 
 impl Findings {

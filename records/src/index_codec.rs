@@ -186,7 +186,8 @@ impl<W: Write> Encoder<W> {
             out.names(fields)
         })?;
         self.put(&findings.tokens_left_out.to_le_bytes())?;
-        self.put(&[findings.may_be_one_document.into()])
+        self.put(&[findings.may_be_one_document.into()])?;
+        self.text(&findings.schema)
     }
 
     fn names(&mut self, names: &[String]) -> io::Result<()> {
@@ -317,6 +318,7 @@ impl<R: Read> Decoder<R> {
             outer_samples: self.list(2, |input| Ok((input.text()?, names(input)?)))?,
             tokens_left_out: u64::from_le_bytes(self.take()?),
             may_be_one_document: self.flag()?,
+            schema: self.text()?,
         })
     }
 

@@ -140,10 +140,9 @@ impl<'a> Input<'a> {
 
     /// Takes the next `length` bytes, or fewer at the end.
     pub fn take(&mut self, length: usize) -> Result<Vec<u8>> {
-        self.buffer.drain(..self.start);
-        self.start = 0;
-        self.buffer
-            .reserve_exact(length.saturating_sub(self.buffer.len()));
+        let mut buffer = crate::buffers::take(length);
+        buffer.extend_from_slice(&self.buffer[self.start..]);
+        (self.buffer, self.start) = (buffer, 0);
         let length = self.peek(length)?.len();
         let rest = self.buffer.split_off(length);
         self.position += length as u64;

@@ -22,6 +22,7 @@
 mod block;
 mod braces;
 mod budget;
+mod buffers;
 mod cache_folder;
 mod contents;
 mod data_cache;
@@ -45,10 +46,10 @@ mod pattern;
 mod remote;
 mod roots;
 mod row;
+mod schema;
 mod shard_sets;
 mod sidecars;
 mod source;
-mod spares;
 mod splits;
 mod storage;
 mod streams;
@@ -61,10 +62,11 @@ mod writer;
 #[doc(hidden)]
 pub use {
     block::Block,
+    buffers::buffer_size,
     contents::{Partitions, check_columns, check_contents, common_kind, contents_warning},
     error::{Error, ErrorKind, without_secrets},
     fault::Fault,
-    formats::{check_format, record_kind},
+    formats::{Numbers, Stored, Table, Values, check_format, record_kind},
     index::{Chunk, FileIndex, Findings, Listed},
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_FILES, TARGET_CHUNK_BYTES},
     objects::is_in_object_store,
@@ -72,7 +74,7 @@ pub use {
     parallel::in_parallel,
     pattern::{absolute, without_query},
     row::{RecordKind, extension},
-    spares::buffer_size,
+    schema::{Number, Schema},
     storage::{Catalog, FileOrder, IndexWriter, Listing, Scan, Storage},
     streams::most_open_at_once,
     writer::{Compression, Writer},

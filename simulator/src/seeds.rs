@@ -11,6 +11,7 @@ mod masters;
 mod peers;
 mod rng;
 mod scenario;
+mod shared_job;
 mod store;
 mod world;
 
@@ -84,6 +85,18 @@ fn every_seed_keeps_the_promise() {
             .collect();
         assert!(missed.is_empty(), "the usual seeds never reach {missed:?}");
     }
+}
+
+#[test]
+fn every_seed_of_loaders_that_share_a_job_keeps_it_too() {
+    let mut total = [0; 4];
+    for seed in chosen_seeds().unwrap_or(USUAL_SEEDS) {
+        let run = shared_job::run(seed).unwrap_or_else(|why| panic!("SIM_SEEDS={seed}: {why}"));
+        let counts = [run.passes, run.shares, run.revocations, run.repeats];
+        (total.iter_mut().zip(counts)).for_each(|(total, count)| *total += count);
+    }
+    println!("{total:?} passes, shares, revocations and repeats with job=");
+    assert!(chosen_seeds().is_some() || !total.contains(&0));
 }
 
 #[test]

@@ -8,7 +8,9 @@ pub mod sources;
 use std::ops::Range;
 use std::sync::Arc;
 
-use croupier_client::{Client, Dataset, Group, Options, Position};
+use croupier_client::{Dataset, Options, Position};
+use croupier_loader::named_job::NamedJob;
+use croupier_loader::{Link, OwnJob, Place, RankWaits};
 use croupier_plan::{Lanes, PassOrder, Plan};
 
 const RECORDS: u64 = 1000;
@@ -22,21 +24,24 @@ fn dataset() -> Dataset {
 
 /// Does with a group what a Loader's first rank does.
 struct Ranks {
-    group: Group,
+    link: Link,
     plan: Arc<Plan>,
     pass: u64,
+    start: Arc<Position>,
     lanes: Arc<Lanes>,
     cursor: u64,
 }
 
 impl Ranks {
     fn join(options: Options, is_shared: bool) -> Ranks {
-        let (client, mut dataset) = (Client::new(options).unwrap(), dataset());
+        let mut dataset = dataset();
         dataset.temporary = !is_shared;
-        client.set_dataset(&dataset).unwrap();
+        let link = Link::new(options, &dataset, RankWaits::new(0).into()).unwrap();
+        let plan = Arc::new(link.client().plan().unwrap());
         Ranks {
-            plan: client.plan().unwrap().into(),
-            group: Group::new(client, is_shared).unwrap(),
+            start: Position::new(plan.info(), 0).into(),
+            plan,
+            link,
             pass: 0,
             lanes: Lanes::new(&Default::default(), 1).into(),
             cursor: 0,
@@ -51,7 +56,27 @@ impl Ranks {
 
     fn follow(&mut self, start: Position, lanes: Lanes, cursor: u64) {
         (self.pass, self.lanes, self.cursor) = (start.pass(), lanes.into(), cursor);
-        self.group.follow(start, self.lanes.clone(), cursor);
+        self.start = start.into();
+        self.link.move_to(self.place());
+    }
+
+    fn place(&self) -> Place {
+        Place {
+            start: self.start.clone(),
+            lanes: self.lanes.clone(),
+            cursor: self.cursor,
+        }
+    }
+
+    fn job(&self) -> &NamedJob {
+        self.link.named().unwrap()
+    }
+
+    fn own(&self) -> &OwnJob {
+        match &self.link {
+            Link::Own(job) => job,
+            Link::Named(_) => panic!("the job is a named one"),
+        }
     }
 
     fn ids(&self, turns: Range<u64>) -> Vec<u64> {
@@ -63,7 +88,10 @@ impl Ranks {
     /// Consumes the next `count` records, and returns their ids.
     fn consume(&mut self, count: u64) -> Vec<u64> {
         self.cursor += count;
-        self.group.advance(self.cursor, Vec::new());
+        match &self.link {
+            Link::Own(job) => job.advance(self.place(), Vec::new(), None),
+            Link::Named(job) => job.advance(self.cursor, Vec::new()),
+        }
         self.ids(self.cursor - count..self.cursor)
     }
 }

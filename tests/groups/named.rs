@@ -14,8 +14,8 @@ const PATIENT: &str = "--trainer-timeout 1h";
 impl Ranks {
     /// Lays lanes over a grant, and says whether it is all that is left. `None` after the pass.
     fn acquire(&mut self, pass: u64) -> Option<bool> {
-        let grant = self.group.acquire(pass, 1).unwrap()?;
-        let start = self.group.position().unwrap();
+        let grant = self.job().acquire(pass, 1).unwrap()?;
+        let start = self.job().position().unwrap();
         self.follow(start, Lanes::new(&grant.offsets, LANES), 0);
         Some(grant.is_all)
     }
@@ -24,14 +24,14 @@ impl Ranks {
     fn finish_grant(&mut self) -> Vec<u64> {
         let (mut ids, mut end) = (Vec::new(), self.lanes.records());
         while self.cursor < end {
-            if let Some(others) = self.group.share_request() {
+            if let Some(others) = self.job().share_request() {
                 let share = (end - self.cursor).div_ceil(u64::from(others) + 1);
                 end = self.cursor + if others == 0 { 0 } else { share };
-                self.group.keep_until(end);
+                self.job().keep_until(end);
             }
             ids.extend(self.consume(STEP.min(end - self.cursor)));
         }
-        self.group.pause(self.cursor);
+        self.job().pause(self.cursor);
         // What it handed back is no longer its own.
         self.cursor = self.lanes.records();
         ids
@@ -51,7 +51,7 @@ fn under_way(options: Options) -> (Ranks, Vec<u64>) {
     let mut ranks = Ranks::join(options, true);
     assert_eq!(ranks.acquire(0), Some(true));
     let ids = ranks.consume(100);
-    assert_eq!(ranks.group.position().unwrap().consumed(), 100);
+    assert_eq!(ranks.job().position().unwrap().consumed(), 100);
     (ranks, ids)
 }
 
@@ -66,7 +66,7 @@ fn a_group_goes_on_where_the_last_one_closed() {
     let master = Master::start(PATIENT);
     let (mut first, mut ids) = under_way(master.options());
     ids.extend(first.consume(33));
-    first.group.close().unwrap();
+    first.job().close().unwrap();
     let job = master.status();
     assert_eq!((job.done, job.todo, job.trainers.len()), (133, 867, 0));
 
@@ -82,12 +82,12 @@ fn a_group_goes_on_where_the_last_one_closed() {
 fn a_group_skips_the_rest_of_a_pass_and_restores_its_job() {
     let master = Master::start(PATIENT);
     let (mut ranks, mut ids) = under_way(master.options());
-    let saved = ranks.group.position().unwrap();
+    let saved = ranks.job().position().unwrap();
     ranks.consume(50);
-    ranks.group.end_pass().unwrap();
+    ranks.job().end_pass().unwrap();
     assert_eq!(ledger(&master, 0), (150, 0, 850));
 
-    assert_eq!(ranks.group.restore(&saved), Ok(saved));
+    assert_eq!(ranks.job().restore(&saved), Ok(saved));
     assert_eq!(ranks.acquire(0), Some(true));
     ids.extend(ranks.finish_pass(0));
     assert_each_once(&ids, RECORDS);
@@ -100,8 +100,8 @@ fn a_master_restart_repeats_nothing() {
     master.kill();
     ids.extend(ranks.consume(200));
     master.restart();
-    assert_eq!(ranks.group.position().unwrap().consumed(), 300);
-    assert_eq!(ranks.group.share_request(), None);
+    assert_eq!(ranks.job().position().unwrap().consumed(), 300);
+    assert_eq!(ranks.job().share_request(), None);
     ids.extend(ranks.finish_pass(0));
     assert_each_once(&ids, RECORDS);
     assert_eq!(master.status().ledgers[0].redealt, 0);
@@ -112,11 +112,11 @@ fn assert_shares_with(other: fn(Options) -> Vec<u64>) {
     let (mut ranks, mut ids) = under_way(master.options());
     let options = master.options();
     let other = thread::spawn(move || other(options));
-    assert_eq!(wait_for("the request", || ranks.group.share_request()), 1);
-    ranks.group.keep_until(550);
+    assert_eq!(wait_for("the request", || ranks.job().share_request()), 1);
+    ranks.job().keep_until(550);
     master.wait_for_job("the other's records", |job| job.done > 100);
     ids.extend(ranks.consume(450));
-    ranks.group.pause(550);
+    ranks.job().pause(550);
     while ranks.acquire(0).is_some() {
         ids.extend(ranks.finish_grant());
     }
@@ -159,7 +159,7 @@ fn groups_and_a_client_that_race_read_each_record_once() {
 fn a_paused_group_gives_up_all_but_the_batch_in_hand() {
     let master = Master::start(PATIENT);
     let (mut ranks, mut ids) = under_way(master.options());
-    ranks.group.pause(100 + STEP);
+    ranks.job().pause(100 + STEP);
     let client = master.client();
     ids.extend(take(&client, 0, 890));
     client.close().unwrap();
@@ -178,8 +178,8 @@ fn a_lost_lease_that_nobody_took_comes_back_unnoticed() {
     master.wait_for_job("the timeout", |job| job.pending == 0);
     ids.extend(ranks.consume(200));
     proxy.mend();
-    assert_eq!(ranks.group.position().unwrap().consumed(), 300);
-    assert_eq!(ranks.group.share_request(), None);
+    assert_eq!(ranks.job().position().unwrap().consumed(), 300);
+    assert_eq!(ranks.job().share_request(), None);
     ids.extend(ranks.finish_pass(0));
     assert_each_once(&ids, RECORDS);
 }
@@ -194,7 +194,7 @@ fn a_lost_lease_that_another_read_from_stops_the_group() {
     ids.extend(take(&client, 0, 50));
     client.close().unwrap();
     proxy.mend();
-    assert_eq!(wait_for("the news", || ranks.group.share_request()), 0);
+    assert_eq!(wait_for("the news", || ranks.job().share_request()), 0);
     ids.extend(ranks.finish_pass(0));
     assert_each_once(&ids, RECORDS);
     assert_eq!(ledger(&master, 0), (RECORDS, 0, 0));
@@ -206,7 +206,7 @@ fn a_restore_by_another_stops_the_group_and_voids_its_progress() {
     let (mut ranks, _) = under_way(master.options());
     master.client().restore(&ranks.position(0, 0..0)).unwrap();
     ranks.consume(20);
-    assert_eq!(wait_for("the news", || ranks.group.share_request()), 0);
+    assert_eq!(wait_for("the news", || ranks.job().share_request()), 0);
     assert_each_once(&ranks.finish_pass(0), RECORDS);
 }
 
@@ -216,7 +216,7 @@ fn a_group_that_dies_fails_no_record() {
     let (proxy, options) = behind_a_proxy(&master);
     let (mut ranks, mut ids) = under_way(options);
     ids.extend(ranks.consume(899));
-    assert_eq!(ranks.group.position().unwrap().consumed(), 999);
+    assert_eq!(ranks.job().position().unwrap().consumed(), 999);
     proxy.cut();
     ids.extend(take(&master.client(), 0, REST));
     assert_each_once(&ids, RECORDS);

@@ -1,4 +1,4 @@
-//! A job that only mirrors its group's progress.
+//! A job that only shows its group's progress.
 
 use std::sync::{Arc, mpsc};
 
@@ -22,10 +22,11 @@ fn progress_shows_in_status_and_ledgers() {
     let master = Master::start("");
     let mut ranks = Ranks::join(master.options(), false);
     ranks.begin(0, 0, 0);
+    ranks.cursor = 6;
     let damaged = ranks.lanes.offset_of(5);
-    let failed = vec![(damaged..damaged + 1, "a bad checksum".to_owned())];
-    ranks.group.advance(6, failed);
-    ranks.consume(300);
+    let failed = vec![(0, damaged..damaged + 1, "a bad checksum".to_owned())];
+    ranks.own().advance(ranks.place(), failed, None);
+    ranks.consume(294);
     let job = master.wait_for_job("the report", |job| {
         job.done == 299 && job.trainers.len() == 1
     });
@@ -34,10 +35,10 @@ fn progress_shows_in_status_and_ledgers() {
     assert_eq!(failed_ids(&master.client(), 0), ranks.ids(5..6));
 
     ranks.consume(700);
-    ranks.group.end_pass().unwrap();
+    ranks.link.end_pass().unwrap();
     ranks.begin(1, 0, 0);
     ranks.consume(400);
-    ranks.group.end_pass().unwrap();
+    ranks.link.end_pass().unwrap();
     master.wait_for_job("two ledgers", |job| job.pass == 2);
     assert_eq!(ledger(&master, 0), (999, 1, 0));
     assert_eq!(ledger(&master, 1), (400, 0, 600));
@@ -81,7 +82,7 @@ fn training_goes_on_without_the_master_which_then_catches_up() {
     master.kill();
     for (pass, count) in [(1, 900), (2, 250)] {
         ranks.consume(count);
-        ranks.group.end_pass().unwrap();
+        ranks.link.end_pass().unwrap();
         ranks.begin(pass, 0, 0);
     }
     ranks.consume(40);
@@ -105,7 +106,7 @@ fn a_deleted_job_brings_one_warning_and_no_error() {
     });
     assert!(warning.contains("training goes on"), "{warning}");
     ranks.consume(RECORDS);
-    ranks.group.end_pass().unwrap();
-    ranks.group.close().unwrap();
+    ranks.link.end_pass().unwrap();
+    ranks.link.close().unwrap();
     assert_eq!(warnings.try_recv().ok(), None);
 }

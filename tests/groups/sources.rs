@@ -30,13 +30,9 @@ impl Source {
         (self.status.passes, self.status.records) = (pass, pass * RECORDS + cursor);
         self.status.failed += damaged.len() as u64;
         let failure = |pass: &u64| (*pass, 0..1, "a bad checksum".to_owned());
-        self.ranks.group.report_source(
-            &self.ranks.position(pass, 0..0).into(),
-            &self.ranks.lanes,
-            cursor,
-            damaged.iter().map(failure).collect(),
-            self.status.clone(),
-        );
+        (self.ranks.start, self.ranks.cursor) = (self.ranks.position(pass, 0..0).into(), cursor);
+        let (failed, status) = (damaged.iter().map(failure).collect(), self.status.clone());
+        (self.ranks.own()).advance(self.ranks.place(), failed, Some(status));
     }
 }
 
@@ -70,10 +66,10 @@ fn the_passes_between_two_reports_are_done_but_for_their_failures() {
     );
     assert_eq!(master.status().failed, 1);
 
-    // A state is loaded while a later report is still in the mailbox.
+    // A state is loaded while a later report is still unsent.
     source.reach(6, 0, &[]);
-    let lanes = source.ranks.lanes.clone();
-    (source.ranks.group).follow(source.ranks.position(1, 0..0), lanes, 20);
+    (source.ranks.start, source.ranks.cursor) = (source.ranks.position(1, 0..0).into(), 20);
+    source.ranks.link.move_to(source.ranks.place());
     source.reach(1, 30, &[]);
     wait_until_level(&master, &source, 30);
     assert_eq!(master.status().ledgers.len(), 1);

@@ -73,6 +73,7 @@ impl Machine {
             closing: self.closing,
             crash: self.crash.clone(),
             pace: Some(self.delivery.pace(now)),
+            progress: Vec::new(),
             passes: self.passes,
             group: false,
             source: None,

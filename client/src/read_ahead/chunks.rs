@@ -11,7 +11,7 @@ use croupier_records::buffer_size;
 use super::records::{Records, is_reordered};
 
 /// How many chunks are read ahead, if the budget allows.
-pub(crate) const CHUNKS_AHEAD: usize = 64;
+pub const CHUNKS_AHEAD: usize = 64;
 /// The most chunks kept for leases or lanes that may yet come.
 const MAX_RECENT_CHUNKS: usize = 256;
 
@@ -34,9 +34,9 @@ pub struct Slot {
     pub piece: Piece,
     /// What comes before the file's name, as the master sees it.
     pub root: String,
-    pub(crate) records: OnceLock<Records>,
+    pub records: OnceLock<Records>,
     /// Set if it will never be read. A lease gives its chunk up instead.
-    pub(crate) failure: OnceLock<ReadFailure>,
+    pub failure: OnceLock<ReadFailure>,
     /// Only the records that `piece` names are kept.
     pub(super) is_slice: bool,
     /// The bytes that it counts against the budget. Zero until its read begins.
@@ -46,14 +46,14 @@ pub struct Slot {
 
 impl Slot {
     /// Whether it is read, being read or given up.
-    pub(crate) fn is_begun(&self) -> bool {
+    pub fn is_begun(&self) -> bool {
         self.charge.load(Relaxed) > 0
             || self.records.get().is_some()
             || self.failure.get().is_some()
     }
 
     /// Passes `records` if they are as many as the index says.
-    pub(crate) fn check(&self, records: Records) -> Result<Records, ReadFailure> {
+    pub fn check(&self, records: Records) -> Result<Records, ReadFailure> {
         let expected = self.piece.chunk_records;
         if records.count().is_none_or(|count| count == expected) {
             return Ok(records);
@@ -65,7 +65,7 @@ impl Slot {
     }
 
     /// What it keeps of the whole chunk's `records`.
-    pub(crate) fn keep(&self, records: Records) -> Result<Records, ReadFailure> {
+    pub fn keep(&self, records: Records) -> Result<Records, ReadFailure> {
         let records = self.check(records)?;
         Ok(if self.is_slice {
             records.slice(&self.piece)
@@ -75,7 +75,7 @@ impl Slot {
     }
 
     /// Its file, if that is compressed as a whole.
-    pub(crate) fn streamed_file(&self) -> Option<&str> {
+    pub fn streamed_file(&self) -> Option<&str> {
         self.piece
             .chunk
             .as_ref()
@@ -97,7 +97,7 @@ impl Drop for Slot {
 }
 
 #[derive(Debug)]
-pub(crate) struct Chunks {
+pub struct Chunks {
     budget: usize,
     memory: Arc<AtomicUsize>,
     /// Chunks that several leases or lanes may share, by their first id.
@@ -212,7 +212,7 @@ impl Chunks {
             return;
         };
         let chunk_bytes = match records {
-            Records::Slice { chunk_bytes, .. } => chunk_bytes,
+            Records::Slice { chunk_bytes, .. } | Records::Table { chunk_bytes, .. } => chunk_bytes,
             _ => records.memory(),
         };
         self.inflation = Some(chunk_bytes as f64 / stored_size(&slot.piece) as f64);

@@ -14,7 +14,7 @@ use croupier_records::{Fault, Storage};
 use super::{ReadFailure, ReadQueue, Records, Slot};
 
 /// The growing pauses between attempts at a read. They never run out.
-pub(crate) fn retry_pauses() -> impl Iterator<Item = Duration> {
+pub fn retry_pauses() -> impl Iterator<Item = Duration> {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))
         .with_max_delay(Duration::from_secs(2))
@@ -22,7 +22,7 @@ pub(crate) fn retry_pauses() -> impl Iterator<Item = Duration> {
         .build()
 }
 
-pub(crate) struct FileReader {
+pub struct FileReader {
     pub storage: Storage,
     /// Whether any chunk has been read from the storage.
     has_read: AtomicBool,
@@ -52,12 +52,18 @@ impl FileReader {
         let indexed = indexed_chunk(chunk, slot.piece.chunk_records);
         let (began, mut pauses) = (Instant::now(), retry_pauses().enumerate());
         loop {
-            let error = match storage.read(&location, chunk.file_size, &chunk.format, &indexed) {
-                Ok(block) => {
+            let (size, format) = (chunk.file_size, &chunk.format);
+            let table = || storage.read_table(&location, size, format, &indexed);
+            let read = match queue.keeps_columns().then(table).flatten() {
+                Some(table) => table.map(Records::from_table),
+                None => (storage.read(&location, size, format, &indexed)).map(Records::Block),
+            };
+            let error = match read {
+                Ok(records) => {
                     self.has_read.store(true, Relaxed);
                     return Ok(match slot.is_slice {
-                        true => Records::Block(block),
-                        false => Records::from_block(block, &slot.piece, storage),
+                        true => records,
+                        false => records.reordered(&slot.piece),
                     });
                 }
                 Err(error) => error,

@@ -7,8 +7,8 @@ mod files;
 mod records;
 mod threads;
 
-pub(crate) use chunks::{CHUNKS_AHEAD, Chunks};
+pub use chunks::{CHUNKS_AHEAD, Chunks};
 pub use chunks::{ReadFailure, Slot};
-pub(crate) use files::{FileReader, retry_pauses};
+pub use files::{FileReader, retry_pauses};
 pub use records::Records;
-pub(crate) use threads::{ReadQueue, ReaderThreads};
+pub use threads::{ReadQueue, ReaderThreads};

@@ -1,9 +1,11 @@
 //! A chunk's records, as they are kept in memory.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use croupier_proto::Permutation;
 use croupier_proto::v1::Piece;
-use croupier_records::{Block, Storage};
+use croupier_records::{Block, Table};
 use prefetch_index::prefetch_index;
 
 /// Shuffled records this small, in chunks this small, are copied into the pass's order when they
@@ -28,6 +30,14 @@ pub enum Records {
         /// The memory that the whole chunk took.
         chunk_bytes: usize,
     },
+    /// Columns. They give no bytes: only a reader that asked for them gets them.
+    Table {
+        table: Arc<Table>,
+        /// If the rows are in the pass's order, the place of the first.
+        first_place: Option<u64>,
+        /// The memory that the whole chunk took.
+        chunk_bytes: usize,
+    },
     /// Sent by the master, in file order.
     List(Vec<Bytes>),
     /// The data set is only a length, so every record is empty.
@@ -35,29 +45,55 @@ pub enum Records {
 }
 
 impl Records {
-    /// `block` is what [`Storage::read`] gave for `piece`, so its count of records is verified.
-    pub(super) fn from_block(block: Block, piece: &Piece, storage: &Storage) -> Self {
-        if !is_reordered(piece, block.size()) {
-            return Self::Block(block);
+    pub(super) fn from_table(table: Table) -> Self {
+        Self::Table {
+            chunk_bytes: table.memory(),
+            table: table.into(),
+            first_place: None,
         }
-        let numbers = piece.order().all();
-        Self::Shuffled(storage.reorder(&block, &numbers), numbers)
+    }
+
+    /// The whole chunk of `piece`, in the pass's order if that makes it quicker to take.
+    pub(super) fn reordered(self, piece: &Piece) -> Self {
+        match &self {
+            Self::Block(block) if is_reordered(piece, block.size()) => {
+                let numbers = piece.order().all();
+                Self::Shuffled(block.select(&numbers), numbers)
+            }
+            // A batch would otherwise wait for memory at each column of each row.
+            Self::Table {
+                table, chunk_bytes, ..
+            } if has_small_shuffled_records(piece, *chunk_bytes) => Self::Table {
+                table: table.select(piece.order().all()).into(),
+                first_place: Some(0),
+                chunk_bytes: *chunk_bytes,
+            },
+            _ => self,
+        }
     }
 
     /// A copy of only those records that `piece` names.
     pub(super) fn slice(&self, piece: &Piece) -> Self {
         let (order, first_place) = (piece.order(), piece.first_slot);
-        let places = first_place..first_place + piece.records;
-        Self::Slice {
-            block: Block::copied(places.map(|place| self.get(order.at(place) as usize))),
-            first_place,
-            chunk_bytes: self.memory(),
+        let numbers = (first_place..first_place + piece.records).map(|place| order.at(place));
+        let chunk_bytes = self.memory();
+        match self {
+            Self::Table { table, .. } => Self::Table {
+                table: table.select(numbers.map(|it| it as u32).collect()).into(),
+                first_place: Some(first_place),
+                chunk_bytes,
+            },
+            _ => Self::Slice {
+                block: Block::copied(numbers.map(|number| self.get(number as usize))),
+                first_place,
+                chunk_bytes,
+            },
         }
     }
 
     /// For the record at `place` in `order`: its number in the chunk, and its index here.
     #[inline]
-    pub(crate) fn locate(&self, order: &Permutation, place: u64) -> (u64, usize) {
+    pub fn locate(&self, order: &Permutation, place: u64) -> (u64, usize) {
         if let Self::Shuffled(block, numbers) = self {
             let index = place as usize;
             block.prefetch_after(index);
@@ -66,30 +102,34 @@ impl Records {
         }
         let number = order.at(place);
         match self {
-            Self::Slice { first_place, .. } => (number, (place - first_place) as usize),
+            Self::Slice { first_place, .. }
+            | Self::Table {
+                first_place: Some(first_place),
+                ..
+            } => (number, (place - first_place) as usize),
             _ => (number, number as usize),
         }
     }
 
     #[inline]
-    pub(crate) fn get(&self, index: usize) -> &[u8] {
+    pub fn get(&self, index: usize) -> &[u8] {
         match self {
             Self::Block(block) | Self::Shuffled(block, _) | Self::Slice { block, .. } => {
                 block.get(index)
             }
             Self::List(list) => &list[index],
-            Self::Numbers => &[],
+            Self::Table { .. } | Self::Numbers => &[],
         }
     }
 
     #[inline]
-    pub(crate) fn bytes(&self, index: usize) -> Bytes {
+    pub fn bytes(&self, index: usize) -> Bytes {
         match self {
             Self::Block(block) | Self::Shuffled(block, _) | Self::Slice { block, .. } => {
                 block.bytes(index)
             }
             Self::List(list) => list[index].clone(),
-            Self::Numbers => Bytes::new(),
+            Self::Table { .. } | Self::Numbers => Bytes::new(),
         }
     }
 
@@ -98,6 +138,7 @@ impl Records {
         match self {
             Self::Block(block) | Self::Shuffled(block, _) => Some(block.len() as u64),
             Self::List(list) => Some(list.len() as u64),
+            Self::Table { table, .. } => Some(table.rows() as u64),
             Self::Slice { .. } | Self::Numbers => None,
         }
     }
@@ -110,13 +151,17 @@ impl Records {
                 .iter()
                 .map(|record| record.len() + size_of::<Bytes>())
                 .sum(),
+            Self::Table { table, .. } => table.memory(),
             Self::Numbers => 0,
         }
     }
 }
 
 pub(super) fn is_reordered(piece: &Piece, bytes: usize) -> bool {
+    bytes <= REORDERED_CHUNK_BYTES && has_small_shuffled_records(piece, bytes)
+}
+
+fn has_small_shuffled_records(piece: &Piece, bytes: usize) -> bool {
     piece.shuffle_key.is_some()
-        && bytes <= REORDERED_CHUNK_BYTES
         && bytes as u64 <= piece.chunk_records.saturating_mul(REORDERED_RECORD_BYTES)
 }

@@ -1,6 +1,5 @@
 //! The threads that read and decode chunks.
 
-use std::hint::black_box;
 use std::sync::Arc;
 use std::{io, thread};
 
@@ -18,7 +17,7 @@ const SERVER_THREADS: usize = 16;
 const OBJECT_STORE_THREADS: usize = 64;
 
 /// What reader threads work for: a client's leases, or a schedule's stream.
-pub(crate) trait ReadQueue: Send + Sync + 'static {
+pub trait ReadQueue: Send + Sync + 'static {
     fn threads(&self) -> &ReaderThreads;
 
     /// A chunk to read now.
@@ -38,11 +37,16 @@ pub(crate) trait ReadQueue: Send + Sync + 'static {
 
     /// Keeps a warning, for the caller's thread to pass on.
     fn warn(&self, text: String);
+
+    /// Whether a table's chunk is read as [columns](super::Records::Table).
+    fn keeps_columns(&self) -> bool {
+        false
+    }
 }
 
 /// The threads of one queue, or of the queues of a mix. They start others while all are busy.
 #[derive(Default)]
-pub(crate) struct ReaderThreads {
+pub struct ReaderThreads {
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -60,10 +64,7 @@ impl ReaderThreads {
     pub fn start(&self, queues: &[Arc<impl ReadQueue>]) -> io::Result<()> {
         let mut state = self.state.lock();
         match state.started {
-            0 => {
-                keep_freed_chunks_mapped();
-                spawn(queues, &mut state)
-            }
+            0 => spawn(queues, &mut state),
             _ => Ok(()),
         }
     }
@@ -97,13 +98,6 @@ impl ReaderThreads {
         state.idle -= 1;
         !state.is_stopped
     }
-}
-
-/// glibc returns free memory to the system once it has twice the largest block that it has ever
-/// unmapped (see `M_MMAP_THRESHOLD` in mallopt(3)). If that block is a chunk, the buffers of each
-/// read are faulted in anew. So this frees a larger one, untouched. Larger still would fragment.
-fn keep_freed_chunks_mapped() {
-    drop(black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
 /// How many threads may read files under `root`, or through the master if that is `None`.

@@ -67,6 +67,13 @@ pub(crate) enum JobChange {
     /// A record has failed for ending its trainers, which explains the other suspects' deaths.
     SuspectsCleared,
     Passes(u64),
+    /// A trainer without leases has consumed these ranges, which were never dealt.
+    ReportedDone(Vec<Range<u64>>),
+    /// Such a trainer has gone on without them.
+    ReportedFailed {
+        ranges: Vec<Range<u64>>,
+        cause: String,
+    },
 }
 
 /// Except in a deal, a range means whatever part of it the lease still holds.
@@ -202,6 +209,14 @@ impl JobState {
             }
             JobChange::SuspectsCleared => self.clear_suspects(),
             JobChange::Passes(passes) => self.passes = Some(*passes),
+            JobChange::ReportedDone(ranges) => {
+                ranges.iter().for_each(|it| self.fresh.remove(it.clone()));
+                self.ledger.done += size(ranges);
+            }
+            JobChange::ReportedFailed { ranges, cause } => {
+                ranges.iter().for_each(|it| self.fresh.remove(it.clone()));
+                self.ledger.count_failure(cause, ranges.clone());
+            }
         }
     }
 

@@ -1,5 +1,7 @@
 //! What stored state must satisfy before the queue may run on it.
 
+use std::ops::Range;
+
 use croupier_proto::limits;
 
 use super::change::{JobChange, LeaseChange};
@@ -110,6 +112,11 @@ impl JobState {
             JobChange::ParkedFailed { file, .. } => self.parked.contains_key(file),
             JobChange::PassReopened { .. } => self.ledgers.back().is_some_and(Ledger::is_listed),
             JobChange::RepeatsExpected { records, .. } => *records < LARGEST_COUNT,
+            JobChange::ReportedDone(ranges) | JobChange::ReportedFailed { ranges, .. } => {
+                let is_fresh = |it: &Range<u64>| self.fresh.gaps(it).next().is_none();
+                ranges.is_sorted_by(|first, next| first.end <= next.start)
+                    && ranges.iter().all(|it| !it.is_empty() && is_fresh(it))
+            }
             JobChange::PassEnded { .. }
             | JobChange::Settled { .. }
             | JobChange::SuspectsCleared

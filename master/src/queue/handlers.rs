@@ -69,7 +69,7 @@ impl Job {
         self.next_deadline(cx)
     }
 
-    fn advance(&mut self, cx: &mut Context) {
+    pub(super) fn advance(&mut self, cx: &mut Context) {
         if self.state().todo().next().is_none()
             && self.state().holders.is_empty()
             && !self.all_failed()
@@ -78,7 +78,7 @@ impl Job {
         }
     }
 
-    fn end_pass(&mut self, cx: &mut Context) {
+    pub(super) fn end_pass(&mut self, cx: &mut Context) {
         let ledger = self.describe(&self.state().ledger, cx.now);
         let text = format!(
             "pass finished in {} ms: {} records done, {} dealt again, {} failed, {} skipped",
@@ -140,10 +140,8 @@ impl Job {
                     at: cx.now,
                 },
             );
-            if self.source.is_none() {
-                let text = format!("restored, with {} records consumed", position.consumed());
-                cx.output.notices.push(self.notice(text));
-            }
+            let text = format!("restored, with {} records consumed", position.consumed());
+            cx.output.notices.push(self.notice(text));
             self.advance(cx);
         }
         Ok(Reply::Pass(self.state().pass()))

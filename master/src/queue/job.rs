@@ -113,6 +113,8 @@ impl Job {
             }
             JobChange::Settings(_)
             | JobChange::Passes(_)
+            | JobChange::ReportedDone(_)
+            | JobChange::ReportedFailed { .. }
             | JobChange::Settled { .. }
             | JobChange::RepeatsExpected { .. }
             | JobChange::FailedRetried

@@ -69,6 +69,7 @@ impl Job {
         }
         self.trainers.update(id, |trainer| {
             trainer.group = heartbeat.group;
+            trainer.reads_without_leases |= !heartbeat.progress.is_empty();
             if source_moved {
                 trainer.progress_at = cx.now;
             }
@@ -77,6 +78,10 @@ impl Job {
             && self.state().passes < Some(passes)
         {
             self.record(cx, JobChange::Passes(passes));
+        }
+
+        for report in &heartbeat.progress {
+            self.follow(cx, id, report);
         }
 
         let changes = cx.output.changes.len();

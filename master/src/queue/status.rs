@@ -12,6 +12,8 @@ impl Job {
     pub(super) fn status(&self, now: Millis) -> JobStatus {
         let state = self.state();
         let live = self.trainers.iter().filter(|(_, trainer)| !trainer.closed);
+        let reader = (self.trainers.iter()).find(|(_, it)| it.reads_without_leases && !it.closed);
+        let unleased = reader.map_or(0, |_| size(state.fresh.iter()));
         let mut trainers: Vec<_> = live
             .map(|(&id, trainer)| {
                 message!(TrainerStatus {
@@ -21,7 +23,8 @@ impl Job {
                     pending: state
                         .leases_of(id)
                         .map(|(_, lease)| size(lease.remaining.iter()))
-                        .sum(),
+                        .sum::<u64>()
+                        + unleased * u64::from(trainer.reads_without_leases),
                     consumed: trainer.consumed,
                     waits: trainer.waits,
                     silent_ms: now.saturating_sub(trainer.heard_at),
@@ -40,8 +43,8 @@ impl Job {
             dataset: Some(self.plan.info().clone()),
             pass: so_far.pass,
             elapsed_ms: so_far.duration_ms,
-            todo: size(state.todo()),
-            pending: size(state.pending()),
+            todo: size(state.todo()) - unleased,
+            pending: size(state.pending()) + unleased,
             done: so_far.done,
             failed: so_far.failed,
             redealt: so_far.redealt,

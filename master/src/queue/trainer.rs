@@ -20,6 +20,8 @@ pub(super) struct Trainer {
     pub disconnected_at: Option<Millis>,
     /// It is a group of ranks, which takes all of todo at once.
     pub group: bool,
+    /// It reports its progress, and the rest of the pass is shown as its own.
+    pub reads_without_leases: bool,
     /// It has left. The entry stays for a while, so that its late requests are known as late.
     pub closed: bool,
     /// Whether the job's state has a lease of it.

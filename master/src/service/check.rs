@@ -106,6 +106,13 @@ pub(super) fn heartbeat(request: &HeartbeatRequest) -> Result<(), Error> {
         request.leases.len(),
         limits::LEASES,
     )?;
+    let passes = request.progress.len();
+    limits::check("passes in one heartbeat", passes, limits::LEDGERS)?;
+    for report in &request.progress {
+        counter("the pass", report.pass)?;
+        let ranges = report.passed.len().max(report.failed.len());
+        limits::check("separate ranges in one pass", ranges, limits::RANGES)?;
+    }
     let ranges = request
         .leases
         .iter()

@@ -1,7 +1,7 @@
 //! What a data set's records hold, and what its files leave out.
 
 use croupier_proto::Error;
-use croupier_records::{FileIndex, Partitions, RecordKind, common_kind, contents_warning};
+use croupier_records::{FileIndex, Partitions, RecordKind, Schema, common_kind, contents_warning};
 
 use super::{Plan, Recipe};
 use crate::storage_error;
@@ -28,6 +28,12 @@ impl Plan {
     /// Adds what listing its files had to say. That is not stored.
     pub fn with_warnings(self, warnings: Vec<String>) -> Self {
         Self { warnings, ..self }
+    }
+
+    /// The fields that any of its files' rows has.
+    pub fn schema(&self) -> Schema {
+        let files = self.recipe.files.iter();
+        Schema::of_files(files.map(|file| file.index.findings.schema.as_str()))
     }
 
     /// What the user should know about its files.

@@ -31,6 +31,19 @@ pub struct Piece {
     pub is_last: bool,
 }
 
+impl Piece {
+    /// All of a record that is not packed, in a pass. Its holder is not known.
+    pub fn whole(key: u64) -> Self {
+        Self {
+            source: 0,
+            key,
+            holder: 0,
+            tokens: 0..1,
+            is_last: true,
+        }
+    }
+}
+
 impl Packing {
     /// A row for each record.
     pub(super) const NONE: Self = Self {

@@ -1,12 +1,14 @@
 """The batches that a master has dealt to a replica group, as one of its ranks decodes them."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._native import Plan
-from ..torch._decoding import Order
-from ..torch._driver import name_record, with_place
-from ..torch._workers import Workers
+from ..torch._decoding import Decoded, Order
+from ..torch._rows import unwrap
+from ..torch._sources import name_record, with_place
+from ..torch._workers import Jobs
 
 # The ids, and the records.
 Records = tuple[list[int], list[bytes]]
@@ -20,36 +22,33 @@ class _Decoded(NamedTuple):
 
 
 class DealtBatches:
-    def __init__(
-        self, plan: Plan, has_files: bool, workers: Workers, share: tuple[int, int], seed: int
-    ) -> None:
+    def __init__(self, plan: Plan, has_files: bool, jobs: Jobs, share: tuple[int, int]) -> None:
         """`share` is this rank and the number of ranks, among those that divide a batch."""
         self._plan = plan
         self._has_files = has_files
-        self._workers = workers
+        self._jobs = jobs
         self._rank, self._ranks = share
-        self._waiting: deque[tuple[int, Order]] = deque()
-        self._ordered: deque[tuple[int, Order]] = deque()
+        self._ordered: deque[tuple[int, Order, Callable[[], Decoded]]] = deque()
         self._decoded: dict[int, _Decoded] = {}
         # The id and the row that stand in where the rank has no records.
         self.filler: tuple[int, Any] | None = None
-        workers.start(self._next_order, seed % 2**63)
 
     def add(self, number: int, records: Records, pass_seed: int) -> None:
         ids, data = (each[self._rank :: self._ranks] for each in records)
-        self._waiting.append((number, self._order(ids, data, pass_seed)))
+        order = self._order(ids, data, pass_seed)
+        self._ordered.append((number, order, self._jobs.decode(order, keeps_rows=False)))
 
     def keep_only(self, numbers: list[int]) -> None:
-        self._waiting = deque(each for each in self._waiting if each[0] in numbers)
+        self._ordered = deque(each for each in self._ordered if each[0] in numbers)
         self._decoded = {at: each for at, each in self._decoded.items() if at in numbers}
 
     def take_errors(self, number: int) -> dict[int, Exception]:
         """Waits until the batch is decoded. Its records that raised give no rows."""
         while number not in self._decoded:
-            rows, _, _, dropped, raised = self._workers.next()
-            oldest, order = self._ordered.popleft()
-            lost = {*dropped, *(place for places, _ in raised for place in places)}
-            kept = enumerate(zip(order.ids, rows or [], strict=True))
+            oldest, order, job = self._ordered.popleft()
+            decoded = job()
+            lost, raised = decoded.lost(), decoded.raised
+            kept = enumerate(zip(order.ids, map(unwrap, decoded.rows), strict=True))
             self._decoded[oldest] = _Decoded(
                 {self._rank + at * self._ranks: row for at, row in kept if at not in lost},
                 {order.ids[at]: error for places, error in raised for at in places},
@@ -64,13 +63,10 @@ class DealtBatches:
     def choose_filler(self, records: Records, pass_seed: int) -> bool:
         """Keeps the first row that these records give as filler. Returns whether there is one."""
         order = self._order(*records, pass_seed)
-        rows, _, _, dropped, raised = self._workers.decoder.decode(order)
-        lost = {*dropped, *(place for places, _ in raised for place in places)}
-        kept = (
-            each
-            for at, each in enumerate(zip(order.ids, rows or [], strict=True))
-            if at not in lost
-        )
+        decoded = self._jobs.decoder.decode(order)
+        lost, raised = decoded.lost(), decoded.raised
+        rows = enumerate(zip(order.ids, decoded.rows, strict=True))
+        kept = (each for at, each in rows if at not in lost)
         self.filler = next(kept, None)
         if self.filler is None and raised:
             raise self.placed(raised[0][1], order.ids[raised[0][0][0]])
@@ -82,9 +78,3 @@ class DealtBatches:
     def _order(self, ids: Any, data: Any, pass_seed: int) -> Order:
         records = data if self._has_files else None
         return Order(pass_seed, ids, records, self._plan.record_kind, collate=False)
-
-    def _next_order(self) -> Order | None:
-        if not self._waiting:
-            return None
-        self._ordered.append(self._waiting.popleft())
-        return self._ordered[-1][1]

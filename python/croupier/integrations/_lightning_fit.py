@@ -7,6 +7,7 @@ from typing import Any
 from .._errors import DatasetMismatch, InvalidArgument
 from ..torch import Loader
 from . import _loaders
+from ._lightning_uses import began_at, taken_over
 
 
 def is_loader_state(state: Any) -> bool:
@@ -32,18 +33,16 @@ class TrainLoaders:
 
     def take_over(self, fetcher: Any) -> None:
         """Turns off Lightning's `set_epoch` and its prefetching, which runs ahead of training."""
-        for loader in self.loaders:
-            _loaders.ignore_sampler_epochs(loader, True)
+        taken_over.update(self.loaders)
         if hasattr(fetcher, "prefetch_batches"):
             fetcher.prefetch_batches = 0
         if getattr(fetcher, "batches", None):
             for loader in self.loaders:
-                loader.load_state_dict(_loaders.state_before_iteration(loader))
+                loader.load_state_dict(began_at[loader])
             iter(fetcher)
 
     def release(self) -> None:
-        for loader in self.loaders:
-            _loaders.ignore_sampler_epochs(loader, False)
+        taken_over.difference_update(self.loaders)
 
     def states(self) -> list[dict[str, Any]]:
         return [loader.state_dict() for loader in self.loaders]
@@ -98,6 +97,8 @@ class TrainLoaders:
 
     def note_batch(self, count: int) -> bool:
         """Whether the batch in hand, the epoch's `count`th, is its last."""
+        for loader in self.loaders:
+            _loaders.count_as_trained(loader)
         pairs = zip(self.ended, self.loaders, strict=True)
         self.ended = [has_ended or loader.is_last for has_ended, loader in pairs]
         if self.combined._mode == "min_size":

@@ -2,13 +2,13 @@
 
 import sys
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch.distributed as dist
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from ..torch._frameworks import Use
+from ..torch._frameworks import Use, Wish
 from ..torch._ranks import default_group
 from . import _lightning_evaluation, _loaders
 from ._callers import callers
@@ -19,10 +19,27 @@ MISSING_CALLBACK = "give the Trainer callbacks=[croupier.integrations.lightning.
 
 # The Loaders whose process group a Trainer chose. The next Trainer chooses anew.
 _grouped: WeakSet[Loader] = WeakSet()
+# The Loaders whose passes the callback chooses, in place of `sampler.set_epoch`.
+taken_over: WeakSet[Loader] = WeakSet()
+# Each Loader's state before its latest iteration. The callback loads it to undo a prefetch.
+began_at: WeakKeyDictionary[Loader, dict[str, Any]] = WeakKeyDictionary()
+
+
+def _is_imported() -> bool:
+    return any(name in sys.modules for name in ("lightning", "lightning_fabric", *DISTRIBUTIONS))
+
+
+def wishes(loader: Loader, wish: Wish) -> bool:
+    if wish == "chooses_passes":
+        return loader in taken_over
+    return _is_imported() and _running_trainer()[0] is not None and _is_evaluation()
 
 
 def hear(loader: Loader, use: Use) -> None:
-    if not any(name in sys.modules for name in ("lightning", "lightning_fabric", *DISTRIBUTIONS)):
+    if not _is_imported():
+        return
+    if use == "begun":
+        began_at[loader] = _loaders.current_state(loader)
         return
     trainer, package = _running_trainer()
     if trainer is not None:
@@ -32,10 +49,8 @@ def hear(loader: Loader, use: Use) -> None:
             raise InvalidArgument(f"to use a Loader with DeepSpeed, {MISSING_CALLBACK}")
         _lightning_evaluation.leave_out_filler(trainer)
         _follow_mesh(loader, getattr(trainer.strategy, "_device_mesh", None))
-    if use == "iteration":
-        _loaders.omit_filler(loader, trainer is not None and _is_evaluation())
-        if trainer is None:
-            _refuse_fabrics_mesh(loader)
+    if use == "iteration" and trainer is None:
+        _refuse_fabrics_mesh(loader)
 
 
 def _running_trainer() -> tuple[Any, str]:

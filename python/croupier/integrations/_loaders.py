@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..torch import Loader
+from ..torch._state import to_dict
 
 T = TypeVar("T")
 
@@ -52,11 +53,6 @@ def of_first_rank(loader: Loader, doing: str, work: Callable[[], T]) -> T:
     return loader._last_or_new_session().ranks.broadcast(doing, work)
 
 
-def omit_filler(loader: Loader, omits: bool) -> None:
-    """Whether the next iteration gives filler only to a rank that has no real row."""
-    loader._omits_filler = omits
-
-
 def records_per_step(loader: Loader) -> int:
     """A step's records on all ranks together. Without a `batch_size`, a record is a whole batch."""
     return ranks(loader) * (loader.batch_size or 1)
@@ -69,7 +65,8 @@ def steps_taken(loader: Loader) -> int:
 
 def next_pass(loader: Loader) -> int:
     upcoming = int(loader._last_or_new_session().upcoming().pass_number)
-    return upcoming if loader._looks is None else loader._looks.pass_number
+    looked_at = loader._passes.look_origin()
+    return upcoming if looked_at is None else looked_at[0]
 
 
 def records_used(loader: Loader) -> int:
@@ -83,11 +80,11 @@ def move(loader: Loader, pass_number: int) -> None:
         loader.set_epoch(pass_number)
 
 
-def ignore_sampler_epochs(loader: Loader, ignores: bool) -> None:
-    """Whether `loader.sampler.set_epoch` does nothing, since a callback chooses the passes."""
-    loader._has_callback = ignores
+def count_as_trained(loader: Loader) -> None:
+    """The batch in hand is no mere look, even if no other of its iteration is taken."""
+    loader._passes.forget_looks()
 
 
-def state_before_iteration(loader: Loader) -> dict[str, Any]:
-    assert loader._began_at is not None
-    return loader._began_at
+def current_state(loader: Loader) -> dict[str, Any]:
+    """Unlike `state_dict`, it counts the looks at a batch."""
+    return to_dict(loader._state(), loader._own_rank())

@@ -42,11 +42,14 @@ class RowKeeper:
         self.rows: list[Any] = []
 
     def __call__(self, rows: list[Any]) -> Any:
-        # Packed batches and those with filler are never collated by a worker.
         if get_worker_info() is None:
-            # Some collate functions change their rows.
-            self.rows = [copy.copy(row) if isinstance(row, Mapping) else row for row in rows]
+            self.keep_rows(rows)
         return self.collate(rows)
+
+    def keep_rows(self, rows: list[Any]) -> None:
+        """The Loader calls this for a worker's batch that is packed or has filler."""
+        # Some collate functions change their rows.
+        self.rows = [copy.copy(row) if isinstance(row, Mapping) else row for row in rows]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowKeeper, (self.collate,)

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import default_collate
 
 from .._errors import describe
-from ..torch._documents import IGNORED, is_label
+from .._native import IGNORED, is_label
 from ..torch._seeding import run_seeded
 from ..torch._sequences import keep_apart
 from ._replacing import replaced

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.utils.data import default_collate
+from torch.utils.data._utils.pin_memory import pin_memory as pinned
 from torchft import Manager
 from torchft.optim import OptimizerWrapper
 
@@ -18,6 +19,7 @@ from .._arguments import FileOrder, OnFailure, whole
 from .._blame import may_be_a_records_fault
 from .._errors import BadData, Closed, Error, InvalidArgument, describe, of_rank
 from .._native import Plan, Replica
+from ..torch._collating import collate_rows
 from ..torch._decoding import Decoder
 from ..torch._mix import Mix, Source, dataset_of, names_files
 from ..torch._ranks import Ranks, default_group, group_of
@@ -125,13 +127,13 @@ class Loader:
         self._plan = Plan(plan)
         self._follow(trained)
         has_files = names_files(data)
-        decoder = Decoder(None if has_files else data, transform, collate_fn or default_collate)
+        collate_fn = collate_fn or (collate_rows if has_files else default_collate)
+        decoder = Decoder(None if has_files else data, transform, collate_fn)
         starting = (worker_init_fn, multiprocessing_context, prefetch_factor)
-        self._workers = Workers(
-            decoder, WorkerOptions(num_workers, pin_memory, *starting, False, 0)
-        )
-        seed = self._seed + ranks.rank
-        self._batches = DealtBatches(self._plan, has_files, self._workers, share, seed)
+        workers = Workers(decoder, WorkerOptions(num_workers, pin_memory, *starting, False, 0))
+        self._jobs = workers.start(self._seed + ranks.rank)
+        self._pins = pin_memory and torch.cuda.is_available()
+        self._batches = DealtBatches(self._plan, has_files, self._jobs, share)
         self._optimizer: Optimizer | None = None
         self._batches_in_step = 0
         self._batches_taken = 0
@@ -222,7 +224,7 @@ class Loader:
             # Its lease may be gone, and then it is dealt again.
             with suppress(InvalidArgument):
                 self._replica.fail([id], cause)
-        new = self._replica.take(self._group_batch_size, self._workers.orders_ahead)
+        new = self._replica.take(self._group_batch_size, self._jobs.ahead)
         return new, self._replica.batches()
 
     def _raise_errors(self, number: int) -> None:
@@ -249,7 +251,8 @@ class Loader:
         self.ids = [id for id, _ in rows]
         # Copies, because some collate functions change their rows, and a step may be taken again.
         copies = [copy.copy(row) for _, row in rows]
-        return self._workers.collate(copies, self._pass_seed, self.ids[0])
+        batch = self._jobs.decoder.collate(copies, self._pass_seed, self.ids[0])
+        return pinned(batch) if self._pins else batch
 
     def _choose_filler(self) -> None:
         start, most = 0, min(self._plan.records, _MOST_FOR_FILLER)
@@ -324,7 +327,7 @@ class Loader:
     def _close(self, crash: str | None) -> None:
         self._is_closed = True
         self._watch.close()
-        self._workers.stop()
+        self._jobs.stop()
         if self._replica is not None:
             self._replica.close(crash)
 

@@ -1,20 +1,25 @@
 """What a Loader reads, and so which kind of session and decoder it needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from torch.utils.data import default_collate
+
 from .._errors import DatasetMismatch, InvalidArgument
-from ._decoding import Decoder, collate_alone
+from .._native import Plan
+from ._collating import collate_rows
+from ._decoding import AnyDecoder, Collate, Decoder, Transform, collate_alone
 from ._driver import Step
 from ._fingerprint import Fingerprint, differ, fingerprint_of, updated
 from ._mix import Mix, Pack, Source, dataset_of, names_files, sources_of
 from ._mix_decoding import MixDecoder
-from ._mix_session import MixSession
-from ._pass_session import PassSession
+from ._native_decoding import NativeDecoder
 from ._ranks import Ranks
+from ._reading import Batching
 from ._sampling import BatchDecoder, Sampling
-from ._session import Batching, Session
+from ._session import Session, Wanted, has_master
+from ._shared_session import SharedSession
 
 # The name under which one packed data set is accounted for.
 _ONLY_SOURCE = "data"
@@ -84,7 +89,7 @@ class Data:
 
     def open(
         self, ranks: Ranks, options: dict[str, Any], name: str | None, batching: Batching
-    ) -> Session[Any]:
+    ) -> Session:
         first = ranks.broadcast("starting", lambda: self.fingerprints)
 
         def compare() -> None:
@@ -96,25 +101,43 @@ class Data:
                 )
 
         ranks.together("starting", compare)
-        common = (ranks, options, name, batching)
-        if self._sources:
-            return MixSession(*common, self._sources, self.shuffling, self.pack, self.is_mix)
-        return PassSession(*common, self._arguments)
+        datasets, weights = {_ONLY_SOURCE: self._arguments}, None
+        if self.is_mix:
+            sources = self._sources.items()
+            datasets = {key: dataset_of(each, *self.shuffling, True) for key, each in sources}
+            weights = {key: each.weight for key, each in sources}
+        kind = SharedSession if options["job"] is not None and has_master(options) else Session
+        wanted = Wanted(datasets, weights, self.pack, self.shuffling[1])
+        return kind(ranks, options, name, batching, wanted)
+
+    def check_lengths(self, plans: list[Plan]) -> None:
+        for (name, source), plan in zip(self._sources.items(), plans, strict=False):
+            if not plan.has_files and len(source.data) != plan.records:
+                raise InvalidArgument(f"source {name!r} has a new length; make a new Loader")
 
     def decoder(
         self,
-        transform: Callable[[Any], Any] | None,
-        collate_fn: Callable[[Any], Any],
+        transform: Transform | None,
+        collate_fn: Collate,
         has_batch_size: bool,
-    ) -> Decoder | BatchDecoder | MixDecoder:
-        dataset = self.dataset
+        plans: list[Plan],
+    ) -> AnyDecoder:
+        """Without `plans`, it only checks the arguments."""
+        dataset, sources = self.dataset, list(self._sources.values())
         if self.given_sampler(gives_batches=True) is not None:
             return BatchDecoder(dataset, transform, collate_fn)
+        is_default = has_batch_size and collate_fn is default_collate
+        kinds = {plan.record_kind if plan.has_files else "" for plan in plans}
+        has_transforms = transform is not None or any(each.transform for each in sources)
+        if is_default and not has_transforms and len(kinds) == 1 and "" not in kinds:
+            return NativeDecoder(kinds.pop(), plans, self.pack)
         if not has_batch_size:
             collate_fn = partial(collate_alone, collate_fn)
-        if not self._sources:
+        elif is_default and kinds - {""}:
+            collate_fn = collate_rows
+        if not sources:
             return Decoder(dataset, transform, collate_fn)
-        return MixDecoder(dataset, list(self._sources.values()), transform, collate_fn, self.pack)
+        return MixDecoder(dataset, sources, transform, collate_fn, is_default, self.pack)
 
     def followed_length(self) -> int | None:
         """The length of the data set, if that decides the length of a pass."""

@@ -5,15 +5,27 @@ and the integrations fit it to the framework that is using it, or refuse.
 """
 
 from importlib import import_module
+from types import ModuleType
 from typing import Literal
 
-# The Loader is about to open its data, give its length, show a sampler, or begin an iteration.
-Use = Literal["making", "length", "sampler", "iteration"]
+# The Loader is about to open its data, give its length, show a sampler or begin an iteration, or
+# has found where that iteration begins.
+Use = Literal["making", "length", "sampler", "iteration", "begun"]
+# Whether a batch with real rows comes without its filler, and `sampler.set_epoch` does nothing.
+Wish = Literal["omits_filler", "chooses_passes"]
 
 
 def announce(loader: object, use: Use) -> None:
+    _integrations().hear(loader, use)
+
+
+def is_wished(loader: object, wish: Wish) -> bool:
+    return bool(_integrations().wishes(loader, wish))
+
+
+def _integrations() -> ModuleType:
     # Not imported at the top, since the integrations import the Loader.
-    import_module("croupier.integrations._uses").hear(loader, use)
+    return import_module("croupier.integrations._uses")
 
 
 # Making a Loader would be too late: `accelerator.prepare(Loader(data))` looks the method up first.

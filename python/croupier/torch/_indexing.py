@@ -55,8 +55,7 @@ def open_plan(
         nonlocal link
         if not ranks.leads:
             return b""
-        link = Link(master, dataset)
-        link.report_waits(ranks.waits)
+        link = Link(master, dataset, ranks.waits)
         return link.plan()
 
     began = time.monotonic()

@@ -1,22 +1,20 @@
 """One iteration over a Loader: a pass, or what the ranks get of a shared job's pass."""
 
-from typing import Any
-
-from .._errors import Error
-from ._driver import Driver, Step
-from ._pass_session import PassSession
-from ._session import Batching, Session
-from ._workers import Workers
+from .._errors import AllTasksFailed, Error
+from .._native import PlannedStep
+from ._driver import Step
+from ._reading import Making, Reading
+from ._session import Session
+from ._shared_session import SharedSession
 
 
 class Iteration:
-    def __init__(self, session: Session[Any], batching: Batching, workers: Workers) -> None:
+    def __init__(self, session: Session, making: Making) -> None:
         self._session = session
         self._waits = session.ranks.waits
-        self._batching = batching
-        self._workers = workers
-        self._driver: Driver | None = None
-        # Whether the driver's schedule covers all that is left of the pass.
+        self._making = making
+        self._reading: Reading | None = None
+        # Whether the reading covers all that is left of the pass.
         self._has_all = True
         self._least_records = 1
         self._needs_more = True
@@ -27,7 +25,7 @@ class Iteration:
     @property
     def is_overtaken(self) -> bool:
         """Whether a newer iteration, a loaded state or `close` has ended this one."""
-        return self._driver is not None and not self._session.drives(self._driver)
+        return self._reading is not None and not self._session.reads_with(self._reading)
 
     def next(self) -> Step | None:
         session = self._session
@@ -41,13 +39,14 @@ class Iteration:
                     )
                 if self._needs_more and not self._start():
                     break
-                assert self._driver is not None
-                session.before_step()
-                step = self._driver.next()
-                self._driver.deliver(step is not None)
+                assert self._reading is not None
+                # The caller asks for another batch, so the one in hand is consumed.
+                self._reading.acknowledge()
+                planned, step, _ = made = self._reading.next()
+                session.count_failed(self._reading.deliver(made, session.progress))
                 self.step = session.progress.step
-                if step is None or step.is_last:
-                    self._end_schedule(self._driver)
+                if planned.is_last:
+                    self._end_reading(planned)
                 if step is not None:
                     self._least_records = 1
                     return step._replace(is_last=self._is_over) if step.is_last else step
@@ -59,34 +58,32 @@ class Iteration:
             self._waits.end()
 
     def stop(self) -> None:
-        if self._driver is not None and not self.is_overtaken:
-            self._session.stop_driving()
+        if self._reading is not None and not self.is_overtaken:
+            self._session.stop_reading()
 
     def _start(self) -> bool:
-        session = self._session
-        if isinstance(session, PassSession) and session.is_shared:
-            if self._driver is not None and self.step >= session.length(
-                self._batching, session.records
-            ):
+        session, batching, share = self._session, self._making.batching, None
+        if isinstance(session, SharedSession):
+            if self._reading is not None and self.step >= session.length(batching, session.records):
                 return False
-            self._driver = None
+            self._reading = None
             if (share := session.acquire(self._least_records)) is None:
                 return False
             self._has_all = share.is_all
             # With drop_last these records may be too few for a step. Then the next try needs more.
             held = sum(end - start for start, end in share.offsets)
-            self._least_records = held + 1 if self._batching.drop_last else 1
-            self._driver = session.start_share(self._batching, self._workers, share)
-        else:
-            self._driver = session.start(self._batching, self._workers)
-        self._needs_more = False
+            self._least_records = held + 1 if batching.drop_last else 1
+        self._reading, self._needs_more = session.start(self._making, share), False
         return True
 
-    def _end_schedule(self, driver: Driver) -> None:
+    def _end_reading(self, last: PlannedStep) -> None:
         session = self._session
-        session.stop_driving()
-        if not self._has_all or driver.ends_early:
+        session.stop_reading()
+        if not self._has_all or last.ends_early:
             self._needs_more = True
             return
         self._is_over = True
-        session.end_pass(self._batching, driver.failures())
+        failed, summary = last.failures or (0, None)
+        if failed == session.records:
+            raise AllTasksFailed(f"nothing could be read: {summary}")
+        session.end_pass(self._making.batching, summary)

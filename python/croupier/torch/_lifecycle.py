@@ -1,7 +1,10 @@
-"""Where a Loader's next iteration starts, and the session and the workers that it needs."""
+"""Carries out what `Passes` decides, and keeps the session and the workers that a Loader needs."""
 
+import copy
+import inspect
 import os
 import time
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -10,18 +13,17 @@ import torch.distributed as dist
 
 from .._arguments import whole
 from .._errors import Closed, InvalidArgument
-from .._native import MixProgress, Progress
-from . import _state
+from .._native import Passes, Plan, Progress
 from ._data import Data
 from ._driver import Step
-from ._frameworks import announce
+from ._frameworks import announce, is_wished
 from ._iteration import Iteration
-from ._looks import Looks
-from ._pass_session import PassSession
+from ._native_decoding import NativeDecoder
 from ._ranks import Ranks, default_group, refuse_ranks_without_group
-from ._session import Batching, Session
+from ._reading import Batching, Making
+from ._session import Session
 from ._state import State
-from ._workers import AnyDecoder, WorkerOptions, Workers
+from ._workers import WorkerOptions, Workers
 
 
 class Lifecycle:
@@ -52,71 +54,62 @@ class Lifecycle:
         self._name = name
         self._process_group = process_group
         self._distributed = distributed
-        self._session: Session[Any] | None = None
+        self._session: Session | None = None
         # The workers, and the attributes that they were made from.
         self._workers: tuple[Workers, tuple[Any, ...]] | None = None
         # The state at which the next session starts, as after a fork or unpickling.
         self._carried = State()
-        self._iterations = 0
-        self._looks: Looks | None = None
-        # Whether the latest iteration came from `steps`, which goes on where it stopped.
-        self._is_stepping = False
-        # The pass that `passes` has last yielded.
-        self._yielded_pass: int | None = None
-        # If a loaded state is from the end of a pass, that pass.
-        self._ended_pass: int | None = None
-        # Whether `set_epoch` has asked for that pass, so that the next iteration is empty.
-        self._is_spent = False
-        # Whether the Lightning callback chooses the passes, in place of `sampler.set_epoch`.
-        self._has_callback = False
-        # The state before the latest iteration. The callback loads it to undo a prefetch.
-        self._began_at: dict[str, Any] | None = None
+        self._passes: Passes[State] = Passes(b"")
         self._closed = False
-        # Whether a batch with real rows comes without its filler, as in Lightning's evaluation.
-        self._omits_filler = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own connection, and begins where a new iteration would."""
-        fresh = {"_session": None, "_workers": None, "_looks": None}
+        fresh = {"_session": None, "_workers": None, "_passes": copy.copy(self._passes)}
         return self.__dict__ | fresh | {"_carried": self._to_carry()}
 
     def _begin(self, goes_on: bool) -> Iteration:
         announce(self, "iteration")
-        session = self._open()
+        session, caller = self._open(), _caller()
         if session.ranks.group is None and self._distributed and not session.is_shared:
             refuse_ranks_without_group()
-        if self._looks is not None:
-            own = self._looks.next_start(self._state(session.upcoming()))
+        if self._passes.look_origin() is not None:
+            own = self._passes.before_iteration(caller, self._state(session.upcoming()))
             # The ranks may call from different places.
-            if (start := session.ranks.broadcast("starting", lambda: own)) is not None:
-                self._move(start, takes_back=True)
+            self._take_back(session.ranks.broadcast("starting", lambda: own))
         session = self._prepare()
         unfinished = self._state() if session.progress.is_begun else None
         if unfinished is not None and not goes_on:
             session.skip_pass()
         session = self._draw(session, session.progress)
         self._data.refresh_fingerprints()
-        if self._looks is None and not goes_on:
-            passes = session.progress.pass_number, self._ended_pass
-            self._looks = Looks(self._state(), *passes, unfinished)
-        self._iterations += 1
-        self._is_stepping, self._ended_pass = goes_on, None
-        self._began_at = _state.to_dict(self._state(), self._own_rank())
+        if goes_on:
+            self._passes.begin_stepping()
+        else:
+            self._passes.begin(caller, session.progress.pass_number, self._state(), unfinished)
+        announce(self, "begun")
         self._show(self.step)
-        workers = self._current_workers()
-        workers.omits_filler = self._omits_filler
-        return Iteration(session, self._batching(), workers)
+        making = self._making(session, self._current_workers(session.sources.plans))
+        return Iteration(session, making._replace(omits_filler=is_wished(self, "omits_filler")))
+
+    def _making(self, session: Session, workers: Workers) -> Making:
+        if self._data.mixes_or_packs:
+            plans = session.sources.plans
+            session.ranks.together("starting", lambda: self._data.check_lengths(plans))
+        options = self._worker_options()
+        # Without workers, the user's functions must run on the training thread, whose random
+        # generators they share.
+        is_native = isinstance(workers.decoder, NativeDecoder)
+        looks_ahead = options.num_workers > 0 or (is_native and options.pin_memory)
+        return Making(self._batching(), workers, looks_ahead, collate_fn=self.collate_fn)
 
     def _show(self, step: int, taken: Step | None = None) -> None:
         """Sets the attributes that describe the batch in hand."""
         _, ids, padding, is_last = taken or Step(None, [], 0, False)
         vars(self).update(ids=ids, padding=padding, step=step, is_last=is_last)
 
-    def _undo_looks(self, goes_on: bool) -> None:
-        looks, self._looks = self._looks, None
-        if looks is not None:
-            self._move((goes_on and looks.unfinished) or looks.origin, takes_back=True)
-            self._ended_pass = looks.ended_pass
+    def _take_back(self, before_looks: State | None) -> None:
+        if before_looks is not None:
+            self._move(before_looks, takes_back=True)
 
     def _move(self, state: State, takes_back: bool = False) -> None:
         session = self._open()
@@ -124,11 +117,10 @@ class Lifecycle:
             session.finish_iteration()
             self._data.sampling.restore(state.stamp)
             session = self._resize(session, state.stamp.length)
-        self._iterations += 1
         (session.take_back if takes_back else session.load)(state, self._batching())
         self._show(session.progress.step)
 
-    def _state(self, progress: Progress | MixProgress | None = None) -> State:
+    def _state(self, progress: Progress | None = None) -> State:
         """The state at `progress`, or else where the Loader stands."""
         state = self._carried
         if (session := self._session) is not None:
@@ -142,39 +134,37 @@ class Lifecycle:
         world = None if self._distributed else default_group()
         return None if world is None or world.size() == 1 else world.rank()
 
-    def _prepare(self) -> Session[Any]:
+    def _prepare(self) -> Session:
         """Ends the iteration under way, if there is one."""
         self._open().finish_iteration()
         return self._follow_dataset()
 
-    def _follow_dataset(self) -> Session[Any]:
+    def _follow_dataset(self) -> Session:
         old, length = self._open(), self._data.followed_length()
         session = old if length is None else self._resize(old, length)
-        if session is not old and self._looks is not None:
+        if session is not old and (looked_at := self._passes.look_origin()) is not None:
             origin = session.progress.copy()
-            origin.set_epoch(self._looks.pass_number)
-            self._looks.restart_at(self._state(origin))
+            origin.set_epoch(looked_at[0])
+            self._passes.restart_looks_at(self._state(origin))
         return session
 
-    def _draw(self, session: Session[Any], progress: Progress) -> Session[Any]:
+    def _draw(self, session: Session, progress: Progress) -> Session:
         """Draws the sampler's indices for that pass, if there is one. Returns the session."""
         if (sampling := self._data.sampling) is not None:
             resumes = progress.step > 0
             indices = sampling.draw(session.ranks, session.seed, progress.pass_number, resumes)
             session = self._resize(session, len(indices))
-            assert isinstance(session, PassSession)
-            session.indices = indices
+            session.sources = session.sources._replace(indices=indices)
         return session
 
-    def _resize(self, old: Session[Any], length: int) -> Session[Any]:
+    def _resize(self, old: Session, length: int) -> Session:
         """If the length has changed, opens a new session, which starts its pass afresh."""
         if not self._data.set_length(length):
             return old
         session = self._new_session(old.ranks)
-        assert isinstance(session, PassSession)
         session.count_failed(old.failed)
         if not session.is_shared:
-            session.move_to(old.upcoming().on(session.plan))
+            session.move_to(old.upcoming().on(session.sources.plans[0]))
         old.close(acknowledge=True)
         self._session = session
         return session
@@ -190,13 +180,17 @@ class Lifecycle:
             raise InvalidArgument("the batch_sampler decides each batch's size; change that")
         return Batching(size, bool(self.drop_last), lanes)
 
-    def _decoder(self) -> AnyDecoder:
-        return self._data.decoder(self.transform, self.collate_fn, self.batch_size is not None)
+    def _new_workers(self, plans: list[Plan], options: WorkerOptions) -> Workers:
+        has_batch_size = self.batch_size is not None
+        decoder = self._data.decoder(self.transform, self.collate_fn, has_batch_size, plans)
+        if isinstance(decoder, NativeDecoder):
+            options = WorkerOptions(0, options.pin_memory, None, None, None, False, 0)
+        return Workers(decoder, options)
 
     def _worker_options(self) -> WorkerOptions:
         return WorkerOptions(*(getattr(self, name) for name in WorkerOptions._fields))
 
-    def _current_workers(self) -> Workers:
+    def _current_workers(self, plans: list[Plan]) -> Workers:
         options = self._worker_options()
         parts = (
             self._data.dataset,
@@ -206,7 +200,7 @@ class Lifecycle:
             *options,
         )
         if self._workers is None or list(map(id, parts)) != list(map(id, self._workers[1])):
-            self._workers = Workers(self._decoder(), options), parts
+            self._workers = self._new_workers(plans, options), parts
         return self._workers[0]
 
     def _close(self, acknowledge: bool) -> None:
@@ -227,20 +221,21 @@ class Lifecycle:
         # The master remembers a shared job, which others may have moved on.
         if self._session.is_shared:
             return State()
-        return self._state(self._session.upcoming()) if self._looks is None else self._looks.origin
+        looked_at = self._passes.look_origin()
+        return self._state(self._session.upcoming()) if looked_at is None else looked_at[1]
 
-    def _last_or_new_session(self) -> Session[Any]:
+    def _last_or_new_session(self) -> Session:
         """For queries such as `len`, which must work after the Loader or its group is closed."""
         if self._session is not None and (self._closed or self._group() is None):
             return self._session
         return self._open()
 
-    def _new_session(self, ranks: Ranks) -> Session[Any]:
+    def _new_session(self, ranks: Ranks) -> Session:
         session = self._data.open(ranks, self._options, self._name, self._batching())
         weakref.finalize(self, session.close, False)
         return session
 
-    def _open(self) -> Session[Any]:
+    def _open(self) -> Session:
         """The session, which is made anew after a fork or a change of process group."""
         if self._closed:
             raise Closed("the Loader is closed")
@@ -249,7 +244,7 @@ class Lifecycle:
             if old.pid == os.getpid() and old.ranks.group is group:
                 return old
             self._carried, self._session, self._workers = self._to_carry(), None, None
-            self._looks = None
+            self._passes.forget_looks()
             old.close(acknowledge=True)
         session = self._new_session(Ranks(group))
         carried = session.ranks.broadcast("starting", lambda: self._carried)
@@ -276,8 +271,8 @@ class Batches:
         return self
 
     def __next__(self) -> Any:
-        if self._iteration is None and self._loader._is_spent:
-            self._loader._is_spent, self._is_closed = False, not self._goes_on
+        if self._iteration is None and self._loader._passes.take_spent():
+            self._is_closed = not self._goes_on
         if self._is_closed:
             raise StopIteration
         loader, began = self._loader, time.perf_counter()
@@ -285,12 +280,13 @@ class Batches:
             if self._iteration is None:
                 self._iteration = loader._begin(self._goes_on)
             elif not self.is_overtaken:
-                loader._looks = None
+                loader._passes.forget_looks()
             step = self._iteration.next()
         finally:
             loader.wait_seconds += time.perf_counter() - began
         if step is None:
-            self._is_closed, loader._looks = True, None
+            self._is_closed = True
+            loader._passes.forget_looks()
             raise StopIteration
         step = loader._data.for_caller(step)
         loader._show(self._iteration.step, step)
@@ -300,7 +296,14 @@ class Batches:
         self._is_closed = True
         if self._iteration is not None and not self.is_overtaken:
             self._iteration.stop()
-            if self._loader._looks is not None:
-                self._loader._looks.is_open = False
+            self._loader._passes.close_iteration()
 
     __del__ = close
+
+
+def _caller() -> int:
+    """Stands for the lines of code that have led here."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    package = __name__.rpartition(".")[0]
+    outer = (it for it in frames if not it[0].f_globals.get("__name__", "").startswith(package))
+    return hash(tuple((frame.f_code, line) for frame, line in outer))

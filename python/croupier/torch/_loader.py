@@ -2,12 +2,12 @@
 
 Behind it, from the longest-lived part to the shortest:
 
-- `Lifecycle` decides where each iteration starts, and when the data is opened anew.
+- `Lifecycle` moves the Loader to where each iteration starts, and opens the data anew if need be.
 - `Data` describes what is read.
 - A `Session` is that data, opened by one group of ranks. It holds the index and the progress.
-- An `Iteration` is one `for batch in loader`.
-- A `Driver` carries out the schedule, which is computed in Rust. It sends each round's records to
-  the `Workers` as an `Order` to decode, and builds batches from the rows that come back.
+- An `Iteration` is one `for batch in loader`. It takes steps from a `Reading`.
+- A `Driver` carries out the schedule, which is computed in Rust. It has the `Workers` decode each
+  round's records and collate each step's rows. With workers, it has a thread of its own.
 
 docs/architecture.md defines turns and rounds.
 """
@@ -26,17 +26,14 @@ from .._blame import is_cut_short
 from .._errors import DatasetMismatch, Error, InvalidArgument, PassStalled, warn
 from . import _state
 from ._data import Data
-from ._frameworks import announce
+from ._frameworks import announce, is_wished
 from ._lifecycle import Batches, Lifecycle
 from ._mix import Pack, Source, SourceAccount
-from ._mix_session import MixSession
-from ._pass_session import PassSession
 from ._ranks import group_of
 from ._sampling import Sampling, check_sampler
 from ._session import Location
 from ._stand_ins import Files, Sampler
 from ._waits import Waits
-from ._workers import Workers
 
 # Nothing reads these after the Loader is made, so an assignment would be ignored.
 _FIXED = frozenset(
@@ -195,7 +192,7 @@ class Loader(Lifecycle):
         announce(self, "making")
         # These two calls check the arguments.
         self._batching()
-        self._current_workers()
+        self._new_workers([], self._worker_options())
         # Opening needs all ranks. Doing it now lets a single rank ask for len() later.
         # Without a group it is put off, because Lightning makes the group after the loaders.
         if self._group() is not None:
@@ -244,7 +241,7 @@ class Loader(Lifecycle):
 
         def set_epoch(epoch: int) -> None:
             # Frameworks call this by themselves. A named job ignores it, and counts its own passes.
-            if self._options["job"] is None and not self._has_callback:
+            if self._options["job"] is None and not is_wished(self, "chooses_passes"):
                 self.set_epoch(epoch)
 
         def count() -> int:
@@ -260,8 +257,7 @@ class Loader(Lifecycle):
     @property
     def sources(self) -> dict[str, SourceAccount]:
         """What each source of a mix has given so far. One packed data set is called "data"."""
-        session = self._last_or_new_session()
-        return session.accounts() if isinstance(session, MixSession) else {}
+        return self._last_or_new_session().accounts()
 
     def __len__(self) -> int:
         """The steps of a full pass, on each rank. Drops and failures can make a pass shorter."""
@@ -269,17 +265,13 @@ class Loader(Lifecycle):
             why = "a mix is endless" if self._data.is_mix else "packed rows cannot be counted ahead"
             raise TypeError(f"this Loader has no len(), since {why}; train with loader.steps(n)")
         announce(self, "length")
-        session = self._last_or_new_session()
-        assert isinstance(session, PassSession)
-        return session.length(self._batching(), self._records())
+        return self._last_or_new_session().length(self._batching(), self._records())
 
     def __bool__(self) -> bool:
         # Python would call len(), which these may lack. None of them can be empty.
         if self._data.mixes_or_packs or self._data.sampling is not None:
             return True
-        session = self._last_or_new_session()
-        assert isinstance(session, PassSession)
-        return session.length(self._batching(), self._records()) > 0
+        return self._last_or_new_session().length(self._batching(), self._records()) > 0
 
     def __iter__(self) -> Iterator[Any]:
         return Batches(self, goes_on=False)
@@ -289,29 +281,25 @@ class Loader(Lifecycle):
         until = whole("until", until)
         if self._data.is_mix:
             raise InvalidArgument("a mix is endless, and has no passes; use loader.steps(n)")
-        self._undo_looks(goes_on=True)
+        self._take_back(self._passes.undo_looks(goes_on=True))
         if (session := self._prepare()).progress.is_begun and not session.is_named:
-            number = session.progress.pass_number
-            if not self._is_stepping and number != self._yielded_pass:
-                raise InvalidArgument(
-                    f"an earlier loop stopped after {session.progress.step} batches of pass "
-                    f"{number}. Call loader.set_epoch({number}) to start that pass again, or "
-                    "loader.load_state_dict(loader.state_dict()) if they were trained on"
-                )
+            self._passes.check_may_go_on(session.progress.pass_number, session.progress.step)
             self._move(self._state())
-        previous, self._is_spent = None, False
+        previous = None
+        self._passes.take_spent()
         while True:
-            session, self._looks = self._prepare(), None
-            unread = previous == (session.progress.pass_number, self._iterations)
+            session = self._prepare()
+            self._passes.forget_looks()
+            unread = previous == session.progress.pass_number and self._passes.is_unread(previous)
             if unread or session.progress.is_begun:
                 session.skip_pass()
             session.catch_up()
             number = session.progress.pass_number
-            if unread and previous == (number, self._iterations):
+            if unread and previous == number:
                 raise PassStalled(f"pass {number} is unread; iterate over the Loader")
             if number >= until:
                 break
-            previous, self._yielded_pass = (number, self._iterations), number
+            self._passes.yield_pass(previous := number)
             yield number
         if previous is None and until > 0:
             warn(f"passes({until}) has nothing to do: the job is at pass {number}")
@@ -322,7 +310,7 @@ class Loader(Lifecycle):
         Steps count from 0 over all passes. A state that is loaded meanwhile takes effect.
         """
         until = whole("until", until)
-        self._undo_looks(goes_on=True)
+        self._take_back(self._passes.undo_looks(goes_on=True))
         empty_passes = 0
         while self._open().progress.steps < until:
             batches = Batches(self, goes_on=True)
@@ -330,7 +318,7 @@ class Loader(Lifecycle):
             for batch in batches:
                 empty_passes = 0
                 yield self._open().progress.steps - 1, batch
-                self._undo_looks(goes_on=True)
+                self._take_back(self._passes.undo_looks(goes_on=True))
                 if self._open().progress.steps >= until or batches.is_overtaken:
                     break
             batches.close()
@@ -340,21 +328,22 @@ class Loader(Lifecycle):
 
     def peek(self) -> Any:
         """The next batch. It consumes nothing."""
-        if self._looks is not None and not self._looks.is_open:
-            self._undo_looks(goes_on=True)
+        self._take_back(self._passes.before_peek())
         session = self._open()
-        if not session.is_driving:
+        if not session.is_reading:
             session = self._follow_dataset()
-        goes_on = session.is_driving or self._is_stepping
+        goes_on = session.is_reading or self._passes.is_stepping()
         progress = session.progress.copy() if goes_on else session.upcoming()
         if (drawn := self._draw(session, progress)) is not session:
             session, progress = drawn, drawn.progress.copy()
         options = self._worker_options()._replace(persistent_workers=False)
-        driver = session.preview(progress, self._batching(), Workers(self._decoder(), options))
+        making = self._making(session, self._new_workers(session.sources.plans, options))
+        # An iteration may be under way, whose driver has the other thread's channel.
+        reading = session.preview(progress, making._replace(looks_ahead=False))
         try:
-            step = driver.next()
+            step = reading.next().step
         finally:
-            driver.stop()
+            reading.stop()
         if step is None:
             raise Error(f"pass {progress.pass_number} has no batch to come")
         return self._data.for_caller(step).batch
@@ -378,18 +367,15 @@ class Loader(Lifecycle):
         if self._data.is_mix:
             # Frameworks call this by themselves. A mix has no passes, so it is ignored.
             return
-        if (looks := self._looks) is not None and epoch in (looks.pass_number, looks.ended_pass):
-            self._undo_looks(goes_on=False)
-        session, self._looks = self._prepare(), None
+        self._take_back(self._passes.before_set_epoch(epoch))
+        session = self._prepare()
         if session.is_named:
             session.catch_up()
             if epoch != (number := session.progress.pass_number):
                 warn(f"set_epoch({epoch}) does not move job {session.job!r} from pass {number}")
             return
-        self._is_spent, self._is_stepping = epoch == self._ended_pass, False
-        if self._is_spent:
+        if not self._passes.set_epoch(epoch):
             return
-        self._ended_pass = None
         if session.progress.is_begun:
             session.skip_pass()
         if epoch != session.progress.pass_number:
@@ -398,8 +384,7 @@ class Loader(Lifecycle):
 
     def state_dict(self) -> dict[str, Any]:
         """Small, plain data, the same on every rank. It counts the batches in hand as trained."""
-        before_looks = None if self._looks is None else self._looks.to_save()
-        return _state.to_dict(before_looks or self._state(), self._own_rank())
+        return _state.to_dict(self._passes.state_to_save() or self._state(), self._own_rank())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resumes from the state of any Loader with the same data, shuffle and seed.
@@ -416,8 +401,7 @@ class Loader(Lifecycle):
         )
         self._move(saved)
         self._data.carry_fingerprints(saved.fingerprints)
-        self._ended_pass = None if self.step else self._open().progress.pass_number - 1
-        self._is_spent, self._looks = False, None
+        self._passes.load(self._open().progress.pass_number, self.step)
         if self.failed:
             warn(f"the run that saved this state has gone on without {self.failed} failed records")
 

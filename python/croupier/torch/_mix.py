@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset
 from .. import _arguments
 from .._arguments import FileOrder, whole
 from .._errors import Error, InvalidArgument
-from .._native import MixProgress, without_secrets
+from .._native import Progress, without_secrets
 
 # A source's job is named LOADER/SOURCE, which must fit the limit on a job's name.
 _NAME_BYTES = 128
@@ -67,7 +67,7 @@ class Mix:
         checked = {name: _checked(name, source) for name, source in sources.items()}
         # The Rust core numbers the sources in sorted order.
         self._sources = dict(sorted(checked.items()))
-        MixProgress.check_weights([(name, each.weight) for name, each in self._sources.items()])
+        Progress.check_weights([(name, each.weight) for name, each in self._sources.items()])
 
     def __repr__(self) -> str:
         return f"Mix({self._sources!r})"
@@ -96,7 +96,7 @@ class Pack:
         if self.split not in (True, False):
             raise TypeError(f"split must be True or False, not {self.split!r}")
         whole("pad_id", self.pad_id, bits=63)
-        MixProgress.check_pack((whole("a packed row's length", self.length), bool(self.split)))
+        Progress.check_pack((whole("a packed row's length", self.length), bool(self.split)))
 
 
 class SourceAccount(NamedTuple):

@@ -1,36 +1,33 @@
 """Runs the user's functions for a mix: records become rows or documents, and those a batch."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from torch.utils.data import default_collate
-
 from .._errors import InvalidArgument
-from ._decoding import Decoded, Decoder, Order
-from ._documents import to_batch, to_document
+from .._native import Plan, Round
+from ._decoding import AnyDecoder, Collate, Decoded, Decoder, Order, Transform
+from ._documents import to_batch, to_documents
 from ._mix import Pack, Source, names_files
 from ._sequences import keep_apart, rows_of
 
-Transform = Callable[[Any], Any]
 
-
-class MixDecoder:
-    leaves_rows_alone = False
-
+class MixDecoder(AnyDecoder):
     def __init__(
         self,
         dataset: Any,
         sources: list[Source],
         transform: Transform | None,
-        collate_fn: Callable[[list[Any]], Any],
+        collate_fn: Collate,
+        is_default: bool,
         pack: Pack | None,
     ) -> None:
-        if pack is not None and pack.cu_seqlens and collate_fn is not default_collate:
+        if pack is not None and pack.cu_seqlens and not is_default:
             raise InvalidArgument("cu_seqlens describes the default batch; leave collate_fn out")
         self.dataset = dataset
         self._pack = pack
-        self._collate_fn = collate_fn
+        self.is_packed = pack is not None
+        self.collates_natively = self.is_packed and is_default
         # An array that is packed as it comes is one document, whatever its shape.
         self._is_flat = [
             pack is not None and transform is None and source.transform is None
@@ -47,6 +44,14 @@ class MixDecoder:
             for source in sources
         ]
 
+    def order(
+        self, round: Round, plans: list[Plan], indices: Sequence[Any] | None
+    ) -> list[tuple[int, Order]]:
+        return [
+            (source, Order(seed, ids, records, plans[source].record_kind, collate=False))
+            for source, seed, ids, records in round.take_parts()
+        ]
+
     def decode(self, order: list[tuple[int, Order]]) -> Decoded:
         """`order` has a part for each of some sources. Places in the result run across them."""
         rows: list[Any] = []
@@ -57,24 +62,18 @@ class MixDecoder:
             decoded = self._decoders[source].decode(part)
             dropped += [len(rows) + place for place in decoded.dropped]
             raised += [([len(rows) + at for at in lost], error) for lost, error in decoded.raised]
-            rows += decoded.rows or []
-        if self._pack is not None:
-            for place, row in enumerate(rows):
-                try:
-                    rows[place] = None if row is None else to_document(row)
-                except Exception as error:
-                    rows[place] = None
-                    raised.append(([place], error))
-        return Decoded(rows, None, False, dropped, raised)
+            rows += decoded.rows
+        decoded = Decoded(rows, dropped, raised)
+        return to_documents(decoded) if self.is_packed else decoded
 
-    def collate(self, rows: Any, pass_seed: int, first_id: int) -> Any:
-        """With packing, a row is a list of documents."""
-        if self._pack is None:
-            return self._decoders[0].collate(rows, pass_seed, first_id)
-        batch = to_batch(rows, self._pack)
-        if self._collate_fn is not default_collate:
-            batch = self._decoders[0].collate(rows_of(batch), pass_seed, first_id)
-        return keep_apart(batch, self._pack.cu_seqlens)
+    def collate(self, rows: list[Any], seed: int, number: int) -> Any:
+        if self._pack is not None and self.collates_natively:
+            return keep_apart(to_batch(rows, self._pack), self._pack.cu_seqlens)
+        batch = self._decoders[0].collate(self.given_rows(rows), seed, number)
+        return keep_apart(batch) if self.is_packed else batch
+
+    def given_rows(self, rows: list[Any]) -> list[Any]:
+        return rows if self._pack is None else rows_of(to_batch(rows, self._pack))
 
 
 def _chained(first: Transform | None, second: Transform | None) -> Transform | None:

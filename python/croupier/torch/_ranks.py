@@ -1,6 +1,7 @@
 """The ranks that step together, and the collective calls between them."""
 
 import atexit
+import copy
 import os
 import pickle
 import threading
@@ -36,12 +37,12 @@ _COUNTS_OF_RANKS = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STE
 
 _channels: "WeakKeyDictionary[dist.ProcessGroup, Any]" = WeakKeyDictionary()
 # The latest operations. gloo's threads must not be left to free tensors while Python exits.
-_recent: deque[Any] = deque(maxlen=16)
+_recent: deque[Any] = deque(maxlen=32)
 
 
 def _finish_recent() -> None:
     deadline = time.monotonic() + 2
-    for work in _recent:
+    for work in list(_recent):
         with suppress(RuntimeError):
             work.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
 
@@ -116,6 +117,7 @@ def _tensor(buffer: Any, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
 
 
 def _finish(work: Any, doing: str, waits: WaitTimer) -> None:
+    _recent.append(work)
     if not work.is_completed():
         with timed(waits.await_ranks):
             _block_on(work, doing)
@@ -181,15 +183,26 @@ class Ranks:
             if group not in _channels:
                 _channels[group] = _open_channel(group)
             self._channel = _channels[group]
+        self._of_another_thread: Ranks | None = None
+        # The latest thread to use these ranks, if they are for another thread.
+        self.thread: threading.Thread | None = None
+
+    def for_another_thread(self) -> "Ranks":
+        """The same ranks on a channel of their own, since calls on one must come in one order."""
+        if self._of_another_thread is None:
+            other = copy.copy(self)
+            if self.group is not None and self.size > 1:
+                other._channel = _open_channel(self.group)
+            self._of_another_thread = other
+        return self._of_another_thread
 
     def maximum(self, doing: str, numbers: Sequence[int]) -> Maximum:
         """Starts an all-reduce. Call it only if there are several ranks."""
         return Maximum(self._channel, doing, numbers, self.waits)
 
-    def barrier(self, doing: str) -> None:
-        """Raises unless all ranks are doing the same."""
-        if self.size > 1:
-            self.maximum(doing, []).result()
+    def largest(self, doing: str, numbers: Sequence[int]) -> Sequence[int]:
+        """The largest of each number over all ranks. It raises unless all are doing the same."""
+        return numbers if self.size == 1 else self.maximum(doing, numbers).result()
 
     def together(self, doing: str, work: Callable[[], T]) -> T:
         """Runs `work` on every rank, and returns this rank's result."""

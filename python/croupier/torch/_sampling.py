@@ -13,7 +13,16 @@ from torch.utils.data import DistributedSampler
 
 from .._errors import DatasetMismatch, InvalidArgument
 from .._native import draw_seed
-from ._decoding import Decoder, get_items
+from ._decoding import (
+    AnyDecoder,
+    Collate,
+    Decoded,
+    Decoder,
+    Order,
+    Transform,
+    collate_drawn,
+    get_items,
+)
 from ._driver import Step
 from ._mix import Mix, names_files
 from ._ranks import Ranks
@@ -161,20 +170,19 @@ class Sampling:
         return samplers
 
 
-class BatchDecoder:
+class BatchDecoder(AnyDecoder):
     """For a `batch_sampler`: each record is a list of indices, and each rank's step is one."""
 
-    leaves_rows_alone = False
+    def __init__(self, dataset: Any, transform: Transform | None, collate_fn: Collate) -> None:
+        look_up, collate = partial(_look_up, dataset, transform), partial(collate_drawn, collate_fn)
+        self._inner = Decoder(None, look_up, collate)
+        self.dataset, self.collates_early = dataset, self._inner.collates_early
 
-    def __init__(
-        self,
-        dataset: Any,
-        transform: Callable[[Any], Any] | None,
-        collate_fn: Callable[[list[Any]], Any],
-    ) -> None:
-        self.dataset = dataset
-        inner = Decoder(None, partial(_look_up, dataset, transform), partial(_collate, collate_fn))
-        self.decode, self.collate = inner.decode, inner.collate
+    def decode(self, order: Order) -> Decoded:
+        return self._inner.decode(order)
+
+    def collate(self, rows: list[Any], seed: int, number: int) -> Any:
+        return self._inner.collate(rows, seed, number)
 
 
 def _count_of_ranks(sampler: Any) -> str | None:
@@ -201,9 +209,3 @@ def _look_up(
         return list(zip(indices, items, strict=True)) or None
     rows = zip(indices, map(transform, items), strict=True)
     return [(index, row) for index, row in rows if row is not None] or None
-
-
-def _collate(
-    collate_fn: Callable[[list[Any]], Any], batches: list[list[tuple[Any, Any]]]
-) -> tuple[list[Any], Any]:
-    return [index for index, _ in batches[0]], collate_fn([row for _, row in batches[0]])

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from .._errors import InvalidArgument
+from .._native import SEQUENCE_KEYS
 
 # The arguments of Hugging Face models. With a cache they ignore the bounds that `position_ids`
 # mark, and their flash attention looks for those bounds only in a batch of one row.
 MODEL_ARGUMENTS = ("use_cache", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
-SEQUENCE_KEYS = (*MODEL_ARGUMENTS, "cu_seqlens", "max_seqlen")
 _BOUNDS = ("cu_seq_lens_q", "cu_seq_lens_k", "cu_seqlens")
 
 

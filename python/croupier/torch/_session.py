@@ -1,30 +1,25 @@
-"""A session is a Loader's data, opened by one group of ranks. This is the base of both kinds."""
+"""A session is a Loader's data, opened by one group of ranks, with its plans and progress."""
 
 import hashlib
 import os
 import uuid
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 from .._arguments import whole
 from .._errors import DatasetMismatch, InvalidArgument, warn
-from .._native import MixProgress, Plan, Progress
-from ._driver import Driver
+from .._native import Link, Plan, Progress, Readers, Run, source_seed
+from ._indexing import open_plan
+from ._mix import Pack, SourceAccount, naming
+from ._native_decoding import NativeDecoder
 from ._ranks import Ranks
+from ._reading import Batching, Making, Reading
+from ._sources import OpenSources
 from ._state import State
 from ._waits import Waits, timed
-from ._workers import Workers
-
-P = TypeVar("P", Progress, MixProgress)
 
 _MUST_MATCH = ("shuffle", "columns", "dtype", "window", "file_order")
-
-
-class Batching(NamedTuple):
-    batch_size: int
-    drop_last: bool
-    lanes: int | None
 
 
 class Location(NamedTuple):
@@ -34,15 +29,36 @@ class Location(NamedTuple):
     number: int
 
 
-class Session(ABC, Generic[P]):
-    """All methods but `upcoming`, `locate`, `waits` and `close` are collective."""
+class Wanted(NamedTuple):
+    """What a session opens."""
 
-    progress: P
-    # How many records its data has, over all sources.
-    records: int
-    # Whether the user gave job=.
-    is_named = False
-    # Whether that job is on a master, where other trainers may read it too.
+    # By sorted name, each data set's arguments for the binding.
+    datasets: Mapping[str, dict[str, Any]]
+    # None unless it is a mix.
+    weights: Mapping[str, float] | None
+    pack: Pack | None
+    seed: int
+
+
+class Share(NamedTuple):
+    """The part of a named job's pass that the ranks hold."""
+
+    position: bytes
+    offsets: list[tuple[int, int]]
+    is_all: bool
+
+
+def has_master(options: Mapping[str, Any]) -> bool:
+    return options["addr"] is not None or bool(os.environ.get("CROUPIER_ADDR"))
+
+
+class Session:
+    """All methods but `upcoming`, `locate`, `waits` and `close` are collective.
+
+    With a master, each source is a job that only shows the progress.
+    """
+
+    # Whether other trainers may read its job too.
     is_shared = False
 
     def __init__(
@@ -50,45 +66,66 @@ class Session(ABC, Generic[P]):
         ranks: Ranks,
         options: dict[str, Any],
         name: str | None,
-        seed: int,
-        must_match: Mapping[str, Any],
+        batching: Batching,
+        wanted: Wanted,
     ) -> None:
-        """`must_match` has the arguments in which the ranks must agree."""
         self.ranks = ranks
         self.pid = os.getpid()
-        self._has_master = options["addr"] is not None or bool(os.environ.get("CROUPIER_ADDR"))
+        # Whether the user gave job=.
+        self.is_named = options["job"] is not None
+        self._has_master = has_master(options)
         self._raises_on_failure = options["raise_on_failure"]
-        # The latest iteration's driver, kept until its last batch is acknowledged.
-        self._driver: Driver | None = None
-        self.is_driving = False
+        self._wanted = wanted
+        # The latest iteration's, kept until its last batch is acknowledged.
+        self._reading: Reading | None = None
+        self.is_reading = False
         # Set when that iteration ends its pass, until the master is told.
         self._ended: Batching | None = None
+        self._failed = 0
         self._is_closed = False
 
         choices = {"job": options["job"], "on_failure": self._raises_on_failure}
-        self._compare({**must_match, **choices, "addr": self._has_master})
+        self._compare(batching._asdict() | _to_match(wanted) | choices | {"addr": self._has_master})
         job = options["job"] or f"{name or 'loader'}-{uuid.uuid4().hex[: 8 if name else 32]}"
-        self.job, self.seed = ranks.broadcast("starting", lambda: (job, seed))
-        via_master = options["via_master"] and self._has_master
-        self._options = options | {"job": self.job, "via_master": via_master}
+        self.job, self.seed = ranks.broadcast("starting", lambda: (job, wanted.seed))
+        self._links: list[Link] = []
+        self.sources = self._open(options)
+        # How many records its data has, over all sources.
+        self.records = sum(plan.records for plan in self.sources.plans)
+        self.progress = self._start()
+        self.progress.replace_seed(self.seed)
+        self.catch_up()
 
     @property
-    @abstractmethod
     def failed(self) -> int:
         """How many records have failed, over all passes."""
+        accounts = self.accounts().values()
+        return sum(account.failed for account in accounts) if accounts else self._failed
 
-    @abstractmethod
-    def locate(self, id: Any) -> Location: ...
+    def count_failed(self, records: int) -> None:
+        self._failed += records
 
-    def shape(self, batching: Batching) -> tuple[int, int, int, bool]:
-        return self.ranks.size, self.ranks.rank, batching.batch_size, batching.drop_last
+    def accounts(self) -> dict[str, SourceAccount]:
+        return {name: SourceAccount(*numbers) for name, numbers in self.progress.accounts()}
+
+    def locate(self, id: Any) -> Location:
+        names, plans = self.sources.names, self.sources.plans
+        if not self.sources.is_mix:
+            return locate_in(plans[0], id)
+        if not isinstance(id, tuple | list) or len(id) != 2 or id[0] not in names:
+            raise InvalidArgument(f"an id in a mix is one of {names} and a number, not {id!r}")
+        with naming(id[0]):
+            return locate_in(plans[names.index(id[0])], id[1])
+
+    def length(self, batching: Batching, records: int) -> int:
+        return Progress.steps_for(records, self._shape(batching))
 
     def waits(self) -> Waits | None:
         """None until a batch has been asked for."""
         summary = self.ranks.waits.summary()
         return None if summary is None else Waits(*summary)
 
-    def upcoming(self) -> P:
+    def upcoming(self) -> Progress:
         """Where a new iteration would start."""
         progress = self.progress.copy()
         if progress.is_begun and not self.is_named:
@@ -98,55 +135,42 @@ class Session(ABC, Generic[P]):
     def load(self, state: State, batching: Batching) -> None:
         """All ranks give the same `state`."""
         progress = self._read(state, batching)
-        if (saved_seed := progress.replace_seed(self.seed)) is not None:
-            raise DatasetMismatch(
-                f"the state was saved with seed={saved_seed}, and this Loader has {self.seed}, so "
-                f"transforms would draw other random numbers; give it seed={saved_seed}"
-            )
         self.finish_iteration()
         self.move_to(progress)
+        self._failed = state.failed
 
     def take_back(self, state: State, batching: Batching) -> None:
         """Returns to the state before the batch in hand, which was only looked at."""
         self.load(state, batching)
 
-    def move_to(self, progress: P) -> None:
+    def move_to(self, progress: Progress) -> None:
         self.progress = progress
+        Link.move_all(self._links, progress)
 
-    def start(self, batching: Batching, workers: Workers) -> Driver:
+    def start(self, making: Making, share: Share | None = None) -> Reading:
         self._acknowledge()
-        self._check_same_start(self.progress, batching)
-        return self._begin(self._drive(self.progress, batching, workers, is_preview=False))
+        self._reading = self._begin(self.progress, making, share, self._links)
+        self.is_reading = True
+        return self._reading
 
-    def preview(self, progress: P, batching: Batching, workers: Workers) -> Driver:
-        """A driver that moves neither the Loader nor its job."""
-        self._check_same_start(progress, batching)
-        return self._drive(progress, batching, workers, is_preview=True)
+    def preview(self, progress: Progress, making: Making) -> Reading:
+        """It moves neither the Loader nor its job."""
+        return self._begin(progress, making, None, [])
 
-    def drives(self, driver: Driver) -> bool:
-        return self._driver is driver
+    def reads_with(self, reading: Reading) -> bool:
+        return self._reading is reading
 
-    def stop_driving(self) -> None:
-        """Ends the workers and the reading. The batch in hand stays unacknowledged."""
-        if self._driver is not None and self.is_driving and self.pid == os.getpid():
-            self.is_driving = False
-            self._driver.stop()
+    def stop_reading(self) -> None:
+        """Ends the workers and the reads. The batch in hand stays unacknowledged."""
+        if self._reading is not None and self.is_reading and self.pid == os.getpid():
+            self.is_reading = False
+            self._reading.stop()
 
     def end_pass(self, batching: Batching, failures: str | None) -> None:
         """Called just before the last batch is delivered, since the caller may ask for no more."""
         self.progress.end_pass()
         self._ended = batching
-        self.report_failures(failures)
-
-    def report_failures(self, failures: str | None) -> None:
-        """The user has asked to go on without these records, or has caught their errors."""
-        if failures is not None:
-            warn(f"job {self.job!r}: {failures}")
-
-    def before_step(self) -> None:
-        """The caller asks for another batch, so the one in hand is consumed."""
-        if self._driver is not None:
-            self._driver.acknowledge()
+        self._report_failures(failures)
 
     def finish_iteration(self) -> None:
         """Acknowledges the batch in hand, and tells the master if that ended a pass."""
@@ -157,7 +181,13 @@ class Session(ABC, Generic[P]):
                 self._report_end(ended)
 
     def skip_pass(self) -> None:
-        """Gives up the rest of a pass."""
+        """Gives up the rest of a pass, unless it is a named job's, which goes on next time."""
+        if self.is_named:
+            return
+        if not self.progress.is_begun:
+            Link.move_all(self._links, self.progress)
+        for link in self._links:
+            link.end_pass()
         self.progress.end_pass()
 
     def catch_up(self) -> None:
@@ -167,42 +197,103 @@ class Session(ABC, Generic[P]):
         if self._is_closed or self.pid != os.getpid():
             return
         self._is_closed = True
-        self.stop_driving()
+        self.stop_reading()
         if acknowledge:
             self._acknowledge()
-        self._driver = None
-        self._leave(acknowledge)
+        links, self._links, self._reading = self._links, [], None
+        if acknowledge and self.is_shared and self._ended is not None and self._ended.drop_last:
+            for link in links:
+                link.end_pass()
+        # A shared job's link that is only dropped does not wait for a master that is away.
+        if acknowledge or not self.is_shared:
+            Link.close_all(links)
 
-    @abstractmethod
-    def _read(self, state: State, batching: Batching) -> P: ...
+    def _open(self, options: dict[str, Any]) -> OpenSources:
+        datasets, weights, pack, _ = self._wanted
+        is_mix, has_sources = weights is not None, weights is not None or pack is not None
+        via_master = options["via_master"] and self._has_master
+        plans = []
+        readers: list[Readers] = []
+        for name, dataset in datasets.items():
+            job = f"{self.job}/{name}" if is_mix else self.job
+            own = options | {"job": job, "via_master": via_master}
+            seeded = dataset | {"seed": source_seed(self.seed, name) if has_sources else self.seed}
+            with naming(name) if is_mix else nullcontext():
+                plan, link = open_plan(self.ranks, own if self._has_master else None, seeded)
+            plans.append(plan)
+            self._links += [] if link is None else [link]
+            # A master that reads for the ranks must be told which job.
+            readers.append(readers[0] if readers and not via_master else Readers(own))
+        return OpenSources(list(datasets), plans, readers, is_mix, has_sources)
 
-    @abstractmethod
-    def _drive(
-        self, progress: P, batching: Batching, workers: Workers, is_preview: bool
-    ) -> Driver: ...
+    def _start(self) -> Progress:
+        (names, plans, *_), (_, weights, pack, _) = self.sources, self._wanted
+        packing = None if pack is None else (pack.length, bool(pack.split))
+        if weights is not None:
+            return Progress.of_mix(list(zip(names, weights.values(), plans, strict=True)), packing)
+        if packing is not None:
+            return Progress.of_packed(names[0], plans[0], packing)
+        return Progress.of_pass(plans[0])
 
-    @abstractmethod
-    def _report_end(self, batching: Batching) -> None:
-        """Tells the master that a pass has ended."""
+    def _read(self, state: State, batching: Batching) -> Progress:
+        progress = self._start()
+        if state.position:
+            progress, missing = progress.load(state.position, state.step, self._shape(batching))
+            for name in missing:
+                warn(
+                    f"the state's source {name!r} is not in this mix. "
+                    "States keep its place, so that it goes on from there if it comes back"
+                )
+        if (saved_seed := progress.replace_seed(self.seed)) is not None:
+            raise DatasetMismatch(
+                f"the state was saved with seed={saved_seed}, and this Loader has {self.seed}, so "
+                f"transforms would draw other random numbers; give it seed={saved_seed}"
+            )
+        return progress
 
-    @abstractmethod
-    def _leave(self, acknowledge: bool) -> None: ...
-
-    def _begin(self, driver: Driver) -> Driver:
-        self._driver, self.is_driving = driver, True
-        return driver
-
-    def _acknowledge(self) -> None:
-        self.stop_driving()
-        driver, self._driver = self._driver, None
-        if driver is not None:
-            driver.acknowledge()
-
-    def _check_same_start(self, progress: P, batching: Batching) -> None:
-        self.ranks.barrier(
+    def _begin(
+        self, progress: Progress, making: Making, share: Share | None, links: list[Link]
+    ) -> Reading:
+        batching, workers = making.batching, making.workers
+        options = workers.options
+        rounds = options.num_workers * (options.prefetch_factor or 2) + 1
+        doing = (
             f"starting pass {progress.pass_number} at step {progress.step} "
             f"with batches of {batching.batch_size} and drop_last={batching.drop_last}"
         )
+        mine = (rounds, options.num_workers, int(not making.looks_ahead))
+        rounds, most_workers, stays_here = self.ranks.largest(doing, mine)
+        settings = {
+            "shape": self._shape(batching),
+            "seed": self.seed,
+            "lanes": batching.lanes,
+            "rounds_ahead": rounds,
+            "skips_unread": not self._raises_on_failure,
+            "omits_filler": making.omits_filler,
+            "keeps_columns": isinstance(workers.decoder, NativeDecoder),
+            "job": self.job,
+        }
+        held, sources = None if share is None else (share.position, share.offsets), self.sources
+        begun = Run.begin(progress, settings, held, sources.readers, links, self.ranks.waits)
+        return Reading(begun, sources, self.ranks, making, (not stays_here, most_workers))
+
+    def _shape(self, batching: Batching) -> tuple[int, int, int, bool]:
+        return self.ranks.size, self.ranks.rank, batching.batch_size, batching.drop_last
+
+    def _report_end(self, batching: Batching) -> None:
+        for link in self._links:
+            link.end_pass()
+
+    def _report_failures(self, failures: str | None) -> None:
+        """The user has asked to go on without these records, or has caught their errors."""
+        if failures is not None:
+            warn(f"job {self.job!r}: {failures}")
+
+    def _acknowledge(self) -> None:
+        self.stop_reading()
+        reading, self._reading = self._reading, None
+        if reading is not None:
+            reading.acknowledge()
 
     def _compare(self, mine: dict[str, Any]) -> None:
         """Refuses ranks that would not step alike."""
@@ -216,10 +307,17 @@ class Session(ABC, Generic[P]):
                     )
 
 
-def arguments_to_match(dataset: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of a data set that must be the same on all ranks."""
-    patterns = hashlib.sha256(repr(sorted(dataset["patterns"])).encode()).digest()
-    return {"data": (patterns, dataset["length"]), **{name: dataset[name] for name in _MUST_MATCH}}
+def _to_match(wanted: Wanted) -> dict[str, Any]:
+    """The arguments that must be the same on all ranks."""
+
+    def of(dataset: dict[str, Any]) -> dict[str, Any]:
+        patterns = hashlib.sha256(repr(sorted(dataset["patterns"])).encode()).digest()
+        return {"data": (patterns, dataset["length"]), **{it: dataset[it] for it in _MUST_MATCH}}
+
+    datasets, weights, pack, _ = wanted
+    if weights is None:
+        return {"pack": pack} | of(*datasets.values())
+    return {"pack": pack} | {f"source {it!r}": (weights[it], of(datasets[it])) for it in datasets}
 
 
 def locate_in(plan: Plan, id: int) -> Location:

@@ -1,31 +1,27 @@
-"""Decodes work orders, in this process or ahead of need in worker processes."""
+"""Runs an iteration's decoding and collating: in this process, or ahead of need in workers."""
 
-import pickle
-import traceback
-from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol, TypeAlias
+import itertools
+import os
+import socket
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader, Dataset, get_worker_info
-from torch.utils.data._utils.pin_memory import pin_memory
+from torch.utils.data import DataLoader
 
-from .._errors import describe
-from ._decoding import Decoded
-from ._rows import pickle_rows
+from .._errors import Closed
+from ._decoding import AnyDecoder, Decoded
+from ._pipe import Message, Pipe
+from ._rows import unwrap
+from ._worker_process import CANCEL, Kept, SentError, WorkerProcess
 
-# An `Order`, or for a mix a list of sources and their orders.
-AnyOrder: TypeAlias = Any
-Orders = Callable[[], AnyOrder | None]
-
-
-class AnyDecoder(Protocol):
-    dataset: Any
-    leaves_rows_alone: bool
-
-    def decode(self, order: AnyOrder) -> Decoded: ...
-
-    def collate(self, rows: Any, pass_seed: int, first_id: int) -> Any: ...
+# A wait for a worker is cut into slices, so that `stop` ends it.
+_SLICE_SECONDS = 0.05
 
 
 class WorkerOptions(NamedTuple):
@@ -40,168 +36,187 @@ class WorkerOptions(NamedTuple):
     timeout: float
 
 
-class _WorkerTraceback(Exception):
-    """Shows where in a worker an error was raised."""
+class Jobs:
+    """One iteration's jobs. Each is a function that gives its result, and here does the work."""
+
+    # How many rounds to order before the first is needed.
+    ahead = 1
+    # Whether training is waiting. Only that time counts against the user's timeout.
+    is_awaited = True
+
+    def __init__(self, decoder: AnyDecoder) -> None:
+        self.decoder = decoder
+        self.is_stopped = False
+
+    def decode(self, order: Any, keeps_rows: bool) -> Callable[[], Decoded]:
+        """With `keeps_rows`, the result's rows may be a stand-in that only these methods take."""
+        return partial(self.decoder.decode, order)
+
+    def rows_of(self, rows: Any) -> list[Any]:
+        return list(rows)
+
+    def release(self, rows: Any) -> None:
+        """Nobody needs these rows any more."""
+
+    def collate(self, rows: Any, seed: int, number: int) -> Callable[[], Any]:
+        return lambda: self.decoder.collate(list(map(unwrap, rows)), seed, number)
+
+    def stop(self) -> None:
+        self.is_stopped = True
 
 
-class _InWorker(Dataset[Any]):
-    """The data set of the pool's `DataLoader`. Its indices are orders, which it decodes."""
+class _Pool:
+    """The worker processes."""
 
-    def __init__(self, decoder: AnyDecoder, worker_init_fn: Callable[[int], None] | None) -> None:
-        self._decoder = decoder
-        self._worker_init_fn = worker_init_fn
-
-    def start(self, worker: int) -> None:
-        # The user's code expects to find its own data set there.
-        object.__setattr__(get_worker_info(), "dataset", self._decoder.dataset)
-        if self._worker_init_fn is not None:
-            self._worker_init_fn(worker)
-
-    def __getitem__(self, order: AnyOrder | None) -> tuple[Any, bytes] | None:
-        """Returns the batch, which PyTorch moves through shared memory, and the rest pickled."""
-        if order is None:
-            return None
-        rows, batch, is_collated, dropped, raised = self._decoder.decode(order)
-        errors = [(places, *_portable(error)) for places, error in raised]
-        return batch, pickle_rows((None if is_collated else rows, dropped, errors))
-
-
-def _portable(error: Exception) -> tuple[Exception, str]:
-    trace = "".join(traceback.format_exception(error))
-    try:
-        return pickle.loads(pickle.dumps(error)), trace
-    except Exception:
-        return RuntimeError(describe(error)), trace
+    def __init__(self, decoder: AnyDecoder, options: WorkerOptions, seed: int) -> None:
+        pairs = [socket.socketpair() for _ in range(options.num_workers)]
+        self.pipes = [Pipe(ours) for ours, _ in pairs]
+        self.numbers = itertools.count()
+        served = WorkerProcess(decoder, options.worker_init_fn, [theirs for _, theirs in pairs])
+        try:
+            launched: Any = iter(
+                DataLoader(
+                    served,
+                    batch_size=None,
+                    sampler=range(options.num_workers),
+                    num_workers=options.num_workers,
+                    multiprocessing_context=options.multiprocessing_context,
+                    # Without its own generator, it would draw its seed from the global one.
+                    generator=torch.Generator().manual_seed(seed),
+                )
+            )
+        finally:
+            for _, theirs in pairs:
+                theirs.close()
+        self.processes = launched._workers
+        self.close = weakref.finalize(self, _hang_up, self.pipes, launched, os.getpid())
 
 
-def _unpack(result: tuple[Any, bytes]) -> Decoded:
-    rows, dropped, errors = pickle.loads(result[1])
-    for _, error, trace in errors:
-        error.__cause__ = _WorkerTraceback(trace)
-    raised = [(places, error) for places, error, _ in errors]
-    return Decoded(rows, result[0], rows is None, dropped, raised)
+def _hang_up(pipes: list[Pipe], launched: Any, owner: int) -> None:
+    if os.getpid() == owner:
+        for pipe in pipes:
+            with suppress(OSError):
+                pipe.hang_up()
+        launched._shutdown_workers()
 
 
-def _no_order() -> None:
-    return None
+class _PoolJobs(Jobs):
+    """One thread gives the jobs and waits for them. Any thread may stop them."""
 
+    def __init__(self, decoder: AnyDecoder, pool: _Pool, options: WorkerOptions) -> None:
+        super().__init__(decoder)
+        self.ahead = options.num_workers * (options.prefetch_factor or 2)
+        self._pool, self._options = pool, options
+        self._decoding = itertools.cycle(range(options.num_workers))
+        self._collating = itertools.cycle(range(options.num_workers))
+        # By job. None until the reply has come.
+        self._replies: dict[int, Message | None] = {}
+        self._released: list[list[int]] = [[] for _ in pool.pipes]
+        self._is_broken = False
+        # The garbage collector may call `stop` on the thread that holds it.
+        self._lock = threading.RLock()
 
-def _unchanged(result: Any) -> Any:
-    return result
+    def decode(self, order: Any, keeps_rows: bool) -> Callable[[], Decoded]:
+        worker = next(self._decoding)
+        released, self._released[worker] = self._released[worker], []
+        job = self._give(worker, "decode", order, keeps_rows, released)
 
+        def result() -> Decoded:
+            decoded = job()
+            raised = [(places, error.received()) for places, error in decoded.raised]
+            return Decoded(*decoded._replace(raised=raised))
 
-class _Sampler:
-    """Feeds orders to the pool. It yields None while it has none, since it must never end."""
+        return result
 
-    def __init__(self) -> None:
-        self.reset()
+    def rows_of(self, rows: Any) -> list[Any]:
+        return list(self._give(rows.worker, "hand_over", rows)() if type(rows) is Kept else rows)
 
-    def reset(self) -> None:
-        self.orders: Orders = _no_order
-        # Orders to decode again. They go first, and no new order is taken until they are done.
-        self.again: deque[AnyOrder] = deque()
-        self.is_paused = False
-        # For each order under way, whether it came from `again`.
-        self.is_repeat: deque[bool] = deque()
+    def release(self, rows: Any) -> None:
+        if type(rows) is Kept:
+            self._released[rows.worker].append(rows.job)
 
-    def __iter__(self) -> Iterator[AnyOrder | None]:
-        while True:
-            self.is_repeat.append(bool(self.again))
-            if self.again:
-                yield self.again.popleft()
-            else:
-                yield None if self.is_paused else self.orders()
+    def collate(self, rows: Any, seed: int, number: int) -> Callable[[], Any]:
+        if self.decoder.collates_natively:
+            return super().collate(rows, seed, number)
+        worker = rows.worker if type(rows) is Kept else next(self._collating)
+        job = self._give(worker, "collate", rows, seed, number)
+        return lambda: job()[0]
+
+    def stop(self) -> None:
+        was_stopped, self.is_stopped = self.is_stopped, True
+        if was_stopped:
+            return
+        with self._lock:
+            self._replies.clear()
+            with suppress(EOFError, OSError):
+                if self._options.persistent_workers and not self._is_broken:
+                    for worker in range(len(self._pool.pipes)):
+                        self._send(worker, CANCEL, None, is_urgent=True)
+                    return
+        self._pool.close()
+
+    def _give(self, worker: int, name: str, *arguments: Any) -> Callable[[], Any]:
+        number = next(self._pool.numbers)
+        with self._lock:
+            self._check_running()
+            self._replies[number] = None
+            # A worker that has ended shows when its reply is awaited.
+            with suppress(EOFError, ConnectionError):
+                self._send(worker, number, (name, arguments), is_urgent=name != "decode")
+        return partial(self._await, worker, number)
+
+    def _send(self, worker: int, number: int, value: Any, is_urgent: bool) -> None:
+        # The worker may be waiting for room for its own replies.
+        while not self._pool.pipes[worker].can_send():
+            self._receive(worker)
+        self._pool.pipes[worker].send(number, value, is_urgent)
+
+    def _receive(self, worker: int) -> bool:
+        pipe = self._pool.pipes[worker]
+        if not pipe.can_receive(_SLICE_SECONDS):
+            return False
+        if (reply := pipe.receive()).number in self._replies:
+            self._replies[reply.number] = reply
+        return True
+
+    def _await(self, worker: int, number: int) -> Any:
+        process, timeout, since = self._pool.processes[worker], self._options.timeout, None
+        while (reply := self._replies.get(number)) is None:
+            since = (since or time.monotonic()) if self.is_awaited else None
+            if timeout and since and time.monotonic() - since > timeout:
+                self._is_broken = True
+                raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
+            with self._lock:
+                self._check_running()
+                with suppress(EOFError, ConnectionError):
+                    if self._receive(worker) or process.is_alive():
+                        continue
+            self._is_broken = True
+            raise RuntimeError(f"DataLoader worker (pid {process.pid}) exited unexpectedly")
+        self._replies.pop(number, None)
+        result = reply.load()
+        if type(result) is SentError:
+            raise result.received()
+        return result
+
+    def _check_running(self) -> None:
+        if self.is_stopped:
+            raise Closed("the iteration is over")
 
 
 class Workers:
-    """A `DataLoader` serves as the pool, so workers start and fail in the familiar way."""
+    """A decoder, and the processes that run it. Persistent ones serve several iterations."""
 
     def __init__(self, decoder: AnyDecoder, options: WorkerOptions) -> None:
-        self.decoder = decoder
-        # Whether the driver leaves filler out of a batch that has real rows.
-        self.omits_filler = False
-        self._options = options
-        self._pins = options.pin_memory and torch.cuda.is_available()
-        self._sampler = _Sampler()
-        # Without its own generator, the pool would draw its seed from the global one.
-        self._generator = torch.Generator()
-        self._pool = self._make_pool()
-        self._results: Iterator[Any] | None = None
-        self._ready: deque[Decoded] = deque()
+        # It refuses what a DataLoader would.
+        DataLoader(range(1), **options._asdict())  # type: ignore[arg-type]
+        self.decoder, self.options = decoder, options
+        self._pool: _Pool | None = None
 
-    @property
-    def orders_ahead(self) -> int:
-        """How many orders keep the workers busy, counting the one that waits for its turn."""
-        return self._pool.num_workers * (self._pool.prefetch_factor or 0) + 1
-
-    @property
-    def leaves_rows_alone(self) -> bool:
-        """Whether rows stay in this process, unchanged, so that decoding twice is harmless."""
-        return self._options.num_workers == 0 and self.decoder.leaves_rows_alone
-
-    def start(self, orders: Orders, seed: int) -> None:
-        self.stop()
-        # PyTorch reports a worker's death from a signal handler, which may have run in the user's
-        # code. So a persistent worker can be dead without our having seen an error.
-        processes = getattr(self._pool._iterator, "_workers", [])
-        if not all(process.is_alive() for process in processes):
-            self._pool = self._make_pool()
-        self._sampler.orders = orders
-        self._generator.manual_seed(seed)
-
-    def next(self) -> Decoded:
-        """The result of the next order, which must exist."""
-        if self._options.num_workers == 0:
-            order = self._sampler.orders()
-            assert order is not None
-            decoded = self.decoder.decode(order)
-            return decoded._replace(batch=pin_memory(decoded.batch)) if self._pins else decoded
-        while not self._ready:
-            self._receive(self._ready)
-        return self._ready.popleft()
-
-    def decode_again(self, orders: list[AnyOrder]) -> list[Decoded]:
-        if self._options.num_workers == 0:
-            return list(map(self.decoder.decode, orders))
-        results: deque[Decoded] = deque()
-        self._sampler.again.extend(orders)
-        self._sampler.is_paused = True
-        while len(results) < len(orders):
-            self._receive(results)
-        self._sampler.is_paused = False
-        return list(results)
-
-    def collate(self, rows: Any, pass_seed: int, first_id: int) -> Any:
-        batch = self.decoder.collate(rows, pass_seed, first_id)
-        return pin_memory(batch) if self._pins else batch
-
-    def stop(self) -> None:
-        """Ends the workers, unless they are persistent."""
-        self._results = None
-        self._ready.clear()
-        self._sampler.reset()
-
-    def _receive(self, repeats: deque[Decoded]) -> None:
-        try:
-            if self._results is None:
-                self._results = iter(self._pool)
-            result = next(self._results)
-        except BaseException:
-            # Persistent workers would stay broken.
-            self._pool = self._make_pool()
-            raise
-        results = repeats if self._sampler.is_repeat.popleft() else self._ready
-        if result is not None:
-            results.append(_unpack(result))
-
-    def _make_pool(self) -> DataLoader[Any]:
-        in_worker = _InWorker(self.decoder, self._options.worker_init_fn)
-        options: dict[str, Any] = self._options._asdict() | {"worker_init_fn": in_worker.start}
-        return DataLoader(
-            in_worker,
-            batch_size=None,
-            sampler=self._sampler,
-            collate_fn=_unchanged,
-            generator=self._generator,
-            **options,
-        )
+    def start(self, seed: int) -> Jobs:
+        if not self.options.num_workers:
+            return Jobs(self.decoder)
+        pool = self._pool
+        if not (pool and pool.close.alive and all(each.is_alive() for each in pool.processes)):
+            pool = self._pool = _Pool(self.decoder, self.options, seed % 2**63)
+        return _PoolJobs(self.decoder, pool, self.options)

@@ -1,6 +1,10 @@
 //! Rank 0's link to a master.
 
-use croupier_client::{Client, Error, Group};
+use std::sync::Arc;
+
+use croupier_client::Error;
+use croupier_loader::Link;
+use croupier_loader::named_job::NamedJob;
 use pyo3::prelude::*;
 
 use super::progress::PyProgress;
@@ -13,63 +17,57 @@ use crate::items::{DatasetItems, OptionItems};
 type Granted = (Vec<u8>, Vec<(u64, u64)>, bool);
 
 #[pyclass(frozen, name = "Link", module = "croupier._native")]
-pub struct PyLink(Unshared<Group>);
+pub struct PyLink(pub Unshared<Arc<Link>>);
 
 impl PyLink {
-    pub fn group(&self) -> PyResult<&Group> {
-        self.0.get().map_err(exception)
-    }
-
-    fn call<T: Send>(
+    fn call_named<T: Send>(
         &self,
         py: Python<'_>,
-        call: impl FnOnce(&Group) -> Result<T, Error> + Send,
+        call: impl FnOnce(&NamedJob) -> Result<T, Error> + Send,
     ) -> PyResult<T> {
-        wait(py, || call(self.0.get()?))
+        let unnamed = || Error::Internal("only a named job can be shared".to_owned());
+        wait(py, || call(self.0.get()?.named().ok_or_else(unnamed)?))
     }
 }
 
 #[pymethods]
 impl PyLink {
-    /// Creates or joins the job.
     #[new]
-    fn new(py: Python<'_>, options: OptionItems, dataset: DatasetItems) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        options: OptionItems,
+        dataset: DatasetItems,
+        waits: &PyWaitTimer,
+    ) -> PyResult<Self> {
         let (options, dataset) = (options.into_options()?, dataset.into_dataset()?);
-        let group = wait(py, || {
-            let client = Client::new(options)?;
-            client.set_dataset(&dataset)?;
-            Group::new(client, !dataset.temporary)
-        });
-        Ok(Self(Unshared::new(group?)))
+        let link = wait(py, || Link::new(options, &dataset, waits.0.clone()))?;
+        Ok(Self(Unshared::new(link.into())))
     }
 
     fn plan(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        self.call(py, |group| Ok(group.client().plan()?.to_bytes()))
+        wait(py, || Ok(self.0.get()?.client().plan()?.to_bytes()))
     }
 
-    fn follow(&self, progress: &PyProgress) -> PyResult<()> {
-        let progress = &progress.0;
-        let start = progress.start().clone();
-        self.group()?
-            .follow(start, progress.lanes(), progress.cursor());
-        Ok(())
-    }
-
-    fn report_waits(&self, waits: &PyWaitTimer) -> PyResult<()> {
-        self.group()?.report_waits(waits.0.clone());
+    /// `links` has one for each source, or none.
+    #[staticmethod]
+    fn move_all(links: Vec<Py<Self>>, progress: &PyProgress) -> PyResult<()> {
+        let places = (!links.is_empty()).then(|| progress.0.places());
+        for (link, place) in links.iter().zip(places.into_iter().flatten()) {
+            link.get().0.get().map_err(exception)?.move_to(place);
+        }
         Ok(())
     }
 
     fn end_pass(&self, py: Python<'_>) -> PyResult<()> {
-        self.call(py, Group::end_pass)
+        wait(py, || self.0.get()?.end_pass())
     }
 
     fn acquire(&self, py: Python<'_>, pass: u64, least: u64) -> PyResult<Option<Granted>> {
-        self.call(py, |group| {
-            let Some(grant) = group.acquire(pass, least)? else {
+        self.call_named(py, |job| {
+            let Some(grant) = job.acquire(pass, least)? else {
                 return Ok(None);
             };
-            let position = group.position()?;
+            let position = job.position()?;
             let offsets = grant.offsets.iter().map(|range| (range.start, range.end));
             let is_current = position.pass() == pass;
             Ok(is_current.then(|| (position.to_bytes(), offsets.collect(), grant.is_all)))
@@ -77,41 +75,34 @@ impl PyLink {
     }
 
     fn position(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        Ok(self.call(py, Group::position)?.to_bytes())
+        Ok(self.call_named(py, NamedJob::position)?.to_bytes())
     }
 
     fn restore(&self, py: Python<'_>, progress: &PyProgress) -> PyResult<Vec<u8>> {
-        let position = progress.0.position();
-        Ok(self.call(py, |group| group.restore(&position))?.to_bytes())
+        let position = progress.0.clone().of_pass().map_err(exception)?.position();
+        Ok(self
+            .call_named(py, |job| job.restore(&position))?
+            .to_bytes())
     }
 
-    /// What `pass` went without, if it has ended with failures.
     fn failures(&self, py: Python<'_>, pass: u64) -> PyResult<Option<String>> {
-        let ledgers = self.call(py, |group| group.client().status())?.ledgers;
-        let ledger = ledgers
-            .iter()
-            .find(|ledger| ledger.pass == pass && ledger.failed > 0);
-        Ok(ledger.map(|ledger| ledger.failure_summary()))
-    }
-
-    fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.call(py, Group::close)
+        self.call_named(py, |job| job.failures(pass))
     }
 
     /// Side by side, since each waits a moment for a master that is away.
     #[staticmethod]
     fn close_all(py: Python<'_>, links: Vec<Py<Self>>) -> PyResult<()> {
-        let groups = links.iter().map(|link| link.get().group());
-        let groups: Vec<_> = groups.collect::<PyResult<_>>()?;
         wait(py, || {
+            let links = links.iter().map(|link| link.get().0.get());
+            let links: Vec<_> = links.collect::<Result<_, _>>()?;
             std::thread::scope(|scope| {
-                for group in groups {
+                for link in links.iter().skip(1) {
                     // Without a thread, it is closed when it is dropped.
-                    let closing = std::thread::Builder::new().spawn_scoped(scope, || group.close());
+                    let closing = std::thread::Builder::new().spawn_scoped(scope, || link.close());
                     closing.ok();
                 }
-            });
-            Ok(())
+                links.first().map_or(Ok(()), |link| link.close())
+            })
         })
     }
 }

@@ -1,14 +1,16 @@
-//! What `croupier.torch.Loader` drives: a plan, its progress, one schedule at a time, and a link.
+//! What `croupier.torch.Loader` drives.
 
+mod batch;
 mod link;
-mod mix_progress;
-mod mix_run;
+mod passes;
 mod progress;
 mod replica;
+mod round;
 mod run;
 mod source;
 mod waits;
 
+use croupier_loader::batch::{IGNORED, SEQUENCE_KEYS};
 use pyo3::prelude::*;
 
 /// The seed of each of these records.
@@ -36,8 +38,18 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<link::PyLink>()?;
     module.add_class::<run::PyRun>()?;
     module.add_class::<replica::PyReplica>()?;
-    module.add_class::<mix_progress::PyMixProgress>()?;
-    module.add_class::<mix_run::PyMixRun>()?;
+    module.add_class::<passes::PyPasses>()?;
+    module.add_class::<run::PyStep>()?;
+    module.add_class::<run::PyDealt>()?;
+    module.add_class::<run::PyConsumer>()?;
+    module.add_class::<round::PyRound>()?;
+    module.add_class::<round::PyRecord>()?;
+    module.add_class::<batch::PyLayout>()?;
+    module.add_class::<batch::PyDocument>()?;
+    module.add("IGNORED", IGNORED)?;
+    module.add("SEQUENCE_KEYS", SEQUENCE_KEYS)?;
+    module.add_function(wrap_pyfunction!(batch::pack, module)?)?;
+    module.add_function(wrap_pyfunction!(batch::is_label, module)?)?;
     module.add_class::<waits::PyWaitTimer>()?;
     module.add_function(wrap_pyfunction!(draw_seed, module)?)?;
     module.add_function(wrap_pyfunction!(source_seed, module)?)?;

@@ -1,11 +1,15 @@
 //! Where a Loader stands.
 
 use croupier_client::Position;
-use croupier_plan::{Progress, Shape};
+use croupier_loader::Progress;
+use croupier_plan::{MixProgress, Packing, Shape};
 use pyo3::prelude::*;
 
 use super::source::PyPlan;
 use crate::blocking::exception;
+
+/// A source's name, and its share, passes, records, tokens, drops, failures, cuts and cut tokens.
+type AccountItems = (String, (f64, u64, u64, u64, u64, u64, u64, u64));
 
 /// The ranks, this rank, the batch size and `drop_last`.
 #[derive(Clone, Copy, FromPyObject)]
@@ -22,25 +26,57 @@ impl From<ShapeItems> for Shape {
     }
 }
 
+/// A row's length, and whether documents are split.
+fn packing((length, splits): (u64, bool)) -> PyResult<Packing> {
+    Packing::new(length, splits).map_err(exception)
+}
+
 #[pyclass(name = "Progress", module = "croupier._native")]
 pub struct PyProgress(pub Progress);
 
 #[pymethods]
 impl PyProgress {
-    #[new]
-    fn new(plan: &PyPlan) -> Self {
-        Self(Progress::new(plan.0.clone()))
+    #[staticmethod]
+    fn of_pass(plan: &PyPlan) -> Self {
+        Self(Progress::Pass(croupier_plan::Progress::new(plan.0.clone())))
     }
 
     #[staticmethod]
-    fn load(plan: &PyPlan, bytes: &[u8], step: u64, shape: ShapeItems) -> PyResult<Self> {
-        let progress = Progress::from_bytes(plan.0.clone(), bytes, step, shape.into());
-        progress.map(Self).map_err(exception)
+    fn of_mix(
+        sources: Vec<(String, f64, Py<PyPlan>)>,
+        pack: Option<(u64, bool)>,
+    ) -> PyResult<Self> {
+        let sources = sources.into_iter();
+        let sources = sources.map(|(name, weight, plan)| (name, weight, plan.get().0.clone()));
+        let mix = MixProgress::of_mix(sources.collect(), pack.map(packing).transpose()?);
+        Ok(Self(Progress::Mix(mix.map_err(exception)?)))
+    }
+
+    #[staticmethod]
+    fn of_packed(name: String, plan: &PyPlan, pack: (u64, bool)) -> PyResult<Self> {
+        let mix = MixProgress::of_one(name, plan.0.clone(), packing(pack)?);
+        Ok(Self(Progress::Mix(mix.map_err(exception)?)))
+    }
+
+    #[staticmethod]
+    fn check_weights(weights: Vec<(String, f64)>) -> PyResult<()> {
+        let weights: Vec<_> = weights.iter().map(|each| (&*each.0, each.1)).collect();
+        MixProgress::check_weights(&weights).map_err(exception)
+    }
+
+    #[staticmethod]
+    fn check_pack(pack: (u64, bool)) -> PyResult<()> {
+        packing(pack).map(drop)
     }
 
     #[staticmethod]
     fn steps_for(records: u64, shape: ShapeItems) -> u64 {
         Shape::from(shape).steps(records)
+    }
+
+    fn load(&self, bytes: &[u8], step: u64, shape: ShapeItems) -> PyResult<(Self, Vec<String>)> {
+        let (progress, missing) = self.0.load(bytes, step, shape.into()).map_err(exception)?;
+        Ok((Self(progress), missing))
     }
 
     fn __bytes__(&self) -> Vec<u8> {
@@ -51,8 +87,26 @@ impl PyProgress {
         Self(self.0.clone())
     }
 
-    fn on(&self, plan: &PyPlan) -> Self {
-        Self(self.0.on(plan.0.clone()))
+    fn on(&mut self, plan: &PyPlan) -> PyResult<Self> {
+        let pass = self.0.of_pass().map_err(exception)?;
+        Ok(Self(Progress::Pass(pass.on(plan.0.clone()))))
+    }
+
+    fn accounts(&self) -> Vec<AccountItems> {
+        let accounts = self.0.accounts().into_iter().map(|it| {
+            let numbers = (
+                it.weight,
+                it.passes,
+                it.records,
+                it.tokens,
+                it.dropped,
+                it.failed,
+                it.cut,
+                it.cut_tokens,
+            );
+            (it.name, numbers)
+        });
+        accounts.collect()
     }
 
     #[getter]
@@ -71,8 +125,9 @@ impl PyProgress {
     }
 
     #[getter]
-    fn consumed(&self) -> u64 {
-        self.0.start().consumed() + self.0.cursor()
+    fn consumed(&mut self) -> PyResult<u64> {
+        let pass = self.0.of_pass().map_err(exception)?;
+        Ok(pass.start().consumed() + pass.cursor())
     }
 
     #[getter]
@@ -93,8 +148,8 @@ impl PyProgress {
     }
 
     fn follow(&mut self, position: &[u8]) -> PyResult<()> {
-        self.0
-            .follow(Position::from_bytes(position).map_err(exception)?);
+        let position = Position::from_bytes(position).map_err(exception)?;
+        self.0.of_pass().map_err(exception)?.follow(position);
         Ok(())
     }
 }

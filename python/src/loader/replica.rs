@@ -2,7 +2,8 @@
 
 use std::sync::Mutex;
 
-use croupier_client::{Error, Position, ReplicaClient};
+use croupier_client::{Error, Position};
+use croupier_loader::ReplicaClient;
 use croupier_plan::pass_seed;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;

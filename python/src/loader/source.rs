@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use croupier_client::{Indexing, Readers};
+use croupier_loader::{Indexing, Readers};
 use croupier_plan::{ChunkCount, Plan};
 use pyo3::prelude::*;
 
@@ -23,6 +23,11 @@ impl PyPlan {
     #[getter]
     fn records(&self) -> u64 {
         self.0.info().records
+    }
+
+    #[getter]
+    fn has_files(&self) -> bool {
+        self.0.info().files > 0
     }
 
     #[getter]
@@ -102,23 +107,17 @@ impl PyIndexing {
 }
 
 #[pyclass(frozen, name = "Readers", module = "croupier._native")]
-pub struct PyReaders {
-    pub readers: Unshared<Readers>,
-    pub budget_bytes: usize,
-}
+pub struct PyReaders(pub Unshared<Readers>);
 
 #[pymethods]
 impl PyReaders {
     #[new]
     fn new(py: Python<'_>, options: OptionItems) -> PyResult<Self> {
         let options = options.into_options()?;
-        Ok(Self {
-            readers: Unshared::new(wait(py, || Readers::new(&options))?),
-            budget_bytes: options.read_ahead_bytes,
-        })
+        Ok(Self(Unshared::new(wait(py, || Readers::new(&options))?)))
     }
 
     fn can_open(&self, py: Python<'_>, location: &str) -> PyResult<bool> {
-        wait(py, || Ok(self.readers.get()?.can_open(location)))
+        wait(py, || Ok(self.0.get()?.can_open(location)))
     }
 }

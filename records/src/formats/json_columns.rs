@@ -6,6 +6,7 @@
 use super::json_row::{Flaw, Out, Picker, Size};
 use super::partitions::packed_value;
 use crate::block::{Block, Span};
+use crate::buffers;
 use crate::error::{Error, Result};
 use crate::index::Findings;
 use crate::limits::MAX_CHUNK_BYTES;
@@ -102,7 +103,7 @@ pub(super) fn rows<'a>(
     let defaults = options.columns.iter();
     picker.defaults = defaults.map(|it| packed_value(options, it)).collect();
     let mut spans = Vec::with_capacity(lines.len());
-    let mut rows = Vec::with_capacity(expected_bytes);
+    let mut rows = buffers::take(expected_bytes);
     for (offset, line) in lines {
         let start = rows.len();
         write_row(&mut picker, line, &mut rows, |_| {}).map_err(|Flaw(flaw)| {
@@ -110,8 +111,7 @@ pub(super) fn rows<'a>(
         })?;
         spans.push(Span::new(start..rows.len()));
     }
-    rows.shrink_to_fit();
-    Ok(Block::new(rows, spans))
+    Ok(Block::new(buffers::fitted(rows), spans))
 }
 
 fn write_row(

@@ -20,6 +20,7 @@ mod webdataset;
 use std::any::Any;
 use std::sync::Arc;
 
+pub use self::parquet::{Numbers, Stored, Table, Values};
 use crate::block::Block;
 use crate::error::{Error, Result};
 use crate::index::{Chunk, FileIndex};
@@ -76,9 +77,13 @@ pub(crate) enum Reader {
     /// The format finds its own way through the file, and gives a chunk's fields their meaning.
     Seeking {
         index: fn(&dyn File, &mut dyn Meter, &mut ReadOptions) -> Result<Split>,
-        read: fn(&dyn File, &Chunk, &ReadOptions) -> Result<Block>,
+        read: Read<Block>,
+        /// The same chunk, as columns.
+        read_table: Option<Read<Table>>,
     },
 }
+
+type Read<T> = fn(&dyn File, &Chunk, &ReadOptions) -> Result<T>;
 
 /// A file's chunks, and whether they are cheap only when read in order.
 type Split = (Vec<Chunk>, bool);

@@ -20,9 +20,10 @@ pub use self::listing::{FileOrder, Listing};
 pub use self::saved_index::{Catalog, IndexWriter};
 use crate::block::Block;
 use crate::budget::Budget;
+use crate::buffers;
 use crate::data_cache::DataCache;
 use crate::error::{Error, Result};
-use crate::formats::{Kept, Layout, Reader};
+use crate::formats::{Kept, Layout, Reader, Table};
 use crate::index::Chunk;
 use crate::input::Input;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
@@ -31,7 +32,6 @@ use crate::patience::Patience;
 use crate::pattern::is_url;
 use crate::remote::Purpose;
 use crate::roots::Roots;
-use crate::spares::Spares;
 use crate::streams::Streams;
 use crate::web::{self, Web, is_web};
 
@@ -46,7 +46,6 @@ pub struct Storage {
     objects: Objects,
     web: Web,
     data_cache: DataCache,
-    spares: Spares,
     budget: Budget,
     kept: Kept,
     patience: Arc<Patience>,
@@ -124,22 +123,45 @@ impl Storage {
                 let block = self.streams.read(location, file_size, chunk, open, decode);
                 return block.map_err(|error| error.decompressed(true));
             }
-            let mut bytes = self.spares.take(chunk.size as usize);
+            let mut bytes = buffers::take(chunk.size as usize);
             source.append(chunk.offset, chunk.size as usize, &mut bytes)?;
-            Ok(decode(bytes)?.owned_by(|buffer| self.spares.lend(buffer)))
+            decode(bytes)
         };
+        self.read_afresh_if_bad(location, file_size, read)
+    }
+
+    /// As [`read`](Self::read), but as columns. `None` if the format has no columns.
+    pub fn read_table(
+        &self,
+        location: &str,
+        file_size: u64,
+        format: &str,
+        chunk: &Chunk,
+    ) -> Option<Result<Table, Error>> {
+        let layout = Layout::named(format).ok()?;
+        let Reader::Seeking { read_table, .. } = layout.format.reader else {
+            return None;
+        };
+        let (read_table, file) = (
+            read_table?,
+            self.file_for(Purpose::Reading, location, file_size),
+        );
+        let read = || read_table(&file, chunk, &layout.options);
+        Some(self.read_afresh_if_bad(location, file_size, read))
+    }
+
+    fn read_afresh_if_bad<T>(
+        &self,
+        location: &str,
+        file_size: u64,
+        read: impl Fn() -> Result<T>,
+    ) -> Result<T> {
         let outcome = read().or_else(|error| match is_url(location) && error.is_about_bytes() {
             // The cache may hold a bad download, or bytes that have since been put right.
             true => (self.data_cache.afresh(location, file_size, read)).unwrap_or(Err(error)),
             false => Err(error),
         });
         outcome.map_err(|error| error.in_file(location))
-    }
-
-    /// A copy of `block` with its records in the order of `numbers`, which has each number once.
-    pub fn reorder(&self, block: &Block, numbers: &[u32]) -> Block {
-        let copy = block.gather(numbers, self.spares.take(block.size()));
-        copy.owned_by(|buffer| self.spares.lend(buffer))
     }
 
     /// Prepares to read at this many places in turns, in files that are compressed as a whole.

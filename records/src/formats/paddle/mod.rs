@@ -146,7 +146,7 @@ fn gunzip(body: &[u8], offset: u64, limit: usize) -> Result<Vec<u8>> {
         )
     };
     let inflate = |room: usize| {
-        let mut out = Vec::with_capacity(room);
+        let mut out = crate::buffers::take(room);
         let mut decoder = MultiGzDecoder::new(body);
         (&mut decoder)
             .take(room as u64)

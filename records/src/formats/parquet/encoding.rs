@@ -13,6 +13,7 @@ use rmp::encode::{self, ByteBuf};
 
 use super::columns::{BOOL8, INT96, UUID};
 use crate::block::{Block, Span};
+use crate::buffers;
 use crate::error::Error;
 use crate::formats::partitions::packed_value;
 use crate::index::Chunk;
@@ -21,63 +22,100 @@ use crate::options::ReadOptions;
 use crate::row::extension;
 
 const NANOSECONDS: i64 = 1_000_000_000;
-/// Larger blocks fragment the heap, which then outgrows the readers' budget by half...
-const HEAP_BYTES: usize = 2 << 20;
-/// ...so they start at a size that glibc maps apart from it. Room that is not filled costs nothing.
-const MAPPED_BYTES: usize = 32 << 20;
 
 /// Writes a run of one column's values. Its type is looked at once, when this is made.
-type Writer<'a> = Box<dyn Fn(Range<usize>, &mut ByteBuf) + 'a>;
+pub(super) type Writer<'a> = Box<dyn Fn(Range<usize>, &mut ByteBuf) + 'a>;
 
-/// The rows of a chunk, so far.
-pub(super) struct Rows {
-    bytes: ByteBuf,
-    spans: Vec<Span>,
-    /// The entries of each row: a packed key, and where its value comes from.
-    entries: Vec<(Vec<u8>, Origin)>,
-    last_row_bytes: usize,
+/// Takes a chunk's rows as they are decoded.
+pub(super) trait Sink {
+    /// It may stop early once it [is too large](Self::is_too_large).
+    fn append(&mut self, chunk: &Chunk, batch: &StructArray) -> Result<(), ArrowError>;
+
+    fn rows(&self) -> usize;
+
+    /// The bytes that it holds, and the most that a row is known to take.
+    fn sizes(&self) -> (usize, usize);
+
+    /// If so, values were left out.
+    fn is_too_large(&self) -> bool {
+        self.check_size(0, "").is_err()
+    }
+
+    /// Refuses rows that are too large. `what` names them.
+    fn check_size(&self, offset: u64, what: impl Display) -> Result<(), Error> {
+        match self.sizes() {
+            (all, _) if all > MAX_BLOCK_BYTES => Err(chunk_too_large(offset, what)),
+            (_, row) if row > MAX_CHUNK_BYTES => {
+                Err(too_large(offset, &format!("one of {what} runs")))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
-enum Origin {
+/// Where a row's value comes from.
+pub(super) enum Origin {
     /// The decoded column of this number.
     Column(usize),
     /// A packed value, for a column that the file lacks.
     Constant(Vec<u8>),
 }
 
+/// The entries of each row: these decoded `fields`, and the other columns that `options` name.
+pub(super) fn entries_of(fields: &Fields, options: &ReadOptions) -> Vec<(String, Origin)> {
+    let stored = fields.iter().enumerate();
+    let stored = stored.map(|(at, field)| (field.name().clone(), Origin::Column(at)));
+    let mut entries: Vec<_> = stored.collect();
+    let constant = |name: &str| {
+        (
+            name.to_owned(),
+            Origin::Constant(packed_value(options, name)),
+        )
+    };
+    let is_absent = |name: &str| fields.find(name).is_none();
+    if options.columns.is_empty() {
+        let names = options.partition.iter().map(|(name, _)| name.as_str());
+        entries.extend(names.filter(|name| is_absent(name)).map(constant));
+    }
+    for (at, name) in options.columns.iter().enumerate() {
+        if is_absent(name) {
+            entries.insert(at.min(entries.len()), constant(name));
+        }
+    }
+    entries
+}
+
+/// The rows of a chunk, so far.
+pub(super) struct Rows {
+    bytes: ByteBuf,
+    spans: Vec<Span>,
+    fields: Fields,
+    /// With their keys packed.
+    entries: Vec<(Vec<u8>, Origin)>,
+    last_row_bytes: usize,
+}
+
 impl Rows {
-    /// For rows of these decoded `fields`, and of the other columns that `options` name.
     pub fn new(chunk: &Chunk, fields: &Fields, options: &ReadOptions) -> Rows {
         let guess = chunk.size.min(MAX_CHUNK_BYTES as u64) as usize;
-        let least = if guess > HEAP_BYTES { MAPPED_BYTES } else { 0 };
-        let stored = fields.iter().enumerate();
-        let stored = stored.map(|(at, field)| (packed_key(field.name()), Origin::Column(at)));
-        let mut entries: Vec<_> = stored.collect();
-        let constant = |name: &str| {
-            let value = Origin::Constant(packed_value(options, name));
-            (packed_key(name), value)
-        };
-        let is_absent = |name: &str| fields.find(name).is_none();
-        if options.columns.is_empty() {
-            let names = options.partition.iter().map(|(name, _)| name.as_str());
-            entries.extend(names.filter(|name| is_absent(name)).map(constant));
-        }
-        for (at, name) in options.columns.iter().enumerate() {
-            if is_absent(name) {
-                entries.insert(at.min(entries.len()), constant(name));
-            }
-        }
+        let entries = entries_of(fields, options).into_iter();
         Rows {
-            bytes: ByteBuf::with_capacity((guess + guess / 16).max(least)),
+            bytes: ByteBuf::from_vec(buffers::take(guess + guess / 16)),
             spans: Vec::with_capacity(chunk.records as usize),
-            entries,
+            fields: fields.clone(),
+            entries: entries.map(|(name, it)| (packed_key(&name), it)).collect(),
             last_row_bytes: 0,
         }
     }
 
-    /// Stops early once it [is too large](Self::is_too_large).
-    pub fn append(&mut self, fields: &Fields, batch: &StructArray) -> Result<(), ArrowError> {
-        let writers = fields.iter().zip(batch.columns());
+    pub fn into_block(self) -> Block {
+        Block::new(buffers::fitted(self.bytes.into_vec()), self.spans)
+    }
+}
+
+impl Sink for Rows {
+    fn append(&mut self, _: &Chunk, batch: &StructArray) -> Result<(), ArrowError> {
+        let writers = self.fields.iter().zip(batch.columns());
         let writers = writers.map(|(field, column)| writer(field, column));
         let writers = writers.collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.len() {
@@ -100,28 +138,12 @@ impl Rows {
         Ok(())
     }
 
-    pub fn len(&self) -> usize {
+    fn rows(&self) -> usize {
         self.spans.len()
     }
 
-    /// If so, values were left out.
-    pub fn is_too_large(&self) -> bool {
-        is_too_large(&self.bytes) || self.last_row_bytes > MAX_CHUNK_BYTES
-    }
-
-    /// Refuses rows that are too large. `what` names them.
-    pub fn check_size(&self, offset: u64, what: impl Display) -> Result<(), Error> {
-        match self.is_too_large() {
-            true if is_too_large(&self.bytes) => Err(chunk_too_large(offset, what)),
-            true => Err(too_large(offset, &format!("one of {what} runs"))),
-            false => Ok(()),
-        }
-    }
-
-    pub fn into_block(self) -> Block {
-        let mut bytes = self.bytes.into_vec();
-        bytes.shrink_to_fit();
-        Block::new(bytes, self.spans)
+    fn sizes(&self) -> (usize, usize) {
+        (self.bytes.as_slice().len(), self.last_row_bytes)
     }
 }
 
@@ -143,7 +165,7 @@ fn packed_key(name: &str) -> Vec<u8> {
     key.into_vec()
 }
 
-fn writer<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Writer<'a>, ArrowError> {
+pub(super) fn writer<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Writer<'a>, ArrowError> {
     use DataType::*;
     use TimeUnit::*;
     let marked = field.extension_type_name();

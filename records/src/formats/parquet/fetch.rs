@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::encoding::chunk_too_large;
+use crate::buffers;
 use crate::error::Result;
 use crate::limits::MAX_BLOCK_BYTES;
 use crate::remote::RANGE_BYTES;
@@ -119,14 +120,14 @@ impl Fetcher {
         } else {
             latest
         };
-        let mut bytes = Vec::with_capacity(whole as usize);
+        let mut bytes = buffers::take(whole as usize);
         bytes.extend_from_slice(&known);
         let (offset, missing) = (
             range.start + known.len() as u64,
             whole as usize - known.len(),
         );
         self.source.append(offset, missing, &mut bytes)?;
-        self.latest = (range.start, bytes.into());
+        self.latest = (range.start, buffers::lend(bytes));
         Ok(self.latest.1.slice(..length))
     }
 

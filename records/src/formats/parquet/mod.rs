@@ -18,9 +18,11 @@ mod page;
 mod reading;
 mod seeking;
 mod sizes;
+mod table;
 mod thrift;
 
 use self::footer::{ENCRYPTED_MAGIC, Footer, MAGIC, RawFooter};
+pub use self::table::{Numbers, Stored, Table, Values};
 use super::{File, Format, Meter, Reader};
 use crate::error::Result;
 use crate::index::Chunk;
@@ -36,7 +38,8 @@ pub(super) const FORMAT: Format = Format {
     kind: |_| RecordKind::Row,
     reader: Reader::Seeking {
         index,
-        read: reading::read,
+        read: reading::read_rows,
+        read_table: Some(reading::read_table),
     },
 };
 
@@ -58,6 +61,7 @@ fn index(
         return Ok((Vec::new(), false));
     };
     options.findings = footer.columns.findings.clone();
+    options.findings.schema = table::schema_of(&footer.columns.fields).to_text();
     let chunks = chunking::cut(&footer, file.size(), meter)?;
     meter.reserve(0);
     Ok((chunks, chunking::is_streamed(&footer)))

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::StructArray;
+use arrow_schema::Fields;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelector};
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
@@ -14,11 +15,12 @@ use parquet::schema::types::ColumnDescPtr;
 use super::chunking::share;
 use super::columns::Columns;
 use super::contain::contain;
-use super::encoding::Rows;
+use super::encoding::{Rows, Sink};
 use super::fetch::Fetcher;
 use super::footer::{Footer, Group, Leaf, RawFooter};
 use super::lru::Lru;
 use super::seeking::{Pages, fetch_pages};
+use super::table::{Table, TableBuilder};
 use crate::block::Block;
 use crate::error::{Error, Result};
 use crate::formats::File;
@@ -38,7 +40,25 @@ const BATCH_ROWS: u64 = 1024;
 #[derive(Default)]
 struct LargePageTurn(Mutex<()>);
 
-pub(super) fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Result<Block> {
+pub(super) fn read_rows(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Result<Block> {
+    let rows = read(file, chunk, options, |it| Rows::new(chunk, it, options))?;
+    Ok(rows.into_block())
+}
+
+pub(super) fn read_table(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Result<Table> {
+    let columns = read(file, chunk, options, |it| TableBuilder::new(it, options))?;
+    let first = chunk.offset;
+    contain(0, format_args!("the rows from {first} on"), || {
+        columns.finish()
+    })
+}
+
+fn read<S: Sink>(
+    file: &dyn File,
+    chunk: &Chunk,
+    options: &ReadOptions,
+    sink: impl FnOnce(&Fields) -> S,
+) -> Result<S> {
     let mut source = file.open()?;
     let footers = file.kept().get::<Footers>();
     let key = (
@@ -89,11 +109,18 @@ pub(super) fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Res
         .collect::<Result<Vec<_>>>()?;
     drop(fetcher);
 
-    let mut out = Rows::new(chunk, &footer.columns.fields, options);
+    let mut out = sink(&footer.columns.fields);
     for (group, pages) in groups.iter().zip(pages) {
-        decode(&footer.columns, group, rows_of(group), pages, &mut out)?;
+        decode(
+            &footer.columns,
+            chunk,
+            group,
+            rows_of(group),
+            pages,
+            &mut out,
+        )?;
     }
-    Ok(out.into_block())
+    Ok(out)
 }
 
 /// The row groups that hold a chunk's rows: one at least.
@@ -137,12 +164,13 @@ fn check_unchanged(fetcher: &mut Fetcher, groups: &[Group]) -> Result<()> {
 
 fn decode(
     columns: &Columns,
+    chunk: &Chunk,
     group: &Group,
     rows: Range<u64>,
     pages: Vec<Pages>,
-    out: &mut Rows,
+    out: &mut impl Sink,
 ) -> Result<()> {
-    let (count, before) = ((rows.end - rows.start) as usize, out.len());
+    let (count, before) = ((rows.end - rows.start) as usize, out.rows());
     let fetched = Fetched {
         columns,
         rows: group.rows as usize,
@@ -163,18 +191,18 @@ fn decode(
     let what = format_args!("rows {first} to {}", first + count as u64 - 1);
     let outcome = contain(offset, what, || {
         if group.leaves.is_empty() {
-            return Ok(out.append(&columns.fields, &StructArray::new_empty_fields(count, None))?);
+            return Ok(out.append(chunk, &StructArray::new_empty_fields(count, None))?);
         }
         let levels = &columns.levels;
         for batch in ParquetRecordBatchReader::try_new_with_row_groups(
             levels, &fetched, batch_rows, selection,
         )? {
-            out.append(&columns.fields, &StructArray::from(batch?))?;
-            if out.is_too_large() || out.len() - before > count {
+            out.append(chunk, &StructArray::from(batch?))?;
+            if out.is_too_large() || out.rows() - before > count {
                 break;
             }
         }
-        if !out.is_too_large() && out.len() - before != count {
+        if !out.is_too_large() && out.rows() - before != count {
             return Err(ParquetError::General(
                 "the pages hold more rows or fewer".into(),
             ));

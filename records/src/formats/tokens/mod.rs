@@ -34,6 +34,7 @@ pub(super) const FORMAT: Format = Format {
         None => RecordKind::Bytes,
     },
     reader: Reader::Seeking {
+        read_table: None,
         index: |file, meter, options| Ok((index(file, meter, options)?, false)),
         read,
     },
@@ -252,7 +253,7 @@ fn read_bytes(source: &mut dyn Source, offset: u64, size: u64) -> Result<Vec<u8>
     if size > MAX_CHUNK_BYTES as u64 {
         return Err(too_large(offset, "a chunk runs"));
     }
-    let mut bytes = Vec::with_capacity(size as usize);
+    let mut bytes = crate::buffers::take(size as usize);
     if size > 0 {
         source.append(offset, size as usize, &mut bytes)?;
     }

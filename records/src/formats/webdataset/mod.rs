@@ -5,6 +5,8 @@ mod audit;
 mod packer;
 mod samples;
 
+use std::collections::BTreeSet;
+
 use self::archive::{Archive, InMemory};
 use self::audit::{Audit, outline};
 use self::samples::{KEY, Sample, Samples};
@@ -17,6 +19,7 @@ use crate::input::Input;
 use crate::limits::MAX_CHUNK_BYTES;
 use crate::options::ReadOptions;
 use crate::row::RecordKind;
+use crate::schema::Schema;
 
 pub(super) const FORMAT: Format = Format {
     name: "webdataset",
@@ -109,8 +112,9 @@ fn add_to_checksum(checksum: u32, sample: &Sample) -> Option<u32> {
     Some(hasher.finalize())
 }
 
-/// Finds the columns that no sample of a file has.
+/// Finds the columns that no sample of a file has or, if none are chosen, all that any has.
 struct ColumnCheck {
+    all_fields: Option<BTreeSet<Vec<u8>>>,
     unseen: Vec<String>,
     some_fields: Vec<String>,
 }
@@ -118,6 +122,7 @@ struct ColumnCheck {
 impl ColumnCheck {
     fn new(columns: &[String]) -> Self {
         ColumnCheck {
+            all_fields: columns.is_empty().then(BTreeSet::new),
             unseen: columns
                 .iter()
                 .filter(|name| *name != KEY)
@@ -128,7 +133,13 @@ impl ColumnCheck {
     }
 
     fn see(&mut self, sample: &Sample) {
+        /// With more, the names are data and no columns.
+        const MOST_FIELDS: usize = 256;
         for field in &sample.fields {
+            if let Some(all) = (self.all_fields.as_mut()).filter(|it| !it.contains(&field.name)) {
+                all.insert(field.name.clone());
+                self.all_fields.take_if(|all| all.len() > MOST_FIELDS);
+            }
             self.unseen.retain(|name| name.as_bytes() != field.name);
             if !self.unseen.is_empty() {
                 Findings::list(&mut self.some_fields, &field.name);
@@ -138,5 +149,12 @@ impl ColumnCheck {
 
     fn finish(self, findings: &mut Findings) {
         findings.note_absent(self.unseen, self.some_fields);
+        if let Some(names) = self.all_fields {
+            let names = names
+                .into_iter()
+                .filter_map(|it| String::from_utf8(it).ok());
+            let fields = names.map(|name| (name, Schema::default())).collect();
+            findings.schema = Schema(None, fields).to_text();
+        }
     }
 }

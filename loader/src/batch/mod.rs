@@ -1,0 +1,83 @@
+//! Gathers records into the columns of a batch, with no Python object for a row or a number.
+
+mod documents;
+mod tables;
+mod tensor;
+mod values;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use croupier_records::{RecordKind, Schema, Table};
+
+pub use documents::{Document, IGNORED, SEQUENCE_KEYS, Sequence, is_label, pack};
+pub use tensor::Tensor;
+
+/// A record as it was read.
+#[derive(Clone, Debug)]
+pub enum Record {
+    /// What its [`RecordKind`] says.
+    Bytes(Bytes),
+    /// A table, and the row in it.
+    Row(Arc<Table>, usize),
+}
+
+impl Record {
+    /// A row as MessagePack, and any other record as it is.
+    pub fn bytes(&self) -> Bytes {
+        match self {
+            Self::Bytes(bytes) => bytes.clone(),
+            Self::Row(table, row) => table.pack(*row).into(),
+        }
+    }
+
+    fn view(&self) -> Cow<'_, [u8]> {
+        match self {
+            Self::Bytes(bytes) => Cow::Borrowed(bytes),
+            Self::Row(table, row) => Cow::Owned(table.pack(*row)),
+        }
+    }
+}
+
+/// A batch, or one of its columns.
+#[derive(Debug)]
+pub enum Column<'a> {
+    /// It has a row for each row.
+    Tensor(Tensor<'a>),
+    /// A list of tensors: all of them joined along their first dimension, and the length of each.
+    Ragged(Tensor<'a>, Vec<usize>),
+    /// A list of Python's values, each as MessagePack.
+    Values(Vec<Cow<'a, [u8]>>),
+    /// A list of `bytes`.
+    Bytes(Vec<Cow<'a, [u8]>>),
+    /// A dict of columns. Each key is MessagePack.
+    Struct(Vec<(Vec<u8>, Column<'a>)>),
+}
+
+/// The batch of `records`, which are all of one `kind`.
+pub fn gather<'a>(records: &[&'a Record], kind: &RecordKind, schema: &Schema) -> Column<'a> {
+    let views = || records.iter().map(|record| record.view()).collect();
+    match kind {
+        RecordKind::Bytes => Column::Bytes(views()),
+        RecordKind::Array(dtype) => tensor::of_arrays(views(), dtype),
+        RecordKind::Row => {
+            tables::gather(records, schema).unwrap_or_else(|| values::gather(views(), schema))
+        }
+    }
+}
+
+fn packed_key(name: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(name.len() + 5);
+    // Writing to memory cannot fail.
+    rmp::encode::write_str(&mut key, name).ok();
+    key
+}
+
+/// The schema of a field, which is likely to be at the place `hint`.
+fn field_of<'a>(schema: &'a Schema, name: &[u8], hint: usize) -> &'a Schema {
+    static UNKNOWN: Schema = Schema(None, Vec::new());
+    let mut fields = schema.1.get(hint).into_iter().chain(&schema.1);
+    let found = fields.find(|(known, _)| known.as_bytes() == name);
+    found.map_or(&UNKNOWN, |(_, field)| field)
+}

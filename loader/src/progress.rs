@@ -1,0 +1,129 @@
+//! Where a Loader stands, under either schedule.
+
+use std::sync::Arc;
+
+use croupier_plan::{MixProgress, Plan, Shape};
+use croupier_proto::Error;
+use croupier_proto::v1::SourceStatus;
+
+use crate::Place;
+
+/// The same on all ranks.
+#[derive(Clone, Debug)]
+pub enum Progress {
+    /// One data set, each of whose records gives a row.
+    Pass(croupier_plan::Progress),
+    /// A mix, or one packed data set.
+    Mix(MixProgress),
+}
+
+macro_rules! either {
+    ($progress:expr, $it:ident => $value:expr) => {
+        match $progress {
+            Progress::Pass($it) => $value,
+            Progress::Mix($it) => $value,
+        }
+    };
+}
+
+impl Progress {
+    /// Where a state stands in the same data, and the names of its sources that this mix lacks.
+    pub fn load(
+        &self,
+        bytes: &[u8],
+        step: u64,
+        shape: Shape,
+    ) -> Result<(Self, Vec<String>), Error> {
+        match self {
+            Self::Pass(pass) => {
+                let plan = pass.plan().clone();
+                let loaded = croupier_plan::Progress::from_bytes(plan, bytes, step, shape)?;
+                Ok((Self::Pass(loaded), Vec::new()))
+            }
+            Self::Mix(mix) => (mix.load(bytes)).map(|(mix, missing)| (Self::Mix(mix), missing)),
+        }
+    }
+
+    /// What a state holds.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        either!(self, it => it.to_bytes())
+    }
+
+    /// The pass that is under way, or about to begin. A mix stays in pass 0.
+    pub fn pass(&self) -> u64 {
+        either!(self, it => it.pass())
+    }
+
+    /// The steps of that pass so far.
+    pub fn step(&self) -> u64 {
+        either!(self, it => it.step())
+    }
+
+    /// The steps of all passes so far.
+    pub fn steps(&self) -> u64 {
+        either!(self, it => it.steps())
+    }
+
+    /// Whether an iteration has begun a pass that the next one would skip.
+    pub fn is_begun(&self) -> bool {
+        either!(self, it => it.is_begun())
+    }
+
+    /// Notes the transforms' seed, and returns the one so far if that was another.
+    pub fn replace_seed(&mut self, seed: u64) -> Option<u64> {
+        either!(self, it => it.replace_seed(seed))
+    }
+
+    /// Moves to the start of the next pass.
+    pub fn end_pass(&mut self) {
+        either!(self, it => it.end_pass());
+    }
+
+    /// Has the next iteration read `pass`: from its start, unless a loaded state stands in it.
+    pub fn set_epoch(&mut self, pass: u64) -> Result<(), Error> {
+        either!(self, it => it.set_epoch(pass))
+    }
+
+    /// What only a Loader that neither mixes nor packs has.
+    pub fn of_pass(&mut self) -> Result<&mut croupier_plan::Progress, Error> {
+        match self {
+            Self::Pass(pass) => Ok(pass),
+            Self::Mix(_) => Err(Error::Internal("a mix has no single pass".to_owned())),
+        }
+    }
+
+    /// Each source's data set.
+    pub fn plans(&self) -> Vec<Arc<Plan>> {
+        match self {
+            Self::Pass(pass) => vec![pass.plan().clone()],
+            Self::Mix(mix) => mix.sources().iter().map(|it| it.plan().clone()).collect(),
+        }
+    }
+
+    /// Where each source stands.
+    pub fn places(&self) -> Vec<Place> {
+        match self {
+            Self::Pass(pass) => vec![Place {
+                start: pass.start().clone().into(),
+                lanes: pass.lanes(),
+                cursor: pass.cursor(),
+            }],
+            Self::Mix(mix) => {
+                let place = |source: &croupier_plan::Source| Place {
+                    start: source.start().clone(),
+                    lanes: source.lanes(),
+                    cursor: source.cursor(),
+                };
+                mix.sources().iter().map(place).collect()
+            }
+        }
+    }
+
+    /// What each source of a mix has given.
+    pub fn accounts(&self) -> Vec<SourceStatus> {
+        match self {
+            Self::Pass(_) => Vec::new(),
+            Self::Mix(mix) => mix.sources().iter().map(|it| it.status("")).collect(),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! What a take gives.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use croupier_client::read_ahead::{ReadFailure, Slot};
+
+use crate::batch::Record;
+
+/// Records in the order in which they were wanted.
+#[derive(Clone, Debug, Default)]
+pub struct Fetched {
+    /// Each record's number in file order.
+    pub ids: Vec<u64>,
+    /// Those that could not be read are empty.
+    pub records: Vec<Record>,
+    /// The rows that could not be read, in order.
+    pub unread: Vec<Unread>,
+}
+
+/// Rows that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unread {
+    /// Their places among the fetched records.
+    pub rows: Range<usize>,
+    /// What went wrong, for people.
+    pub cause: String,
+    /// The location of their file, if it could not be opened. `None` for a damaged chunk.
+    pub unopened: Option<String>,
+}
+
+impl Fetched {
+    pub(super) fn push_unread(
+        &mut self,
+        ids: impl Iterator<Item = u64>,
+        slot: &Slot,
+        failure: &ReadFailure,
+    ) {
+        let start = self.ids.len();
+        self.ids.extend(ids);
+        self.records
+            .resize(self.ids.len(), Record::Bytes(Bytes::new()));
+        let (cause, unopened) = match failure {
+            ReadFailure::Damage(cause) => (cause.clone(), None),
+            ReadFailure::Unreadable(cause) => (cause.clone(), slot.piece.chunk.as_ref()),
+            ReadFailure::Trainer(error) => (error.to_string(), None),
+        };
+        self.unread.push(Unread {
+            rows: start..self.ids.len(),
+            cause,
+            unopened: unopened.map(|chunk| chunk.location(&slot.root)),
+        });
+    }
+
+    /// Keeps the first `count` rows, and returns the rest.
+    pub(super) fn split_off(&mut self, count: usize) -> Self {
+        let later = self.unread.iter().filter(|unread| unread.rows.end > count);
+        let shift = |unread: &Unread| Unread {
+            rows: unread.rows.start.saturating_sub(count)..unread.rows.end - count,
+            ..unread.clone()
+        };
+        let rest = Self {
+            ids: self.ids.split_off(count),
+            records: self.records.split_off(count),
+            unread: later.map(shift).collect(),
+        };
+        self.unread.retain_mut(|unread| {
+            unread.rows.end = unread.rows.end.min(count);
+            !unread.rows.is_empty()
+        });
+        rest
+    }
+}
