@@ -4,6 +4,7 @@ The records in hand are committed only if nothing says that the work on them was
 """
 
 import atexit
+import inspect
 import sys
 import threading
 import traceback
@@ -73,11 +74,14 @@ class Ending:
                 "auto_commit=False and commit each batch when it is done"
             )
 
+    def takes_first(self) -> None:
+        """The binding calls this when an iterator is asked for its first item."""
+        caller = sys._getframe().f_back
+        self._may_have_raised = bool(caller and caller.f_code.co_flags & inspect.CO_GENERATOR)
+
     def loop_raised(self, error: BaseException) -> None:
         """The binding calls this when an exception drops one of the client's iterators."""
-        if isinstance(error, GeneratorExit):
-            self._may_have_raised = True
-        elif not isinstance(error, _ANSWERS) and not is_success(error):
+        if not isinstance(error, (GeneratorExit, *_ANSWERS)) and not is_success(error):
             self._has_loop_raised, self._crash = True, _crash_by(error)
 
     def close(self, error: BaseException | None) -> None:

@@ -74,7 +74,7 @@ impl PyClient {
             kind: self.kind(py)?,
             client: self.0.clone(),
             pass,
-            watcher: Watcher(watcher),
+            watcher: Watcher::new(watcher),
         })
     }
 
@@ -92,7 +92,7 @@ impl PyClient {
             pass,
             size,
             class,
-            watcher: Watcher(watcher),
+            watcher: Watcher::new(watcher),
         })
     }
 

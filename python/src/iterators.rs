@@ -4,6 +4,7 @@
 //! raises, as a signal handler can, they are handed back: the caller never saw them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use croupier_client::{Batch, Client, Error, Wait};
 use croupier_records::RecordKind;
@@ -17,11 +18,27 @@ use crate::taken::PyTaken;
 use crate::values::Kind;
 
 /// The `croupier._ending.Ending` that hears who starts a loop, and of an exception that ends one.
-pub struct Watcher(pub Py<PyAny>);
+pub struct Watcher {
+    ending: Py<PyAny>,
+    has_taken: AtomicBool,
+}
 
 impl Watcher {
+    pub fn new(ending: Py<PyAny>) -> Self {
+        let has_taken = AtomicBool::new(false);
+        Self { ending, has_taken }
+    }
+
+    fn loop_takes(&self, py: Python<'_>) -> PyResult<()> {
+        if !self.has_taken.load(Ordering::Relaxed) {
+            self.has_taken.store(true, Ordering::Relaxed);
+            self.ending.call_method0(py, "takes_first")?;
+        }
+        Ok(())
+    }
+
     fn loop_starts(&self, py: Python<'_>) -> PyResult<()> {
-        let result = self.0.call_method0(py, intern!(py, "check_consumer"));
+        let result = self.ending.call_method0(py, intern!(py, "check_consumer"));
         result.map(drop)
     }
 }
@@ -32,7 +49,7 @@ impl Drop for Watcher {
         Python::try_attach(|py| {
             if let Some(raised) = PyErr::take(py) {
                 let error = raised.clone_ref(py).into_value(py);
-                if let Err(failure) = self.0.call_method1(py, "loop_raised", (error,)) {
+                if let Err(failure) = self.ending.call_method1(py, "loop_raised", (error,)) {
                     failure.write_unraisable(py, None);
                 }
                 raised.restore(py);
@@ -57,6 +74,7 @@ impl Records {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.watcher.loop_takes(py)?;
         let client = self.client.get().map_err(exception)?;
         let convert = |id, data: &[u8]| self.kind.convert(py, id, data);
         // The client is locked meanwhile, so nothing that could run Python code is made there.
@@ -99,6 +117,7 @@ impl Batches {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.watcher.loop_takes(py)?;
         let client = self.client.get().map_err(exception)?;
         let Some(batch) = take_or_wait(py, client, self.pass, self.size, Wait::Fill)? else {
             return Ok(None);

@@ -1,5 +1,6 @@
 """Where and how often the user's functions run, and what travels between processes."""
 
+import gc
 import os
 import random
 import signal
@@ -153,16 +154,44 @@ def test_loaders_that_look_ahead_can_be_nested_and_left():
     assert on_ranks(2, interleave, [2, 1]) == plain == on_ranks(2, interleave, [1, 0])
 
 
+def halve_in_place(rows):
+    return [row["x"].div_(2).item() for row in rows]
+
+
+def halves(workers):
+    rows = [{"x": torch.full((1,), 8.0)} for _ in range(3)]
+    return list(Loader(rows, 4, collate_fn=halve_in_place, num_workers=workers))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_filler_shares_no_memory_with_the_row_that_it_repeats(workers):
+    assert {x for batches in on_ranks(2, halves, workers) for x in batches[0]} == {4}
+
+
+def fork_beside_garbage():
+    gc.disable()
+    cycle = [Loader(range(8), 2, num_workers=1)]
+    cycle.append(cycle)
+    assert len(list(cycle[0])) == 2
+    del cycle
+    return len(list(Loader(range(8), 2, num_workers=1, worker_init_fn=lambda _: gc.collect())))
+
+
+def test_a_worker_can_collect_an_earlier_loader_that_it_has_inherited():
+    assert on_ranks(2, fork_beside_garbage) == [2, 2]
+
+
 READER = """
-import os, sys, torch
+import multiprocessing, sys, torch
 from croupier.torch import Loader
 
 def picture(number):
     return torch.zeros(1 << 17) if number % 10 else None
 
 loader = Loader(range(10**6), 8, transform=picture, num_workers=2)
-held = [batch for batch, _ in zip(batches := iter(loader), range(5))]
-print(open(f"/proc/self/task/{os.getpid()}/children").read(), flush=True)
+batches = iter(loader)
+held = [next(batches) for _ in range(5)]
+print(*(each.pid for each in multiprocessing.active_children()), flush=True)
 sys.stdin.read()
 """
 

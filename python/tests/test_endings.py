@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE_SECONDS
+from tqdm import tqdm
 
 import croupier
 from croupier.torch import Loader
@@ -103,14 +104,11 @@ def test_a_program_that_goes_on_after_an_exception_gets_the_batch_again(connect,
             assert sorted(client.records(0)) == [n for n in range(20, 100) if n != 25]
 
 
-def test_an_exception_behind_a_progress_bar_does_not_commit_its_batch(connect):
-    def progress_bar(items):
-        with suppress(StopIteration):
-            yield from items
-
+@pytest.mark.parametrize("wrap", [tqdm, lambda batches: (batch for batch in batches)])
+def test_an_exception_behind_a_generator_does_not_commit_its_batch(connect, wrap):
     with connect() as client, suppress(ValueError):
         client.set_dataset(length=100)
-        for batch in progress_bar(client.batches(0, 10)):
+        for batch in wrap(client.batches(0, 10)):
             if 20 in batch:
                 raise ValueError("not an image")
     with connect() as other:

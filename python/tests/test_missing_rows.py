@@ -145,7 +145,7 @@ def test_a_transform_that_returns_nothing_after_a_resume_is_an_error(pack):
         list(second)
 
 
-def test_a_record_that_a_second_decoding_loses_gets_no_stand_in():
+def test_a_filter_that_remembers_what_it_has_seen_loses_no_other_record():
     kept = set()
 
     def first_sight_only(number):
@@ -154,5 +154,4 @@ def test_a_record_that_a_second_decoding_loses_gets_no_stand_in():
         return number if is_new else None
 
     loader = Loader(range(40), 4, transform=first_sight_only, num_workers=1)
-    with pytest.raises(croupier.BadData, match="kept before"):
-        list(loader)
+    assert [int(row) for batch in loader for row in batch] == [0, *range(2, 40)]

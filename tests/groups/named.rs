@@ -2,6 +2,8 @@
 
 use std::thread;
 
+use croupier_client::Client;
+
 use super::*;
 use crate::cluster::proxy::Proxy;
 use crate::faults::{REST, ledger, take};

@@ -141,22 +141,20 @@ impl Data {
 }
 
 fn options(timeout: Duration) -> Options {
-    Options {
-        timeout,
-        on_warning: Some(Arc::new(|_| {})),
-        ..Options::default()
-    }
+    let mut options = Options::default();
+    options.timeout = timeout;
+    options.on_warning = Some(Arc::new(|_| {}));
+    options
 }
 
 fn interrupted_by_warnings(timeout: Duration) -> Options {
     let warned = Arc::new(AtomicBool::new(false));
     let (set, get) = (warned.clone(), warned);
-    Options {
-        timeout,
-        on_warning: Some(Arc::new(move |_| set.store(true, Relaxed))),
-        interrupted: Some(Arc::new(move || get.swap(false, Relaxed))),
-        ..Options::default()
-    }
+    let mut options = Options::default();
+    options.timeout = timeout;
+    options.on_warning = Some(Arc::new(move |_| set.store(true, Relaxed)));
+    options.interrupted = Some(Arc::new(move || get.swap(false, Relaxed)));
+    options
 }
 
 #[test]

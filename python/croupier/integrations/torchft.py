@@ -1,6 +1,5 @@
 """A Loader for torchft, whose replica groups die and rejoin while the others train on."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -21,6 +20,7 @@ from .._errors import BadData, Closed, Error, InvalidArgument, describe, of_rank
 from .._native import Plan, Replica
 from ..torch._collating import collate_rows
 from ..torch._decoding import Decoder
+from ..torch._held_rows import copy_of
 from ..torch._mix import Mix, Source, dataset_of, names_files
 from ..torch._ranks import Ranks, default_group, group_of
 from ..torch._session import Location, locate_in
@@ -249,9 +249,10 @@ class Loader:
             assert self._batches.filler is not None
             rows = [self._batches.filler] * self._batch_size
         self.ids = [id for id, _ in rows]
-        # Copies, because some collate functions change their rows, and a step may be taken again.
-        copies = [copy.copy(row) for _, row in rows]
-        batch = self._jobs.decoder.collate(copies, self._pass_seed, self.ids[0])
+        decoder = self._jobs.decoder
+        # A step may be taken again.
+        copies = [row if decoder.collates_early else copy_of(row) for _, row in rows]
+        batch = decoder.collate(copies, self._pass_seed, self.ids[0])
         return pinned(batch) if self._pins else batch
 
     def _choose_filler(self) -> None:

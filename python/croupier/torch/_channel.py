@@ -1,16 +1,23 @@
 """A gloo connection of the Loader's own, which waits for no GPU and disturbs no collective."""
 
+import os
 import time
 import uuid
 import zlib
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 import torch.distributed as dist
 
 from .._errors import Unavailable
 
 _LONGEST_PAUSE_SECONDS = 0.25
+
+# Freeing a channel waits for its threads, which a forked child lacks. So a child keeps them all.
+_open: "WeakSet[Any]" = WeakSet()
+_inherited: list[Any] = []
+os.register_at_fork(after_in_child=lambda: _inherited.extend(_open))
 
 
 def open_channel(group: "dist.ProcessGroup") -> Any:
@@ -21,7 +28,9 @@ def open_channel(group: "dist.ProcessGroup") -> Any:
     backend: Any = group._get_backend(group._device_types[0])
     timeout = getattr(getattr(backend, "options", None), "_timeout", dist.default_pg_timeout)
     name = _agree_on_name(store, rank, len(members), timeout.total_seconds())
-    return dist.ProcessGroupGloo(dist.PrefixStore(name, store), rank, len(members), timeout)
+    channel = dist.ProcessGroupGloo(dist.PrefixStore(name, store), rank, len(members), timeout)
+    _open.add(channel)
+    return channel
 
 
 def _agree_on_name(store: dist.Store, rank: int, ranks: int, seconds: float) -> str:

@@ -3,7 +3,6 @@
 All that decides its collective calls is the same on every rank.
 """
 
-import copy
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 from .._errors import BadData, Closed, describe, of_rank
 from .._native import Dealt, PlannedStep, Round, Run
 from ._decoding import Decoded
-from ._held_rows import HeldRows, check_keys, lend_a_row
+from ._held_rows import HeldRows, check_keys, copy_of, lend_a_row
 from ._ranks import Maximum, Ranks
 from ._rows import size_of, unwrap
 from ._sources import OpenSources, with_place
@@ -200,8 +199,7 @@ class Driver:
             rows = [[each for _, _, each in row] for row in (found if held else [filler])]
         else:
             rows = [row for _, _, row in held]
-            # Filler is copied, because some collate functions change their rows.
-            rows[len(rows) - dealt.padding :] = map(copy.copy, rows[len(rows) - dealt.padding :])
+            rows[len(rows) - dealt.padding :] = map(copy_of, rows[len(rows) - dealt.padding :])
         return self._collate(planned, rows, ids, dealt.padding)
 
     def _collate(

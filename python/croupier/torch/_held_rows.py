@@ -55,12 +55,20 @@ class HeldRows:
         return (source, id, row.piece(start, end)) if self._is_packed else held
 
     def _message(self, pieces: Iterable[tuple[int, int, int]]) -> bytes:
-        rows = {piece: self._cut(*piece) for piece in pieces}
-        try:
-            return b"".join(encode(rows))
-        except Exception as error:
-            cause = describe(error)
-            raise TypeError(f"rows must be picklable, to pass between ranks: {cause}") from None
+        return _to_bytes({piece: self._cut(*piece) for piece in pieces})
+
+
+def _to_bytes(rows: Any) -> bytes:
+    try:
+        return b"".join(encode(rows))
+    except Exception as error:
+        cause = describe(error)
+        raise TypeError(f"rows must be picklable, to pass between ranks: {cause}") from None
+
+
+def copy_of(row: Any) -> Any:
+    """For a row that is collated twice, since some collate functions change their rows."""
+    return decode(memoryview(bytearray(_to_bytes(row))))
 
 
 def lend_a_row(ranks: Ranks, doing: str, rows: list[list[Held]] | None) -> list[Held]:

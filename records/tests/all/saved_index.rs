@@ -92,11 +92,12 @@ fn version_2_keeps_checksums_and_findings() {
             outer_samples: vec![("c".into(), vec!["d".into()])],
             tokens_left_out: 6,
             may_be_one_document: true,
+            schema: "e".into(),
         };
         expected = Some(vec![Arc::new(index.clone())]);
     });
     let added = b"\x01\x05\0\0\0\x01\0\0\0\x01\0\0\0a\x01\0\0\0\x01\0\0\0b\
-        \x01\0\0\0\x01\0\0\0c\x01\0\0\0\x01\0\0\0d\x06\0\0\0\0\0\0\0\x01";
+        \x01\0\0\0\x01\0\0\0c\x01\0\0\0\x01\0\0\0d\x06\0\0\0\0\0\0\0\x01\x01\0\0\0e";
     assert!(bytes[..bytes.len() - 4].ends_with(added));
     assert_eq!(open(&folder, None, None).unwrap().saved, expected);
 }
