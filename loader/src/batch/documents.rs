@@ -1,12 +1,14 @@
 //! Documents of tokens, and the batch of rows that they are packed into.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+use arrow_buffer::ToByteSlice;
 use croupier_proto::Error;
 use croupier_records::{Number, RecordKind, Stored, Values};
 use serde::{Deserialize, Serialize};
 
-use super::tensor::{each_integer, parse_dtype};
+use super::tensor::{parse_dtype, widen};
 use super::{Column, Record, Tensor, packed_key};
 
 /// The label that PyTorch's losses ignore.
@@ -106,8 +108,8 @@ impl Document {
     /// `None` unless the record is an array of integers, or a table's row of lists of integers.
     pub fn of_record(record: &Record, kind: &RecordKind) -> Option<Self> {
         let integers = |bytes: &[u8], stored: Stored| {
-            let mut items = Vec::with_capacity(bytes.len() / stored.bytes);
-            each_integer(bytes, stored, |item| items.push(item));
+            let mut items = vec![0; bytes.len() / stored.bytes];
+            widen(bytes, stored, &mut items, |item| item);
             (stored.number == Number::Int).then_some(Sequence::Integers(items))
         };
         let sequences = match (record, kind) {
@@ -257,7 +259,7 @@ pub fn is_label(key: &str) -> bool {
 }
 
 /// The batch of `rows`, whose documents have the same keys. A row after the first may be empty.
-pub fn pack(rows: &[Vec<&Document>], length: usize, pad_id: i64) -> Column<'static> {
+pub fn pack<'a>(rows: &[Vec<&'a Document>], length: usize, pad_id: i64) -> Column<'a> {
     let documents = || rows.iter().flatten();
     let sample = documents().take(1).flat_map(|document| document.keys());
     let others = sample.filter(|key| ![TOKENS, LABELS].contains(key));
@@ -267,7 +269,10 @@ pub fn pack(rows: &[Vec<&Document>], length: usize, pad_id: i64) -> Column<'stat
         .chain([POSITIONS]);
     let column = |key: &str| {
         let is_float = |it: &&Document| matches!(it.or_tokens(key), Sequence::Floats(_));
-        let mut out = Joined::new(documents().any(is_float), rows.len() * length);
+        let mut out = Joined {
+            is_float: documents().any(is_float),
+            parts: Vec::new(),
+        };
         for row in rows {
             let mut room = length;
             for document in row {
@@ -288,11 +293,26 @@ pub fn pack(rows: &[Vec<&Document>], length: usize, pad_id: i64) -> Column<'stat
         let tensor = Tensor {
             dtype: if out.is_float { "float32" } else { "int64" }.into(),
             shape: vec![rows.len(), length],
-            parts: vec![(out.bytes.into(), None)],
+            parts: out.parts,
         };
         (packed_key(key), Column::Tensor(tensor))
     };
     Column::Struct(keys.map(column).collect())
+}
+
+/// Where each sequence of that batch begins, counting through its rows, and where the last ends.
+pub fn sequence_bounds(rows: &[Vec<&Document>], length: usize) -> Vec<usize> {
+    let mut bounds = vec![0];
+    for (number, row) in rows.iter().enumerate() {
+        let mut end = number * length;
+        for document in row {
+            end += document.tokens();
+            bounds.push(end);
+        }
+        bounds.push((number + 1) * length);
+    }
+    bounds.dedup();
+    bounds
 }
 
 fn padding(key: &str, pad_id: i64) -> i64 {
@@ -305,34 +325,32 @@ fn padding(key: &str, pad_id: i64) -> i64 {
 }
 
 /// The bytes of a tensor of int64, or of float32 if any document has floats there.
-struct Joined {
+struct Joined<'a> {
     is_float: bool,
-    bytes: Vec<u8>,
+    parts: Vec<(Cow<'a, [u8]>, Option<Stored>)>,
 }
 
-impl Joined {
-    fn new(is_float: bool, items: usize) -> Self {
-        let bytes = Vec::with_capacity(items * size_of::<i64>());
-        Self { is_float, bytes }
-    }
-
+impl<'a> Joined<'a> {
     fn extend(&mut self, items: impl Iterator<Item = i64>) {
-        match self.is_float {
-            true => (self.bytes).extend(items.flat_map(|it| (it as f32).to_le_bytes())),
-            false => self.bytes.extend(items.flat_map(i64::to_le_bytes)),
-        }
+        let bytes = match self.is_float {
+            true => Vec::from_iter(items.map(|it| (it as f32).to_le_bytes())).into_flattened(),
+            false => Vec::from_iter(items.map(i64::to_le_bytes)).into_flattened(),
+        };
+        self.parts.push((bytes.into(), None));
     }
 
     /// `first` takes the place of the sequence's own first item.
-    fn add(&mut self, sequence: &Sequence, first: Option<i64>) {
+    fn add(&mut self, sequence: &'a Sequence, first: Option<i64>) {
         let first = first.filter(|_| sequence.len() > 0);
         self.extend(first.into_iter());
         let rest = usize::from(first.is_some())..;
-        match sequence {
-            Sequence::Integers(items) => self.extend(items[rest].iter().copied()),
-            Sequence::Floats(items) => {
-                (self.bytes).extend(items[rest].iter().flat_map(|it| it.to_le_bytes()));
+        let bytes = match sequence {
+            Sequence::Integers(items) if self.is_float => {
+                return self.extend(items[rest].iter().copied());
             }
-        }
+            Sequence::Integers(items) => items[rest].to_byte_slice(),
+            Sequence::Floats(items) => items[rest].to_byte_slice(),
+        };
+        self.parts.push((bytes.into(), None));
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use croupier_records::{RecordKind, Schema, Table};
 
-pub use documents::{Document, IGNORED, SEQUENCE_KEYS, Sequence, is_label, pack};
+pub use documents::{Document, IGNORED, SEQUENCE_KEYS, Sequence, is_label, pack, sequence_bounds};
 pub use tensor::Tensor;
 
 /// A record as it was read.

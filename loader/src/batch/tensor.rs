@@ -30,12 +30,7 @@ impl Tensor<'_> {
             (target, out) = out.split_at_mut(size(bytes, *narrow));
             match narrow {
                 None => target.copy_from_slice(bytes),
-                Some(stored) => {
-                    let mut targets = target.as_chunks_mut().0.iter_mut();
-                    each_integer(bytes, *stored, |number| {
-                        targets.next().map(|it| *it = number.to_le_bytes());
-                    });
-                }
+                Some(stored) => widen(bytes, *stored, target.as_chunks_mut().0, i64::to_le_bytes),
             }
         }
     }
@@ -54,11 +49,13 @@ fn size(bytes: &[u8], narrow: Option<Stored>) -> usize {
     narrow.map_or(bytes.len(), |it| bytes.len() / it.bytes * size_of::<i64>())
 }
 
-#[inline]
-pub(super) fn each_integer(bytes: &[u8], stored: Stored, mut see: impl FnMut(i64)) {
+/// Fills `out` with the integers in `bytes`, each as `store` gives it.
+pub(super) fn widen<T>(bytes: &[u8], stored: Stored, out: &mut [T], store: impl Fn(i64) -> T) {
     macro_rules! each {
         ($kind:ty) => {
-            (bytes.as_chunks().0.iter()).for_each(|it| see(<$kind>::from_le_bytes(*it) as i64))
+            for (target, item) in out.iter_mut().zip(bytes.as_chunks().0) {
+                *target = store(<$kind>::from_le_bytes(*item) as _);
+            }
         };
     }
     match (stored.bytes, stored.is_unsigned) {
@@ -68,11 +65,7 @@ pub(super) fn each_integer(bytes: &[u8], stored: Stored, mut see: impl FnMut(i64
         (1, false) => each!(i8),
         (2, false) => each!(i16),
         (4, false) => each!(i32),
-        _ => bytes
-            .as_chunks()
-            .0
-            .iter()
-            .for_each(|it| see(i64::from_le_bytes(*it))),
+        _ => each!(i64),
     }
 }
 

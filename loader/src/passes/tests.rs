@@ -128,6 +128,8 @@ proptest! {
     ) {
         let (mut plain, mut curious) = (Loader::new(), Loader::new());
         for (line, (looks, what)) in (0..).zip(script) {
+            // A look at an empty iteration raises `StopIteration`.
+            let looks = if plain.passes.habits.is_spent { 0 } else { looks };
             for look in 0..looks {
                 curious.iterate(3 * line + look, 1);
             }

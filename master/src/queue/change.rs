@@ -14,7 +14,7 @@ use super::claims::Claim;
 use super::history::History;
 use super::ledger::{FailedList, Ledger};
 use super::ranges::{clip, size};
-use super::state::{JobSettings, JobState, Lease, SaveGrant};
+use super::state::{Holder, JobSettings, JobState, Lease, SaveGrant};
 use super::types::Millis;
 
 /// How many restores are remembered, so that their retries are recognised.
@@ -113,6 +113,8 @@ pub(crate) enum LeaseChange {
         range: Range<u64>,
         cause: String,
     },
+    /// Another trainer commits these offsets late. The holder keeps the rest of its lease.
+    Overtaken(Range<u64>),
 }
 
 /// All that a lease can hold.
@@ -274,7 +276,7 @@ impl JobState {
                     remaining,
                     history,
                     started: *polled,
-                    polled: *polled,
+                    holder: Holder::single(*polled),
                 };
                 self.holders.entry(trainer).or_default().insert(id, lease);
                 self.leases_dealt += 1;
@@ -334,10 +336,16 @@ impl JobState {
             }
             LeaseChange::TakenBack => {
                 if let Some(lease) = self.lease(trainer, id) {
-                    self.claim_mut(trainer, id).taken_back = lease.remaining.clone();
+                    let remaining = lease.remaining.clone();
+                    self.claim_mut(trainer, id).taken_back.extend(remaining);
                 }
             }
             LeaseChange::ConsumedLate(range) => self.consume_late(trainer, id, range),
+            LeaseChange::Overtaken(range) => {
+                let (parts, _) = self.release(trainer, id, range);
+                self.fresh.extend(parts.iter().cloned());
+                self.claim_mut(trainer, id).taken_back.extend(parts);
+            }
         }
     }
 
@@ -391,7 +399,7 @@ impl JobState {
                 .collect(),
             history,
             started: false,
-            polled: false,
+            holder: Holder::Group,
         };
         self.fresh.remove(range.clone());
         self.retries.remove(range.clone());

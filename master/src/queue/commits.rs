@@ -11,22 +11,26 @@ use uuid::Uuid;
 use super::change::{EVERYTHING, JobChange, LeaseChange};
 use super::job::{Context, Job};
 use super::ranges::{clip, size};
+use super::state::Holder;
 
 impl Job {
     /// Takes in that `trainer` has consumed `range` of lease `id`, which it may have lost. For a
     /// lost lease, call [`make_way`](Self::make_way) first.
     pub(super) fn commit(&mut self, cx: &mut Context, trainer: Uuid, id: u64, range: Range<u64>) {
-        let change = if self.holds(trainer, id, &range) {
+        let is_held = self.holds(trainer, id, &range);
+        let is_late = self.late_parts(trainer, id, range.clone()).next().is_some();
+        if !is_held && !is_late {
+            return;
+        }
+        let before = self.state().ledger.done;
+        if is_held {
             self.note_read(cx, trainer, id);
             self.note_consumed(cx.now, trainer, id, &range);
-            LeaseChange::Consumed(range)
-        } else if self.late_parts(trainer, id, range.clone()).next().is_some() {
-            LeaseChange::ConsumedLate(range)
-        } else {
-            return;
-        };
-        let before = self.state().ledger.done;
-        self.record_lease(cx, trainer, id, change);
+            self.record_lease(cx, trainer, id, LeaseChange::Consumed(range.clone()));
+        }
+        if is_late {
+            self.record_lease(cx, trainer, id, LeaseChange::ConsumedLate(range));
+        }
         let consumed = self.state().ledger.done - before;
         self.consumed = self.consumed.wrapping_add(consumed);
         self.trainers.update(trainer, |trainer| {
@@ -37,7 +41,8 @@ impl Job {
     }
 
     /// Takes back every lease that holds a record which these reports commit late. Its holder
-    /// hears of that, stops reading it, and can still commit what it has read.
+    /// hears of that, stops reading it, and can still commit what it has read. A group commits
+    /// nothing late, so it loses only those records.
     pub(super) fn make_way(&mut self, cx: &mut Context, trainer: Uuid, reports: &[LeaseReport]) {
         let mut late = RangeSet::new();
         for report in reports {
@@ -52,11 +57,19 @@ impl Job {
         for (holder, leases) in &self.state().holders {
             for (id, lease) in leases {
                 if lease.remaining.iter().any(|range| late.overlaps(range)) {
-                    overtaken.push((*holder, *id, lease.history));
+                    overtaken.push((*holder, *id, lease.history, lease.holder));
                 }
             }
         }
-        for (holder, id, history) in overtaken {
+        for (holder, id, history, kind) in overtaken {
+            if kind == Holder::Group {
+                for range in late.iter() {
+                    if self.holds(holder, id, range) {
+                        self.record_lease(cx, holder, id, LeaseChange::Overtaken(range.clone()));
+                    }
+                }
+                continue;
+            }
             self.record_lease(cx, holder, id, LeaseChange::TakenBack);
             let change = LeaseChange::Lost {
                 range: EVERYTHING,

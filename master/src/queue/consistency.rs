@@ -82,21 +82,17 @@ impl JobState {
                 (None, LeaseChange::DealtToGroup { until }) => {
                     self.todo().any(|todo| todo.start < *until)
                 }
-                (None, LeaseChange::ConsumedLate(range)) => {
+                (_, LeaseChange::ConsumedLate(range)) => {
                     !range.is_empty() && self.claim(*trainer, *id).is_some()
                 }
                 (None, _)
-                | (
-                    Some(_),
-                    LeaseChange::Dealt { .. }
-                    | LeaseChange::DealtToGroup { .. }
-                    | LeaseChange::ConsumedLate(_),
-                ) => false,
+                | (Some(_), LeaseChange::Dealt { .. } | LeaseChange::DealtToGroup { .. }) => false,
                 (Some(_), LeaseChange::Started | LeaseChange::TakenBack) => true,
                 (
                     Some(_),
                     LeaseChange::Consumed(range)
                     | LeaseChange::HandedBack(range)
+                    | LeaseChange::Overtaken(range)
                     | LeaseChange::Lost { range, .. }
                     | LeaseChange::Failed { range, .. }
                     | LeaseChange::GivenUp { range, .. }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::change::{JobChange, LeaseChange};
 use super::output::{Change, Notice, Output};
-use super::state::JobState;
+use super::state::{Holder, JobState};
 use super::trainer::Trainer;
 use super::trainers::Trainers;
 use super::types::{JobId, Millis, Settings};
@@ -51,7 +51,7 @@ impl Job {
         let mut trainers = Trainers::default();
         for (holder, leases) in &state.holders {
             let trainer = Trainer {
-                polled: leases.values().any(|lease| lease.polled),
+                polled: leases.values().any(|lease| lease.holder == Holder::Poller),
                 is_holder: true,
                 suspicion: suspicion(&state, *holder),
                 ..Trainer::new(now)

@@ -31,8 +31,22 @@ pub(crate) struct Lease {
     pub remaining: RangeSet<u64>,
     pub history: History,
     pub started: bool,
-    /// Its trainer sends no heartbeats.
-    pub polled: bool,
+    pub holder: Holder,
+}
+
+/// The kind of trainer that holds a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Holder {
+    Client,
+    /// It sends no heartbeats.
+    Poller,
+    Group,
+}
+
+impl Holder {
+    pub fn single(polls: bool) -> Self {
+        if polls { Self::Poller } else { Self::Client }
+    }
 }
 
 /// Ranges of one file that a trainer could not open. They wait for others to try it.

@@ -245,7 +245,7 @@ impl From<Lease> for state::Lease {
             remaining: old.remaining,
             history: old.history.into(),
             started: old.started,
-            polled: old.polled,
+            holder: state::Holder::single(old.polled),
         }
     }
 }

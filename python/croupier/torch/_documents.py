@@ -7,6 +7,7 @@ from .._errors import InvalidArgument
 from .._native import Document, pack
 from ._decoding import Decoded
 from ._mix import Pack
+from ._sequences import add_bounds
 
 
 def to_document(value: Any) -> Document:
@@ -33,7 +34,9 @@ def to_documents(decoded: Decoded) -> Decoded:
 
 
 def to_batch(rows: list[list[Document]], packing: Pack) -> dict[str, Any]:
-    return pack(rows, packing.length, packing.pad_id)
+    batch, bounds = pack(rows, packing.length, packing.pad_id)
+    add_bounds(batch, bounds, packing.cu_seqlens)
+    return batch
 
 
 def _listed(key: str, values: Any) -> Sequence[Any]:

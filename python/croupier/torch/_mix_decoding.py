@@ -68,7 +68,7 @@ class MixDecoder(AnyDecoder):
 
     def collate(self, rows: list[Any], seed: int, number: int) -> Any:
         if self._pack is not None and self.collates_natively:
-            return keep_apart(to_batch(rows, self._pack), self._pack.cu_seqlens)
+            return to_batch(rows, self._pack)
         batch = self._decoders[0].collate(self.given_rows(rows), seed, number)
         return keep_apart(batch) if self.is_packed else batch
 

@@ -8,7 +8,6 @@ from .._values import to_array
 from ._decoding import AnyDecoder, Decoded
 from ._documents import to_batch, to_documents
 from ._mix import Pack
-from ._sequences import keep_apart
 
 
 class NativeDecoder(AnyDecoder):
@@ -39,7 +38,7 @@ class NativeDecoder(AnyDecoder):
     def collate(self, rows: list[Any], seed: int, number: int) -> Any:
         if self._pack is None:
             return self._layout.gather(rows)
-        return keep_apart(to_batch(rows, self._pack), self._pack.cu_seqlens)
+        return to_batch(rows, self._pack)
 
     def _documents(self, order: Round) -> Decoded:
         documents = self._layout.documents(order)

@@ -1,6 +1,8 @@
 """The keys of a packed batch that tell a model where its sequences begin and end."""
 
+from array import array
 from collections.abc import Mapping, MutableMapping
+from operator import sub
 from typing import Any
 
 import torch
@@ -59,19 +61,24 @@ def first_rows(batch: Mapping[str, Any], count: int, size: int | None = None) ->
     }
 
 
+def add_bounds(batch: MutableMapping[str, Any], bounds: list[int], cu_seqlens: bool, device: Any = "cpu") -> None:
+    """`bounds` are where each sequence begins, counting through the rows, and then the end."""
+    longest = max(map(sub, bounds[1:], bounds))
+    # All are tensors, so that a loop can call `to(device)` on every value.
+    edges = torch.frombuffer(array("i", bounds), dtype=torch.int32).to(device)
+    most, no = edges.new_full((), longest), edges.new_zeros((), dtype=torch.bool)
+    for key, value in zip(MODEL_ARGUMENTS, (no, edges, edges, most, most), strict=True):
+        batch.setdefault(key, value)
+    if cu_seqlens:
+        batch.update(cu_seqlens=edges.clone(), max_seqlen=longest)
+
+
 def _add_keys(batch: MutableMapping[str, Any], positions: torch.Tensor, cu_seqlens: bool) -> None:
     is_start = torch.ones_like(positions, dtype=torch.bool)
     is_start[:, 1:] = positions.diff() != 1
     _remove_padding_mask(batch, is_start)
     starts = is_start.flatten().nonzero().flatten()
-    bounds = torch.cat([starts, starts.new_tensor([positions.numel()])]).int()
-    longest = bounds.diff().max()
-    # All are tensors, so that a loop can call `to(device)` on every value.
-    values = (is_start.new_tensor(False), bounds, bounds, longest, longest)
-    for key, value in zip(MODEL_ARGUMENTS, values, strict=True):
-        batch.setdefault(key, value)
-    if cu_seqlens:
-        batch.update(cu_seqlens=bounds.clone(), max_seqlen=int(longest))
+    add_bounds(batch, [*starts.tolist(), positions.numel()], cu_seqlens, starts.device)
 
 
 def _remove_padding_mask(batch: MutableMapping[str, Any], is_start: torch.Tensor) -> None:

@@ -147,11 +147,11 @@ pub fn pack(
     rows: Vec<Vec<Py<PyDocument>>>,
     length: usize,
     pad_id: i64,
-) -> PyResult<Bound<'_, PyAny>> {
-    let rows = rows
-        .iter()
-        .map(|row| row.iter().map(|it| &it.get().0).collect());
-    convert(py, batch::pack(&rows.collect::<Vec<_>>(), length, pad_id))
+) -> PyResult<(Bound<'_, PyAny>, Vec<usize>)> {
+    let rows = rows.iter().map(|row| row.iter().map(|it| &it.get().0));
+    let rows: Vec<Vec<_>> = rows.map(Iterator::collect).collect();
+    let batch = convert(py, batch::pack(&rows, length, pad_id))?;
+    Ok((batch, batch::sequence_bounds(&rows, length)))
 }
 
 #[pyfunction]

@@ -15,7 +15,7 @@ const PATH: &str = "36/a4d2141d6b95659b6d50da6b826fe4c8-c159c718bae70d94a7ad63fe
 const ENTRY: &[u8] = b"\0croupier cache\n\x02\0\0\0\
     \x41\0\0\0a4d2141d6b95659b6d50da6b826fe4c8-c159c718bae70d94a7ad63fe6f1e50f4\0\0\0\0\
     \x05\0\0\0lines\0\x01\0\0\0\0\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\x02\0\0\0\x61\x78\xe1\x69\
-    \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x30\xfb\xe3\xb0";
+    \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x2f\xa8\xcc\xd6";
 
 /// No store has its scheme, so only a cache can index it.
 fn object() -> Listed {

@@ -21,7 +21,7 @@ const VERSION_1: &[u8] = b"\0croupier index\n\x01\0\0\0\
 /// The same, with no checksum for the chunk and no findings.
 fn version_2() -> Vec<u8> {
     let (start, rest) = (&VERSION_1[..16], &VERSION_1[17..VERSION_1.len() - 4]);
-    with_right_checksum([start, &[2], rest, &[0; 22 + 4]].concat())
+    with_right_checksum([start, &[2], rest, &[0; 26 + 4]].concat())
 }
 
 fn folder_with_data() -> TempDir {
@@ -117,7 +117,7 @@ fn arrays_in_version_1_get_their_shape() {
     (writer.finish(&catalog, &[Arc::new(flat.clone())], FileOrder::Sorted, None)).unwrap();
     let mut bytes = fs::read(path).unwrap();
     bytes[16] = 1;
-    bytes.truncate(bytes.len() - 22);
+    bytes.truncate(bytes.len() - 26);
     put(&folder, "train.index", with_right_checksum(bytes));
     for (format, expected) in [(None, shaped), (Some("tokens-unchecked"), flat)] {
         assert_eq!(
