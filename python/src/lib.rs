@@ -41,6 +41,14 @@ fn fail_at_exit() {
     }
 }
 
+/// The descriptor of an empty file in memory. conda's builds of Python lack `os.memfd_create`.
+#[cfg(target_os = "linux")]
+#[pyfunction]
+fn memory_file() -> std::io::Result<i32> {
+    let file = rustix::fs::memfd_create("croupier", rustix::fs::MemfdFlags::CLOEXEC)?;
+    Ok(std::os::fd::IntoRawFd::into_raw_fd(file))
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
@@ -49,6 +57,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<writer::PyWriter>()?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(fail_at_exit, module)?)?;
+    #[cfg(target_os = "linux")]
+    module.add_function(wrap_pyfunction!(memory_file, module)?)?;
     module.add_function(wrap_pyfunction!(values::unpack_row, module)?)?;
     module.add_function(wrap_pyfunction!(without_secrets, module)?)?;
     loader::add_to(module)?;

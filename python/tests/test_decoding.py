@@ -209,7 +209,8 @@ def test_a_killed_process_leaves_no_shared_memory(victim):
         workers = list(map(int, rank.stdout.readline().split()))
         assert len(workers) == 2
         maps = [Path(f"/proc/{pid}/maps").read_text().splitlines() for pid in (rank.pid, *workers)]
-        assert any("/dev/shm" in line for line in maps[0])
+        assert any("memfd:croupier" in line for line in maps[0])
+        assert not [line for lines in maps for line in lines if "/dev/shm/torch" in line]
         os.kill(workers[0] if victim == "worker" else rank.pid, signal.SIGKILL)
         rank.stdin.close()
         until(lambda: all(map(has_ended, workers)))

@@ -6,10 +6,9 @@ Each of those is padded, so that tensors can use their buffers where they lie.
 
 import io
 import math
-import os
 import pickle
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._native import Document
-from ._segments import Segment
+from ._segments import Segment, segment_of, shared_tensor
 from ._tensors import memory_of, tensor_of
 
 _ALIGNMENT = 64
@@ -138,16 +137,23 @@ def _reduce_tensor(tensor: torch.Tensor, may_share: bool) -> tuple[Any, ...]:
         tensor = tensor.permute(order)
     tensor = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
     memory: Any = b""
-    if may_share and tensor.nbytes > _SMALL_SEGMENT_BYTES and _fills_shared_memory(tensor):
-        memory = Segment(os.dup(tensor.untyped_storage()._share_fd_cpu_()[0]))
+    if may_share and (segment := segment_of(tensor)):
+        memory = segment
     elif tensor.nbytes:
         memory = pickle.PickleBuffer(memory_of(tensor))
     return _rebuild_tensor, (memory, tensor.dtype, tuple(tensor.shape), order, device)
 
 
-def _fills_shared_memory(tensor: torch.Tensor) -> bool:
-    """As a batch does that `default_collate` has made in a worker."""
-    return tensor.is_shared() and tensor.untyped_storage().nbytes() == tensor.nbytes
+def stack_for_sending(rows: Sequence[torch.Tensor], **_: Any) -> torch.Tensor:
+    """For `default_collate` in a worker. Its own shared memory can outlive a kill."""
+    first = rows[0]
+    is_plain = all(
+        type(it) is torch.Tensor and it.dtype == first.dtype and it.is_cpu and _is_dense(it)
+        for it in rows
+    )
+    if not is_plain or first.requires_grad or len(rows) * first.nbytes <= _SMALL_SEGMENT_BYTES:
+        return torch.stack(tuple(rows))
+    return torch.stack(tuple(rows), out=shared_tensor(first.dtype, (len(rows), *first.shape)))
 
 
 def _rebuild_tensor(

@@ -1,11 +1,18 @@
 """Shared memory that has no name, so the system frees it however its processes end."""
 
+import math
 import mmap
 import os
 import tempfile
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+
+from .. import _native
+from ._tensors import tensor_of
 
 # The most buffers that one system call takes.
 _MOST_PARTS = 1024
@@ -18,12 +25,15 @@ class Segment:
         self.descriptor = descriptor
 
     @classmethod
+    def empty(cls) -> "Segment":
+        if hasattr(_native, "memory_file"):
+            return cls(_native.memory_file())
+        with tempfile.TemporaryFile() as file:
+            return cls(os.dup(file.fileno()))
+
+    @classmethod
     def holding(cls, parts: Sequence[Any]) -> "Segment":
-        if hasattr(os, "memfd_create"):
-            segment = cls(os.memfd_create("croupier"))
-        else:
-            with tempfile.TemporaryFile() as file:
-                segment = cls(os.dup(file.fileno()))
+        segment = cls.empty()
         left = [memoryview(part) for part in reversed(parts) if len(part)]
         while left:
             written = os.writev(segment.descriptor, left[: -_MOST_PARTS - 1 : -1])
@@ -44,3 +54,27 @@ class Segment:
 
     def __del__(self, close: Any = os.close) -> None:
         close(self.descriptor)
+
+
+class _Mapping(mmap.mmap):
+    """A tensor keeps its buffer alive, and so this segment."""
+
+    segment: Segment
+
+
+_by_address: "WeakValueDictionary[int, _Mapping]" = WeakValueDictionary()
+
+
+def shared_tensor(dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
+    segment = Segment.empty()
+    os.ftruncate(segment.descriptor, math.prod(shape) * dtype.itemsize)
+    mapping = _Mapping(segment.descriptor, 0)
+    mapping.segment, tensor = segment, tensor_of(mapping, dtype, shape)
+    _by_address[tensor.data_ptr()] = mapping
+    return tensor
+
+
+def segment_of(tensor: torch.Tensor) -> Segment | None:
+    """The segment that a contiguous tensor fills, if it comes from `shared_tensor`."""
+    mapping = _by_address.get(tensor.data_ptr())
+    return mapping.segment if mapping is not None and len(mapping) == tensor.nbytes else None

@@ -61,7 +61,9 @@ def first_rows(batch: Mapping[str, Any], count: int, size: int | None = None) ->
     }
 
 
-def add_bounds(batch: MutableMapping[str, Any], bounds: list[int], cu_seqlens: bool, device: Any = "cpu") -> None:
+def add_bounds(
+    batch: MutableMapping[str, Any], bounds: list[int], cu_seqlens: bool, device: Any = "cpu"
+) -> None:
     """`bounds` are where each sequence begins, counting through the rows, and then the end."""
     longest = max(map(sub, bounds[1:], bounds))
     # All are tensors, so that a loop can call `to(device)` on every value.

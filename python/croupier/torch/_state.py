@@ -61,7 +61,7 @@ def from_dict(saved: Mapping[str, Any], own_rank: int | None) -> State:
 
 def _parse(saved: Mapping[str, Any]) -> State:
     digits, brace, rest = saved["position"].partition("{")
-    added = json.loads(brace + rest) if brace else {"failed": 0, "data": {}}
+    added: Any = json.loads(brace + rest) if brace else {"failed": 0, "data": {}}
     return State(
         bytes.fromhex(digits),
         whole("step", saved["step"]),

@@ -9,12 +9,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import torch
 from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
 from .._errors import describe
 from ._decoding import AnyDecoder, Decoded
 from ._pipe import Message, Pipe
-from ._rows import unwrap, wrap
+from ._rows import stack_for_sending, unwrap, wrap
 
 # The number of the message that cancels all jobs so far.
 CANCEL = -1
@@ -71,6 +73,8 @@ class WorkerProcess(Dataset[None]):
             end.close()
         # The user's code expects to find its own data set there.
         object.__setattr__(get_worker_info(), "dataset", self._decoder.dataset)
+        if default_collate_fn_map[torch.Tensor] is collate_tensor_fn:
+            default_collate_fn_map[torch.Tensor] = stack_for_sending
         failure = None
         try:
             if self._worker_init_fn is not None:
