@@ -38,7 +38,7 @@ enum Action {
         #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
         passes: Option<u64>,
         #[command(flatten)]
-        flags: JobFlags,
+        flags: Box<JobFlags>,
     },
     /// List the master's jobs, one on each line
     List,

@@ -31,19 +31,27 @@ impl Pool {
         }
     }
 
-    fn take(&mut self, size: usize) -> Option<Vec<u8>> {
-        let at = self.buffers.iter().rposition(|it| it.capacity() == size)?;
+    /// A buffer of `size`. Or else as many bytes of others, to be freed before a new one is made,
+    /// so that the pool never adds to the most memory that was in use.
+    fn take(&mut self, size: usize) -> Result<Vec<u8>, Vec<Vec<u8>>> {
+        let at = self.buffers.iter().rposition(|it| it.capacity() == size);
+        let found = at.and_then(|at| self.buffers.remove(at));
+        let buffer = found.ok_or_else(|| self.shrink_to(self.bytes.saturating_sub(size)))?;
         self.bytes -= size;
-        self.buffers.remove(at)
+        Ok(buffer)
     }
 
-    /// Returns the buffers that no longer have room, to be freed outside the lock.
     fn put(&mut self, mut buffer: Vec<u8>) -> Vec<Vec<u8>> {
         buffer.clear();
         self.bytes += buffer.capacity();
         self.buffers.push_back(buffer);
+        self.shrink_to(MOST_IDLE_BYTES)
+    }
+
+    /// Returns the buffers that no longer have room, to be freed outside the lock.
+    fn shrink_to(&mut self, bytes: usize) -> Vec<Vec<u8>> {
         let evict = || {
-            let oldest = (self.bytes > MOST_IDLE_BYTES).then(|| self.buffers.pop_front())??;
+            let oldest = (self.bytes > bytes).then(|| self.buffers.pop_front())??;
             self.bytes -= oldest.capacity();
             Some(oldest)
         };
@@ -68,8 +76,9 @@ fn is_pooled(size: usize) -> bool {
 /// An empty buffer with room for `bytes`.
 pub(crate) fn take(bytes: usize) -> Vec<u8> {
     let size = buffer_size(bytes);
-    let idle = is_pooled(size).then(|| IDLE.try_lock().ok()?.take(size));
-    idle.flatten().unwrap_or_else(|| Vec::with_capacity(size))
+    let idle = is_pooled(size).then(|| IDLE.try_lock().ok().map(|mut pool| pool.take(size)));
+    let idle = idle.flatten().and_then(Result::ok);
+    idle.unwrap_or_else(|| Vec::with_capacity(size))
 }
 
 pub(crate) fn give_back(buffer: Vec<u8>) {
@@ -124,8 +133,9 @@ fn the_pool_gives_buffers_back_empty_and_keeps_to_its_limit() {
     let addresses = buffers.each_ref().map(|buffer| buffer.as_ptr());
     let evicted: Vec<_> = buffers.into_iter().flat_map(|it| pool.put(it)).collect();
     assert_eq!((evicted.len(), evicted[0].as_ptr()), (1, addresses[0]));
-    assert!(pool.take(buffer_size(size / 2)).is_none());
+    let freed = pool.take(buffer_size(size / 2)).unwrap_err();
+    assert_eq!((freed.len(), freed[0].as_ptr()), (1, addresses[1]));
     let again = pool.take(size).unwrap();
     assert_eq!((again.as_ptr(), again.len()), (addresses[2], 0));
-    assert_eq!(pool.bytes, size);
+    assert_eq!(pool.bytes, 0);
 }

@@ -75,7 +75,9 @@ impl<'a> Survey<'a> {
             return self.refuse_bad_lines();
         }
         let columns = self.columns.iter().zip(self.found);
-        let absent = columns.filter_map(|(column, found)| (!found).then(|| column.clone()));
+        let absent = columns
+            .filter(|(_, found)| !found)
+            .map(|(it, _)| it.clone());
         findings.note_absent(absent.collect(), self.keys);
         Ok(())
     }
