@@ -68,7 +68,8 @@ _by_address: "WeakValueDictionary[int, _Mapping]" = WeakValueDictionary()
 def shared_tensor(dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
     segment = Segment.empty()
     os.ftruncate(segment.descriptor, math.prod(shape) * dtype.itemsize)
-    mapping = _Mapping(segment.descriptor, 0)
+    # Linux maps all pages in one call much sooner than one fault at a time.
+    mapping = _Mapping(segment.descriptor, 0, mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0))
     mapping.segment, tensor = segment, tensor_of(mapping, dtype, shape)
     _by_address[tensor.data_ptr()] = mapping
     return tensor
