@@ -90,7 +90,9 @@ fn every_seed_keeps_the_promise() {
 #[test]
 fn every_seed_of_loaders_that_share_a_job_keeps_it_too() {
     let mut total = [0; 4];
-    for seed in chosen_seeds().unwrap_or(USUAL_SEEDS) {
+    // In this one, a finished lease is called lost while its Loader reads another.
+    let rare = chosen_seeds().is_none().then_some(12490);
+    for seed in chosen_seeds().unwrap_or(USUAL_SEEDS).chain(rare) {
         let run = shared_job::run(seed).unwrap_or_else(|why| panic!("SIM_SEEDS={seed}: {why}"));
         let counts = [run.passes, run.shares, run.revocations, run.repeats];
         (total.iter_mut().zip(counts)).for_each(|(total, count)| *total += count);

@@ -30,6 +30,8 @@ pub(super) struct Leases {
 #[derive(Debug, Default)]
 pub(super) struct News {
     pub has_lost: bool,
+    /// No earlier lease is left, as after a restore.
+    pub has_lost_all: bool,
     /// The offsets of each new lease, and whether the group had lost them itself.
     pub dealt: Vec<(RangeSet<u64>, bool)>,
 }
@@ -128,6 +130,8 @@ impl Leases {
                 offsets.remove((*span).into());
             }
         }
+        self.held.retain(|_, offsets| !offsets.is_empty());
+        news.has_lost_all = news.has_lost && self.held.is_empty();
         for lease in &response.leases {
             if lease.id <= self.base.newest_lease {
                 continue;

@@ -27,6 +27,8 @@ pub(super) struct Sharing {
     granted: RangeSet<u64>,
     /// A lease is gone, and the next deal will show why.
     is_recovering: bool,
+    /// All leases are gone, so the job may have been restored.
+    may_be_restored: bool,
     /// The grant no longer holds.
     is_lost: bool,
     share_request: Option<u32>,
@@ -40,6 +42,7 @@ impl Sharing {
             outcomes: Outcomes::default(),
             granted: RangeSet::new(),
             is_recovering: false,
+            may_be_restored: false,
             is_lost: false,
             share_request: None,
             explanation: String::new(),
@@ -171,10 +174,12 @@ impl Sharing {
             let is_void = |outcome: &Outcome| !is_regained || *outcome == Outcome::HandedBack;
             self.outcomes.reopen(offsets, is_void);
         }
+        self.may_be_restored |= news.has_lost_all;
         if self.is_recovering && (leases.has_all_leases() || !news.dealt.is_empty()) {
             self.recover(leases, news);
         }
         self.is_recovering |= news.has_lost;
+        self.may_be_restored &= self.is_recovering;
         self.explanation = reply.explanation;
         let mut hands_back = false;
         // What is about to be handed back may be all that the others need.
@@ -211,7 +216,7 @@ impl Sharing {
         if is_covered && (is_regained || news.dealt.is_empty()) {
             return;
         }
-        if !is_regained {
+        if self.may_be_restored && !is_regained {
             self.outcomes = Outcomes::default();
         }
         (self.is_lost, self.share_request) = (true, Some(0));
