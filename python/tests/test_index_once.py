@@ -60,9 +60,9 @@ def test_a_second_start_reads_no_data_even_on_other_ranks(data, tmp_path):
 
 def test_a_wrong_entry_in_any_ranks_cache_spoils_one_start(data, tmp_path):
     start_on(2, data, tmp_path)
-    # Each file is one chunk, whose digest comes before 22 empty bytes and the entry's checksum.
+    # Each file is one chunk, whose digest comes before 26 empty bytes and the entry's checksum.
     for entry in tmp_path.glob("0/indexes/*/*-*"):
-        content = entry.read_bytes()[:-30] + bytes(26)
+        content = entry.read_bytes()[:-34] + bytes(30)
         entry.write_bytes(content + zlib.crc32(content).to_bytes(4, "little"))
     assert len(start_on(2, data, tmp_path)[1]) == len(ALL) / 2
     assert start_on(2, data, tmp_path)[1] == ALL
