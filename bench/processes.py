@@ -11,7 +11,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -131,6 +131,16 @@ def result_of(process: "subprocess.Popen[str]") -> Any:
 def worker(script: str, *arguments: object, python: str = sys.executable) -> Any:
     with running(python, WORKERS / script, *arguments) as process:
         return result_of(process)
+
+
+def on_ranks(script: str, ranks: int) -> Any:
+    """Rank 0's result. The script takes its rank, the number of ranks and their port."""
+    command, port = (os.environ["BENCH_TORCH_PYTHON"], WORKERS / script), free_port()
+    with ExitStack() as stack:
+        start = stack.enter_context
+        processes = [start(running(*command, rank, ranks, port)) for rank in range(ranks)]
+        first, *_ = map(result_of, processes)
+    return first
 
 
 def load(*arguments: object, store: Server, master: Server | None = None) -> dict[str, float]:

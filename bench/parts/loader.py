@@ -1,22 +1,17 @@
 """The Loader beside a DataLoader with a DistributedSampler, and what its fixed order costs."""
 
 import os
-from contextlib import ExitStack
 from statistics import median
 from typing import Any
 
-from processes import BUILD, WORKERS, free_port, result_of, running, scratch, worker
+from processes import BUILD, on_ranks, result_of, running, scratch, worker
 from report import Report, rounded, spread, table
 
 
 def run(report: Report) -> None:
-    command, rows = (os.environ["BENCH_TORCH_PYTHON"], WORKERS / "loader_ranks.py"), []
+    rows = []
     for ranks in (1, 2):
-        port = free_port()
-        with ExitStack() as stack:
-            start = stack.enter_context
-            processes = [start(running(*command, rank, ranks, port)) for rank in range(ranks)]
-            results, *_ = map(result_of, processes)
+        results = on_ranks("loader_ranks.py", ranks)
         for step, rates in results.items():
             ratio = median(rates["Loader"]) / median(rates["DataLoader"])
             rows.append((ranks, step, *map(spread, rates.values()), f"{ratio:.2f}"))

@@ -1,10 +1,9 @@
 """Files to tensors beside a plain loop, and what a step of images costs the training thread."""
 
 import os
-from contextlib import ExitStack
 from statistics import median
 
-from processes import OUTPUT, WORKERS, free_port, result_of, running, scratch, worker
+from processes import OUTPUT, on_ranks, scratch, worker
 from report import Report, rounded, spread, table
 
 # By work: its title, what is counted, its peer and the target.
@@ -31,13 +30,9 @@ def run(report: Report) -> None:
 
 
 def steps(report: Report) -> None:
-    command, rows = (os.environ["BENCH_TORCH_PYTHON"], WORKERS / "image_steps.py"), []
+    rows = []
     for ranks in (1, 2):
-        port = free_port()
-        with ExitStack() as stack:
-            start = stack.enter_context
-            processes = [start(running(*command, rank, ranks, port)) for rank in range(ranks)]
-            results, *_ = map(result_of, processes)
+        results = on_ranks("image_steps.py", ranks)
         for name, (wall, cpu) in results.items():
             rows.append((ranks, name, rounded(wall), rounded(cpu)))
             if name in ("1% dropped", "A mix"):
