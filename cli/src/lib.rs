@@ -14,6 +14,7 @@ mod inspect;
 mod job;
 mod logging;
 mod master;
+mod private_master;
 mod progress;
 mod read;
 mod run;
@@ -28,6 +29,8 @@ use std::ffi::OsString;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::exit::Exit;
+#[doc(hidden)]
+pub use crate::private_master::PrivateMaster;
 
 /// Shuffles a data set, deals it to however many trainers are alive, and loses no record
 #[derive(clap::Parser)]

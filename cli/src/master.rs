@@ -1,6 +1,6 @@
 //! `croupier master`: serves jobs until a signal stops it.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -104,7 +104,7 @@ fn serve_until_stopped(args: Args) -> anyhow::Result<()> {
 }
 
 /// Listens with room for a large job's trainers, which all connect at once after a restart.
-pub fn listen(address: &str) -> std::io::Result<TcpListener> {
+pub fn listen(address: impl ToSocketAddrs) -> std::io::Result<TcpListener> {
     let listener = TcpListener::bind(address)?;
     nix::sys::socket::listen(&listener, nix::sys::socket::Backlog::MAXCONN)?;
     listener.set_nonblocking(true)?;

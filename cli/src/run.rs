@@ -1,7 +1,6 @@
 //! `croupier run`: a private master and its trainers, on one machine.
 
 mod children;
-mod private_master;
 mod readers;
 mod team;
 
@@ -14,11 +13,11 @@ use croupier_client::{Client, Dataset};
 use tracing::level_filters::LevelFilter;
 
 use self::children::Program;
-use self::private_master::PrivateMaster;
 use self::team::Team;
 use crate::data_flags::{DataFlags, SOURCE};
 use crate::exit::Exit;
 use crate::master::DealingFlags;
+use crate::private_master::PrivateMaster;
 use crate::stop::Stop;
 use crate::{logging, progress, terminal};
 

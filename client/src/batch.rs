@@ -1,8 +1,12 @@
 //! What a trainer is handed.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use croupier_records::Table;
+
+use crate::read_ahead::Records;
 
 /// One record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +24,10 @@ pub struct Batch {
     pub(crate) pass: u64,
     pub(crate) ids: Vec<u64>,
     pub(crate) records: Vec<Bytes>,
+    /// For a client that keeps columns: the records that are rows of tables, each with its place
+    /// in the batch. Their bytes are empty.
+    #[doc(hidden)]
+    pub table_rows: Vec<(usize, Arc<Table>, usize)>,
     /// The leases and offsets that committing it acknowledges.
     #[doc(hidden)]
     pub spans: Vec<(u64, Range<u64>)>,
@@ -59,8 +67,11 @@ impl Batch {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, id: u64, record: Bytes) {
+    pub(crate) fn push(&mut self, id: u64, records: &Records, index: usize) {
+        if let Records::Table { table, .. } = records {
+            self.table_rows.push((self.len(), table.clone(), index));
+        }
         self.ids.push(id);
-        self.records.push(record);
+        self.records.push(records.bytes(index));
     }
 }

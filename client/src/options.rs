@@ -54,6 +54,9 @@ pub struct Options {
     pub tls_cert: Option<PathBuf>,
     /// The PEM key of `tls_cert`: `CROUPIER_TLS_CLIENT_KEY`.
     pub tls_key: Option<PathBuf>,
+    /// Tables are read as columns, for [`Batch::table_rows`](crate::Batch::table_rows).
+    #[doc(hidden)]
+    pub keeps_columns: bool,
     /// Takes warnings in place of the log, on the caller's thread.
     #[doc(hidden)]
     pub on_warning: Option<WarningHook>,
@@ -63,6 +66,19 @@ pub struct Options {
 }
 
 impl Options {
+    /// The defaults for a private master. The variables for tokens and TLS are meant for another.
+    #[doc(hidden)]
+    pub fn without_credentials() -> Self {
+        Self {
+            token: None,
+            token_file: None,
+            tls_ca: None,
+            tls_cert: None,
+            tls_key: None,
+            ..Self::default()
+        }
+    }
+
     /// Fails if the caller's wait should end.
     #[doc(hidden)]
     pub fn check_interrupt(&self) -> Result<(), Error> {
@@ -109,6 +125,7 @@ impl Default for Options {
             tls_ca: path("CROUPIER_TLS_CA"),
             tls_cert: path("CROUPIER_TLS_CLIENT_CERT"),
             tls_key: path("CROUPIER_TLS_CLIENT_KEY"),
+            keeps_columns: false,
             on_warning: None,
             interrupted: None,
         }

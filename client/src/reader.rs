@@ -46,6 +46,10 @@ impl ReadQueue for Shared {
         self.lock().warning = Some(text);
     }
 
+    fn keeps_columns(&self) -> bool {
+        self.options.keeps_columns
+    }
+
     fn read(self: &Arc<Self>, slot: &Arc<Slot>, root: Option<&str>) {
         let result = match (&slot.piece.chunk, root) {
             (None, _) => Ok(Records::Numbers),

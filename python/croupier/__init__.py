@@ -1,6 +1,7 @@
 """Deals training data to however many trainers are alive, and loses no record.
 
 `Client` is for independent trainers. `croupier.torch.Loader` is for ranks that step together.
+`map` runs a function over a corpus.
 """
 
 from importlib import import_module as _import_module
@@ -28,6 +29,7 @@ from ._errors import (
     Unavailable,
     UnknownJob,
 )
+from ._map import MapResult, map
 from ._native import __version__
 from ._writer import Writer
 
@@ -45,6 +47,7 @@ __all__ = [
     "InvalidArgument",
     "LeaseLost",
     "LimitExceeded",
+    "MapResult",
     "NoMoreTasks",
     "PassFinished",
     "PassNotStarted",
@@ -56,6 +59,7 @@ __all__ = [
     "UnknownJob",
     "Writer",
     "__version__",
+    "map",
 ]
 
 if _TYPE_CHECKING:

@@ -37,6 +37,12 @@ def column_names(columns: Iterable[str] | None) -> list[str]:
     return names
 
 
+def location(folder: Path) -> str:
+    """A URL as it is, and a path in full: workers may have another current folder."""
+    text = os.fsdecode(folder)
+    return text.rstrip("/") if "://" in text or not text else os.path.abspath(text)
+
+
 def _dtype_name(dtype: Any) -> str:
     """`dtype` is a name, or one of NumPy's or PyTorch's types."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
@@ -74,6 +80,7 @@ def client_options(
         "tls_ca": tls_ca,
         "tls_cert": tls_cert,
         "tls_key": tls_key,
+        "is_private": False,
     }
 
 

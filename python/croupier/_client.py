@@ -207,8 +207,7 @@ class Client:
 
     def status(self) -> dict[str, Any]:
         """The job's pass, queues, trainers, ledgers and `finished`: the protocol's `JobStatus`."""
-        status: dict[str, Any] = json.loads(self._native.status_json())
-        return status
+        return status_of(self._native)
 
     def fail(self, batch_or_ids: Batch | Iterable[int], cause: str | BaseException) -> None:
         """Gives up on a batch, or on some of its `ids`, before they are committed.
@@ -257,6 +256,11 @@ class Client:
     ) -> None:
         """Closes. After an exception it hands back the records in hand, which may be to blame."""
         self._ending.close(error)
+
+
+def status_of(client: _native.Client) -> dict[str, Any]:
+    status: dict[str, Any] = json.loads(client.status_json())
+    return status
 
 
 def _taken(batch: Batch, call: str) -> _native.Taken:

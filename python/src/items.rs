@@ -26,11 +26,16 @@ pub struct OptionItems {
     tls_ca: Option<PathBuf>,
     tls_cert: Option<PathBuf>,
     tls_key: Option<PathBuf>,
+    /// The master is the caller's own, so the variables for tokens and TLS are not meant for it.
+    is_private: bool,
 }
 
 impl OptionItems {
     pub fn into_options(self) -> PyResult<Options> {
-        let mut options = Options::default();
+        let mut options = match self.is_private {
+            true => Options::without_credentials(),
+            false => Options::default(),
+        };
         options.addr = self.addr.unwrap_or(options.addr);
         options.job = self.job.unwrap_or(options.job);
         options.name = self.name.unwrap_or(options.name);

@@ -4,10 +4,12 @@
 
 mod blocking;
 mod client;
+mod columns;
 mod fork;
 mod items;
 mod iterators;
 mod loader;
+mod map;
 mod taken;
 mod values;
 mod writer;
@@ -62,5 +64,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(values::unpack_row, module)?)?;
     module.add_function(wrap_pyfunction!(without_secrets, module)?)?;
     loader::add_to(module)?;
+    map::add_to(module)?;
     fork::watch(module)
 }

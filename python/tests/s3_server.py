@@ -55,7 +55,7 @@ def _free_ports():
 
 @contextmanager
 def s3_server(folder):
-    identity = {"name": "test", "actions": ["Read", "List"], "credentials": [KEYS]}
+    identity = {"name": "test", "actions": ["Read", "List", "Write"], "credentials": [KEYS]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     # Another process can take a port between our choice and the server's start.
     for _ in range(5):

@@ -39,6 +39,7 @@ mod input;
 mod limits;
 mod objects;
 mod options;
+mod output_folder;
 mod packing;
 mod parallel;
 mod patience;
@@ -66,13 +67,14 @@ pub use {
     contents::{Partitions, check_columns, check_contents, common_kind, contents_warning},
     error::{Error, ErrorKind, without_secrets},
     fault::Fault,
-    formats::{Numbers, Stored, Table, Values, check_format, record_kind},
+    formats::{Numbers, ParquetSummary, Stored, Table, Values, check_format, record_kind},
     index::{Chunk, FileIndex, Findings, Listed},
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_FILES, TARGET_CHUNK_BYTES},
     objects::is_in_object_store,
     options::ReadOptions,
+    output_folder::{Entry, OutputFolder},
     parallel::in_parallel,
-    pattern::{absolute, without_query},
+    pattern::{absolute, base_name, without_query, would_match},
     row::{RecordKind, extension},
     schema::{Number, Schema},
     storage::{Catalog, FileOrder, IndexWriter, Listing, Scan, Storage},

@@ -62,7 +62,7 @@ pub(crate) fn is_url(location: &str) -> bool {
 }
 
 /// The last name of a path or a URL.
-pub(crate) fn base_name(location: &str) -> &str {
+pub fn base_name(location: &str) -> &str {
     location.rsplit('/').next().unwrap_or_default()
 }
 
@@ -123,6 +123,24 @@ impl<'a> Segment<'a> {
             }
         }
     }
+}
+
+/// Whether an absolute pattern would find a file at `location`, which need not exist yet.
+pub fn would_match(pattern: &str, location: &str) -> bool {
+    let without_links = |text: &str| {
+        let path = Path::new(text);
+        let existing = path.ancestors().filter(|_| !is_url(text)).find_map(|part| {
+            let rest = path.strip_prefix(part).ok()?;
+            Some(part.canonicalize().ok()?.join(rest).display().to_string())
+        });
+        existing.unwrap_or_else(|| text.to_owned())
+    };
+    let matches = |pattern: &str, location: &str| {
+        let names = Segment::split(location).into_iter().map(|name| name.text);
+        let path = Vec::from_iter(names).join("/");
+        matches_path(&Segment::split(pattern), &path).unwrap_or(false)
+    };
+    matches(pattern, location) || matches(&without_links(pattern), &without_links(location))
 }
 
 /// Whether a pattern matches a path, or a folder that holds it as data.

@@ -7,12 +7,14 @@
 mod checker;
 mod env;
 mod faults;
+mod map;
 mod masters;
 mod peers;
 mod rng;
 mod scenario;
 mod shared_job;
 mod store;
+mod stored_queue;
 mod world;
 
 use std::collections::BTreeMap;
@@ -99,6 +101,30 @@ fn every_seed_of_loaders_that_share_a_job_keeps_it_too() {
     }
     println!("{total:?} passes, shares, revocations and repeats with job=");
     assert!(chosen_seeds().is_some() || !total.contains(&0));
+}
+
+#[test]
+fn every_seed_of_map_gives_each_output_once() {
+    let (mut total, mut failures) = (map::Tally::new(), Vec::new());
+    for seed in chosen_seeds().unwrap_or(0..600) {
+        let tally = map::run(seed).map_err(|why| failures.push(format!("SIM_SEEDS={seed}: {why}")));
+        for (what, count) in tally.unwrap_or_default() {
+            *total.entry(what).or_default() += count;
+        }
+        if failures.len() == MOST_FAILURES {
+            break;
+        }
+    }
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    for ((step, fault), count) in &total {
+        println!("{count:>12} {fault:?}: {step}");
+    }
+    if chosen_seeds().is_none() {
+        for step in map::PUBLISHING_STEPS {
+            let faults = total.keys().filter(|(struck, _)| *struck == step);
+            assert_eq!(faults.count(), 2, "no crash or no freeze before {step:?}");
+        }
+    }
 }
 
 #[test]

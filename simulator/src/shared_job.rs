@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use croupier_loader::Place;
 use croupier_loader::named_job::Machine;
-use croupier_master::journal::{Journal, Layout};
-use croupier_master::queue::{Command, JobSettings, Millis, Queue, Reply, Settings, Ticket};
-use croupier_master::store::{Contents, Op};
+use croupier_master::queue::{Command, JobSettings, Millis, Reply, Ticket};
+use croupier_master::store::Contents;
 use croupier_plan::{Action, Plan, Progress, Schedule, Shape, Share, TaskSize};
 use croupier_proto::Position;
 use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse};
@@ -18,17 +17,13 @@ use uuid::Uuid;
 
 use crate::rng::Rng;
 use crate::scenario::JOB;
+use crate::stored_queue::{SETTINGS, StoredQueue};
 
 const TICK: Millis = 10;
 const STORM: Millis = 8000;
 const CALM: Millis = 60_000;
 /// A request without a reply is sent again after this long.
 const ATTEMPT: Millis = 400;
-const SETTINGS: Settings = Settings {
-    trainer_timeout: 1000,
-    task_timeout: 3000,
-    max_failures: 3,
-};
 
 /// What a run has been through.
 #[derive(Debug, Default)]
@@ -71,9 +66,7 @@ struct World {
     rng: Rng,
     now: Millis,
     plan: Arc<Plan>,
-    queue: Queue,
-    journal: Journal,
-    contents: Contents,
+    master: StoredQueue,
     /// When each arrives, and its ticket.
     network: Vec<(Millis, Ticket, Message)>,
     tickets: Ticket,
@@ -105,7 +98,7 @@ pub fn run(seed: u64) -> Result<Tally, String> {
             }
         }
         if world.strikes(40) {
-            world.restart_master();
+            world.master.restart(world.now);
         }
         let pass = world.position().pass();
         if world.now >= STORM && pass > *calm_pass.get_or_insert(pass) + 1 {
@@ -119,15 +112,12 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::new(seed);
         let plan = Plan::of_length(rng.up_to(300), TaskSize::Default, None);
-        let loaded = Journal::load(&Contents::new(), Layout::default(), SETTINGS, 0).unwrap();
         let mut world = Self {
             trouble: rng.pick(&[0, 20, 100, 300]),
             rng,
             now: 0,
             plan: Arc::new(plan.unwrap()),
-            queue: loaded.queue,
-            journal: loaded.journal,
-            contents: Contents::new(),
+            master: StoredQueue::load(Contents::new(), 0),
             network: Vec::new(),
             tickets: 0,
             delivered: BTreeMap::new(),
@@ -135,7 +125,7 @@ impl World {
             tally: Tally::default(),
         };
         let create = Command::SetDataset(world.plan.clone(), JobSettings::default());
-        world.queue.handle(0, 0, JOB, create);
+        world.master.queue.handle(0, 0, JOB, create);
         world.serve();
         world
     }
@@ -170,7 +160,7 @@ impl World {
     }
 
     fn position(&self) -> Position {
-        self.queue.inspect(self.now, JOB).unwrap().1
+        self.master.queue.inspect(self.now, JOB).unwrap().1
     }
 
     fn post(&mut self, ticket: Ticket, message: Message) {
@@ -186,23 +176,15 @@ impl World {
         let is_due = |it: &mut (_, _, _)| it.0 <= now && matches!(it.2, Message::Request(..));
         for (_, ticket, message) in self.network.extract_if(.., is_due) {
             if let Message::Request(id, request) = message {
-                (self.queue).handle(now, ticket, JOB, Command::Heartbeat(id, request.into()));
+                (self.master.queue).handle(
+                    now,
+                    ticket,
+                    JOB,
+                    Command::Heartbeat(id, request.into()),
+                );
             }
         }
-        let output = self.queue.tick(now);
-        for op in self
-            .journal
-            .commit(&self.queue, &output)
-            .into_iter()
-            .flatten()
-        {
-            match op {
-                Op::Put(key, value) => drop(self.contents.insert(key, value)),
-                Op::DeletePrefix(prefix) => {
-                    self.contents.retain(|key, _| !key.starts_with(&prefix))
-                }
-            }
-        }
+        let output = self.master.tick(now);
         let revocations = output.notices.into_iter();
         for notice in revocations.filter(|notice| notice.text.starts_with("took back")) {
             self.revoked
@@ -214,11 +196,6 @@ impl World {
                 self.post(ticket, Message::Reply(*response));
             }
         }
-    }
-
-    fn restart_master(&mut self) {
-        let loaded = Journal::load(&self.contents, Layout::default(), SETTINGS, self.now).unwrap();
-        (self.queue, self.journal) = (loaded.queue, loaded.journal);
     }
 
     /// What the thread that sends heartbeats does.
@@ -319,7 +296,7 @@ impl World {
             }
             self.tally.repeats += takers.len() as u64 - 1;
         }
-        let ledgers = self.queue.inspect(self.now, JOB).unwrap().0.ledgers;
+        let ledgers = self.master.queue.inspect(self.now, JOB).unwrap().0.ledgers;
         match ledgers.iter().find(|ledger| ledger.done != records) {
             Some(ledger) => Err(format!("a pass ended with {ledger:?}")),
             None => Ok(Tally {

@@ -256,6 +256,7 @@ fn malformed_requests_are_refused_without_a_panic() {
             damaged,
             keep_until: Some(pick(4)),
             read: seed % 3 == 0,
+            processed: vec![span(1)],
             handed_back: vec![span(3)],
             finished: false,
             lost: seed % 5 == 0,

@@ -35,6 +35,7 @@ pub fn passes(count: u64) -> String {
 /// How much of the pass that the job is shown at is behind it.
 pub fn percent(job: &JobStatus) -> u64 {
     let (left, over) = (job.todo + job.pending, job.done + job.failed);
+    let (left, over) = (left.saturating_sub(job.processed), over + job.processed);
     match job.finished || last_pass(job).is_some() {
         true => 100,
         false => 100 * over / (left + over).max(1),

@@ -100,7 +100,7 @@ impl Delivery {
         if self.gathered.is_empty() {
             self.gathered.reserve(self.batch_size.min(RESERVED_RECORDS));
         }
-        let push = |id, records: &Records, index| self.gathered.push(id, records.bytes(index));
+        let push = |id, records: &Records, index| self.gathered.push(id, records, index);
         lease.take(most as u64, push)
     }
 

@@ -69,6 +69,8 @@ pub(super) struct HeldLease {
     /// How many records were resolved at that heartbeat.
     resolved_when_reported: u64,
     given_up: RangeSet<u64>,
+    /// The caller's work on these is over, and it acknowledges them later.
+    processed: RangeSet<u64>,
 }
 
 impl HeldLease {
@@ -136,6 +138,7 @@ impl HeldLease {
             reported: 0,
             resolved_when_reported: 0,
             given_up: RangeSet::new(),
+            processed: RangeSet::new(),
             placements: placements.into(),
             dealt,
         })
@@ -224,6 +227,15 @@ impl HeldLease {
 
     pub fn ack(&mut self, offsets: Range<u64>) {
         self.resolve(offsets.start..offsets.end.min(self.delivered_until));
+    }
+
+    /// Returns whether the caller has now got through all of the lease.
+    pub fn mark_processed(&mut self, offsets: Range<u64>) -> bool {
+        if !offsets.is_empty() {
+            self.processed.insert(offsets);
+        }
+        let open = self.open_offsets();
+        self.untaken == 0 && open.iter().all(|it| self.processed.gaps(it).count() == 0)
     }
 
     #[inline]
@@ -405,6 +417,7 @@ impl HeldLease {
             damaged: self.damaged.clone(),
             keep_until: (self.end < self.dealt.end).then_some(self.end),
             handed_back: Vec::new(),
+            processed: self.processed.iter().cloned().map(Into::into).collect(),
             finished: self.is_finished(),
             lost: self.is_lost,
             in_hand: (self.open_offsets().iter())

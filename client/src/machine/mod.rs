@@ -10,6 +10,7 @@ mod delivery;
 mod failed_passes;
 mod heartbeat;
 mod interleaving;
+mod late_commits;
 mod lease;
 mod leases;
 mod link;
@@ -35,6 +36,7 @@ pub use crate::read_ahead::{ReadFailure, Records, Slot};
 use delivery::Delivery;
 use failed_passes::FailedPasses;
 use interleaving::Interleaver;
+pub use late_commits::LeaseSpan;
 use lease::HeldLease;
 use leases::Leases;
 use link::Link;
@@ -169,10 +171,7 @@ impl Machine {
                 "this batch came from another client; commit it there".to_owned(),
             ));
         }
-        for (id, offsets) in &batch.spans {
-            let ack = |lease: &mut HeldLease| lease.ack(offsets.clone());
-            self.leases.acknowledge(*id, &mut self.link, ack);
-        }
+        self.ack_spans(&batch.spans);
         Ok(())
     }
 

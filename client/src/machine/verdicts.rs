@@ -46,6 +46,12 @@ impl Verdicts {
         std::mem::take(&mut self.has_news)
     }
 
+    /// Whether all of these offsets count.
+    pub fn counts(&self, lease: u64, offsets: &Range<u64>) -> bool {
+        let known = self.by_lease.get(&lease);
+        lease > self.forgotten_until && known.is_none_or(|it| !it.offsets.overlaps(offsets))
+    }
+
     /// The ids of the batch's records that do not count, in ascending order.
     pub fn uncounted_ids(&self, batch: &Batch) -> Vec<u64> {
         let mut ids = Vec::new();

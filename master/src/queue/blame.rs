@@ -66,16 +66,18 @@ impl Job {
 
     /// Takes all leases from a trainer that has died, or is stuck.
     pub(super) fn revoke(&mut self, cx: &mut Context, trainer: Uuid, death: Death, cause: &str) {
-        let leases = self.state().leases_of(trainer);
-        let leases: Vec<_> = leases.map(|(id, lease)| (id, lease.clone())).collect();
-        if leases.is_empty() {
+        let held = self.state().leases_of(trainer).count();
+        if held == 0 {
             return;
         }
         let cause = shorten(cause, limits::CAUSE_BYTES);
-        let text = format!("took back {} leases: {cause}", leases.len());
+        let text = format!("took back {held} leases: {cause}");
         cx.output.notices.push(self.warning_about(trainer, text));
 
         let (exposed, max_failures) = (self.exposed(trainer), self.max_failures(cx));
+        self.take_back_processed(cx, trainer);
+        let leases = self.state().leases_of(trainer);
+        let leases: Vec<_> = leases.map(|(id, lease)| (id, lease.clone())).collect();
         let steps = match self.trainers[&trainer].group {
             // A group reads too many records at once for its death to point to any of them.
             true => Vec::from_iter(leases.iter().map(|(_, lease)| lease.history.crashes)),

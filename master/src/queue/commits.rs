@@ -22,7 +22,8 @@ impl Job {
         if !is_held && !is_late {
             return;
         }
-        let before = self.state().ledger.done;
+        // What was processed has been counted for the rates already.
+        let before = self.state().ledger.done + self.processed_within(trainer, id, &range);
         if is_held {
             self.note_read(cx, trainer, id);
             self.note_consumed(cx.now, trainer, id, &range);
@@ -31,7 +32,11 @@ impl Job {
         if is_late {
             self.record_lease(cx, trainer, id, LeaseChange::ConsumedLate(range));
         }
-        let consumed = self.state().ledger.done - before;
+        let consumed = self.state().ledger.done.saturating_sub(before);
+        self.note_progress(cx, trainer, consumed);
+    }
+
+    pub(super) fn note_progress(&mut self, cx: &Context, trainer: Uuid, consumed: u64) {
         self.consumed = self.consumed.wrapping_add(consumed);
         self.trainers.update(trainer, |trainer| {
             trainer.consumed += consumed;

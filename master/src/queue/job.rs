@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::change::{JobChange, LeaseChange};
 use super::output::{Change, Notice, Output};
-use super::state::{Holder, JobState};
+use super::state::{Holder, JobState, Lease};
 use super::trainer::Trainer;
 use super::trainers::Trainers;
 use super::types::{JobId, Millis, Settings};
@@ -53,7 +53,7 @@ impl Job {
             let trainer = Trainer {
                 polled: leases.values().any(|lease| lease.holder == Holder::Poller),
                 is_holder: true,
-                suspicion: suspicion(&state, *holder),
+                suspicion: suspicion(state.leases_of(*holder)),
                 ..Trainer::new(now)
             };
             trainers.insert(*holder, trainer);
@@ -86,19 +86,21 @@ impl Job {
         match change {
             JobChange::Lease { trainer, id, .. } => {
                 let state = &self.state;
-                let is_suspect =
-                    (state.lease(trainer, id)).is_some_and(|it| it.history.is_suspect());
+                let lease = state.lease(trainer, id);
+                let is_suspect = lease.is_some_and(|it| it.history.is_suspect());
                 self.trainers.update(trainer, |known| {
                     known.is_holder = state.holders.contains_key(&trainer);
+                    known.has_processed_all &= lease.is_none_or(|it| known.has_processed(id, it));
                     if is_suspect || known.suspicion > 0 {
-                        known.suspicion = suspicion(state, trainer);
+                        known.suspicion = suspicion(known.unprocessed(state, trainer));
                     }
                 });
             }
             JobChange::SuspectsCleared => {
                 for holder in self.state.holders.keys() {
-                    let suspicion = suspicion(&self.state, *holder);
-                    (self.trainers).update(*holder, |known| known.suspicion = suspicion);
+                    self.trainers.update(*holder, |known| {
+                        known.suspicion = suspicion(known.unprocessed(&self.state, *holder));
+                    });
                 }
             }
             JobChange::PassEnded { .. }
@@ -201,8 +203,8 @@ impl Job {
     }
 }
 
-fn suspicion(state: &JobState, trainer: Uuid) -> u32 {
-    let histories = state.leases_of(trainer).map(|(_, lease)| lease.history);
+pub(super) fn suspicion<'a>(leases: impl Iterator<Item = (u64, &'a Lease)>) -> u32 {
+    let histories = leases.map(|(_, lease)| lease.history);
     let suspects = histories.filter(|history| history.is_suspect());
     suspects.map(|history| history.crashes).max().unwrap_or(0)
 }

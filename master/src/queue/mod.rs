@@ -24,6 +24,7 @@ mod index;
 mod job;
 mod ledger;
 mod output;
+mod processed;
 mod progress_reports;
 mod ranges;
 mod reports;

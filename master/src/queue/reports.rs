@@ -86,6 +86,7 @@ impl Job {
 
         let changes = cx.output.changes.len();
         let (listed, uncounted) = self.apply_reports(cx, id, &heartbeat.leases);
+        self.note_processed(cx, id, &heartbeat.leases);
         self.note_exposure(cx, id, &heartbeat.leases, heartbeat.pace, heartbeat.closing);
         let reported: BTreeSet<_> = heartbeat.leases.iter().map(|report| report.id).collect();
         let is_dropped = |lease: u64| lease <= heartbeat.newest_lease && !reported.contains(&lease);

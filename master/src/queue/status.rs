@@ -54,6 +54,7 @@ impl Job {
             passes: state.passes,
             finished: state.is_finished(),
             suspects: size(state.suspects()),
+            processed: self.processed(),
             failures: so_far.failures,
             ledgers: state
                 .ledgers

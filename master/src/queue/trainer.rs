@@ -1,6 +1,9 @@
 //! What the queue remembers of a trainer. None of it is stored: heartbeats bring it all again.
 
+use std::collections::BTreeMap;
+
 use croupier_proto::v1::{Lease, Standing, Uncounted, WaitStatus};
+use rangemap::RangeSet;
 use uuid::Uuid;
 
 use super::history::{Company, History};
@@ -26,8 +29,12 @@ pub(super) struct Trainer {
     pub closed: bool,
     /// Whether the job's state has a lease of it.
     pub is_holder: bool,
-    /// The `crashes` of its most suspect lease, or zero if none is suspect.
+    /// The `crashes` of its most suspect lease that is not processed, or zero if none is suspect.
     pub suspicion: u32,
+    /// By lease, the offsets that its caller has processed and will commit later.
+    pub processed: BTreeMap<u64, RangeSet<u64>>,
+    /// All that it holds is processed.
+    pub has_processed_all: bool,
     pub sequence: u64,
     pub heard_at: Millis,
     /// When it last consumed a record, or was dealt a lease while it held none.
@@ -149,7 +156,7 @@ impl Trainer {
     pub fn hand(&self) -> Hand {
         Hand {
             // A group takes all of todo, whatever it holds.
-            is_empty: !self.is_holder || self.group,
+            is_empty: !self.is_holder || self.has_processed_all || self.group,
             suspicion: self.suspicion,
         }
     }

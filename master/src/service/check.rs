@@ -116,7 +116,7 @@ pub(super) fn heartbeat(request: &HeartbeatRequest) -> Result<(), Error> {
     let ranges = request
         .leases
         .iter()
-        .map(|report| report.consumed.len() + report.damaged.len() + report.handed_back.len())
+        .map(|it| it.consumed.len() + it.damaged.len() + it.handed_back.len() + it.processed.len())
         .sum();
     limits::check("separate ranges in one heartbeat", ranges, limits::RANGES)
 }

@@ -3,6 +3,7 @@
 mod embedded;
 mod etcd;
 mod stall;
+mod volatile;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,7 @@ pub use self::embedded::Embedded;
 pub use self::etcd::{Etcd, EtcdOptions};
 pub(crate) use self::stall::Stall;
 pub use self::stall::Stalls;
+pub use self::volatile::Volatile;
 
 /// The most bytes of values in one [`Write`]. It leaves room under etcd's 1.5 MiB.
 pub const MAX_WRITE_BYTES: usize = 1 << 20;

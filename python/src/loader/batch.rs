@@ -1,20 +1,15 @@
 //! Batches that are gathered or packed in Rust, as Python's values.
 
-use std::borrow::Cow;
-
-use croupier_loader::batch::{self, Column, Document, Sequence, Tensor};
+use croupier_loader::batch::{self, Column, Document, Sequence};
 use croupier_records::{RecordKind, Schema};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList, PyType};
+use pyo3::types::PyType;
 
 use super::round::{PyRecord, PyRound};
 use super::source::PyPlan;
 use crate::blocking::exception;
-use crate::values::unpack_row;
-
-/// A shorter copy is not worth waiting for the GIL again.
-const LONG_COPY_BYTES: usize = 256 << 10;
+use crate::columns;
 
 /// What the records of some data sets hold. All are of one kind.
 #[pyclass(frozen, name = "Layout", module = "croupier._native")]
@@ -46,40 +41,11 @@ impl PyLayout {
 }
 
 fn convert<'py>(py: Python<'py>, column: Column) -> PyResult<Bound<'py, PyAny>> {
-    let list = |values: Vec<Cow<[u8]>>, make: &dyn Fn(&[u8]) -> PyResult<Bound<'py, PyAny>>| {
-        let values: PyResult<Vec<_>> = values.iter().map(|value| make(value)).collect();
-        Ok(PyList::new(py, values?)?.into_any())
-    };
-    match column {
-        Column::Tensor(numbers) => tensor(py, &numbers, None),
-        Column::Ragged(numbers, lengths) => tensor(py, &numbers, Some(lengths)),
-        Column::Values(values) => list(values, &|value| unpack_row(py, value)),
-        Column::Bytes(values) => list(values, &|value| Ok(PyBytes::new(py, value).into_any())),
-        Column::Struct(fields) => {
-            let dict = PyDict::new(py);
-            for (key, column) in fields {
-                dict.set_item(unpack_row(py, &key)?, convert(py, column)?)?;
-            }
-            Ok(dict.into_any())
-        }
-    }
-}
-
-fn tensor<'py>(
-    py: Python<'py>,
-    numbers: &Tensor,
-    lengths: Option<Vec<usize>>,
-) -> PyResult<Bound<'py, PyAny>> {
     static OF_BUFFER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let buffer = PyByteArray::new_with(py, numbers.bytes(), |out| {
-        match out.len() < LONG_COPY_BYTES {
-            true => numbers.write(out),
-            false => py.detach(|| numbers.write(out)),
-        }
-        Ok(())
-    })?;
-    let of_buffer = OF_BUFFER.import(py, "croupier.torch._tensors", "column_of")?;
-    of_buffer.call1((buffer, &*numbers.dtype, &numbers.shape, lengths))
+    columns::convert(
+        OF_BUFFER.import(py, "croupier.torch._tensors", "column_of")?,
+        column,
+    )
 }
 
 #[pyclass(frozen, name = "Document", module = "croupier._native")]

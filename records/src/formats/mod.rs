@@ -20,7 +20,7 @@ mod webdataset;
 use std::any::Any;
 use std::sync::Arc;
 
-pub use self::parquet::{Numbers, Stored, Table, Values};
+pub use self::parquet::{Numbers, ParquetSummary, Stored, Table, Values};
 use crate::block::Block;
 use crate::error::{Error, Result};
 use crate::index::{Chunk, FileIndex};

@@ -1,4 +1,4 @@
-//! Objects in S3, Google Cloud Storage and Azure: finding them and reading them.
+//! Objects in S3, Google Cloud Storage and Azure: finding, reading and writing them.
 
 mod aws;
 mod bucket;
@@ -7,6 +7,7 @@ mod failure;
 mod page;
 mod search;
 mod transport;
+mod writing;
 
 use std::collections::HashMap;
 use std::sync::Arc;

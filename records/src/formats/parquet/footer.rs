@@ -1,5 +1,6 @@
 //! Reads a footer, checks it, and keeps what the chosen columns need of it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use parquet::basic::Compression;
@@ -136,6 +137,30 @@ impl RawFooter {
             return Err(Error::invalid(limit).at(self.offset));
         }
         Ok(groups)
+    }
+}
+
+/// What a Parquet file says of itself as a whole.
+#[derive(Clone, Debug, Default)]
+pub struct ParquetSummary {
+    /// How many rows it has.
+    pub rows: u64,
+    /// Its footer's keys and values.
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl ParquetSummary {
+    pub(crate) fn read(source: &mut dyn Source) -> Result<Self> {
+        let raw = RawFooter::read(source, |_| {})?;
+        raw.outline()?;
+        let decode = || ParquetMetaDataReader::decode_metadata(&raw.bytes);
+        let metadata = contain(raw.offset, "the footer", decode)?;
+        let file = metadata.file_metadata();
+        let pairs = file.key_value_metadata().into_iter().flatten().cloned();
+        Ok(Self {
+            rows: u64::try_from(file.num_rows()).unwrap_or(0),
+            metadata: (pairs.filter_map(|pair| Some((pair.key, pair.value?)))).collect(),
+        })
     }
 }
 

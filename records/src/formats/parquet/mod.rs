@@ -21,6 +21,7 @@ mod sizes;
 mod table;
 mod thrift;
 
+pub use self::footer::ParquetSummary;
 use self::footer::{ENCRYPTED_MAGIC, Footer, MAGIC, RawFooter};
 pub use self::table::{Numbers, Stored, Table, Values};
 use super::{File, Format, Meter, Reader};

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use croupier_client::Options;
 use croupier_master::Config;
-use croupier_master::store::Embedded;
+use croupier_master::store::{Backend, Embedded, Volatile};
 use signal_hook::consts::SIGTERM;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -16,16 +17,20 @@ use tokio_util::sync::CancellationToken;
 use crate::stop::Stop;
 use crate::{master, terminal};
 
+/// Each death of a worker holds up its records for this long, and a deadly record causes several.
+const OWN_WORKERS_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// It serves until it is finished.
 pub struct PrivateMaster {
     address: SocketAddr,
     shutdown: CancellationToken,
     serving: JoinHandle<anyhow::Result<()>>,
-    _temporary: Option<TempDir>,
+    temporary: Option<TempDir>,
 }
 
 impl PrivateMaster {
     /// If the master fails later, it asks the run to stop.
-    pub fn start(
+    pub(crate) fn start(
         state_dir: Option<PathBuf>,
         config: Config,
         stop: &Arc<Stop>,
@@ -38,34 +43,57 @@ impl PrivateMaster {
                 (made.path().to_owned(), Some(made))
             }
         };
-        let store = Embedded::open(&state_dir)?;
-        let listener = master::listen("127.0.0.1:0").context("cannot listen on loopback")?;
+        let (store, stop) = (Embedded::open(&state_dir)?, stop.clone());
+        let mut master = Self::serve("127.0.0.1", store, config, move || stop.request(SIGTERM))?;
+        master.temporary = temporary;
+        Ok(master)
+    }
+
+    /// A master that stores nothing. With a `token` it may listen on any of this machine's addresses.
+    pub fn volatile(host: &str, token: Option<String>) -> anyhow::Result<Self> {
+        let mut config = Config::default();
+        (config.token, config.trainer_timeout) = (token, OWN_WORKERS_TIMEOUT);
+        Self::serve(host, Volatile, config, || {})
+    }
+
+    fn serve(
+        host: &str,
+        store: impl Backend + 'static,
+        config: Config,
+        on_failure: impl FnOnce() + Send + 'static,
+    ) -> anyhow::Result<Self> {
+        let listener =
+            master::listen((host, 0)).with_context(|| format!("cannot listen on {host}"))?;
         let address = listener.local_addr()?;
         let shutdown = CancellationToken::new();
-        let (stop, cancelled) = (stop.clone(), shutdown.clone());
+        let cancelled = shutdown.clone();
         let serving = thread::Builder::new().spawn(move || {
             master::serve(listener, || Ok(Box::new(store)), config, cancelled)
-                .inspect_err(|_| stop.request(SIGTERM))
+                .inspect_err(|_| on_failure())
         })?;
         Ok(PrivateMaster {
             address,
             shutdown,
             serving,
-            _temporary: temporary,
+            temporary: None,
         })
     }
 
-    /// Options for this master. They ignore the token and TLS variables, which are for another.
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Options for a client of this master.
     pub fn client_options(&self, job: String) -> Options {
-        let mut options = Options::default();
+        let mut options = Options::without_credentials();
         options.addr = self.address.to_string();
         options.job = job;
-        (options.token, options.token_file) = (None, None);
-        (options.tls_ca, options.tls_cert, options.tls_key) = (None, None, None);
         options.on_warning = Some(Arc::new(|message| terminal::warning(message)));
         options
     }
 
+    /// Stops it, and says why if it had failed.
     pub fn finish(self) -> anyhow::Result<()> {
         self.shutdown.cancel();
         self.serving

@@ -1,0 +1,200 @@
+"""Calls the user's function on batches, and finds the records on which it raises."""
+
+import asyncio
+import faulthandler
+import inspect
+import threading
+import traceback
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import _native
+from .._errors import describe
+from . import inputs
+from .tables import Part, WrongOutput, check_row, part_of
+from .task import Task
+
+_WAKE_SECONDS = 0.1
+
+
+@dataclass
+class Computed:
+    batch: _native.MapBatch
+    parts: list[Part] = field(default_factory=list)
+    # Each id with its cause.
+    failures: list[tuple[int, str]] = field(default_factory=list)
+    # The place of a record on which the function has worked.
+    success: int | None = None
+    # That of the last call, if it raised.
+    traceback: str = ""
+
+    def note_success(self, place: int) -> None:
+        self.success, self.traceback = place, ""
+
+    def note_failure(self, place: int, error: BaseException) -> None:
+        """Keeps only text. The exception's frames may hold a GPU's memory."""
+        self.failures.append((self.batch.ids[place], describe(error)))
+        self.traceback = describe("".join(traceback.format_exception(error)))
+
+
+def _made(function: Any) -> Any:
+    return function() if inspect.isclass(function) else function
+
+
+class BatchCaller:
+    """For a function of batches. With `may_exit`, a call that takes too long ends the process."""
+
+    def __init__(self, task: Task, may_exit: bool) -> None:
+        self.batch_size = task.batch_size
+        self._function, self._place_columns = _made(task.function), task.place_columns
+        self._timeout = task.call_timeout if may_exit else None
+        self._finished: list[Computed] = []
+
+    def has_room(self) -> bool:
+        return True
+
+    def is_busy(self) -> bool:
+        return False
+
+    def start(self, batch: _native.MapBatch) -> None:
+        self._finished.append(self.compute(batch))
+
+    def finished(self, wait: bool) -> list[Computed]:
+        finished, self._finished = self._finished, []
+        return finished
+
+    def compute(self, batch: _native.MapBatch) -> Computed:
+        """A batch that raises is halved, until the record is alone."""
+        computed, ranges = Computed(batch), [(0, len(batch))]
+        while ranges:
+            start, end = ranges.pop()
+            try:
+                computed.parts.append(part_of(self._call(batch, start, end)))
+                computed.note_success(start)
+            except WrongOutput:
+                raise
+            except Exception as error:
+                middle = (start + end) // 2
+                if middle == start:
+                    computed.note_failure(start, error)
+                else:
+                    ranges += [(middle, end), (start, middle)]
+        return computed
+
+    def cancel(self) -> None:
+        self._finished = []
+
+    def close(self) -> None:
+        pass
+
+    def _call(self, batch: _native.MapBatch, start: int, end: int) -> Any:
+        columns = inputs.columns(batch, start, end, self._place_columns)
+        if self._timeout is None:
+            return self._function(columns)
+        faulthandler.dump_traceback_later(min(self._timeout, threading.TIMEOUT_MAX / 2), exit=True)
+        try:
+            return self._function(columns)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+
+class RowCaller:
+    """For an `async def`. Its loop has a thread, since the caller's may already run one."""
+
+    def __init__(self, task: Task) -> None:
+        # Small, since a batch waits for its slowest row.
+        self.batch_size = min(task.batch_size, max(1, task.concurrency // 4))
+        self._task, self._slots = task, asyncio.Semaphore(task.concurrency)
+        self._running: list[Future[Computed]] = []
+        # Each counter is changed by one thread alone.
+        self._rows_started = self._rows_ended = 0
+        self._changed = threading.Event()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+        async def make() -> Any:
+            return _made(task.function)
+
+        try:
+            self._function = asyncio.run_coroutine_threadsafe(make(), self._loop).result()
+        except BaseException:
+            self.close()
+            raise
+
+    def has_room(self) -> bool:
+        return self._rows_started - self._rows_ended < self._task.concurrency + self.batch_size
+
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
+    def start(self, batch: _native.MapBatch) -> None:
+        future = self._submit(batch)
+        future.add_done_callback(lambda _: self._changed.set())
+        self._running.append(future)
+
+    def finished(self, wait: bool) -> list[Computed]:
+        if wait and self._running:
+            self._changed.wait(_WAKE_SECONDS)
+        self._changed.clear()
+        done = dict.fromkeys(future for future in self._running if future.done())
+        self._running = [future for future in self._running if future not in done]
+        return [future.result() for future in done]
+
+    def compute(self, batch: _native.MapBatch) -> Computed:
+        return self._submit(batch).result()
+
+    def cancel(self) -> None:
+        async def cancel_calls() -> None:
+            calls = [it for it in asyncio.all_tasks() if it.get_name() == __name__]
+            for call in calls:
+                call.cancel()
+            await asyncio.gather(*calls, return_exceptions=True)
+            self._rows_ended = self._rows_started
+
+        asyncio.run_coroutine_threadsafe(cancel_calls(), self._loop).result()
+        self._running = []
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _submit(self, batch: _native.MapBatch) -> Future[Computed]:
+        self._rows_started += len(batch)
+        return asyncio.run_coroutine_threadsafe(self._compute(batch), self._loop)
+
+    async def _compute(self, batch: _native.MapBatch) -> Computed:
+        computed, places = Computed(batch), range(len(batch))
+        calls = [asyncio.create_task(self._call(computed, it), name=__name__) for it in places]
+        rows = dict(zip(places, await asyncio.gather(*calls), strict=True))
+        rows = {place: row for place, row in rows.items() if row is not None}
+        for row in rows.values():
+            check_row(row)
+        # A value that Arrow cannot hold, such as half of a surrogate pair, fails its record alone.
+        groups = [list(rows)]
+        while groups:
+            group = groups.pop()
+            try:
+                computed.parts.append(part_of([rows[place] for place in group]))
+            except (UnicodeError, OverflowError) as error:
+                if len(group) == 1:
+                    computed.note_failure(group[0], error)
+                else:
+                    groups += [[place] for place in group]
+        return computed
+
+    async def _call(self, computed: Computed, place: int) -> Any:
+        try:
+            async with self._slots:
+                row = inputs.row(computed.batch, place, self._task.place_columns)
+                output = await asyncio.wait_for(self._function(row), self._task.call_timeout)
+            computed.note_success(place)
+            return output
+        except (Exception, SystemExit) as error:
+            return computed.note_failure(place, error)
+        finally:
+            self._rows_ended += 1
+            if self.has_room():
+                self._changed.set()

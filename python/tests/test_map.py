@@ -1,0 +1,273 @@
+"""What `croupier.map` gives a function, takes from it, and does on a second run."""
+
+import asyncio
+import json
+import os
+import re
+import shutil
+import urllib.request
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+from harness import write_numbers
+from mapping import ids_in, lengths, names_in, write_corpus, write_file
+
+import croupier
+from croupier.torch import Loader
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_corpus(tmp_path / "corpus", 3000)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+class Spy:
+    def __init__(self):
+        self.ids = []
+
+    def __call__(self, batch):
+        self.ids += batch["id"].tolist()
+        return lengths(batch)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_each_input_gets_its_output(corpus, out, workers):
+    result = croupier.map(lambda batch: lengths(batch), corpus, out, workers=workers)
+    assert result == (3000, 3000, [])
+    rows = pq.read_table(out).sort_by("id").to_pylist()
+    assert rows == [{"id": n, "length": len(f"text {n}")} for n in range(3000)]
+    assert "_SUCCESS" in names_in(out)
+    assert len(names_in(out)) <= 1 + max(1, 4 * workers)
+    assert not list((out / ".croupier/staged").iterdir())
+
+
+def test_a_second_run_computes_only_what_the_folder_lacks(corpus, out):
+    croupier.map(lengths, corpus, out)
+    files, spy = names_in(out), Spy()
+    assert croupier.map(spy, corpus, out) == (3000, 3000, [])
+    assert (spy.ids, names_in(out)) == ([], files)
+
+    # It sorts first, and so moves every id.
+    write_file(corpus / "a/new.parquet", range(3000, 3100))
+    assert croupier.map(spy, corpus, out) == (3100, 3100, [])
+    assert spy.ids == list(range(3000, 3100))
+
+    lost = pq.read_table(out / files[1])["id"].to_pylist()
+    (out / files[1]).unlink()
+    shutil.rmtree(out / ".croupier")
+    croupier.map(spy := Spy(), corpus, out)
+    assert (spy.ids, ids_in(out)) == (lost, list(range(3100)))
+
+
+def test_a_finished_folder_loads_no_model(corpus, out):
+    croupier.map(lengths, corpus, out)
+
+    class Model:
+        def __init__(self):
+            raise AssertionError
+
+    assert croupier.map(Model, corpus, out, workers=1).done == 3000
+
+
+def test_inputs_may_move_or_leave_but_not_change(corpus, out, tmp_path):
+    croupier.map(lengths, corpus, out)
+    moved, spy = corpus.rename(tmp_path / "moved"), Spy()
+    assert croupier.map(spy, moved, out).done == 3000
+    (moved / "part-0.parquet").rename(moved / "renamed.parquet")
+    with pytest.raises(croupier.DatasetMismatch, match=r"renamed\.parquet looks like a copy"):
+        croupier.map(spy, moved, out)
+    (moved / "renamed.parquet").unlink()
+    assert croupier.map(spy, moved, out) == (2000, 3000, [])
+
+    moved.rename(corpus)
+    write_file(corpus / "part-1.parquet", range(5))
+    with pytest.raises(croupier.DatasetMismatch, match=r"part-1\.parquet has changed"):
+        croupier.map(spy, corpus, out)
+    assert (spy.ids, ids_in(out)) == ([], list(range(3000)))
+    assert "_SUCCESS" not in names_in(out)
+
+
+def test_overwrite_starts_afresh_but_not_for_a_mistyped_input(corpus, out):
+    croupier.map(lengths, corpus, out)
+    (out / ".notes").write_text("mine")
+    with pytest.raises(croupier.Error, match="corpse"):
+        croupier.map(lengths, corpus.with_name("corpse"), out, overwrite=True)
+    assert ids_in(out) == list(range(3000))
+    result = croupier.map(lambda batch: {"id": batch["id"][:1]}, corpus, out, overwrite=True)
+    assert pq.read_table(out).column_names == ["id"]
+    assert (result.done, result.rows) == (3000, len(ids_in(out)))
+    assert result.rows < 100
+    assert (out / ".notes").read_text() == "mine"
+
+
+def test_inputs_without_rows_are_done_too(corpus, out):
+    assert croupier.map(lambda batch: [], corpus, out) == (3000, 0, [])
+    assert names_in(out) == ["_SUCCESS"]
+    write_file(corpus / "more.parquet", [7000])
+    assert croupier.map(lengths, corpus, out) == (3001, 1, [])
+    assert ids_in(out) == [7000]
+
+
+def test_a_batch_is_the_loaders_with_numpy_arrays(tmp_path, out):
+    rows = [
+        {"id": n, "vector": [n / 2] * 3, "tokens": [1] * n, "meta": {"a": n}, "note": None}
+        for n in range(1, 5)
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "rows.parquet")
+    batches = []
+    croupier.map(lambda batch: batches.append(batch) or batch, tmp_path / "rows.parquet", out)
+    with Loader(tmp_path / "rows.parquet", batch_size=4, shuffle=False) as loader:
+        expected = next(iter(loader))
+    (batch,) = batches
+    for got, tensor in [
+        (batch["id"], expected["id"]),
+        (batch["vector"], expected["vector"]),
+        (batch["meta"]["a"], expected["meta"]["a"]),
+        *zip(batch["tokens"], expected["tokens"], strict=True),
+    ]:
+        np.testing.assert_array_equal(got, tensor.numpy(), strict=True)
+    assert pq.read_table(out).to_pylist() == rows
+
+
+def test_file_and_row_name_inputs_of_any_format(tmp_path, out):
+    pattern = write_numbers(tmp_path / "numbers", 10, files=2)
+    croupier.map(lambda batch: batch, pattern, out, columns=["__file__", "__row__"], batch_size=3)
+    assert pq.read_table(out).to_pylist() == [
+        {
+            "record": b"%d" % n,
+            "__file__": f"{tmp_path}/numbers/00{n // 5}.recordio",
+            "__row__": n % 5,
+        }
+        for n in range(10)
+    ]
+    (tmp_path / "a.jsonl").write_text('{"x": 1, "y": 2}\n{"x": 3}\n')
+    croupier.map(lambda batch: batch, tmp_path / "a.jsonl", out / "_", columns=["x", "__row__"])
+    assert pq.read_table(next((out / "_").glob("*.parquet"))).to_pydict() == {
+        "x": [1, 3],
+        "__row__": [0, 1],
+    }
+
+
+REUSED = np.zeros((256, 2), np.float32)
+
+
+def in_a_reused_buffer(ids):
+    REUSED[: len(ids)] = ids[:, None]
+    return REUSED[: len(ids)]
+
+
+def reused_in_arrow(ids):
+    flat = pa.array(in_a_reused_buffer(ids).ravel())
+    return pa.table({"id": ids, "v": pa.FixedSizeListArray.from_arrays(flat, 2)})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda ids: {"id": ids, "v": in_a_reused_buffer(ids)},
+        lambda ids: {"id": ids, "v": torch.tensor(in_a_reused_buffer(ids), requires_grad=True)},
+        lambda ids: [{"id": n, "v": torch.tensor([n, n]).float()} for n in torch.tensor(ids)],
+        lambda ids: [{"id": n, "v": v} for n, v in zip(ids, in_a_reused_buffer(ids), strict=True)],
+        reused_in_arrow,
+        lambda ids: reused_in_arrow(ids).to_pandas().iloc[::-1],
+    ],
+)
+def test_outputs_come_in_many_shapes_and_are_copied(corpus, out, make):
+    croupier.map(lambda batch: make(batch["id"]), corpus, out)
+    table = pq.read_table(out).sort_by("id")
+    assert table.to_pylist() == [{"id": n, "v": [n, n]} for n in range(3000)]
+    assert table.schema.field("v").type.value_type == pa.float32()
+
+
+def test_types_are_not_decided_by_the_first_batch_alone(corpus, out):
+    def row(n):
+        late = {"late": [n]} if n > 2000 else {}
+        return {"id": n, "score": 1 if n < 1000 else 0.5, "error": None} | late
+
+    croupier.map(lambda batch: [row(n) for n in batch["id"].tolist()], corpus, out)
+    write_file(corpus / "more.parquet", [3000])
+    croupier.map(lambda batch: [{"id": 3000, "score": 2, "error": "no"}], corpus, out)
+    assert len({pq.read_schema(file).remove_metadata() for file in out.glob("*.parquet")}) == 1
+    expected = [{"late": None} | row(n) for n in range(3000)]
+    expected.append({"id": 3000, "score": 2, "error": "no", "late": None})
+    assert pq.read_table(out).sort_by("id").to_pylist() == expected
+
+
+def test_a_given_schema_is_that_of_the_files(corpus, out):
+    schema = pa.schema({"length": pa.int16(), "id": pa.uint32()})
+    croupier.map(lengths, corpus, out, schema=schema)
+    assert pq.read_table(out).schema == schema
+
+
+def test_a_class_is_made_once_in_each_worker(corpus, out):
+    class Model:
+        def __init__(self):
+            self.made = f"{os.environ['LOCAL_RANK']} {os.urandom(8).hex()}"
+
+        def __call__(self, batch):
+            (out.parent / self.made).touch()
+            # Neither finishes before the other has begun.
+            while len(list(out.parent.glob("? *"))) < 2:
+                os.sched_yield()
+            return {"id": batch["id"], "made": [self.made] * len(batch["id"])}
+
+    croupier.map(Model, corpus, out, workers=2, batch_size=16)
+    made = set(pq.read_table(out)["made"].to_pylist())
+    assert sorted(name[0] for name in made) == ["0", "1"]
+
+
+def test_an_async_function_has_its_concurrency_in_flight(corpus, out):
+    class Service:
+        counts = Counter()  # noqa: RUF012
+
+        def __init__(self):
+            self.is_full = asyncio.get_running_loop().create_future()
+            self.has_gone_on = asyncio.Event()
+
+        async def __call__(self, row):
+            self.counts["now"] += 1
+            self.counts["most"] = max(self.counts["most"], self.counts["now"])
+            if self.counts["now"] == 40 and not self.is_full.done():
+                self.is_full.set_result(None)
+            await self.is_full
+            # One slow call holds up no others.
+            if row["id"] == 3:
+                await self.has_gone_on.wait()
+            elif row["id"] == 2500:
+                self.has_gone_on.set()
+            self.counts["now"] -= 1
+            return {"id": row["id"], "row": row["__row__"]} if row["id"] % 2 else None
+
+    async def in_a_notebook():
+        return croupier.map(Service, corpus, out, concurrency=40, columns=["id", "__row__"])
+
+    assert asyncio.run(in_a_notebook()) == (3000, 1500, [])
+    assert (ids_in(out), Service.counts["most"]) == (list(range(1, 3000, 2)), 40)
+
+
+def test_the_bar_and_the_status_page_show_the_job(corpus, out, capsys):
+    shown, seen = [], {}
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def look_in_the_last_batch(batch):
+        shown.append(capsys.readouterr().err)
+        job, page = re.search(r"job (out-\w+) is shown at (\S+)", "".join(shown)).groups()
+        while 2999 in batch["id"] and not seen.get("processed"):
+            with opener.open(f"{page}/page.json") as answer:
+                seen.update(*(it for it in json.load(answer)["jobs"] if it["name"] == job))
+        return lengths(batch)
+
+    croupier.map(look_in_the_last_batch, corpus, out)
+    assert 0 < seen["processed"] < 3000
+    assert re.search(r"100%.*3\.00k/3\.00k \[.*<.*records/s", capsys.readouterr().err)
+    croupier.map(lengths, corpus, out, overwrite=True, progress=False)
+    assert capsys.readouterr().err == ""
