@@ -16,6 +16,8 @@ python_tests() {
 }
 
 #    command  conda-forge  Debian
+need etcd     etcd         etcd-server
+need curl     curl         curl            system
 need weed     seaweedfs    -
 need ip       -            iproute2        system
 need unshare  util-linux   util-linux
@@ -24,11 +26,9 @@ if [[ ${1:-} == python ]]; then
     exit
 fi
 
-need etcd     etcd         etcd-server
 need etcdctl  etcd         etcd-client
 need openssl  openssl      openssl
 need grpcurl  grpcurl      -
-need curl     curl         curl            system
 need promtool prometheus   prometheus
 need chromedriver -        chromium-driver system
 

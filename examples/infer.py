@@ -1,90 +1,58 @@
-"""Batch inference by independent workers. Kill or add any of them: every image gets its output.
+"""Embeds a corpus of Parquet files. Kill it at any moment, and run the same line again.
 
-    croupier run --trainers 2 -- python examples/infer.py digits
+    pip install 'croupier[map]' torch transformers
+    python examples/infer.py 'corpus/*.parquet' vectors --workers 2
 
-It reads the checkpoint that train.py left, and writes "ID<tab>DIGIT" lines into digits/outputs.
-A batch is committed only once its file is on disk. A worker that dies between the two leaves an
-id in two files, so read the outputs by id.
-
-A record that cannot be decoded is given up, and listed at the end. Once its cause is mended, run
-again with --retry against the same master or --state-dir: only the failed records are dealt.
+Each row of `vectors` has an input's file and row, and the embedding of its `text` column. To use
+several machines, give each the same arguments and a master in CROUPIER_ADDR.
 """
 
 import argparse
 import os
-import sys
-import uuid
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from typing import Any
 
 import torch
-from digits import decode, make_model
+from transformers import AutoModel, AutoTokenizer
 
 import croupier
 
-MAX_OPEN_BATCHES = 4
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+# The length that the model was trained for.
+TOKENS = 256
 
 
-def write_durably(folder: Path, text: str) -> None:
-    partial = folder / f"{uuid.uuid4().hex}.partial"
-    with partial.open("w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.rename(partial.with_suffix(".tsv"))
-    descriptor = os.open(folder, os.O_RDONLY)
-    os.fsync(descriptor)
-    os.close(descriptor)
+class Embed:
+    """Each worker makes one, on a GPU of its own if there are any."""
 
+    def __init__(self) -> None:
+        gpus, rank = torch.cuda.device_count(), int(os.environ.get("LOCAL_RANK", 0))
+        self.device = f"cuda:{rank % gpus}" if gpus else "cpu"
+        self.tokenizer = AutoTokenizer.from_pretrained(MODEL)
+        self.model = AutoModel.from_pretrained(MODEL).to(self.device)
 
-@torch.no_grad()
-def main(folder: Path, retry: bool = False) -> list[croupier.FailedRecord]:
-    model = make_model()
-    model.load_state_dict(torch.load(folder / "checkpoint.pt")["model"])
-    outputs = folder / "outputs"
-    outputs.mkdir(exist_ok=True)
-
-    def label(batch: croupier.Batch) -> dict[int, int]:
-        images = {}
-        for number, record in zip(batch.ids, batch, strict=True):
-            try:
-                images[number] = decode(record)[0]
-            except ValueError as error:
-                client.fail([number], str(error))
-        digits = model(torch.stack([*images.values()])).argmax(1).tolist() if images else []
-        return dict(zip(images, digits, strict=True))
-
-    def store(batch: croupier.Batch, digits: dict[int, int]) -> None:
-        pairs = digits.items()
-        write_durably(outputs, "".join(f"{number}\t{digit}\n" for number, digit in pairs))
-        client.commit(batch)
-
-    # Failed records are listed at the end, so they need not raise.
-    client = croupier.Client(auto_commit=False, on_failure="warn")
-    with client, ThreadPoolExecutor(2) as writers:
-        client.set_dataset(folder / "test")
-        if retry:
-            print(f"retrying {client.retry_failed(0)} records")
-        writing: deque[Future[None]] = deque()
-        # batches() ends when the pass waits for open batches. passes() comes back to the pass
-        # until it is over, so this worker takes on the records of one that dies meanwhile.
-        for pass_number in client.passes(1):
-            for batch in client.batches(pass_number, 16):
-                writing.append(writers.submit(store, batch, label(batch)))
-                if len(writing) > MAX_OPEN_BATCHES:
-                    writing.popleft().result()
-            while writing:
-                writing.popleft().result()
-        return client.failed(0)
+    @torch.inference_mode()
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        tokens = self.tokenizer(
+            batch["text"], padding=True, truncation=True, max_length=TOKENS, return_tensors="pt"
+        ).to(self.device)
+        states = self.model(**tokens).last_hidden_state
+        total = (states * tokens["attention_mask"].unsqueeze(-1)).sum(1)
+        vectors = torch.nn.functional.normalize(total)
+        return {"file": batch["__file__"], "row": batch["__row__"], "vector": vectors}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Labels the test images with train.py's model.")
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--retry", action="store_true", help="deal the failed records again")
+    parser = argparse.ArgumentParser(description="Embeds the text column of a corpus.")
+    parser.add_argument("corpus", help="files, a folder, a glob or a URL")
+    parser.add_argument("output", help="a folder, on disk or in an object store")
+    parser.add_argument("--workers", type=int, default=1)
     arguments = parser.parse_args()
-    failed = main(arguments.folder, arguments.retry)
-    for record in failed:
-        print(f"no output for {record.id}, in {record.file}: {record.cause}", file=sys.stderr)
-    sys.exit(3 if failed else 0)
+    result = croupier.map(
+        Embed,
+        arguments.corpus,
+        arguments.output,
+        columns=["text", "__file__", "__row__"],
+        batch_size=64,
+        workers=arguments.workers,
+    )
+    print(f"{result.rows} vectors are in {arguments.output}")

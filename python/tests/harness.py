@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -64,6 +66,24 @@ def until(condition):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return result
+
+
+def in_private_network(function, folder):
+    """For frameworks that listen on every address: `function` runs where there is only loopback."""
+    isolate = ["unshare", "--net", "--uts", *(["--map-root-user"] if os.geteuid() else [])]
+    call = f"import harness; harness.enter({function.__module__!r}, {function.__name__!r})"
+    run([*isolate, sys.executable, "-c", call, folder], cwd=Path(__file__).parent)
+
+
+def enter(module, function):
+    subprocess.run([shutil.which("ip"), "link", "set", "lo", "up"], check=True)
+    socket.sethostname("localhost")
+    getattr(__import__(module), function)(Path(sys.argv[1]))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def write_numbers(folder, count, files=1):

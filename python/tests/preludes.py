@@ -19,6 +19,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from harness import COMMAND, ROOT, Master, run, write_numbers
+from local_ray import local_ray
 from manual import snippets
 from torch.nn.functional import cross_entropy
 
@@ -212,6 +213,30 @@ def nothing(names, run_snippets):
     run_snippets()
 
 
+def mapping(names, run_snippets):
+    import pyarrow.parquet
+
+    async def service(text):
+        return text[:6]
+
+    write_parquet("corpus")
+    names.update(connect=lambda: service)
+    run_snippets()
+    assert names["result"] == (100, 100, [])
+    labels = pyarrow.parquet.read_table("labels").sort_by("row")["label"].to_pylist()
+    assert labels == [row["text"][:6] for row in ROWS]
+
+
+def ray_train(names, run_snippets):
+    data = write_numbers(Path("data").absolute(), 300)
+    names.update(data=data, storage=os.getcwd(), decode=decode, loss_of=cross_entropy)
+    names.update(make_model=lambda: torch.nn.Linear(2, 2))
+    with local_ray():
+        run_snippets()
+    (saved,) = Path().glob("*/checkpoint_*/state.pt")
+    assert torch.load(saved)["loader"]["step"] == 100
+
+
 PRELUDES = {
     "README.md": readme,
     "accelerate.md": accelerate,
@@ -219,7 +244,9 @@ PRELUDES = {
     "formats.md": formats,
     "language-models.md": language_models,
     "lightning.md": lightning,
+    "map.md": mapping,
     "pytorch.md": pytorch,
+    "ray.md": ray_train,
     "torchft.md": torchft,
     "transformers.md": transformers,
 }
@@ -239,6 +266,10 @@ def run_page(page, folder):
 
 def run_torchft_page(folder):
     run_page(ROOT / "docs/torchft.md", folder)
+
+
+def run_ray_page(folder):
+    run_page(ROOT / "docs/ray.md", folder)
 
 
 if __name__ == "__main__":

@@ -3,42 +3,21 @@
 import json
 import multiprocessing
 import os
-import shutil
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import torchft
-from harness import PATIENCE_SECONDS, run, started, until
+from harness import PATIENCE_SECONDS, free_port, started, until
 
 from croupier.integrations.torchft import Loader
 
 RECORDS, PASSES, JOB = 300, 3, "counts"
 TIMEOUT = timedelta(seconds=20)
-
-
-def in_private_network(function, folder):
-    """torchft listens on every address, so `function` runs where there is only loopback."""
-    isolate = ["unshare", "--net", "--uts", *(["--map-root-user"] if os.geteuid() else [])]
-    call = f"import replicas; replicas.enter({function.__module__!r}, {function.__name__!r})"
-    run([*isolate, sys.executable, "-c", call, folder], cwd=Path(__file__).parent)
-
-
-def enter(module, function):
-    subprocess.run([shutil.which("ip"), "link", "set", "lo", "up"], check=True)
-    socket.sethostname("localhost")
-    getattr(__import__(module), function)(Path(sys.argv[1]))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextmanager

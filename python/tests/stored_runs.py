@@ -140,8 +140,8 @@ def resume(folder, states):
 
 def train_replicas(folder):
     """Trains each format's pass 0 under torchft: a part of it, or the rest of a stored state."""
-    from harness import Master
-    from replicas import exit_code, free_port, lighthouse, processes
+    from harness import Master, free_port
+    from replicas import exit_code, lighthouse, processes
 
     size = int((folder / "ranks").read_text())
     with Master(folder / f"replicas-{size}") as master, lighthouse(), processes() as start:

@@ -4,11 +4,11 @@ import sys
 
 import preludes
 import pytest
-from harness import ROOT, run
+from harness import ROOT, in_private_network, run
 from manual import PAGES, broken_links, snippets
-from replicas import in_private_network
 
-TORCHFT = ROOT / "docs/torchft.md"
+# These listen on every address.
+SERVERS = {"torchft.md": preludes.run_torchft_page, "ray.md": preludes.run_ray_page}
 # Their frameworks keep global state, so each gets a process.
 ISOLATED = ("accelerate.md", "language-models.md", "lightning.md", "transformers.md")
 
@@ -17,17 +17,15 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if snippets(p) and p != TORCHFT], ids=name)
+@pytest.mark.parametrize("page", [p for p in PAGES if snippets(p)], ids=name)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if page.name in ISOLATED:
+    if page.name in SERVERS:
+        in_private_network(SERVERS[page.name], tmp_path)
+    elif page.name in ISOLATED:
         run([sys.executable, preludes.__file__, page, tmp_path])
     else:
         preludes.run_page(page, tmp_path)
-
-
-def test_the_torchft_snippets_run(tmp_path):
-    in_private_network(preludes.run_torchft_page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

@@ -8,10 +8,12 @@ import subprocess
 import sys
 
 import kubernetes_validate
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from harness import COMMAND, ROOT, Master, run, started
 from kubeflow.training import models
+from mapping import write_corpus
 
 FOLDER = ROOT / "deploy" / "kubernetes"
 VERSIONS = ["1.28", "1.36"]
@@ -56,8 +58,8 @@ def check_model(value, kind):
             check_model(item, fields[key])
 
 
-@pytest.mark.parametrize("kind", ["Service", "StatefulSet", "PodDisruptionBudget"])
-def test_the_masters_fit_the_schemas(kind):
+@pytest.mark.parametrize("kind", ["Service", "StatefulSet", "PodDisruptionBudget", "Job"])
+def test_the_resources_fit_the_schemas(kind):
     resource = manifest(kind)
     check_schema(resource)
     resource["spec"]["misspelt"] = 1
@@ -73,11 +75,12 @@ def test_the_job_fits_kubeflows_models():
         check_model(job, "KubeflowOrgV1PyTorchJob")
 
 
-def test_the_workers_can_find_the_masters_and_the_files():
+@pytest.mark.parametrize("pod", [worker_pod(), manifest("Job")["spec"]["template"]])
+def test_the_workers_can_find_the_masters_and_the_files(pod):
     masters, service = manifest("StatefulSet"), manifest("Service")
     assert service["spec"]["selector"].items() <= master_pod()["metadata"]["labels"].items()
     assert masters["spec"]["serviceName"] == service["metadata"]["name"]
-    [master], [worker] = master_pod()["spec"]["containers"], worker_pod()["spec"]["containers"]
+    [master], [worker] = master_pod()["spec"]["containers"], pod["spec"]["containers"]
     domain = f"{service['metadata']['name']}:{master['ports'][0]['containerPort']}"
     pods = [f"{masters['metadata']['name']}-{n}" for n in range(masters["spec"]["replicas"])]
     variables = {variable["name"]: variable for variable in worker["env"]}
@@ -132,3 +135,17 @@ def test_a_worker_trains_with_its_command(tmp_path, monkeypatch):
         arguments = [argument.replace("/data", str(tmp_path)) for argument in arguments]
         command = [sys.executable, "-m", "torch.distributed.run", *arguments, "--epochs=2"]
         assert "epoch 1: " in run(command, env=os.environ | variables, cwd=ROOT)
+
+
+def test_the_pods_of_the_map_job_share_its_work(tmp_path, monkeypatch):
+    [container] = manifest("Job")["spec"]["template"]["spec"]["containers"]
+    write_corpus(tmp_path / "corpus", 600)
+    monkeypatch.setenv("CROUPIER_TOKEN", "secret")
+    with Master(tmp_path, "--data-root", tmp_path) as master:
+        monkeypatch.setenv("CROUPIER_ADDR", master.addr)
+        arguments = [it.replace("/data", str(tmp_path)) for it in container["command"][1:]]
+        command = [sys.executable, *arguments]
+        with started(command, cwd=ROOT) as first:
+            assert "600 vectors" in run(command, cwd=ROOT)
+            assert first.wait() == 0
+    assert pq.read_table(tmp_path / "vectors").num_rows == 600

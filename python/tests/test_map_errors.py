@@ -1,4 +1,4 @@
-"""Records that fail, functions at fault, and folders that will not do. None of it loses an output."""
+"""Records that fail, functions at fault, and folders that will not do."""
 
 import os
 import shutil
@@ -243,7 +243,7 @@ ON_A_SMALL_DISK = """
 import os, subprocess, sys
 import croupier, mapping
 corpus, out = sys.argv[1:]
-mount = lambda options: subprocess.run(["mount", "-t", "tmpfs", "-o", options, "none", out], check=True)
+mount = lambda how: subprocess.check_call(["mount", "-t", "tmpfs", "-o", how, "none", out])
 bulky = lambda batch: {"id": batch["id"], "noise": [os.urandom(500) for _ in batch["id"]]}
 mount("size=1m")
 croupier.map(bulky, corpus + "/part-0.parquet", out)

@@ -4,9 +4,8 @@ import json
 from itertools import chain
 
 import pytest
-from harness import Master
+from harness import Master, in_private_network
 from ranks import on_ranks
-from replicas import in_private_network
 from stored_runs import (
     FORMATS,
     RECORDS,

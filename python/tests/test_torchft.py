@@ -11,20 +11,8 @@ from itertools import islice
 
 import pytest
 import torch
-from harness import ROOT, Master, damage, run, until, write_numbers
-from replicas import (
-    JOB,
-    PASSES,
-    RECORDS,
-    Replica,
-    die,
-    exit_code,
-    free_port,
-    in_private_network,
-    lighthouse,
-    processes,
-    result,
-)
+from harness import ROOT, Master, damage, free_port, in_private_network, run, until, write_numbers
+from replicas import JOB, PASSES, RECORDS, Replica, die, exit_code, lighthouse, processes, result
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torchft.local_sgd import DiLoCo, LocalSGD

@@ -16,9 +16,8 @@ import numpy
 import pyarrow
 import pyarrow.parquet
 import zstandard
-from harness import COMMAND, Master, run
+from harness import COMMAND, Master, in_private_network, run
 from ranks import on_ranks
-from replicas import in_private_network
 from stored_runs import FORMATS, RECORDS, STORED, id_in, resume, save, train_replicas
 from test_tokens import write_megatron
 

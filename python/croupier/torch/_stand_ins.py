@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from torch.utils.data import DistributedSampler
+
 
 class Files:
     """The `dataset` of a Loader that reads files or a mix. It has only a length."""
@@ -20,10 +22,12 @@ class Files:
         )
 
 
-class Sampler:
-    """Its `set_epoch` moves the Loader. Other attributes are those of the user's sampler."""
+class Sampler(DistributedSampler[int]):
+    """Its `set_epoch` moves the Loader. Other attributes are those of the user's sampler.
 
-    set_epoch: Callable[[int], None]
+    Its base tells frameworks that the data is divided among the ranks already.
+    """
+
     _count: Callable[[], int]
 
     def __init__(

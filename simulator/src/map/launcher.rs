@@ -93,8 +93,9 @@ fn location(file: u64) -> String {
 fn indexed(env: &Env) -> Vec<(Listed, Arc<FileIndex>)> {
     let shapes: Vec<_> = env.inputs.values().cloned().collect();
     let mut files = made_up_files("/in/", &shapes, false);
-    for ((listed, _), name) in files.iter_mut().zip(env.inputs.keys()) {
+    for ((listed, index), name) in files.iter_mut().zip(env.inputs.keys()) {
         listed.location = location(*name);
+        Arc::make_mut(index).chunks[0].digest = *name as u32;
     }
     files
 }
