@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from parts import (
+    corpora,
     dispatch,
     failover,
     formats,
@@ -38,6 +39,8 @@ PARTS: dict[str, Callable[[Report], None]] = {
     "remote": remote.run,
     "order": loader.costs,
     "mix": loader.mix,
+    "corpora": corpora.run,
+    "shuffle": corpora.shuffle,
     "map": mapping.run,
     "dispatch": dispatch.run,
     "crowd": dispatch.crowd,

@@ -71,9 +71,9 @@ impl Folder {
         let content = |file| {
             let index = storage.index(file, None, &|_| {}).unwrap();
             let mut records = Vec::new();
-            for chunk in &index.chunks {
+            for chunk in index.chunks.iter() {
                 let block = storage
-                    .read(&file.location, file.size, &index.format, chunk)
+                    .read(&file.location, file.size, &index.format, &chunk)
                     .unwrap();
                 records.extend(
                     block

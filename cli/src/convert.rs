@@ -136,8 +136,8 @@ fn read(
     let total = inputs.iter().map(|(_, index)| index.records()).sum();
     let bar = progress::records(activity, total);
     for (file, index) in inputs {
-        for chunk in &index.chunks {
-            let block = storage.read(&file.location, file.size, &index.format, chunk)?;
+        for chunk in index.chunks.iter() {
+            let block = storage.read(&file.location, file.size, &index.format, &chunk)?;
             block.iter().try_for_each(&mut take)?;
             bar.inc(chunk.records.into());
         }

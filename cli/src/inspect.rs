@@ -138,16 +138,15 @@ fn verify(storage: &Storage, reports: &mut [Report]) -> Result<(), Error> {
     for (number, report) in reports.iter().enumerate() {
         let Some(index) = &report.index else { continue };
         let chunks_per_run = if index.streamed { usize::MAX } else { 16 };
-        runs.extend(
-            index
-                .chunks
-                .chunks(chunks_per_run)
-                .map(|run| (number, report.file, index, run)),
-        );
+        let starts = (0..index.chunks.len()).step_by(chunks_per_run);
+        let run =
+            |start: usize| start..index.chunks.len().min(start.saturating_add(chunks_per_run));
+        runs.extend(starts.map(|start| (number, report.file, index, run(start))));
     }
     let bar = progress::records("Verifying", Totals::of(reports).records);
-    let outcomes = in_parallel(&runs, |&(number, file, index, run)| {
-        let errors = run.iter().filter_map(|chunk| {
+    let outcomes = in_parallel(&runs, |&(number, file, index, ref run)| {
+        let errors = run.clone().filter_map(|at| {
+            let chunk = &index.chunks.at(at);
             let outcome = storage.read(&file.location, file.size, &index.format, chunk);
             bar.inc(chunk.records.into());
             outcome.err()

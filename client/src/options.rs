@@ -41,6 +41,9 @@ pub struct Options {
     pub on_failure: OnFailure,
     /// The memory for decoded chunks: 256 MiB. One more chunk may be held beyond it.
     pub read_ahead_bytes: usize,
+    /// For a Loader whose user has named no budget: it may be larger, if the lanes need that.
+    #[doc(hidden)]
+    pub read_ahead_follows_data: bool,
     /// Have the master read the files, which must be under its data roots.
     pub via_master: bool,
     /// The bearer token: `CROUPIER_TOKEN`.
@@ -119,6 +122,7 @@ impl Default for Options {
             auto_commit: true,
             on_failure: OnFailure::default(),
             read_ahead_bytes: 256 << 20,
+            read_ahead_follows_data: false,
             via_master: false,
             token: variable("CROUPIER_TOKEN"),
             token_file: path("CROUPIER_TOKEN_FILE"),

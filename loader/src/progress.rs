@@ -100,6 +100,17 @@ impl Progress {
         }
     }
 
+    /// How many lanes the next iteration has, in all sources. `chosen` is the user's choice.
+    pub fn lane_count(&self, chosen: Option<usize>) -> usize {
+        match self {
+            Self::Pass(pass) => pass.lane_count(chosen),
+            Self::Mix(mix) => {
+                let read = mix.sources().iter().filter(|it| it.is_read());
+                read.map(|source| source.lane_count(chosen)).sum()
+            }
+        }
+    }
+
     /// Where each source stands.
     pub fn places(&self) -> Vec<Place> {
         match self {

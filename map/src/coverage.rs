@@ -1,6 +1,6 @@
 //! What is done, as the footers of the published files say.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use croupier_proto::Error;
 use croupier_records::{Entry, ParquetSummary};
@@ -120,13 +120,18 @@ impl Coverage {
         self.schema.as_deref()
     }
 
-    /// The ids of the records of `inputs` that are done.
-    pub fn ids_in(&self, inputs: &Inputs) -> Result<RangeSet<u64>, Error> {
-        let mut rows_by_file = HashMap::<&str, RangeSet<u64>>::new();
+    /// The ids of the records of `inputs` that are done. `may_have_moved` is asked about the old
+    /// location of a file that looks like one of them.
+    pub fn ids_in(
+        &self,
+        inputs: &Inputs,
+        may_have_moved: impl Fn(&str) -> bool,
+    ) -> Result<RangeSet<u64>, Error> {
+        let mut rows_by_file = HashMap::<_, RangeSet<u64>>::new();
         let all = self.files.iter();
         let all = all.flat_map(|(name, (_, inputs))| inputs.iter().map(move |it| (name, it)));
-        for (name, Covered { input, rows }) in all.clone() {
-            let seen = rows_by_file.entry(&input.file).or_default();
+        for (name, Covered { input, rows }) in all {
+            let seen = rows_by_file.entry(input).or_default();
             for rows in rows.iter().map(|(start, end)| *start..*end) {
                 if rows.is_empty() || seen.overlaps(&rows) {
                     return Err(Error::BadData(format!(
@@ -139,10 +144,16 @@ impl Coverage {
             }
         }
         let (finder, mut done) = (inputs.finder(), RangeSet::new());
-        for (_, Covered { input, rows }) in all {
-            if let Some(ids) = finder.ids_of(input, |file| rows_by_file.contains_key(file))? {
+        let named: HashSet<_> = rows_by_file.keys().map(|it| it.file.as_str()).collect();
+        for (input, rows) in &rows_by_file {
+            let ids = finder.ids_of(
+                input,
+                |it| named.contains(it),
+                || may_have_moved(&input.file),
+            );
+            if let Some(ids) = ids? {
                 let id = |row: u64| ids.start.saturating_add(row).min(ids.end);
-                let ranges = rows.iter().map(|(start, end)| id(*start)..id(*end));
+                let ranges = rows.iter().map(|rows| id(rows.start)..id(rows.end));
                 done.extend(ranges.filter(|range| !range.is_empty()));
             }
         }

@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use croupier_plan::Plan;
 use croupier_proto::Error;
-use croupier_records::{FileIndex, Listed, base_name, without_query, without_secrets};
+use croupier_records::{FileIndex, Listed, without_query, without_secrets};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// What tells an input file from any other. Footers hold it, so it can never change.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub file: String,
     size: u64,
@@ -120,11 +120,12 @@ pub(crate) struct Finder<'a> {
 
 impl Finder<'_> {
     /// Its ids, or `None` if it is no input now. `has_outputs` tells whether a location is named by
-    /// any output.
+    /// any output, and `may_have_moved` whether a file that looks the same can be taken for `wanted`.
     pub fn ids_of(
         &self,
         wanted: &Identity,
         has_outputs: impl Fn(&str) -> bool,
+        may_have_moved: impl Fn() -> bool,
     ) -> Result<Option<Range<u64>>, Error> {
         let ids = |(first, input): &(u64, Identity)| Some(*first..first + input.records);
         if let Some(file) = self.by_location.get(&*wanted.file) {
@@ -138,33 +139,38 @@ impl Finder<'_> {
         }
         // The corpus may have been moved, or be mounted elsewhere.
         let twins = self.by_digest.get(&*wanted.digest).into_iter().flatten();
-        let is_namesake = |file: &str| base_name(file) == base_name(&wanted.file);
+        let twins = twins.filter(|(_, it)| partitions(&it.file).eq(partitions(&wanted.file)));
         let likeness = |(_, input): &(u64, Identity)| {
             let names = input.file.rsplit('/').zip(wanted.file.rsplit('/'));
             names.take_while(|(now, then)| now == then).count()
         };
         let most = twins.clone().map(|file| likeness(file)).max();
-        let likest = twins.filter(|file| Some(likeness(file)) == most);
-        let (moved, new): (Vec<&&(u64, Identity)>, Vec<_>) = likest
-            .filter(|(_, input)| is_namesake(&input.file) || !has_outputs(&input.file))
-            .partition(|(_, input)| is_namesake(&input.file));
-        match (&moved[..], new.first().or(moved.first())) {
-            ([file], _) => Ok(ids(file)),
+        let likest: Vec<_> = twins.filter(|file| Some(likeness(file)) == most).collect();
+        match (
+            &likest[..],
+            likest.iter().find(|(_, it)| !has_outputs(&it.file)),
+        ) {
+            ([file], _) if most > Some(0) && may_have_moved() => Ok(ids(file)),
             (_, None) => Ok(None),
             (_, Some((_, input))) => Err(Error::DatasetMismatch(format!(
-                "{} looks like a copy of {}, which has outputs and is no input now. If it was \
-                 renamed, give it its name back. If it is new, keep the other among the inputs, or \
-                 write to another folder",
+                "{} may be a copy of {}, which has outputs and is no input now. If it is one, give \
+                 the old path, as a link if need be. If it is new, keep the other among the inputs, \
+                 or write to another folder",
                 input.file, wanted.file
             ))),
         }
     }
 }
 
+/// The folders that give a file's rows a column, such as `day=1`.
+fn partitions(location: &str) -> impl Iterator<Item = &str> {
+    location.rsplit('/').skip(1).filter(|it| it.contains('='))
+}
+
 impl Identity {
     fn of(listed: &Listed, index: &FileIndex) -> Self {
         let mut hash = Sha256::new_with_prefix(listed.size.to_le_bytes());
-        for chunk in &index.chunks {
+        for chunk in index.chunks.iter() {
             hash.update(chunk.records.to_le_bytes());
             hash.update(chunk.digest.to_le_bytes());
         }

@@ -7,7 +7,7 @@ use croupier_client::machine::Millis;
 use croupier_plan::Plan;
 use croupier_proto::v1::{FailedRecord, JobStatus};
 use croupier_proto::{Error, Position};
-use croupier_records::{Listed, Schema};
+use croupier_records::{Listed, RecordKind, Schema};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,8 @@ pub trait Master {
     async fn failed(&mut self, job: &str) -> Result<Vec<FailedRecord>, Error>;
     /// Does nothing if there is no such job.
     async fn delete(&mut self, job: &str) -> Result<(), Error>;
+    /// Whether an input file exists.
+    fn can_open(&self, location: &str) -> bool;
     /// A name for a job that no launcher will come up with again.
     fn new_job_name(&mut self) -> String;
     /// Starts or stops calling [`beat`](crate::beat). The first beat is written when it returns.
@@ -205,7 +207,10 @@ impl<F: Folder, M: Master> Launcher<F, M> {
     /// The ids that are done. Unless they are all, the folder loses its mark.
     async fn survey(&mut self, order: &Order) -> Result<RangeSet<u64>, Error> {
         (self.coverage.refresh(&*self.folder, order.round.since)).await?;
-        let done = self.coverage.ids_in(&order.inputs);
+        // Of an array or of tokens, an index knows only the start.
+        let is_telling = !matches!(RecordKind::named(&order.record_kind), RecordKind::Array(_));
+        let may_have_moved = |old: &str| is_telling && !self.master.can_open(old);
+        let done = self.coverage.ids_in(&order.inputs, may_have_moved);
         if !(done.as_ref()).is_ok_and(|done| count(done) == order.inputs.records()) {
             self.folder.remove(SUCCESS).await?;
         }

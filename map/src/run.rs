@@ -37,7 +37,8 @@ impl Run {
         refuse_output_in_input(&request.patterns, folder.location())?;
         let (format, order) = asked_reading(&request)?;
         let order = (!request.file_order.is_empty()).then_some(order);
-        let catalog = Storage::default().catalog(&request.patterns, order, format.as_deref());
+        let storage = Storage::default();
+        let catalog = storage.catalog(&request.patterns, order, format.as_deref());
         let hash = Sha256::new_with_prefix([u8::from(overwrite)]);
         let wishes = Wishes {
             request: hex::encode(&hash.chain_update(request.encode_to_vec()).finalize()[..12]),
@@ -48,6 +49,7 @@ impl Run {
             options,
             dataset,
             client: None,
+            storage,
             folder: folder.clone(),
             beating: None,
         };
@@ -88,6 +90,7 @@ struct RealMaster {
     options: Options,
     dataset: Dataset,
     client: Option<Client>,
+    storage: Storage,
     folder: Arc<OutputFolder>,
     /// The thread ends when the sender is dropped.
     beating: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
@@ -140,6 +143,10 @@ impl Master for RealMaster {
 
     async fn delete(&mut self, job: &str) -> Result<(), Error> {
         self.client_of(job)?.delete_job().map(drop)
+    }
+
+    fn can_open(&self, location: &str) -> bool {
+        self.storage.can_open(location)
     }
 
     fn new_job_name(&mut self) -> String {

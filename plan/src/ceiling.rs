@@ -1,6 +1,6 @@
 //! Refuses a data set with too many chunks, as soon as that is certain.
 //!
-//! The formats below end a chunk at 1 MiB, so the limit on chunks is about 21 TB of short records.
+//! The formats below end a chunk at 1 MiB, so the limit on chunks is about 134 TB of short records.
 //! A longer record is a chunk by itself, up to 256 MiB. Sizes alone therefore prove only that a
 //! file has a chunk for each 256 MiB, unless it is padding or blank lines on that scale.
 

@@ -5,10 +5,14 @@
 //! states count turns, so this numbering can never change.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use croupier_proto::Position;
 use croupier_proto::v1::DatasetInfo;
 use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+
+use crate::{PassOrder, Plan};
 
 pub(crate) const MOST_LANES: usize = 1 << 16;
 
@@ -16,6 +20,47 @@ pub(crate) const MOST_LANES: usize = 1 << 16;
 pub(crate) fn unconsumed(position: &Position, dataset: &DatasetInfo) -> RangeSet<u64> {
     let consumed: RangeSet<u64> = position.offsets().collect();
     consumed.gaps(&(0..dataset.records)).collect()
+}
+
+/// How a state's lanes are laid. A stored format: their number, and above it one flag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Laying(u64);
+
+impl Laying {
+    /// In a whole pass, each lane begins at its first file's start, and ends with what that skips.
+    /// So a lane over 10..40, with a file that starts at 25, reads 25..40 and then 10..25.
+    const STARTS_AT_FILES: u64 = 1 << 32;
+
+    pub fn new(plan: &Plan, count: usize) -> Self {
+        let has_streams = count > 1 && plan.usual_stream_records().is_some();
+        Self(count as u64 | (Self::STARTS_AT_FILES * u64::from(has_streams)))
+    }
+
+    /// Zero until the first iteration chooses.
+    pub fn count(self) -> usize {
+        (self.0 & !Self::STARTS_AT_FILES) as usize
+    }
+
+    /// Whether the lanes differ from one whole pass to the next.
+    pub fn follows_files(self) -> bool {
+        self.0 & Self::STARTS_AT_FILES != 0
+    }
+
+    /// The lanes over what `start` leaves of its pass.
+    pub fn over(self, plan: &Arc<Plan>, start: &Position) -> Lanes {
+        let mut lanes = Lanes::new(&unconsumed(start, plan.info()), self.count());
+        if self.follows_files() && start.consumed() == 0 {
+            let mut order = PassOrder::new(plan.clone(), start.pass());
+            let ends = lanes.lanes.iter().skip(1).map(|lane| lane.1);
+            let spans = (lanes.lanes.iter().map(|lane| lane.1)).zip(ends.chain([lanes.records]));
+            let parts = spans.flat_map(|(start, end)| {
+                let file = order.next_task_start(start).min(end);
+                [(start, file..end), (start + end - file, start..file)]
+            });
+            lanes.ranges = parts.filter(|(_, range)| !range.is_empty()).collect();
+        }
+        lanes
+    }
 }
 
 /// Consecutive records of one lane.
@@ -68,11 +113,6 @@ impl Lanes {
             visits,
             lanes,
         }
-    }
-
-    /// `count` lanes over what `position` leaves of its pass.
-    pub(crate) fn after(position: &Position, dataset: &DatasetInfo, count: usize) -> Self {
-        Self::new(&unconsumed(position, dataset), count)
     }
 
     /// How many lanes there are.

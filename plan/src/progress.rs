@@ -7,7 +7,7 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::Plan;
-use crate::lanes::{Lanes, MOST_LANES, unconsumed};
+use crate::lanes::{Lanes, Laying, MOST_LANES, unconsumed};
 use crate::schedule::{DROPS_BEYOND_CHANCE, Rounds, Schedule, Shape};
 use crate::state::{Kind, damaged_state, seal, unseal};
 
@@ -23,8 +23,7 @@ pub struct Share {
 /// What a state holds beside its position. A stored format: change no field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Counts {
-    /// Zero until the first iteration chooses.
-    lanes: u64,
+    lanes: Laying,
     /// The turns below it are consumed.
     cursor: u64,
     /// The size of a round, and a turn at which one starts. With these a resumed run gives each
@@ -96,8 +95,8 @@ impl Progress {
             ..Counts::default()
         });
         let left = plan.info().records - start.consumed();
-        let has_lanes = counts.lanes > 0 || counts.cursor == 0;
-        if counts.cursor > left || counts.lanes > MOST_LANES as u64 || !has_lanes {
+        let has_lanes = counts.lanes.count() > 0 || counts.cursor == 0;
+        if counts.cursor > left || counts.lanes.count() > MOST_LANES || !has_lanes {
             return Err(damaged_state());
         }
         let mut progress = Self {
@@ -210,13 +209,11 @@ impl Progress {
         lanes: Option<usize>,
         share: Option<Share>,
     ) -> Result<Schedule, Error> {
-        let kept = Some(self.counts.lanes as usize).filter(|lanes| *lanes > 0);
-        let usual = || self.plan.default_lanes(shape.ranks).min(MOST_LANES);
-        let count = lanes.or(kept).unwrap_or_else(usual);
+        let count = self.lane_count(lanes);
         limits::check("lanes", count, MOST_LANES)?;
-        if Some(count) != kept || self.partial.is_some() {
+        if count != self.counts.lanes.count() || self.partial.is_some() {
             self.lay_anew(self.position());
-            self.counts.lanes = count as u64;
+            self.counts.lanes = Laying::new(&self.plan, count);
         }
         let is_shared = share.is_some();
         if let Some(Share { position, offsets }) = share {
@@ -256,6 +253,12 @@ impl Progress {
         Ok(schedule)
     }
 
+    /// How many lanes the next iteration has: the user's choice, the state's, or the default.
+    pub fn lane_count(&self, chosen: Option<usize>) -> usize {
+        let kept = Some(self.counts.lanes.count()).filter(|lanes| *lanes > 0);
+        (chosen.or(kept)).unwrap_or_else(|| self.plan.default_lanes())
+    }
+
     /// The turns below `cursor` are consumed, with `steps` more steps.
     pub fn advance(&mut self, cursor: u64, steps: u64) {
         self.counts.cursor = cursor;
@@ -265,9 +268,8 @@ impl Progress {
 
     /// The lanes that the cursor counts turns in.
     pub fn lanes(&self) -> Arc<Lanes> {
-        self.partial.clone().unwrap_or_else(|| {
-            Lanes::after(&self.start, self.plan.info(), self.counts.lanes as usize).into()
-        })
+        let lay = || self.counts.lanes.over(&self.plan, &self.start).into();
+        self.partial.clone().unwrap_or_else(lay)
     }
 
     fn start_pass(&mut self, pass: u64) {

@@ -23,6 +23,7 @@ pub fn indexed_chunk(chunk: &v1::Chunk, records: u64) -> Chunk {
         records: u32::try_from(records).unwrap_or(u32::MAX),
         digest: chunk.digest,
         checksum: chunk.checksum,
+        hint: chunk.hint[..].try_into().ok(),
     }
 }
 

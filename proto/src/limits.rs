@@ -11,7 +11,7 @@ pub const ABSENT_TRAINERS: usize = 2000;
 /// Records in a data set.
 pub const RECORDS: u64 = 1 << 48;
 /// Chunks in a data set.
-pub const CHUNKS: usize = 20_000_000;
+pub const CHUNKS: usize = 128_000_000;
 /// Tasks in a data set.
 pub const TASKS: u64 = 100_000_000;
 /// The highest pass, lease id or token that a request may name.

@@ -134,6 +134,14 @@ impl PyClient {
             .map_err(|error| exception(Error::Internal(error.to_string())))
     }
 
+    fn indexing(&self, py: Python<'_>) -> PyResult<Option<(u64, u64)>> {
+        self.call(py, |client| {
+            let mut all = client.master_status(None)?.indexing.into_iter();
+            let own = all.find(|it| it.job.starts_with(&client.job()));
+            Ok(own.map(|it| (it.bytes_done, it.bytes)))
+        })
+    }
+
     fn fail(&self, py: Python<'_>, ids: Vec<u64>, cause: &str) -> PyResult<()> {
         self.call(py, |client| client.fail(&ids, cause))
     }

@@ -49,6 +49,7 @@ impl OptionItems {
             OnFailure::Warn
         };
         options.read_ahead_bytes = self.read_ahead_bytes.unwrap_or(options.read_ahead_bytes);
+        options.read_ahead_follows_data = self.read_ahead_bytes.is_none();
         options.via_master = self.via_master;
         // Either argument replaces both variables.
         if self.token.is_some() || self.token_file.is_some() {

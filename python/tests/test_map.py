@@ -7,8 +7,11 @@ import re
 import shutil
 import urllib.request
 from collections import Counter
+from decimal import Decimal
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -83,7 +86,7 @@ def test_inputs_may_move_or_leave_but_not_change(corpus, out, tmp_path):
     moved, spy = corpus.rename(tmp_path / "moved"), Spy()
     assert croupier.map(spy, moved, out).done == 3000
     (moved / "part-0.parquet").rename(moved / "renamed.parquet")
-    with pytest.raises(croupier.DatasetMismatch, match=r"renamed\.parquet looks like a copy"):
+    with pytest.raises(croupier.DatasetMismatch, match=r"renamed\.parquet may be a copy"):
         croupier.map(spy, moved, out)
     (moved / "renamed.parquet").unlink()
     assert croupier.map(spy, moved, out) == (2000, 3000, [])
@@ -94,6 +97,86 @@ def test_inputs_may_move_or_leave_but_not_change(corpus, out, tmp_path):
         croupier.map(spy, corpus, out)
     assert (spy.ids, ids_in(out)) == ([], list(range(3000)))
     assert "_SUCCESS" not in names_in(out)
+
+
+def test_a_new_input_that_looks_like_an_old_one_is_never_passed_over(tmp_path, out):
+    for name, ids in [("jan", [0, 1, 2, 9]), ("feb", [0, 5, 6, 9])]:
+        (tmp_path / name).mkdir()
+        pq.write_table(pa.table({"id": ids}), tmp_path / name / "0.parquet", compression="none")
+        np.save(tmp_path / f"{name}/0.npy", np.array([[0] * 999, [*[0] * 995, *ids]]))
+    for pattern, folder in [("0.parquet", out), ("0.npy", tmp_path / "arrays")]:
+        croupier.map(lambda batch: [], tmp_path / "jan" / pattern, folder)
+        (tmp_path / "jan/0.npy").unlink() if "npy" in pattern else None
+        with pytest.raises(croupier.DatasetMismatch, match="may be a copy"):
+            croupier.map(lambda batch: [], tmp_path / "feb" / pattern, folder)
+    assert croupier.map(lambda batch: batch, tmp_path / "*/0.parquet", out) == (8, 4, [])
+
+    for day in (1, 2):
+        write_file(tmp_path / f"days/day={day}/0.parquet", [7])
+        croupier.map(lambda it: it, tmp_path / "days", tmp_path / "daily", columns=["id", "day"])
+        shutil.rmtree(tmp_path / "days")
+    assert sorted(pq.read_table(tmp_path / "daily")["day"].to_pylist()) == [1, 2]
+
+
+def test_columns_pass_through_whole_whatever_their_first_values(tmp_path, out):
+    def late(first, last, kind):
+        return pa.array([first, first, last], kind)
+
+    moment = 1_700_000_000_123_456_789
+    table = pa.table(
+        {
+            "price": late(Decimal("1.50"), Decimal("12345.25"), pa.decimal128(12, 2)),
+            "float": late(0.1, None, pa.float32()),
+            "count": late(None, 5, pa.int64()),
+            "boxes": late([], [{"x": 1}], pa.list_(pa.struct({"x": pa.int64()}))),
+            "map": late([("a", 1)], [("b", None)], pa.map_(pa.string(), pa.int64())),
+            "words": late([("a", "b")], None, pa.map_(pa.string(), pa.string())),
+            "hash": late(1, 2**64 - 1, pa.uint64()),
+            "at": late(0, moment, pa.timestamp("ns", "UTC")),
+            "spans": late([0], [moment], pa.list_(pa.duration("ns"))),
+        }
+    )
+    for number in range(3):
+        pq.write_table(table[number : number + 1], tmp_path / f"{number}.parquet")
+        croupier.map(lambda batch: batch, tmp_path / "*.parquet", out)
+    assert pq.read_table(out).cast(table.schema) == table
+
+    async def renamed(row):
+        return {"when": row["at"]}
+
+    croupier.map(renamed, tmp_path / "2.parquet", out, overwrite=True)
+    assert pq.read_table(out)["when"].to_pylist() == table["at"].to_pylist()[2:]
+    assert pq.read_table(out)["when"].cast(pa.int64()).to_pylist() == [moment]
+
+
+def test_a_data_frame_keeps_its_categories_its_gaps_and_its_named_index(corpus, out):
+    def frame(batch):
+        ids = batch["id"]
+        columns = {"id": ids, "name": pd.Categorical(batch["text"]), "odd": ids}
+        frame = pd.DataFrame(columns).astype({"odd": "Int64"}).set_index("id")
+        frame.loc[ids % 2 == 0, "odd"] = None
+        return frame if ids[0] < 1000 else dict(frame.reset_index().items())
+
+    croupier.map(frame, corpus, out, batch_size=50)
+    assert pq.read_table(out).sort_by("id").to_pylist() == [
+        {"id": n, "name": f"text {n}", "odd": n if n % 2 else None} for n in range(3000)
+    ]
+
+
+def test_an_async_class_takes_arguments_and_may_reuse_its_buffer(corpus, out):
+    class Scale:
+        def __init__(self, factor):
+            self.factor, self.buffer = factor, np.zeros(1)
+
+        async def __call__(self, row):
+            if row["id"] == 5:
+                raise asyncio.CancelledError
+            self.buffer[:] = row["id"] * self.factor
+            return {"id": row["id"], "v": self.buffer}
+
+    with pytest.raises(croupier.TasksFailed, match=r"1 records.*record 5 .*Cancelled"):
+        croupier.map(partial(Scale, factor=2), corpus, out)
+    assert all(row["v"] == [2 * row["id"]] for row in pq.read_table(out).to_pylist())
 
 
 def test_overwrite_starts_afresh_but_not_for_a_mistyped_input(corpus, out):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from harness import PATIENCE_SECONDS, Master
 from mapping import ids_in, lengths, names_in, write_corpus, write_file
@@ -186,6 +188,44 @@ def test_a_wrong_output_stops_the_run_and_keeps_what_came_before(corpus, out, ou
         croupier.map(function, corpus, out, batch_size=100)
     assert ids_in(out) == list(range(1000))
     assert croupier.map(lengths, corpus, out).rows == 3000
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        ({"a": 1, "b": 2}, pa.struct({"a": pa.int8(), "B": pa.int8()})),
+        (0.5, pa.bool_()),
+        (300, pa.int8()),
+    ],
+)
+def test_a_given_schema_changes_no_value(corpus, out, value, kind):
+    with pytest.raises(croupier.InvalidArgument, match=r"column 'x' is .*record 0 of .*part-0"):
+        croupier.map(lambda batch: [{"x": value}], corpus, out, schema=pa.schema({"x": kind}))
+
+
+def test_a_function_that_catches_ctrl_c_publishes_no_fallback(corpus, out):
+    def function(batch):
+        try:
+            if 300 in batch["id"]:
+                signal.raise_signal(signal.SIGINT)
+            return {"id": batch["id"]}
+        except BaseException:
+            return {"id": [-1]}
+
+    with pytest.raises(KeyboardInterrupt):
+        croupier.map(function, corpus, out)
+    assert ids_in(out) == list(range(256))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_of_the_function_has_the_programs_signal_handlers(corpus, out):
+    def function(batch):
+        if (child := os.fork()) == 0:
+            os._exit(signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
+        return [{"id": os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}]
+
+    croupier.map(function, corpus, out, batch_size=3000)
+    assert set(ids_in(out)) == {1}
 
 
 def test_a_later_run_must_keep_the_schema(corpus, out):

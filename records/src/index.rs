@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::ChunkList;
+
 /// A file that a pattern matched.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Listed {
@@ -21,7 +23,7 @@ impl Listed {
 }
 
 /// The smallest part of a file that can be read alone. It holds at least one record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Chunk {
     /// Where it starts: in the file or, if the file is streamed, in its decompressed bytes.
     pub offset: u64,
@@ -34,6 +36,8 @@ pub struct Chunk {
     /// Covers the bytes that `digest` leaves out, if indexing read them all. Reading checks it too,
     /// but it is no part of a fingerprint.
     pub checksum: Option<u32>,
+    /// Tells its format where the file describes it. Reading is slower without it, but the same.
+    pub hint: Option<[u32; 6]>,
 }
 
 /// A file's chunks, in file order.
@@ -44,7 +48,7 @@ pub struct FileIndex {
     /// The file is compressed as a whole, so its chunks are cheap only when read in order.
     pub streamed: bool,
     /// Empty for a file without records.
-    pub chunks: Vec<Chunk>,
+    pub chunks: ChunkList,
     /// What only the other files of a data set can show to be right or wrong.
     pub findings: Findings,
 }
@@ -92,9 +96,6 @@ impl FileIndex {
 
     /// How many records the file holds.
     pub fn records(&self) -> u64 {
-        self.chunks
-            .iter()
-            .map(|chunk| u64::from(chunk.records))
-            .sum()
+        self.chunks.records()
     }
 }

@@ -27,7 +27,7 @@ pub(crate) fn check_index(index: &FileIndex, size: u64) -> Result<()> {
     let is_packed = layout.packing.is_some();
     require(index.streamed == is_packed, "its compression")?;
     let mut end = 0;
-    for chunk in &index.chunks {
+    for chunk in index.chunks.iter() {
         let sizes = 1..=MAX_CHUNK_BYTES as u64;
         require(sizes.contains(&chunk.size), "a chunk's size")?;
         require((end..1 << 63).contains(&chunk.offset), "a chunk's offset")?;

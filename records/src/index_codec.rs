@@ -4,10 +4,11 @@
 //! and a text or a list follows its length in four bytes. Every later release must read each version,
 //! so each field is spelled out here, and nothing is derived from the types that the rest uses.
 //!
-//! Version 2 adds the chunks' checksums and the findings to each file's index.
+//! Version 2 has each file's chunks as the bytes of a [`ChunkList`], and adds its findings.
 
 use std::io::{self, Read, Write};
 
+use crate::ChunkList;
 use crate::index::{Chunk, FileIndex, Findings, Listed};
 use crate::limits::{MAX_CHUNKS, MAX_FILES};
 
@@ -170,14 +171,9 @@ impl<W: Write> Encoder<W> {
     fn index(&mut self, index: &FileIndex) -> io::Result<()> {
         self.text(&index.format)?;
         self.put(&[index.streamed.into()])?;
-        self.list(&index.chunks, |out, chunk| {
-            out.put(&chunk.offset.to_le_bytes())?;
-            out.put(&chunk.size.to_le_bytes())?;
-            out.put(&chunk.records.to_le_bytes())?;
-            out.put(&chunk.digest.to_le_bytes())?;
-            out.put(&[chunk.checksum.is_some().into()])?;
-            (chunk.checksum).map_or(Ok(()), |checksum| out.put(&checksum.to_le_bytes()))
-        })?;
+        let chunks = index.chunks.as_bytes();
+        self.put(&(chunks.len() as u64).to_le_bytes())?;
+        self.put(chunks)?;
         let findings = &index.findings;
         self.names(&findings.absent_columns)?;
         self.names(&findings.other_columns)?;
@@ -286,19 +282,12 @@ impl<R: Read> Decoder<R> {
 
     fn index(&mut self) -> Result<FileIndex, Flaw> {
         let (format, streamed) = (self.text()?, self.flag()?);
-        let chunks = self.list(self.chunks_left, |input| {
-            Ok(Chunk {
-                offset: u64::from_le_bytes(input.take()?),
-                size: u64::from_le_bytes(input.take()?),
-                records: u32::from_le_bytes(input.take()?),
-                digest: u32::from_le_bytes(input.take()?),
-                checksum: match input.version > 1 && input.flag()? {
-                    true => Some(u32::from_le_bytes(input.take()?)),
-                    false => None,
-                },
-            })
-        })?;
-        self.chunks_left -= chunks.len();
+        let chunks = match self.version {
+            1 => self.chunks_of_version_1()?,
+            _ => self.chunk_list()?,
+        };
+        let left = self.chunks_left.checked_sub(chunks.len());
+        self.chunks_left = left.ok_or_else(|| self.damaged("a length is past the limit"))?;
         Ok(FileIndex {
             format,
             streamed,
@@ -308,6 +297,32 @@ impl<R: Read> Decoder<R> {
                 _ => self.findings()?,
             },
         })
+    }
+
+    fn chunks_of_version_1(&mut self) -> Result<ChunkList, Flaw> {
+        let chunk = |input: &mut Self| {
+            Ok(Chunk {
+                offset: u64::from_le_bytes(input.take()?),
+                size: u64::from_le_bytes(input.take()?),
+                records: u32::from_le_bytes(input.take()?),
+                digest: u32::from_le_bytes(input.take()?),
+                ..Chunk::default()
+            })
+        };
+        (0..self.length(self.chunks_left)?)
+            .map(|_| chunk(self))
+            .collect()
+    }
+
+    fn chunk_list(&mut self) -> Result<ChunkList, Flaw> {
+        let (length, mut bytes) = (u64::from_le_bytes(self.take()?), Vec::new());
+        while let missing @ 1.. = length - bytes.len() as u64 {
+            let start = bytes.len();
+            bytes.resize(start + missing.min(1 << 20) as usize, 0);
+            self.fill(&mut bytes[start..])?;
+        }
+        let list = ChunkList::from_bytes(bytes.into_boxed_slice().into());
+        list.ok_or_else(|| self.damaged("a list of chunks is cut short"))
     }
 
     fn findings(&mut self) -> Result<Findings, Flaw> {

@@ -24,6 +24,7 @@ mod braces;
 mod budget;
 mod buffers;
 mod cache_folder;
+mod chunk_list;
 mod contents;
 mod data_cache;
 mod disk;
@@ -64,6 +65,7 @@ mod writer;
 pub use {
     block::Block,
     buffers::buffer_size,
+    chunk_list::ChunkList,
     contents::{Partitions, check_columns, check_contents, common_kind, contents_warning},
     error::{Error, ErrorKind, without_secrets},
     fault::Fault,
@@ -74,10 +76,10 @@ pub use {
     options::ReadOptions,
     output_folder::{Entry, OutputFolder},
     parallel::in_parallel,
-    pattern::{absolute, base_name, without_query, would_match},
+    pattern::{absolute, without_query, would_match},
     row::{RecordKind, extension},
     schema::{Number, Schema},
     storage::{Catalog, FileOrder, IndexWriter, Listing, Scan, Storage},
-    streams::most_open_at_once,
+    streams::decoder_bytes,
     writer::{Compression, Writer},
 };

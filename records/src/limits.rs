@@ -6,7 +6,7 @@ use crate::error::Error;
 pub const MAX_FILES: usize = 1_000_000;
 
 /// The most chunks that one data set may have.
-pub const MAX_CHUNKS: usize = 20_000_000;
+pub const MAX_CHUNKS: usize = 128_000_000;
 
 /// The most bytes that a chunk may take, stored or decompressed. It bounds a record too.
 pub const MAX_CHUNK_BYTES: usize = 256 << 20;

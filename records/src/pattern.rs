@@ -62,7 +62,7 @@ pub(crate) fn is_url(location: &str) -> bool {
 }
 
 /// The last name of a path or a URL.
-pub fn base_name(location: &str) -> &str {
+pub(crate) fn base_name(location: &str) -> &str {
     location.rsplit('/').next().unwrap_or_default()
 }
 

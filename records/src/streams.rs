@@ -1,5 +1,7 @@
 //! Open decoders of files that are compressed as a whole, so that reading goes on where it stood.
 
+use std::collections::HashMap;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::{Chunk, FileIndex};
 use crate::input::Input;
@@ -20,10 +22,22 @@ const MAX_WASTE_IN_BUDGETS: u64 = 8;
 /// Each byte of progress makes up for this many that were decompressed again.
 const WASTE_ALLOWED_PER_BYTE: u64 = 4;
 
-/// How many files like this one a reader can keep open, if long zstd windows limit that.
-pub fn most_open_at_once(index: &FileIndex) -> Option<usize> {
-    let (_, options) = ReadOptions::split(&index.format).ok()?;
-    Some(HISTORY_BYTES.checked_div(options.history?)?.max(1))
+/// What a decoder takes beside a zstd window: its tables, and the compressed bytes in hand.
+const DECODER_BYTES: usize = 256 << 10;
+/// Damage that a file has shown in this many reads from its start is no passing fault.
+const READS_OF_DAMAGE: u32 = 3;
+const MAX_DAMAGED_FILES: usize = 1024;
+
+/// The most memory that a decoder of this file can be expected to take, if it needs one.
+pub fn decoder_bytes(index: &FileIndex) -> u64 {
+    let window = match ReadOptions::split(&index.format) {
+        Ok((name, options)) if name.ends_with("+zstd") => {
+            options.history.unwrap_or(USUAL_HISTORY_BYTES)
+        }
+        Ok((name, _)) if name.contains('+') => 0,
+        _ => return 0,
+    };
+    DECODER_BYTES as u64 + index.chunks.size().min(window as u64)
 }
 
 pub(crate) struct Streams {
@@ -60,6 +74,37 @@ struct Pool {
     evicted: Vec<Place>,
     /// The bytes decompressed again because of that, less what progress has made up for.
     wasted_bytes: u64,
+    /// By location.
+    damaged: HashMap<String, Damage>,
+}
+
+/// What reads have found wrong with one version of a file. Each of its chunks would otherwise
+/// decompress the file up to the damage, several times over.
+#[derive(Default)]
+struct Damage {
+    version: Option<String>,
+    reads: u32,
+    /// The first chunk that could not be decompressed. No later one can.
+    ends_at: Option<u64>,
+    /// By offset, the chunks that decompress to other bytes than they should.
+    wrong: HashMap<u64, Error>,
+}
+
+impl Damage {
+    fn verdict_on(&self, chunk: &Chunk) -> Option<Error> {
+        let is_past_end = self.ends_at.is_some_and(|end| chunk.offset >= end);
+        let error = is_past_end.then(|| broken_stream(chunk));
+        (error.or_else(|| self.wrong.get(&chunk.offset).cloned())).filter(|_| self.is_certain())
+    }
+
+    fn is_certain(&self) -> bool {
+        self.reads >= READS_OF_DAMAGE
+    }
+}
+
+/// The file was whole when indexed, and the text must not depend on where the read started.
+fn broken_stream(chunk: &Chunk) -> Error {
+    Error::changed(chunk.offset, "it no longer decompresses this far")
 }
 
 impl Pool {
@@ -76,6 +121,14 @@ impl Pool {
             self.evicted.push(place);
         }
         true
+    }
+
+    /// The file has been replaced, and its decoders hold the old one.
+    fn forget(&mut self, location: &str) {
+        self.damaged.remove(location);
+        while let Some(number) = self.idle.iter().position(|it| it.0.location == location) {
+            self.close(number);
+        }
     }
 
     fn close(&mut self, number: usize) -> Place {
@@ -169,9 +222,9 @@ impl Loan<'_> {
         Ok(bytes)
     }
 
-    /// Leaves the decoder for later reads, unless it holds history for content that has ended.
+    /// Leaves the decoder for later reads, unless its file has ended.
     fn keep(&mut self, mut input: Input<'static>) {
-        if input.history() == 0 || input.peek(1).is_ok_and(|next| !next.is_empty()) {
+        if input.peek(1).is_ok_and(|next| !next.is_empty()) {
             self.reserve_history(input.history());
             self.reusable = Some(input);
         }
@@ -185,11 +238,26 @@ impl Streams {
         pool.expected = pool.expected.max(places);
     }
 
+    /// Closes the decoders that are not in use, and their files.
+    pub fn close_idle(&self) {
+        let mut pool = self.pool.lock();
+        while !pool.idle.is_empty() {
+            pool.close(0);
+        }
+    }
+
+    /// The memory of all decoders.
+    pub fn memory(&self) -> usize {
+        let pool = self.pool.lock();
+        pool.history + (pool.idle.len() + pool.busy.len()) * DECODER_BYTES
+    }
+
     pub fn decompressed(&self) -> u64 {
         self.pool.lock().decompressed
     }
 
     /// Hands a chunk's bytes to `decode`. `open` makes a decoder at the start of the file.
+    /// `version` is asked only about a file that is damaged, and may have been put right.
     pub fn read<T>(
         &self,
         location: &str,
@@ -197,7 +265,19 @@ impl Streams {
         chunk: &Chunk,
         open: impl FnOnce() -> Input<'static>,
         decode: impl FnOnce(Vec<u8>) -> Result<T>,
+        version: impl Fn() -> Option<String>,
     ) -> Result<T> {
+        if self.pool.lock().damaged.contains_key(location) {
+            let (version, mut pool) = (version(), self.pool.lock());
+            match pool
+                .damaged
+                .get(location)
+                .filter(|it| it.version == version)
+            {
+                Some(damage) => damage.verdict_on(chunk).map_or(Ok(()), Err)?,
+                None => pool.forget(location),
+            }
+        }
         let start = Place {
             location: location.to_owned(),
             file_size,
@@ -205,24 +285,36 @@ impl Streams {
         };
         let (mut loan, nearest) = self.borrow(start, chunk.size)?;
         let mut input = nearest.unwrap_or_else(open);
-        let bytes = loan
-            .advance(&mut input, chunk)
-            .map_err(|error| match error.kind() {
-                // The file was whole when indexed, and the text must not depend on where we started.
-                ErrorKind::Damaged => {
-                    Error::changed(chunk.offset, "it no longer decompresses this far")
+        let decoded = loan.advance(&mut input, chunk).map(decode);
+        let is_damage = |error: &Error| error.kind() == ErrorKind::Damaged;
+        let is_certain = |note: &dyn Fn(&mut Damage)| {
+            let (version, damaged) = (version(), &mut self.pool.lock().damaged);
+            if damaged.len() >= MAX_DAMAGED_FILES {
+                damaged.clear();
+            }
+            let damage = damaged.entry(location.to_owned()).or_default();
+            (damage.version, damage.reads) = (version, damage.reads.saturating_add(1));
+            note(damage);
+            damage.is_certain()
+        };
+        match decoded {
+            Err(error) if is_damage(&error) => {
+                let end = chunk.offset;
+                is_certain(&|it| it.ends_at = Some(it.ends_at.map_or(end, |known| known.min(end))));
+                Err(broken_stream(chunk))
+            }
+            Ok(Err(error)) if is_damage(&error) => {
+                // Until then, a decoder that gave wrong bytes may itself be what is wrong.
+                if is_certain(&|it| _ = it.wrong.insert(chunk.offset, error.clone())) {
+                    loan.keep(input);
                 }
-                _ => error,
-            })?;
-        // A decoder that gave wrong bytes may hold a file that has since been put right.
-        let decoded = decode(bytes);
-        if !decoded
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::Damaged)
-        {
-            loan.keep(input);
+                Err(error)
+            }
+            decoded => decoded.and_then(|decoded| {
+                loan.keep(input);
+                decoded
+            }),
         }
-        decoded
     }
 
     /// Takes the decoder that is nearest before `start`, waiting for it if it is in use.
@@ -266,9 +358,12 @@ impl Drop for Loan<'_> {
             pool.busy.swap_remove(number);
         }
         if let Some(input) = self.reusable.take() {
-            // Decoders at the ends of their files take up room too, until they are the oldest.
-            let most = pool.expected.saturating_mul(3);
-            if pool.idle.len() >= most.clamp(USUAL_IDLE_DECODERS, MAX_IDLE_DECODERS) {
+            // Those that a lane has left behind take up room too, until they are the oldest.
+            let most = match pool.expected {
+                0 => USUAL_IDLE_DECODERS,
+                places => MAX_IDLE_DECODERS.min(places + places / 2 + 2),
+            };
+            if pool.idle.len() >= most {
                 pool.close(0);
             }
             pool.idle.push((self.end.clone(), input));
@@ -336,8 +431,9 @@ mod tests {
             records,
             digest,
             checksum: None,
+            hint: None,
         };
-        let bytes = streams.read(&file.to_string(), 1, &chunk, open, Ok)?;
+        let bytes = streams.read(&file.to_string(), 1, &chunk, open, Ok, || None)?;
         assert!(bytes == vec![7; size as usize]);
         Ok(())
     }

@@ -230,6 +230,7 @@ fn index((number, chunks): (usize, &Vec<Range<u64>>)) -> (Listed, Arc<FileIndex>
         records: (ids.end - ids.start) as u32,
         digest: ids.start as u32,
         checksum: None,
+        hint: None,
     });
     let index = FileIndex {
         format: "recordio".to_owned(),

@@ -45,12 +45,12 @@ pub fn find<'a>(
             bail!("cannot find record {id}: {}", errors[0])
         };
         let number = id - records_before;
-        for chunk in &index.chunks {
+        for chunk in index.chunks.iter() {
             let place = id - records_before;
             if place < chunk.records.into() {
                 check_columns(&indexed(&reports))?;
                 let format = partitions.format_of(&file.location, &index.format);
-                let block = storage.read(&file.location, file.size, &format, chunk);
+                let block = storage.read(&file.location, file.size, &format, &chunk);
                 let block = block.with_context(|| format!("cannot read record {id}"))?;
                 return Ok(Record {
                     id,

@@ -99,6 +99,8 @@ impl Drop for Slot {
 #[derive(Debug)]
 pub struct Chunks {
     budget: usize,
+    /// The part of the budget that decoders take.
+    pub overhead: usize,
     memory: Arc<AtomicUsize>,
     /// Chunks that several leases or lanes may share, by their first id.
     shared: BTreeMap<u64, Weak<Slot>>,
@@ -113,6 +115,7 @@ impl Chunks {
     pub fn new(budget: usize) -> Self {
         Self {
             budget,
+            overhead: 0,
             memory: Arc::default(),
             shared: BTreeMap::new(),
             recent: VecDeque::new(),
@@ -182,7 +185,7 @@ impl Chunks {
         if self.inflation.is_none() && !self.reading.is_empty() {
             return false;
         }
-        while self.memory.load(Relaxed).saturating_add(bytes) > self.budget {
+        while (self.memory() + self.overhead).saturating_add(bytes) > self.budget {
             if self.recent.pop_front().is_none() {
                 return false;
             }
@@ -262,14 +265,16 @@ impl Chunks {
         (stored_size(piece) as f64 * self.inflation.unwrap_or(1.0)) as usize
     }
 
-    /// The memory that reading it takes: the chunk, and any copy that is made of it.
+    /// The memory that reading it takes: the chunk, its pages, and any copy that is made of it.
     pub fn estimate(&self, slot: &Slot) -> usize {
         let (piece, bytes) = (&slot.piece, self.decoded_size(&slot.piece));
         let copy = match slot.is_slice {
             true => (bytes as f64 * piece.records as f64 / piece.chunk_records as f64) as usize,
             false => bytes * usize::from(is_reordered(piece, bytes)),
         };
-        (bytes + copy).max(1)
+        let has_pages = (piece.chunk.as_ref()).is_some_and(|it| it.format.starts_with("parquet"));
+        // As they are stored, and decompressed. They are gone before the copy is made.
+        (bytes + copy.max(2 * bytes * usize::from(has_pages))).max(1)
     }
 }
 

@@ -57,12 +57,10 @@ impl MixRun {
         settings: &Settings,
     ) -> Vec<Supply> {
         let sources: Vec<_> = (progress.sources().iter().zip(readers.iter().copied())).collect();
-        let (rank, budget) = (self.shape.rank, readers[0].budget_bytes());
         let streams = open_sources(
             &sources,
             &self.schedule,
-            rank,
-            budget,
+            self.shape.rank,
             settings.keeps_columns,
         );
         let supplies = streams.into_iter().zip(progress.sources());
@@ -108,6 +106,7 @@ impl Steps for MixRun {
                 keys: planned.keys,
                 ids: Vec::new(),
                 records: None,
+                charge: Default::default(),
             };
             let offsets = planned.offsets.iter().map(|offset| *offset..offset + 1);
             supplies[part.source].fill(&mut part, planned.pass, offsets, &mut unread)?;
@@ -158,7 +157,7 @@ impl Steps for MixRun {
         let (rounds, dealt) = (std::mem::take(&mut self.new_rounds), step.dealt);
         let seed = pass_seed(self.seed, step.progress.steps());
         let lanes = (step.progress.sources().iter().enumerate())
-            .map(|(at, source)| self.schedule.walk(at).lanes(source.start().pass()).clone());
+            .map(|(at, source)| self.schedule.walk(at).lanes(source.start().pass()));
         Ok(Action::Step(Box::new(Step {
             rows: match has_batch {
                 true => Rows::Dealt { rounds, dealt },

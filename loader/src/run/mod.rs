@@ -17,6 +17,7 @@ use self::mix::MixRun;
 use self::pass::PassRun;
 use self::supply::Supply;
 use crate::batch::Record;
+use crate::stream::Charge;
 use crate::{Link, Progress, RankWaits, Readers};
 
 /// What an iteration is made with. All but the rank and `keeps_columns` is the same on all ranks.
@@ -113,6 +114,7 @@ pub struct Part {
     pub ids: Vec<u64>,
     /// `None` for a map-style data set.
     pub records: Option<Vec<Record>>,
+    charge: Charge,
 }
 
 /// What came of decoding a round.

@@ -54,7 +54,9 @@ impl PassRun {
             return Supply::Numbers(plan.clone(), None);
         }
         let (rounds, rank, pass) = (self.schedule.rounds().clone(), self.rank, self.pass);
-        let lanes = rounds.lanes().count().div_ceil(settings.shape.ranks) + 1;
+        // A rank's run of a round may begin and end inside a lane.
+        let all_lanes = rounds.lanes().count();
+        let lanes = all_lanes.min(all_lanes.div_ceil(settings.shape.ranks) + 1);
         let wanted = (0..rounds.count()).flat_map(move |round| {
             let mut wanted = Vec::new();
             for run in rounds.share(round, rank) {
@@ -67,7 +69,8 @@ impl PassRun {
             }
             wanted
         });
-        let (budget, columns) = (readers.budget_bytes(), settings.keeps_columns);
+        let budget = readers.budget_bytes(plan.lane_bytes().saturating_mul(lanes as u64));
+        let columns = settings.keeps_columns;
         Supply::Files((readers.open(plan.clone(), wanted, lanes, budget, columns)).into())
     }
 
@@ -100,6 +103,7 @@ impl Steps for PassRun {
             keys: Vec::new(),
             ids: Vec::new(),
             records: None,
+            charge: Default::default(),
         };
         for run in &share {
             (part.keys).extend(run.places.clone().map(|place| lanes.turn(run.lane, place)));

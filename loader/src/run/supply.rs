@@ -54,7 +54,8 @@ impl Supply {
                 turns: part.keys.drain(lost.rows).collect(),
             });
         }
-        (part.ids, part.records) = (fetched.ids, Some(fetched.records));
+        (part.ids, part.records, part.charge) =
+            (fetched.ids, Some(fetched.records), fetched.charge);
         Ok(())
     }
 }

@@ -1,10 +1,12 @@
 //! What a take gives.
 
+use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-use croupier_client::read_ahead::{ReadFailure, Slot};
+use croupier_client::read_ahead::{ReadFailure, ReaderThreads, Slot};
 
 use crate::batch::Record;
 
@@ -17,6 +19,29 @@ pub struct Fetched {
     pub records: Vec<Record>,
     /// The rows that could not be read, in order.
     pub unread: Vec<Unread>,
+    /// Keeps the records' memory counted in the budget.
+    pub charge: Charge,
+}
+
+/// Chunks that only a batch still needs.
+#[derive(Clone, Default)]
+pub struct Charge(
+    pub(super) Vec<Arc<Slot>>,
+    pub(super) Option<Arc<ReaderThreads>>,
+);
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        if !std::mem::take(&mut self.0).is_empty() {
+            self.1.iter().for_each(|threads| threads.wake());
+        }
+    }
+}
+
+impl fmt::Debug for Charge {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Charge of {} chunks", self.0.len())
+    }
 }
 
 /// Rows that could not be read.
@@ -64,6 +89,7 @@ impl Fetched {
             ids: self.ids.split_off(count),
             records: self.records.split_off(count),
             unread: later.map(shift).collect(),
+            charge: Charge::default(),
         };
         self.unread.retain_mut(|unread| {
             unread.rows.end = unread.rows.end.min(count);

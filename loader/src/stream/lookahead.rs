@@ -20,7 +20,7 @@ const MAX_RUNS_AHEAD: usize = 1 << 16;
 /// Records that will be taken one after another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wanted {
-    /// The lane that they lie in. Within a lane and a pass, offsets only rise.
+    /// The lane that they lie in.
     pub lane: usize,
     /// Their pass.
     pub pass: u64,
@@ -91,6 +91,8 @@ pub(super) struct Lookahead {
     windows: Vec<Window>,
     free_windows: Vec<usize>,
     runs: VecDeque<Run>,
+    /// The chunks whose last records were taken. They still count, until their batch is made.
+    pub spent: Vec<Arc<Slot>>,
     most_runs: usize,
     has_measured: bool,
 }
@@ -113,6 +115,7 @@ impl Lookahead {
             windows: Vec::new(),
             free_windows: Vec::new(),
             runs: VecDeque::new(),
+            spent: Vec::new(),
             most_runs: (budget / BUDGET_BYTES_PER_RUN).clamp(MIN_RUNS_AHEAD, MAX_RUNS_AHEAD),
             has_measured: false,
         }
@@ -254,7 +257,7 @@ impl Lookahead {
         let window = &mut self.windows[number];
         window.users -= 1;
         if window.users == 0 {
-            window.slot = None;
+            self.spent.extend(window.slot.take());
             self.free_windows.push(number);
             self.queue.threads.wake();
         }

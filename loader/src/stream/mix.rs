@@ -7,18 +7,13 @@ use croupier_plan::{MixSchedule, Source};
 use super::{Queue, Readers, RecordStream, Wanted};
 use croupier_client::read_ahead::ReaderThreads;
 
-/// What an open lane takes beside its chunks, for its decoder and its buffers. Up to half of the
-/// budget is kept for that.
-const LANE_BYTES: usize = 2 << 20;
-
 /// A stream of all that `rank` holds of each source that has files. Each source comes with its
-/// readers, and gets as much of `budget_bytes` as it has of the rank's lanes. Dropping one stream
+/// readers, and gets as much of the budget as its lanes take of all. Dropping one stream
 /// stops them all.
 pub fn open_sources(
     sources: &[(&Source, &Readers)],
     schedule: &MixSchedule,
     rank: usize,
-    budget_bytes: usize,
     keeps_columns: bool,
 ) -> Vec<Option<RecordStream>> {
     let has_files = |source: &Source| source.plan().info().files > 0;
@@ -26,20 +21,20 @@ pub fn open_sources(
         schedule.walk(at).lanes_of(rank) * usize::from(has_files(source) && source.is_read())
     });
     let lanes: Vec<_> = lanes.collect();
-    let all_lanes: usize = lanes.iter().sum();
-    let budget_bytes = budget_bytes - (all_lanes * LANE_BYTES).min(budget_bytes / 2);
+    let need = |((source, _), lanes): (&(&Source, _), &usize)| {
+        source.plan().lane_bytes().saturating_mul(*lanes as u64)
+    };
+    let needs: Vec<_> = sources.iter().zip(&lanes).map(need).collect();
+    let all_needs = needs.iter().copied().fold(1, u64::saturating_add);
     // The allocator keeps what each thread has freed, so many threads would outgrow the budget.
     let threads = Arc::<ReaderThreads>::default();
     let queues = sources
         .iter()
-        .zip(&lanes)
-        .map(|((source, readers), &lanes)| {
-            let lanes = lanes.max(1);
-            let (budget, parts) = (
-                budget_bytes / all_lanes.max(1) * lanes,
-                all_lanes.div_ceil(lanes),
-            );
-            readers.source.files.storage.expect_streams(all_lanes);
+        .zip(&needs)
+        .map(|((source, readers), &need)| {
+            let budget = readers.budget_bytes(all_needs) as u128 * u128::from(need);
+            let budget = (budget / u128::from(all_needs)) as usize;
+            let parts = all_needs.div_ceil(need.max(1)) as usize;
             let (files, plan) = (readers.source.clone(), source.plan().clone());
             Arc::new(Queue::new(
                 files,

@@ -17,6 +17,7 @@ use croupier_proto::Error;
 use croupier_client::read_ahead::{FileReader, ReaderThreads, Records, Slot};
 use croupier_client::shared::INTERRUPT_CHECK_INTERVAL;
 use croupier_client::{Client, Options};
+pub use fetched::Charge;
 use fetched::Fetched;
 use lookahead::Lookahead;
 pub use lookahead::Wanted;
@@ -27,6 +28,10 @@ use crate::batch::Record;
 
 /// The most room that is reserved before the records arrive.
 const RESERVED_RECORDS: usize = 1 << 16;
+
+/// A default budget has room for the lanes, for half of their next chunks, and for this much more.
+const SPARE_BYTES: u64 = 128 << 20;
+const MOST_DEFAULT_BYTES: u64 = 2 << 30;
 
 /// Access to the files. It touches no master unless the options say `via_master`.
 pub struct Readers {
@@ -89,9 +94,16 @@ impl Readers {
         }
     }
 
-    /// The memory that a rank may read ahead into.
-    pub fn budget_bytes(&self) -> usize {
-        self.source.options.read_ahead_bytes
+    /// The memory that a rank may read ahead into, if its open lanes take `lane_bytes` in all.
+    pub fn budget_bytes(&self, lane_bytes: u64) -> usize {
+        let options = &self.source.options;
+        match options.read_ahead_follows_data {
+            true => {
+                (lane_bytes.saturating_mul(3) / 2 + SPARE_BYTES).min(MOST_DEFAULT_BYTES) as usize
+            }
+            false => 0,
+        }
+        .max(options.read_ahead_bytes)
     }
 
     /// Whether the file exists, and may be read from here.
@@ -161,6 +173,8 @@ impl RecordStream {
         // This take is complete, so it is no error if nothing more is wanted.
         self.lookahead.extend().ok();
         let rest = self.gathered.split_off(count);
+        let spent = std::mem::take(&mut self.lookahead.spent);
+        self.gathered.charge = Charge(spent, Some(self.threads()));
         Ok(std::mem::replace(&mut self.gathered, rest))
     }
 

@@ -66,6 +66,7 @@ impl Queue {
         parts: usize,
         keeps_columns: bool,
     ) -> Self {
+        let caches = source.files.storage.fit_caches_to(budget_bytes);
         Self {
             source,
             plan,
@@ -73,7 +74,7 @@ impl Queue {
             keeps_columns,
             threads,
             state: Mutex::new(State {
-                chunks: Chunks::new(budget_bytes),
+                chunks: Chunks::new(budget_bytes.saturating_sub(caches)),
                 waiting: VecDeque::new(),
                 needed: None,
                 error: None,
@@ -195,6 +196,13 @@ impl State {
     }
 }
 
+impl Drop for Queue {
+    /// No other iteration will read on from where these decoders stand.
+    fn drop(&mut self) {
+        self.source.files.storage.close_streams();
+    }
+}
+
 impl ReadQueue for Queue {
     fn threads(&self) -> &ReaderThreads {
         &self.threads
@@ -205,6 +213,7 @@ impl ReadQueue for Queue {
         if state.error.is_some() {
             return None;
         }
+        state.chunks.overhead = self.source.files.storage.decoder_memory();
         let place = state.next_place()?;
         let slot = state.waiting.remove(place)?;
         state.needed.take_if(|needed| Arc::ptr_eq(needed, &slot));

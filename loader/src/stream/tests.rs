@@ -215,7 +215,7 @@ fn up_to_16_ranks_decompress_64_gzip_files_at_most_twice() {
         for rank in 0..ranks {
             let readers = Readers::new(&Options::default()).unwrap();
             let wanted = data.share(rank, ranks).into_iter();
-            let lanes = data.plan.default_lanes(ranks).div_ceil(ranks) + 1;
+            let lanes = data.plan.default_lanes().div_ceil(ranks) + 1;
             let mut stream = readers.open(
                 data.plan.clone(),
                 wanted.clone(),
@@ -229,6 +229,36 @@ fn up_to_16_ranks_decompress_64_gzip_files_at_most_twice() {
         let allowed = data.bytes()..=2 * data.bytes();
         assert!(allowed.contains(&decompressed), "{ranks}: {decompressed}");
     }
+}
+
+#[test]
+fn a_fresh_pass_decompresses_nothing_to_reach_its_lanes_and_closes_its_files() {
+    let sizes = (0..130).map(|file| 3 + file % 3);
+    let data = Data::of_sizes(sizes, 600_000, "txt.gz", Some(1));
+    let (readers, wanted) = (Readers::new(&Options::default()).unwrap(), data.share(0, 1));
+    let storage = &readers.source.files.storage;
+    let first = wanted[..64].iter().cloned();
+    let mut stream = readers.open(
+        data.plan.clone(),
+        Vec::from_iter(first.clone()).into_iter(),
+        64,
+        0,
+        false,
+    );
+    data.check(&mut stream, first);
+    assert!(storage.bytes_decompressed() <= 64 * 1_300_000);
+
+    let readers = Readers::new(&Options::default()).unwrap();
+    let mut stream = readers.open(
+        data.plan.clone(),
+        wanted.clone().into_iter(),
+        64,
+        1 << 28,
+        false,
+    );
+    data.check(&mut stream, wanted.into_iter());
+    // Only those that stand inside a file are left, one for each lane at most.
+    assert!(readers.source.files.storage.decoder_memory() <= 64 * (256 << 10));
 }
 
 #[test]

@@ -33,7 +33,7 @@ impl Recipe {
                 hash.update(number.to_le_bytes());
             }
             hash.update(name);
-            for chunk in &file.index.chunks {
+            for chunk in file.index.chunks.iter() {
                 hash.update(
                     (u64::from(chunk.records) << 32 | u64::from(chunk.digest)).to_le_bytes(),
                 );

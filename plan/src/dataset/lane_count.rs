@@ -1,49 +1,56 @@
-//! How many lanes suit a data set.
+//! How many lanes suit a data set, and how much memory they take. Neither depends on the ranks.
 
-use croupier_records::most_open_at_once;
+use croupier_records::decoder_bytes;
 
 use super::Plan;
 
-/// Enough for a batch to mix well, and few enough for one rank to hold them all open.
-const USUAL_LANES: u64 = 64;
-const LANES_PER_RANK: u64 = 4;
-/// Half the default read-ahead, which leaves room for each lane's next chunk.
-const OPEN_CHUNK_BYTES: u64 = 128 << 20;
+/// A step of 256 then draws on over 100 of 1,000 sorted classes. Each further lane is one more chunk
+/// to read before the first batch.
+const USUAL_LANES: u64 = 128;
+/// Data this small is soon in memory as a whole, so its lanes cost nothing.
+const SMALL_DATA_BYTES: u64 = 256 << 20;
+const LANES_OF_SMALL_DATA: u64 = 128;
+/// On a resume, each lane decompresses its file up to where it stood.
+const LANES_OF_STREAMS: u64 = 64;
+/// For a rank that reads all lanes. That leaves room in its budget for the next chunks.
+const ALL_LANES_BYTES: u64 = 1792 << 20;
 
 impl Plan {
-    /// The number of lanes for a run that starts on `ranks`, unless the user chooses.
-    ///
-    /// For shuffled files it is the same on up to 16 ranks, so that they get the same rows.
-    pub fn default_lanes(&self, ranks: usize) -> usize {
-        let info = self.info();
-        if info.files == 0 {
+    /// The number of lanes, unless the user chooses.
+    pub fn default_lanes(&self) -> usize {
+        if self.info.files == 0 || !self.info.shuffle {
             return 1;
         }
-        if !info.shuffle {
-            return ranks;
-        }
-        let indexes = || self.recipe.files.iter().map(|file| &file.index);
-        let chunks = indexes().flat_map(|index| &index.chunks);
-        let bytes = chunks.fold(0, |bytes, chunk| chunk.size.saturating_add(bytes));
-        let mut lanes = match ranks as u64 * LANES_PER_RANK {
-            many if many > USUAL_LANES => many,
-            _ if bytes <= OPEN_CHUNK_BYTES => USUAL_LANES,
-            _ => (OPEN_CHUNK_BYTES / bytes.div_ceil(info.chunks)).clamp(1, USUAL_LANES),
-        };
-        // A lane that starts inside such a file must first decompress all that comes before it.
-        let long_streams = indexes().filter(|index| index.streamed && index.chunks.len() > 1);
-        let streams: Vec<_> = long_streams.map(|index| index.records()).collect();
-        let records: u64 = streams.iter().sum();
-        if 2 * records > info.records {
+        let most = match self.usual_stream_records() {
+            // A lane that starts inside such a file must first decompress all that comes before it.
             // So there is a lane for each file, apart from those that are far smaller.
-            let least = records / streams.len() as u64 / 4;
-            lanes = lanes.min(indexes().filter(|index| index.records() >= least).count() as u64);
-        }
-        // A lane is read by one rank, or by two neighbours.
-        let sharing_ranks = if lanes > USUAL_LANES { ranks / 2 } else { 1 };
-        let fitting = indexes().filter_map(|index| most_open_at_once(index)).min();
-        fitting.map_or(lanes as usize, |fitting| {
-            (lanes as usize).min(fitting * sharing_ranks)
-        })
+            Some(records) => {
+                let files = self.indexes().filter(|it| it.records() >= records / 4);
+                LANES_OF_STREAMS.min(files.count() as u64)
+            }
+            None if self.chunk_bytes() <= SMALL_DATA_BYTES => return LANES_OF_SMALL_DATA as usize,
+            None => USUAL_LANES,
+        };
+        // With a power of two, the usual numbers of ranks share no lane.
+        let fitting = 1 << (ALL_LANES_BYTES / self.lane_bytes()).max(1).ilog2();
+        most.min(fitting) as usize
+    }
+
+    /// About how much memory an open lane takes: a chunk, and a decoder's window.
+    pub fn lane_bytes(&self) -> u64 {
+        let decoder = self.indexes().map(decoder_bytes).max().unwrap_or(0);
+        (self.chunk_bytes() / self.info.chunks.max(1)).saturating_add(decoder.max(1))
+    }
+
+    /// If most records are in long files that can be read only from their starts: how many such a
+    /// file has on average.
+    pub(crate) fn usual_stream_records(&self) -> Option<u64> {
+        let streams = (self.indexes()).filter(|it| it.streamed && it.chunks.len() > 1);
+        let (files, records) = streams.fold((0, 0), |sum, it| (sum.0 + 1, sum.1 + it.records()));
+        (2 * records > self.info.records).then(|| records / files)
+    }
+
+    fn chunk_bytes(&self) -> u64 {
+        (self.indexes()).fold(0, |sum, it| it.chunks.size().saturating_add(sum))
     }
 }

@@ -17,6 +17,7 @@ pub fn made_up_files(
             records,
             digest: 7,
             checksum: None,
+            hint: None,
         });
         let listed = Listed {
             location: format!("{root}{number}"),

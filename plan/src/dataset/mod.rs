@@ -15,7 +15,9 @@ use std::sync::Arc;
 use croupier_proto::message;
 use croupier_proto::v1::{self, DatasetInfo};
 use croupier_proto::{Error, limits};
-use croupier_records::{Chunk, FileIndex, Listed, check_contents, without_query, without_secrets};
+use croupier_records::{
+    ChunkList, FileIndex, Listed, check_contents, without_query, without_secrets,
+};
 
 use crate::storage_error;
 pub use made_up::made_up_files;
@@ -30,10 +32,8 @@ const SAMPLE_FILES: usize = 8;
 #[derive(Debug)]
 pub struct Plan {
     recipe: Recipe,
-    /// The number of each file's first chunk.
-    first_chunks: Vec<usize>,
-    /// The id of each chunk's first record, then the number of records. A length is one chunk.
-    first_ids: Vec<u64>,
+    /// For each file, the number of its first chunk and the id of its first record.
+    firsts: Vec<(usize, u64)>,
     tasks: Tasks,
     /// The format in which each file is read, if folders add columns. Otherwise it is its index's.
     partitioned_formats: Vec<String>,
@@ -85,27 +85,14 @@ impl Plan {
     }
 
     fn new(recipe: Recipe) -> Result<Self, Error> {
-        let chunks = recipe
-            .files
-            .iter()
-            .map(|file| file.index.chunks.len())
-            .sum();
-        limits::check("chunks in the data set", chunks, limits::CHUNKS)?;
-        let mut first_chunks = Vec::with_capacity(recipe.files.len());
-        let mut first_ids = Vec::with_capacity(chunks + 2);
-        let mut records = 0;
+        let (mut chunks, mut records) = (0, recipe.length.unwrap_or(0));
+        let mut firsts = Vec::with_capacity(recipe.files.len());
         for file in &recipe.files {
-            first_chunks.push(first_ids.len());
-            for chunk in &file.index.chunks {
-                first_ids.push(records);
-                records += u64::from(chunk.records);
-            }
+            firsts.push((chunks, records));
+            chunks += file.index.chunks.len();
+            records = records.saturating_add(file.index.records());
         }
-        if let Some(length) = recipe.length {
-            first_ids.push(0);
-            records = length;
-        }
-        first_ids.push(records);
+        limits::check("chunks in the data set", chunks, limits::CHUNKS)?;
         if records == 0 {
             return Err(Error::BadData(match recipe.files.first() {
                 Some(file) => without_secrets(&format!(
@@ -116,7 +103,7 @@ impl Plan {
             }));
         }
         limits::check("records in the data set", records, limits::RECORDS)?;
-        let tasks = Tasks::cut(&recipe, &first_ids)?;
+        let tasks = Tasks::cut(&recipe, chunks, records)?;
         limits::check("tasks in the data set", tasks.count(), limits::TASKS)?;
         let samples = recipe
             .files
@@ -137,8 +124,7 @@ impl Plan {
         Ok(Self {
             partitioned_formats: recipe.partitioned_formats(),
             recipe,
-            first_chunks,
-            first_ids,
+            firsts,
             tasks,
             info,
             warnings: Vec::new(),
@@ -214,10 +200,19 @@ impl Plan {
 
     /// The whole chunk that holds record `id`, in file order.
     pub fn chunk_holding(&self, id: u64) -> Option<v1::Piece> {
-        (id < self.info.records).then(|| {
-            let number = self.chunk_number(id);
-            self.piece(number, self.ids_of(number), None)
-        })
+        (id < self.info.records).then(|| self.piece(self.chunk_number(id), None, None))
+    }
+
+    /// The chunks of its files, for [`ChunkList::spill`].
+    pub fn chunk_lists(&mut self) -> Vec<&mut ChunkList> {
+        let files = self.recipe.files.iter_mut();
+        files
+            .map(|it| &mut Arc::make_mut(&mut it.index).chunks)
+            .collect()
+    }
+
+    fn indexes(&self) -> impl Iterator<Item = &FileIndex> {
+        self.recipe.files.iter().map(|file| &*file.index)
     }
 
     /// What follows the root in the location of file `number`.
@@ -227,39 +222,40 @@ impl Plan {
 
     /// The number of the file that holds record `id`, and the id of that file's first record.
     pub fn file_holding(&self, id: u64) -> Option<(usize, u64)> {
-        let file = self.file_number(self.chunk_number(id))?;
-        Some((file, self.first_ids[self.first_chunks[file]]))
+        let file = (self.firsts.partition_point(|first| first.1 <= id)).checked_sub(1)?;
+        Some((file, self.firsts[file].1))
     }
 
     fn file_number(&self, chunk: usize) -> Option<usize> {
-        let after = self.first_chunks.partition_point(|&first| first <= chunk);
-        after.checked_sub(1)
+        (self.firsts.partition_point(|first| first.0 <= chunk)).checked_sub(1)
     }
 
+    /// A length is one chunk.
     fn chunk_number(&self, id: u64) -> usize {
-        self.first_ids.partition_point(|&first| first <= id) - 1
+        self.file_holding(id).map_or(0, |(file, first_id)| {
+            self.firsts[file].0 + self.recipe.files[file].index.chunks.holding(id - first_id)
+        })
     }
 
-    fn ids_of(&self, chunk: usize) -> Range<u64> {
-        self.first_ids[chunk]..self.first_ids[chunk + 1]
+    fn is_streamed(&self, chunk: usize) -> bool {
+        (self.file_number(chunk)).is_some_and(|file| self.recipe.files[file].index.streamed)
     }
 
-    fn chunk(&self, chunk: usize) -> Option<(&File, &String, &Chunk)> {
-        let number = self.file_number(chunk)?;
-        let file = &self.recipe.files[number];
-        let format = (self.partitioned_formats.get(number)).unwrap_or(&file.index.format);
-        Some((
-            file,
-            format,
-            &file.index.chunks[chunk - self.first_chunks[number]],
-        ))
-    }
-
-    /// `slots` are numbered as ids are, but name places in the chunk's order.
-    fn piece(&self, chunk: usize, slots: Range<u64>, shuffle_key: Option<u64>) -> v1::Piece {
-        let ids = self.ids_of(chunk);
-        v1::Piece {
-            chunk: self.chunk(chunk).map(|(file, format, chunk)| v1::Chunk {
+    /// The chunk's records, or those of them within `slots`. Slots are numbered as ids are, but name
+    /// places in the chunk's order.
+    fn piece(
+        &self,
+        chunk: usize,
+        slots: Option<&Range<u64>>,
+        shuffle_key: Option<u64>,
+    ) -> v1::Piece {
+        let mut ids = 0..self.info.records;
+        let chunk = self.file_number(chunk).map(|number| {
+            let (file, (first_chunk, first_id)) = (&self.recipe.files[number], self.firsts[number]);
+            let (chunk, before) = file.index.chunks.counted_at(chunk - first_chunk);
+            ids = first_id + before..first_id + before + u64::from(chunk.records);
+            let format = (self.partitioned_formats.get(number)).unwrap_or(&file.index.format);
+            v1::Chunk {
                 file: file.name.clone(),
                 file_size: file.size,
                 format: format.clone(),
@@ -268,11 +264,17 @@ impl Plan {
                 digest: chunk.digest,
                 streamed: file.index.streamed,
                 checksum: chunk.checksum,
-            }),
+                hint: chunk.hint.map(Vec::from).unwrap_or_default(),
+            }
+        });
+        let slots = slots.unwrap_or(&ids);
+        let (start, end) = (slots.start.max(ids.start), slots.end.min(ids.end));
+        v1::Piece {
+            chunk,
             first_id: ids.start,
             chunk_records: ids.end - ids.start,
-            first_slot: slots.start - ids.start,
-            records: slots.end - slots.start,
+            first_slot: start - ids.start,
+            records: end - start,
             shuffle_key,
         }
     }

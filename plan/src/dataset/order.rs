@@ -13,13 +13,8 @@ const TASKS: u64 = 0;
 const CHUNKS: u64 = 1;
 const RECORDS: u64 = 2;
 
-/// The part of one chunk that lies in a task.
-#[derive(Debug)]
-struct Segment {
-    offset: u64,
-    chunk: usize,
-    slots: Range<u64>,
-}
+/// The start of one in so many uneven tasks is remembered.
+const MARK_STRIDE: u64 = 16;
 
 /// Maps a pass's offsets to records. All that it keeps is a cache.
 #[derive(Debug)]
@@ -27,10 +22,10 @@ pub struct PassOrder {
     plan: Arc<Plan>,
     key: Option<u64>,
     tasks: Permutation,
-    /// Where each uneven task ends, in this pass's order, as far as has been needed.
-    ends: Vec<u64>,
-    /// The offsets and segments of the task that was looked at last.
-    current: (Range<u64>, Vec<Segment>),
+    /// The offsets at which those tasks start, as far as has been needed.
+    marks: Vec<u64>,
+    /// The offsets of the task that was looked at last, and its pieces, each with its first offset.
+    current: (Range<u64>, Vec<(u64, Piece)>),
 }
 
 impl PassOrder {
@@ -42,7 +37,7 @@ impl PassOrder {
             plan,
             key,
             tasks,
-            ends: Vec::new(),
+            marks: vec![0],
             current: (0..0, Vec::new()),
         }
     }
@@ -54,24 +49,25 @@ impl PassOrder {
             let (task, start) = self.task_at(offsets.start);
             self.current = self.lay_out(task, start);
         }
-        let segments = &self.current.1;
-        let first = segments.partition_point(|segment| segment.offset <= offsets.start) - 1;
-        let within = segments[first..]
-            .iter()
-            .take_while(|segment| segment.offset < offsets.end);
-        let to_piece = |segment: &Segment| {
-            let start = segment.slots.start + offsets.start.saturating_sub(segment.offset);
-            let end = segment
-                .slots
-                .end
-                .min(segment.slots.start + (offsets.end - segment.offset));
-            self.plan.piece(
-                segment.chunk,
-                start..end,
-                self.key_for(RECORDS, segment.chunk as u64),
-            )
+        let pieces = &self.current.1;
+        let first = pieces.partition_point(|(start, _)| *start <= offsets.start) - 1;
+        let within = pieces[first..].iter().take_while(|it| it.0 < offsets.end);
+        let cut = |(start, piece): &(u64, Piece)| {
+            let skipped = offsets.start.saturating_sub(*start);
+            Piece {
+                first_slot: piece.first_slot + skipped,
+                records: piece.records.min(offsets.end - start) - skipped,
+                ..piece.clone()
+            }
         };
-        within.take(limits::PIECES).map(to_piece).collect()
+        within.take(limits::PIECES).map(cut).collect()
+    }
+
+    /// The first offset from this one on at which a task starts, or the pass ends.
+    pub(crate) fn next_task_start(&mut self, offset: u64) -> u64 {
+        let (task, start) = self.task_at(offset);
+        let slots = self.plan.tasks.slots(task);
+        start + (slots.end - slots.start) * u64::from(start < offset)
     }
 
     /// The id of the record at `offset`, which must lie in the data set.
@@ -110,45 +106,35 @@ impl PassOrder {
             let place = (offset + shift) / size;
             return (self.tasks.at(place), place * size - shift);
         }
-        let mut end = self.ends.last().copied().unwrap_or(0);
-        while end <= offset {
-            let slots = self.plan.tasks.slots(self.tasks.at(self.ends.len() as u64));
-            end += slots.end - slots.start;
-            self.ends.push(end);
+        let mark = self.marks.partition_point(|&start| start <= offset) - 1;
+        let (mut place, mut start) = (mark as u64 * MARK_STRIDE, self.marks[mark]);
+        loop {
+            let task = self.tasks.at(place);
+            let slots = self.plan.tasks.slots(task);
+            if offset - start < slots.end - slots.start {
+                return (task, start);
+            }
+            (place, start) = (place + 1, start + (slots.end - slots.start));
+            if place == self.marks.len() as u64 * MARK_STRIDE {
+                self.marks.push(start);
+            }
         }
-        let place = self.ends.partition_point(|&end| end <= offset);
-        (
-            self.tasks.at(place as u64),
-            place.checked_sub(1).map_or(0, |before| self.ends[before]),
-        )
     }
 
-    fn lay_out(&self, task: u64, start: u64) -> (Range<u64>, Vec<Segment>) {
-        let slots = self.plan.tasks.slots(task);
-        let chunks = self.plan.chunk_number(slots.start)..self.plan.chunk_number(slots.end - 1) + 1;
-        let streamed = |chunk| {
-            self.plan
-                .chunk(chunk)
-                .is_some_and(|(file, ..)| file.index.streamed)
-        };
-        let key = self
-            .key_for(CHUNKS, task)
-            .filter(|_| chunks.len() > 1 && !chunks.clone().any(streamed));
+    fn lay_out(&self, task: u64, start: u64) -> (Range<u64>, Vec<(u64, Piece)>) {
+        let (plan, slots) = (&self.plan, self.plan.tasks.slots(task));
+        let chunks = plan.chunk_number(slots.start)..plan.chunk_number(slots.end - 1) + 1;
+        let is_shuffled = chunks.len() > 1 && !chunks.clone().any(|it| plan.is_streamed(it));
+        let key = self.key_for(CHUNKS, task).filter(|_| is_shuffled);
         let order = Permutation::new(chunks.len() as u64, key);
         let mut end = start;
-        let segments = (0..chunks.len() as u64).map(|place| {
+        let pieces = (0..chunks.len() as u64).map(|place| {
             let chunk = chunks.start + order.at(place) as usize;
-            let ids = self.plan.ids_of(chunk);
-            let slots = ids.start.max(slots.start)..ids.end.min(slots.end);
-            let offset = end;
-            end += slots.end - slots.start;
-            Segment {
-                offset,
-                chunk,
-                slots,
-            }
+            let piece = plan.piece(chunk, Some(&slots), self.key_for(RECORDS, chunk as u64));
+            end += piece.records;
+            (end - piece.records, piece)
         });
-        let segments = segments.collect();
-        (start..end, segments)
+        let pieces = pieces.collect();
+        (start..end, pieces)
     }
 }

@@ -27,8 +27,11 @@ pub(super) enum Tasks {
 }
 
 impl Tasks {
-    pub(super) fn cut(recipe: &Recipe, first_ids: &[u64]) -> Result<Self, Error> {
-        let (&records, chunk_starts) = first_ids.split_last().unwrap_or((&0, &[]));
+    pub(super) fn cut(recipe: &Recipe, chunks: usize, records: u64) -> Result<Self, Error> {
+        let all_chunks = recipe.files.iter().flat_map(|it| it.index.chunks.iter());
+        let chunk_starts = all_chunks.scan(0, |id, chunk| {
+            Some(std::mem::replace(id, *id + u64::from(chunk.records)))
+        });
         recipe.task_size.check()?;
         let mut starts = match (recipe.task_size, recipe.length) {
             (TaskSize::Chunks(_), Some(_)) => {
@@ -47,14 +50,15 @@ impl Tasks {
             }
             (TaskSize::Chunks(step), None) => {
                 let step = usize::try_from(step).unwrap_or(usize::MAX);
-                chunk_starts.iter().copied().step_by(step).collect()
+                chunk_starts.step_by(step).collect()
             }
-            (TaskSize::Default, None) if (chunk_starts.len() as u64) < MIN_TASKS => {
-                split_chunks(first_ids, records)
+            (TaskSize::Default, None) if (chunks as u64) < MIN_TASKS => {
+                split_chunks(&Vec::from_iter(chunk_starts.chain([records])), records)
             }
             (TaskSize::Default, None) => group_chunks(recipe, usual_size(records)),
         };
         starts.push(records);
+        starts.shrink_to_fit();
         Ok(Self::Listed(starts))
     }
 

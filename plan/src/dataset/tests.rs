@@ -2,6 +2,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::made_up_files as files;
+use croupier_records::Chunk;
+
 use super::*;
 
 fn plan(shapes: &[Vec<u32>], task_size: TaskSize, seed: Option<u64>) -> Arc<Plan> {
@@ -168,23 +170,65 @@ fn urls_that_are_signed_anew_are_the_same_data_set_and_no_message_shows_a_signat
 }
 
 #[test]
-fn there_are_no_more_lanes_than_long_zstd_windows_leave_room_for() {
-    let lanes = |history: u64| {
-        let mut files = made_up_files("/data/", &vec![vec![5, 5]; 50], true);
+fn the_lanes_are_as_many_as_fit_two_gibibytes() {
+    let lanes = |format: &str, mebibytes: u64, seed| {
+        let mut files = made_up_files("/data/", &vec![vec![5; 100]; 50], format.contains('+'));
         for (_, index) in &mut files {
-            Arc::make_mut(index).format = format!(r#"jsonl+zstd?{{"history":{history}}}"#);
+            let (index, size) = (Arc::make_mut(index), mebibytes << 20);
+            index.chunks = index.chunks.iter().map(|it| Chunk { size, ..it }).collect();
+            index.format = format.to_owned();
         }
-        let plan = Plan::of_files(files, TaskSize::Default, Some(1)).unwrap();
-        plan.default_lanes(1)
+        Plan::of_files(files, TaskSize::Default, seed)
+            .unwrap()
+            .default_lanes()
     };
-    assert_eq!([16 << 20, 128 << 20, 2 << 30].map(lanes), [50, 32, 2]);
+    assert_eq!(
+        [1, 11, 15, 105].map(|size| lanes("recordio", size, Some(1))),
+        [128, 128, 64, 16]
+    );
+    assert_eq!(lanes("recordio", 1, None), 1);
+    let with_window =
+        |bytes: u64| lanes(&format!(r#"jsonl+zstd?{{"history":{bytes}}}"#), 30, Some(1));
+    assert_eq!([16 << 20, 128 << 20, 2 << 30].map(with_window), [32, 8, 1]);
+    assert_eq!(lanes("jsonl+zstd", 1, Some(1)), 50);
+}
+
+fn in_first_layout(plan: &Plan) -> Vec<u8> {
+    let Recipe {
+        root,
+        files,
+        format,
+        length,
+        task_size,
+        seed,
+        ..
+    } = &plan.recipe;
+    let files = files.iter().map(|file| {
+        let chunks = file
+            .index
+            .chunks
+            .iter()
+            .map(|it| (it.offset, it.size, it.records, it.digest));
+        let index = (
+            &file.index.format,
+            file.index.streamed,
+            Vec::from_iter(chunks),
+        );
+        (&file.name, file.size, &file.version, index)
+    });
+    postcard::to_stdvec(&(root, Vec::from_iter(files), format, length, task_size, seed)).unwrap()
 }
 
 #[test]
 fn a_plan_keeps_its_checksums_and_one_of_the_first_layout_opens_without() {
     let mut files = files("/data/", &[vec![1], vec![2, 3]], false);
     let index = Arc::make_mut(&mut files[1].1);
-    index.chunks[1].checksum = Some(9);
+    let checksum = Some(9);
+    index.chunks = index
+        .chunks
+        .iter()
+        .map(|it| Chunk { checksum, ..it })
+        .collect();
     index.findings.tokens_left_out = 1;
     let made = Plan::of_files(files, TaskSize::Default, None).unwrap();
     let checksum = |plan: &Plan| plan.chunk_holding(5).unwrap().chunk.unwrap().checksum;
@@ -193,8 +237,7 @@ fn a_plan_keeps_its_checksums_and_one_of_the_first_layout_opens_without() {
     assert!(read.files().eq(made.files()) && read.has_current_indexes());
     assert_eq!(checksum(&read), Some(9));
 
-    let first_layout = postcard::to_stdvec(&made.recipe).unwrap();
-    let old = Plan::from_bytes(&first_layout, None).unwrap();
+    let old = Plan::from_bytes(&in_first_layout(&made), None).unwrap();
     assert_eq!((checksum(&old), old.has_current_indexes()), (None, false));
     assert_eq!((old.info(), old.difference(&made)), (made.info(), None));
 }
@@ -208,7 +251,7 @@ fn only_a_job_from_before_rows_had_shapes_takes_them_for_flat_ones() {
     };
     let flat = of_format(r#"tokens?{"dtype":"uint8","window":6}"#);
     let shaped = of_format(r#"tokens?{"dtype":"uint8","window":6,"shape":[2,3]}"#);
-    let old = Plan::from_bytes(&postcard::to_stdvec(&flat.recipe).unwrap(), None).unwrap();
+    let old = Plan::from_bytes(&in_first_layout(&flat), None).unwrap();
     assert!(flat.difference(&shaped).is_some());
     assert_eq!(old.difference(&shaped), None);
 }

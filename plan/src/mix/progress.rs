@@ -192,7 +192,7 @@ impl MixProgress {
             || (self.sources.iter()).any(|source| source.counts.share != source.share);
         for source in &mut self.sources {
             source.counts.credit *= i128::from(!is_changed);
-            source.choose_lanes(lanes, ranks);
+            source.choose_lanes(lanes);
         }
         self.is_begun = !self.is_endless;
 

@@ -9,13 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::holders::Holders;
 use super::named;
 use super::shares::WHOLE;
-use super::walk::Walk;
+use super::walk::{LaterPasses, Walk};
 use crate::Plan;
-use crate::lanes::{Lanes, MOST_LANES};
+use crate::lanes::{Lanes, Laying, MOST_LANES};
 use crate::state::damaged_state;
-
-/// On up to this many ranks, the default lanes are the same.
-const FEW_RANKS: usize = 16;
 
 /// What a source has given, over all its passes. A stored format: change no field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,8 +34,7 @@ pub struct Account {
 /// What a state holds of a source, beside its position. A stored format: change no field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Counts {
-    /// Zero until an iteration chooses.
-    pub lanes: u64,
+    pub lanes: Laying,
     /// The turns below it are used up, apart from the open ones.
     pub cursor: u64,
     pub open: Vec<u64>,
@@ -99,7 +95,7 @@ impl Source {
 
     /// The lanes that the cursor counts turns in.
     pub fn lanes(&self) -> Arc<Lanes> {
-        Lanes::after(&self.start, self.plan.info(), self.counts.lanes as usize).into()
+        self.counts.lanes.over(&self.plan, &self.start).into()
     }
 
     /// What it has given.
@@ -145,8 +141,8 @@ impl Source {
         } = counts.account;
         let totals = [records, tokens, dropped, failed, cut, cut_tokens];
         let is_sound = counts.cursor <= self.plan.info().records - start.consumed()
-            && counts.lanes <= MOST_LANES as u64
-            && (counts.lanes > 0 || counts.cursor == 0)
+            && counts.lanes.count() <= MOST_LANES
+            && (counts.lanes.count() > 0 || counts.cursor == 0)
             && counts.open.is_sorted_by(|first, next| first < next)
             && counts.open.last().is_none_or(|last| *last < counts.cursor)
             && counts.credit.unsigned_abs() < 1 << 100
@@ -167,36 +163,38 @@ impl Source {
 
     /// Takes its share of the user's `lanes`, or of the usual ones. With an unchanged share, it
     /// keeps those of its state.
-    pub(super) fn choose_lanes(&mut self, lanes: Option<usize>, ranks: usize) {
-        let is_unchanged = self.counts.share == self.share && self.counts.lanes > 0;
+    pub(super) fn choose_lanes(&mut self, lanes: Option<usize>) {
+        let count = self.lane_count(lanes);
         self.counts.share = self.share;
-        if !self.is_read() || (is_unchanged && lanes.is_none()) {
-            return;
-        }
-        let usual = || match self.plan.info().shuffle || ranks > FEW_RANKS {
-            true => self.plan.default_lanes(ranks).min(MOST_LANES),
-            false => 1,
-        };
-        let count = ((lanes.unwrap_or_else(usual) as u64 * self.share + WHOLE / 2) / WHOLE).max(1);
-        // Each new laying adds ranges to the pass's states, so a small change is not worth it.
-        let is_near =
-            lanes.is_none() && count.max(self.counts.lanes) <= 2 * count.min(self.counts.lanes);
-        if count != self.counts.lanes && !is_near {
+        if count != self.counts.lanes.count() {
             self.start = self.used_up().into();
-            (self.counts.lanes, self.counts.cursor) = (count, 0);
+            (self.counts.lanes, self.counts.cursor) = (Laying::new(&self.plan, count), 0);
             self.counts.open.clear();
         }
     }
 
+    /// How many lanes it has in the next iteration.
+    pub fn lane_count(&self, lanes: Option<usize>) -> usize {
+        let kept = self.counts.lanes.count();
+        let is_unchanged = self.counts.share == self.share && kept > 0;
+        if !self.is_read() || (is_unchanged && lanes.is_none()) {
+            return kept;
+        }
+        let all = lanes.unwrap_or_else(|| self.plan.default_lanes());
+        let count = ((all as u64 * self.share + WHOLE / 2) / WHOLE).max(1) as usize;
+        // Each new laying adds ranges to the pass's states, so a small change is not worth it.
+        let is_near = lanes.is_none() && count.max(kept) <= 2 * count.min(kept);
+        if is_near { kept } else { count }
+    }
+
     pub(super) fn walk(&self, holders: Holders, is_endless: bool) -> Walk {
-        let (info, lanes) = (self.plan.info(), self.counts.lanes as usize);
-        let whole_pass = || Lanes::after(&Position::new(info, 0), info, lanes).into();
+        let later = || LaterPasses::new(self.plan.clone(), self.counts.lanes);
         Walk {
             first_pass: self.start.pass(),
             first_lanes: self.lanes(),
             open: self.counts.open.clone(),
             cursor: self.counts.cursor,
-            later_lanes: is_endless.then(whole_pass),
+            later: is_endless.then(later),
             holders,
         }
     }

@@ -1,9 +1,14 @@
 //! The records that a source will give, from a state on.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use croupier_proto::Position;
+use croupier_records::sync::Mutex;
+
 use super::holders::Holders;
-use crate::lanes::Lanes;
+use crate::Plan;
+use crate::lanes::{Lanes, Laying};
 
 /// A record of a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,9 +32,45 @@ pub struct Walk {
     /// The turns below `cursor` that are not used up, in order.
     pub(super) open: Vec<u64>,
     pub(super) cursor: u64,
-    /// The lanes of all later passes, if there are any.
-    pub(super) later_lanes: Option<Arc<Lanes>>,
+    pub(super) later: Option<LaterPasses>,
     pub(super) holders: Holders,
+}
+
+/// The lanes of whole passes. All number their turns alike, but their offsets may differ.
+#[derive(Debug)]
+pub(super) struct LaterPasses {
+    plan: Arc<Plan>,
+    laying: Laying,
+    of_any_pass: Arc<Lanes>,
+    /// By pass, the last few that were laid. Reading is ahead of the steps.
+    recent: Mutex<VecDeque<(u64, Arc<Lanes>)>>,
+}
+
+impl LaterPasses {
+    const KEPT: usize = 8;
+
+    pub fn new(plan: Arc<Plan>, laying: Laying) -> Self {
+        Self {
+            of_any_pass: laying.over(&plan, &Position::new(plan.info(), 0)).into(),
+            plan,
+            laying,
+            recent: Mutex::default(),
+        }
+    }
+
+    fn of(&self, pass: u64) -> Arc<Lanes> {
+        if !self.laying.follows_files() {
+            return self.of_any_pass.clone();
+        }
+        let mut recent = self.recent.lock();
+        if let Some((_, lanes)) = recent.iter().find(|(laid, _)| *laid == pass) {
+            return lanes.clone();
+        }
+        let start = Position::new(self.plan.info(), pass);
+        recent.truncate(Self::KEPT);
+        recent.push_front((pass, self.laying.over(&self.plan, &start).into()));
+        recent[0].1.clone()
+    }
 }
 
 impl Walk {
@@ -49,8 +90,7 @@ impl Walk {
         let rest = self.clone().held_in(self.first_pass, self.cursor, rank);
         // Later passes are dealt alike, so a rank that has nothing of one must not wait for any.
         let next = self.first_pass + 1;
-        let has_more =
-            self.later_lanes.is_some() && self.clone().held_in(next, 0, rank).next().is_some();
+        let has_more = self.later.is_some() && self.clone().held_in(next, 0, rank).next().is_some();
         let passes = next..if has_more { u64::MAX } else { next };
         let later = passes.flat_map(move |pass| self.clone().held_in(pass, 0, rank));
         open.into_iter().chain(rest).chain(later)
@@ -58,17 +98,21 @@ impl Walk {
 
     /// How many lanes `rank` reads side by side.
     pub fn lanes_of(&self, rank: usize) -> usize {
-        let lanes = self.lanes(self.first_pass + 1).count();
+        let lanes = self.turns(self.first_pass + 1).count();
         let is_read = |lane: &usize| self.holders.shares_lane(lanes, *lane, rank);
         (0..lanes).filter(is_read).count()
     }
 
     /// The lanes that count the turns of `pass`.
-    pub fn lanes(&self, pass: u64) -> &Arc<Lanes> {
-        let later = self.later_lanes.as_ref();
-        later
-            .filter(|_| pass != self.first_pass)
-            .unwrap_or(&self.first_lanes)
+    pub fn lanes(&self, pass: u64) -> Arc<Lanes> {
+        let later = self.later.as_ref().filter(|_| pass != self.first_pass);
+        later.map_or_else(|| self.first_lanes.clone(), |later| later.of(pass))
+    }
+
+    /// Lanes with the same turns as those of `pass`, and perhaps other offsets.
+    fn turns(&self, pass: u64) -> &Lanes {
+        let later = self.later.as_ref().filter(|_| pass != self.first_pass);
+        later.map_or(&self.first_lanes, |later| &later.of_any_pass)
     }
 
     /// The rank that decodes the record with this number.
@@ -80,12 +124,12 @@ impl Walk {
     /// The number of the first record after `pass`.
     pub(super) fn end_of(&self, pass: u64) -> u64 {
         let rest = self.open.len() as u64 + self.first_lanes.records() - self.cursor;
-        rest + (pass - self.first_pass) * self.lanes(pass).records()
+        rest + (pass - self.first_pass) * self.turns(pass).records()
     }
 
     /// How many records there are, unless they are endless.
     pub(super) fn end(&self) -> Option<u64> {
-        (self.later_lanes.is_none()).then(|| self.end_of(self.first_pass))
+        (self.later.is_none()).then(|| self.end_of(self.first_pass))
     }
 
     /// The pass and the turn of the record with this number.
@@ -97,7 +141,7 @@ impl Walk {
         if number < rest {
             return (self.first_pass, self.cursor + number - open);
         }
-        let (later, records) = (number - rest, self.lanes(self.first_pass + 1).records());
+        let (later, records) = (number - rest, self.turns(self.first_pass + 1).records());
         (self.first_pass + 1 + later / records, later % records)
     }
 
@@ -112,14 +156,14 @@ impl Walk {
     }
 
     fn holder_of(&self, pass: u64, turn: u64) -> usize {
-        let lanes = self.lanes(pass);
+        let lanes = self.turns(pass);
         let (lane, place) = lanes.locate(turn);
         self.holders.of(lanes.count(), lane, place, turn)
     }
 
     /// What `rank` holds of `pass`, from the turn `from` on. It looks only at the rank's lanes.
     fn held_in(self: Arc<Self>, pass: u64, from: u64, rank: usize) -> impl Iterator<Item = Place> {
-        let lanes = self.lanes(pass);
+        let lanes = self.turns(pass);
         let (count, records) = (lanes.count(), lanes.records());
         let read = (0..count).filter(|lane| self.holders.shares_lane(count, *lane, rank));
         let mut visits: Vec<_> = read.map(|lane| lanes.turn(lane, 0)).collect();

@@ -72,7 +72,7 @@ def map(
         addr, job: A shared master, and how the job's name starts. Without these and
             CROUPIER_ADDR, a private master is started.
         format, dtype, window, file_order, max_failures: As for `Client.set_dataset`.
-        task_timeout: A worker process is ended if one batch takes this many seconds.
+        task_timeout: The seconds after which an async call fails, and any other ends its worker.
         timeout, read_ahead_bytes: As for `Client`.
     """
     try:
@@ -120,6 +120,8 @@ def map(
     )
     crew = launcher.Crew(engine == "ray", workers, resources or {})
     is_shared = bool(addr or job or os.environ.get("CROUPIER_ADDR"))
+    if task_timeout is not None and not (workers or crew.is_on_ray or is_async(function)):
+        raise InvalidArgument("task_timeout ends a worker process, so it needs workers=1 or more")
     done, rows, failed = launcher.run(task, dataset, crew, is_shared, bool(overwrite), progress)
     result = MapResult(done, rows, [FailedRecord(*record) for record in failed])
     if result.failed:

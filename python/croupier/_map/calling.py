@@ -2,7 +2,6 @@
 
 import asyncio
 import faulthandler
-import inspect
 import threading
 import traceback
 from concurrent.futures import Future
@@ -11,9 +10,10 @@ from typing import Any
 
 from .. import _native
 from .._errors import describe
-from . import inputs
-from .tables import Part, WrongOutput, check_row, part_of
-from .task import Task
+from . import inputs, values
+from .stopping import check_stop
+from .tables import Hints, Part, WrongOutput, checked_row, part_of
+from .task import Task, is_class
 
 _WAKE_SECONDS = 0.1
 
@@ -21,6 +21,7 @@ _WAKE_SECONDS = 0.1
 @dataclass
 class Computed:
     batch: _native.MapBatch
+    hints: Hints
     parts: list[Part] = field(default_factory=list)
     # Each id with its cause.
     failures: list[tuple[int, str]] = field(default_factory=list)
@@ -38,8 +39,15 @@ class Computed:
         self.traceback = describe("".join(traceback.format_exception(error)))
 
 
+def located(error: WrongOutput, batch: _native.MapBatch, start: int, end: int) -> WrongOutput:
+    (file, *_), (number, *_) = batch.locate(start, end)
+    return WrongOutput(
+        f"{error}. It came from {end - start} records, from record {number} of {file} on"
+    )
+
+
 def _made(function: Any) -> Any:
-    return function() if inspect.isclass(function) else function
+    return function() if is_class(function) else function
 
 
 class BatchCaller:
@@ -57,23 +65,23 @@ class BatchCaller:
     def is_busy(self) -> bool:
         return False
 
-    def start(self, batch: _native.MapBatch) -> None:
-        self._finished.append(self.compute(batch))
+    def start(self, batch: _native.MapBatch, hints: Hints) -> None:
+        self._finished.append(self.compute(batch, hints))
 
     def finished(self, wait: bool) -> list[Computed]:
         finished, self._finished = self._finished, []
         return finished
 
-    def compute(self, batch: _native.MapBatch) -> Computed:
+    def compute(self, batch: _native.MapBatch, hints: Hints) -> Computed:
         """A batch that raises is halved, until the record is alone."""
-        computed, ranges = Computed(batch), [(0, len(batch))]
+        computed, ranges = Computed(batch, hints), [(0, len(batch))]
         while ranges:
             start, end = ranges.pop()
             try:
-                computed.parts.append(part_of(self._call(batch, start, end)))
+                computed.parts.append(part_of(self._call(batch, start, end), hints))
                 computed.note_success(start)
-            except WrongOutput:
-                raise
+            except WrongOutput as error:
+                raise located(error, batch, start, end) from None
             except Exception as error:
                 middle = (start + end) // 2
                 if middle == start:
@@ -90,13 +98,16 @@ class BatchCaller:
 
     def _call(self, batch: _native.MapBatch, start: int, end: int) -> Any:
         columns = inputs.columns(batch, start, end, self._place_columns)
-        if self._timeout is None:
-            return self._function(columns)
-        faulthandler.dump_traceback_later(min(self._timeout, threading.TIMEOUT_MAX / 2), exit=True)
+        if self._timeout is not None:
+            limit = min(self._timeout, threading.TIMEOUT_MAX / 2)
+            faulthandler.dump_traceback_later(limit, exit=True)
         try:
             return self._function(columns)
         finally:
-            faulthandler.cancel_dump_traceback_later()
+            if self._timeout is not None:
+                faulthandler.cancel_dump_traceback_later()
+            # A function that catches everything may have answered a signal with a fallback value.
+            check_stop()
 
 
 class RowCaller:
@@ -129,8 +140,8 @@ class RowCaller:
     def is_busy(self) -> bool:
         return bool(self._running)
 
-    def start(self, batch: _native.MapBatch) -> None:
-        future = self._submit(batch)
+    def start(self, batch: _native.MapBatch, hints: Hints) -> None:
+        future = self._submit(Computed(batch, hints))
         future.add_done_callback(lambda _: self._changed.set())
         self._running.append(future)
 
@@ -142,8 +153,8 @@ class RowCaller:
         self._running = [future for future in self._running if future not in done]
         return [future.result() for future in done]
 
-    def compute(self, batch: _native.MapBatch) -> Computed:
-        return self._submit(batch).result()
+    def compute(self, batch: _native.MapBatch, hints: Hints) -> Computed:
+        return self._submit(Computed(batch, hints)).result()
 
     def cancel(self) -> None:
         async def cancel_calls() -> None:
@@ -161,23 +172,24 @@ class RowCaller:
         self._thread.join()
         self._loop.close()
 
-    def _submit(self, batch: _native.MapBatch) -> Future[Computed]:
-        self._rows_started += len(batch)
-        return asyncio.run_coroutine_threadsafe(self._compute(batch), self._loop)
+    def _submit(self, computed: Computed) -> Future[Computed]:
+        self._rows_started += len(computed.batch)
+        return asyncio.run_coroutine_threadsafe(self._compute(computed), self._loop)
 
-    async def _compute(self, batch: _native.MapBatch) -> Computed:
-        computed, places = Computed(batch), range(len(batch))
+    async def _compute(self, computed: Computed) -> Computed:
+        places = range(len(computed.batch))
         calls = [asyncio.create_task(self._call(computed, it), name=__name__) for it in places]
         rows = dict(zip(places, await asyncio.gather(*calls), strict=True))
         rows = {place: row for place, row in rows.items() if row is not None}
-        for row in rows.values():
-            check_row(row)
         # A value that Arrow cannot hold, such as half of a surrogate pair, fails its record alone.
         groups = [list(rows)]
         while groups:
             group = groups.pop()
             try:
-                computed.parts.append(part_of([rows[place] for place in group]))
+                outputs = [checked_row(rows[place]) for place in group]
+                computed.parts.append(part_of(outputs, computed.hints))
+            except WrongOutput as error:
+                raise located(error, computed.batch, group[0], group[-1] + 1) from None
             except (UnicodeError, OverflowError) as error:
                 if len(group) == 1:
                     computed.note_failure(group[0], error)
@@ -189,12 +201,17 @@ class RowCaller:
         try:
             async with self._slots:
                 row = inputs.row(computed.batch, place, self._task.place_columns)
-                output = await asyncio.wait_for(self._function(row), self._task.call_timeout)
+                output = await asyncio.wait_for(self._copied(row), self._task.call_timeout)
             computed.note_success(place)
             return output
-        except (Exception, SystemExit) as error:
+        # After `cancel`, nobody looks at the batch. Any other cancellation is the function's own.
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             return computed.note_failure(place, error)
         finally:
             self._rows_ended += 1
             if self.has_room():
                 self._changed.set()
+
+    async def _copied(self, row: Any) -> Any:
+        """Copies the output at once, since the next call may reuse its buffers."""
+        return values.plain(await self._function(row))

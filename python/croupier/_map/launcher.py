@@ -75,7 +75,8 @@ def run(
         stack.callback(lambda: progress.close(outcome and outcome[0] + len(outcome[2])))
         stack.callback(lambda: workers.close(is_finished=outcome is not None))
         while outcome is None:
-            job, order = launcher.enter()
+            with progress.indexing():
+                job, order = launcher.enter()
             if launcher.poll():
                 progress.follow(job)
                 workers.work(order)

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 
 from .. import _native
 from .._errors import Unavailable
-from .calling import Computed
+from .calling import Computed, located
 from .schema import Schema
 from .stopping import deferred_stop
-from .tables import Part, WrongOutput
+from .tables import Hints, Part, WrongOutput
 
 # Outputs wait in memory until they make a row group. Each part costs some memory of its own.
 _GROUP_BYTES = 16 << 20
@@ -25,6 +25,7 @@ class Output:
 
     def __init__(self, worker: _native.MapWorker, folder: str, schema: pa.Schema | None) -> None:
         self._worker, self._folder, self._schema = worker, folder, Schema(schema)
+        self._hints: Hints = {}
         self._parts: list[Part] = []
         self._waiting_bytes = self._written_bytes = 0
         self._file: BinaryIO | None = None
@@ -32,7 +33,11 @@ class Output:
         self._is_in_step = True
 
     def add(self, computed: Computed) -> None:
-        parts = [self._schema.admit(part) for part in computed.parts if part.table.num_rows]
+        try:
+            parts = [self._schema.admit(part) for part in computed.parts if part.table.num_rows]
+        except WrongOutput as error:
+            raise located(error, computed.batch, 0, len(computed.batch)) from None
+        self._hints = computed.hints
         with self._changing():
             self._parts += parts
             self._waiting_bytes += sum(part.table.get_total_buffer_size() for part in parts)
@@ -78,7 +83,7 @@ class Output:
     def _write_group(self) -> None:
         if not self._parts:
             return
-        schema = self._schema.fix(self._worker.agree_on_schema)
+        schema = self._schema.fix(self._hints, self._worker.agree_on_schema)
         group = pa.concat_tables(self._schema.admit(part).table for part in self._parts)
         (self._writer or self._open(schema)).write_table(group)
         assert self._file is not None

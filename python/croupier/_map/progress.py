@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -10,6 +11,7 @@ from tqdm.auto import tqdm
 from .. import _native
 from .._client import status_of
 from .._errors import Error
+from .._indexing_line import IndexingLine, on_master
 
 _POLL_SECONDS = 0.5
 # A log gets a line now and then, and a terminal or a notebook a bar that moves.
@@ -31,6 +33,23 @@ class Progress:
     def most(self) -> int:
         """The most records that have been got through. Failures count once anything has worked."""
         return self._most
+
+    @contextmanager
+    def indexing(self) -> Iterator[None]:
+        line, is_over = IndexingLine(on_master(self._options), self._is_shown), threading.Event()
+
+        def show() -> None:
+            while not is_over.wait(_POLL_SECONDS):
+                line.show()
+            line.close()
+
+        thread = threading.Thread(target=show, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            thread.join()
 
     def follow(self, job: str) -> None:
         is_first = self._client is None

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from .tables import Part, WrongOutput
+from . import arrow_types
+from .tables import Hints, Part, WrongOutput
 
 _CURE = (
     "Return the same columns and types each time, or give schema=. "
@@ -34,27 +35,47 @@ class Schema:
             raise WrongOutput(f"an output lacks the column {lacking[0]!r}. {_CURE}")
         if added and not (may_widen and part.is_sparse):
             raise WrongOutput(f"an output has the new column {added[0]!r}. {_CURE}")
+        if not may_widen:
+            columns = [self._cast(part.table, field) for field in self._schema]
+            return Part(pa.Table.from_arrays(columns, schema=self._schema), False)
         types = dict(zip(self._schema.names, self._schema.types, strict=True))
-        for field in [] if self._is_given else own:
-            known = types.get(field.name, field.type)
-            types[field.name] = _widest(field.name, known, field.type)
-            if types[field.name] != known and not may_widen:
-                raise _changed(field.name, known, field.type)
-        if may_widen:
-            self._schema = pa.schema(types)
-            return part
-        return Part(_cast(part.table, self._schema), False)
+        for field in own:
+            types[field.name] = _widest(field.name, types.get(field.name, field.type), field.type)
+        self._schema = pa.schema(types)
+        return part
 
-    def fix(self, agree: Callable[[bytes], bytes]) -> pa.Schema:
+    def fix(self, hints: Hints, agree: Callable[[bytes], bytes]) -> pa.Schema:
         """Call it after `admit`, and then admit the parts so far again."""
         assert self._schema is not None
         if not self._is_fixed:
-            own = pa.schema([field.with_type(_known(field.type)) for field in self._schema])
+            filled = {
+                it.name: arrow_types.filled(it.type, hints.get(it.name)) for it in self._schema
+            }
+            own = self._schema if self._is_given else pa.schema(filled)
             agreed = base64.b64decode(agree(base64.b64encode(own.serialize())))
             self._schema, self._is_fixed = pa.ipc.read_schema(pa.py_buffer(agreed)), True
             if self._is_given:
                 _check_equal(own, self._schema)
         return self._schema
+
+    def _cast(self, table: pa.Table, field: pa.Field) -> pa.Array:
+        """Only a schema that the user gave may round floats. Nothing else may change."""
+        if field.name not in table.column_names:
+            return pa.nulls(table.num_rows, field.type)
+        column, known = table[field.name], field.type
+        if column.type == known:
+            return column
+        widest = _widest(field.name, arrow_types.plain(known), column.type)
+        paths = {path for path, _ in arrow_types.parts(known)}
+        try:
+            cast = column.cast(known)
+            if paths.issuperset(path for path, _ in arrow_types.parts(column.type)) and (
+                self._is_given or widest == known or cast.cast(widest).equals(column.cast(widest))
+            ):
+                return cast
+        except pa.ArrowException as error:
+            raise _changed(field.name, known, f"{column.type} ({error})") from None
+        raise _changed(field.name, known, column.type)
 
 
 def _widest(name: str, known: pa.DataType, new: pa.DataType) -> pa.DataType:
@@ -65,35 +86,12 @@ def _widest(name: str, known: pa.DataType, new: pa.DataType) -> pa.DataType:
         raise _changed(name, known, new) from None
 
 
-def _changed(name: str, known: pa.DataType, new: pa.DataType) -> WrongOutput:
+def _changed(name: str, known: object, new: object) -> WrongOutput:
     return WrongOutput(f"the column {name!r} is {known}, but an output has it as {new}. {_CURE}")
-
-
-def _cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    def column(field: pa.Field) -> pa.Array:
-        if field.name not in table.column_names:
-            return pa.nulls(table.num_rows, field.type)
-        try:
-            return table[field.name].cast(field.type)
-        except pa.ArrowException as error:
-            raise WrongOutput(f"the column {field.name!r} is {field.type}: {error}") from None
-
-    return pa.Table.from_arrays([column(field) for field in schema], schema=schema)
 
 
 def _check_equal(given: pa.Schema, agreed: pa.Schema) -> None:
     for name in [*given.names, *agreed.names]:
-        new, known = (
-            it.field(name).type if name in it.names else "absent" for it in (given, agreed)
-        )
-        if isinstance(new, str) or isinstance(known, str) or new != known:
-            raise _changed(name, known, new)
-
-
-def _known(kind: pa.DataType) -> pa.DataType:
-    """What has only been None is taken for text, as a rare error message is."""
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_known(field.type)) for field in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(_known(kind.value_type))
-    return pa.string() if pa.types.is_null(kind) else kind
+        new, known = (it.field(name).type if name in it.names else None for it in (given, agreed))
+        if new is None or known is None or new != known:
+            raise _changed(name, known or "absent", new or "absent")

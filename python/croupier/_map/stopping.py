@@ -1,10 +1,12 @@
 """SIGTERM and Ctrl-C cut the user's function short, but not the publishing of a file."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 
 class Stop(BaseException):
@@ -19,6 +21,17 @@ class _State(threading.local):
 
 
 _state = _State()
+# The program's own handlers, while ours stand in for them.
+_replaced: dict[int, Any] = {}
+
+
+def _restore_handlers() -> None:
+    while _replaced:
+        signal.signal(*_replaced.popitem())
+
+
+# A process that the user's function forks must end when it is told to.
+os.register_at_fork(after_in_child=_restore_handlers)
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
@@ -51,18 +64,18 @@ def deferred_stop() -> Iterator[None]:
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
     """After the block has wound up, the signal goes to the handler that the program had."""
-    is_main = threading.current_thread() is threading.main_thread()
-    earlier = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
-    earlier = {n: it for n, it in earlier.items() if is_main and it not in (signal.SIG_IGN, None)}
+    is_outermost = threading.current_thread() is threading.main_thread() and not _replaced
+    if not is_outermost:
+        return (yield)
     try:
-        for number in earlier:
-            signal.signal(number, _on_signal)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                _replaced[number] = signal.signal(number, _on_signal)
         yield
     except Stop:
         pass
     finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+        _restore_handlers()
         received, _state.received, _state.has_raised = _state.received, None, False
     if received is not None:
         signal.raise_signal(received)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 PLACE_COLUMNS = ("__file__", "__row__")
@@ -20,7 +21,17 @@ class Task(NamedTuple):
     call_timeout: float | None
 
 
+def _unwrapped(function: Callable[..., Any]) -> Any:
+    return _unwrapped(function.func) if isinstance(function, partial) else function
+
+
+def is_class(function: Callable[..., Any]) -> bool:
+    """A `partial` of a class gives that class its arguments."""
+    return inspect.isclass(_unwrapped(function))
+
+
 def is_async(function: Callable[..., Any]) -> bool:
     """`function` may also be a class, or an object that can be called."""
+    function = _unwrapped(function)
     kind = function if inspect.isclass(function) else type(function)
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(kind.__call__)

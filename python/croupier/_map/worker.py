@@ -4,9 +4,11 @@ import threading
 
 from .. import _native
 from .._errors import AllTasksFailed, PassFinished, Unavailable, UnknownJob
+from . import inputs
 from .calling import BatchCaller, Computed, RowCaller
 from .output import Output
 from .stopping import check_stop
+from .tables import Hints
 from .task import Task, is_async
 
 # So many failures in a row may be the function's fault.
@@ -28,6 +30,7 @@ class Worker:
         # Batches that ended with a failure, until a success shows that their records are to blame.
         self._doubted: list[Computed] = []
         self._traceback = ""
+        self._hints: Hints = {}
         self.should_leave = threading.Event()
 
     def work(self, order: bytes, follows_broken: bool = False) -> None:
@@ -65,7 +68,8 @@ class Worker:
             if taken == "over":
                 return
             if isinstance(taken, _native.MapBatch):
-                caller.start(taken)
+                self._hints = self._hints or inputs.column_types(taken, self._task.schema)
+                caller.start(taken, self._hints)
             for computed in caller.finished(wait=isinstance(taken, str)):
                 self._doubted.append(computed)
                 self._traceback = computed.traceback or self._traceback
@@ -86,8 +90,12 @@ class Worker:
     def _take(self, native: _native.MapWorker, has_batches: bool) -> _native.MapBatch | str:
         try:
             return native.take(has_batches)
-        except AllTasksFailed as error:
-            raise AllTasksFailed(f"{error}\n{self._traceback}".strip()) from None
+        except AllTasksFailed:
+            if not self._traceback:
+                return "over"
+            raise AllTasksFailed(
+                f"the function raises on all records:\n{self._traceback}"
+            ) from None
 
     def _accept_doubted(self, output: Output) -> None:
         while self._doubted:
@@ -103,6 +111,6 @@ class Worker:
         raise AllTasksFailed(f"the function raises on all of its first records:\n{self._traceback}")
 
     def _prove(self, record: _native.MapBatch, error: type[AllTasksFailed]) -> None:
-        if cause := self._caller.compute(record).traceback:
+        if cause := self._caller.compute(record, self._hints).traceback:
             raise error(f"the function now raises on a record that has its output:\n{cause}")
         self._proven = record

@@ -1,44 +1,16 @@
 """Gives all ranks the plan of a data set: a master's, or one that they index together."""
 
 import itertools
-import sys
-import time
-from collections.abc import Callable
 from typing import Any
 
 from .._errors import warn
+from .._indexing_line import IndexingLine, on_master
 from .._native import Indexing, Link, Plan
 from ._ranks import Ranks
 
-_QUIET_SECONDS = 2.0
-# The time between two progress lines when stderr is not a terminal.
-_LOG_SECONDS = 30.0
 # While they index, the ranks meet a few times a second. Only every so many meetings do they add
 # up their chunks, to check the limit.
 _MEETINGS_PER_COUNT = 20
-
-
-class _ProgressLine:
-    """A line on rank 0's standard error, once the work has taken a while."""
-
-    def __init__(self, ranks: Ranks, text: Callable[[], str]) -> None:
-        self._text = text
-        self._due = time.monotonic() + _QUIET_SECONDS if ranks.leads else float("inf")
-        self._is_open = False
-
-    def show(self) -> None:
-        if time.monotonic() < self._due:
-            return
-        self._is_open = sys.stderr.isatty()
-        if self._is_open:
-            print(f"\rcroupier: {self._text()}\x1b[K", end="", file=sys.stderr, flush=True)
-        else:
-            print(f"croupier: {self._text()}", file=sys.stderr, flush=True)
-            self._due = time.monotonic() + _LOG_SECONDS
-
-    def close(self) -> None:
-        if self._is_open:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def open_plan(
@@ -58,10 +30,7 @@ def open_plan(
         link = Link(master, dataset, ranks.waits)
         return link.plan()
 
-    began = time.monotonic()
-    line = _ProgressLine(
-        ranks, lambda: f"waiting for the master's index, {time.monotonic() - began:.0f} s"
-    )
+    line = IndexingLine(on_master(master) if ranks.leads else lambda: None, ranks.leads)
     outcome = ranks.keep_alive("joining its job", connect, line.show)
     line.close()
     return Plan(ranks.broadcast("joining its job", outcome.result)), link
@@ -80,13 +49,8 @@ def _index_together(ranks: Ranks, dataset: dict[str, Any]) -> Plan:
         warn(forecast)
     surveys = ranks.gather("opening its cache", lambda: indexing.survey(listing))
 
-    def text() -> str:
-        done, total = indexing.progress()
-        share = f"{total / 1e6:,.0f} MB" + (" on this rank" if ranks.size > 1 else "")
-        filled = 20 * done // max(total, 1)
-        return f"indexing [{'#' * filled:<20}] {done / max(total, 1):.0%} of {share}"
-
-    line, meetings = _ProgressLine(ranks, text), itertools.count(1)
+    line = IndexingLine(indexing.progress, ranks.leads, " on this rank" if ranks.size > 1 else "")
+    meetings = itertools.count(1)
 
     def meet() -> None:
         line.show()

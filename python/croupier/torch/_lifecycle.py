@@ -31,7 +31,7 @@ class Lifecycle:
 
     batch_size: int | None
     drop_last: bool
-    lanes: int | None
+    _lanes: int | None
     transform: Callable[[Any], Any] | None
     collate_fn: Callable[[Any], Any]
     ids: list[Any]
@@ -175,7 +175,7 @@ class Lifecycle:
 
     def _batching(self) -> Batching:
         size = 1 if self.batch_size is None else whole("batch_size", self.batch_size, least=1)
-        lanes = None if self.lanes is None else whole("lanes", self.lanes, least=1, bits=16)
+        lanes = None if self._lanes is None else whole("lanes", self._lanes, least=1, bits=16)
         if self._data.given_sampler(gives_batches=True) is not None and self.batch_size is not None:
             raise InvalidArgument("the batch_sampler decides each batch's size; change that")
         return Batching(size, bool(self.drop_last), lanes)

@@ -65,8 +65,8 @@ class Loader(Lifecycle):
         seed: With the pass, it decides the shuffle and the random numbers that `transform` and
             the data set draw. Rank 0's seed is used. Global seeds have no effect on either.
             Default: that of `generator`, or 0.
-        lanes: How many places of a pass's order are read side by side. Default: up to 64 for
-            shuffled files. A state keeps it.
+        lanes: How many places of a pass's order are read side by side. The default follows the
+            data alone, and a state keeps it. `loader.lanes` tells it.
         name: Labels the job that the Loader makes on a master.
         addr: The masters, if any. Default: CROUPIER_ADDR.
         job: A job to join, and to leave in place. Default: a fresh one, removed at the end.
@@ -210,6 +210,15 @@ class Loader(Lifecycle):
             raise AttributeError(
                 f"loader.{name} cannot be assigned; make a new Loader with {name}="
             )
+
+    @property
+    def lanes(self) -> int:
+        """How many places of a pass's order are read side by side. `None` sets the default."""
+        return self._lanes or self._last_or_new_session().progress.default_lanes
+
+    @lanes.setter
+    def lanes(self, lanes: int | None) -> None:
+        self._lanes = lanes
 
     @property
     def failed(self) -> int:

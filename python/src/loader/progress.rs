@@ -135,6 +135,11 @@ impl PyProgress {
         self.0.is_begun()
     }
 
+    #[getter]
+    fn default_lanes(&self) -> usize {
+        self.0.lane_count(None)
+    }
+
     fn replace_seed(&mut self, seed: u64) -> Option<u64> {
         self.0.replace_seed(seed)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use croupier_loader::{Indexing, Readers};
 use croupier_plan::{ChunkCount, Plan};
+use croupier_records::ChunkList;
 use pyo3::prelude::*;
 
 use crate::blocking::{exception, wait};
@@ -13,11 +14,18 @@ use crate::items::{DatasetItems, OptionItems};
 #[pyclass(frozen, name = "Plan", module = "croupier._native")]
 pub struct PyPlan(pub Arc<Plan>);
 
+impl PyPlan {
+    fn of(mut plan: Plan) -> Self {
+        ChunkList::spill(plan.chunk_lists());
+        Self(plan.into())
+    }
+}
+
 #[pymethods]
 impl PyPlan {
     #[new]
     fn new(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
-        Ok(Self(wait(py, || Plan::from_bytes(bytes, None))?.into()))
+        wait(py, || Plan::from_bytes(bytes, None).map(Self::of))
     }
 
     #[getter]
@@ -102,7 +110,7 @@ impl PyIndexing {
     }
 
     fn plan(&self, py: Python<'_>, listing: &[u8], shares: Vec<Vec<u8>>) -> PyResult<PyPlan> {
-        Ok(PyPlan(wait(py, || self.0.plan(listing, &shares))?.into()))
+        wait(py, || self.0.plan(listing, &shares).map(PyPlan::of))
     }
 }
 

@@ -83,6 +83,10 @@ impl PyMapBatch {
         places.ok_or_else(out_of_range)
     }
 
+    fn arrow_schema(&self) -> Option<Vec<u8>> {
+        self.batch.table_rows.first()?.1.arrow_schema()
+    }
+
     fn alone(&self, place: usize) -> PyResult<Self> {
         let record = self.records.get(place).ok_or_else(out_of_range)?;
         Ok(Self::of_one(

@@ -3,7 +3,7 @@
 
 use crate::limits::TARGET_CHUNK_BYTES;
 
-/// A million files of this many chunks stay within a data set's 20 million.
+/// A million files of this many chunks make under 20 million.
 const CHUNKS_PER_FILE: u64 = 16;
 /// So do 100 TB in chunks of this size. Larger ones would shuffle worse and take more memory.
 pub(super) const LARGEST_TARGET_BYTES: u64 = 6 << 20;

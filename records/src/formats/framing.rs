@@ -103,6 +103,7 @@ pub(super) fn scan_weighing(
                 records,
                 digest,
                 checksum: None,
+                hint: None,
             });
         }
     }

@@ -19,6 +19,7 @@ mod webdataset;
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use self::parquet::{Numbers, ParquetSummary, Stored, Table, Values};
 use crate::block::Block;
@@ -105,11 +106,24 @@ pub(crate) trait File {
 
 /// One value of each type, made at its first use.
 #[derive(Default)]
-pub(crate) struct Kept(crate::sync::Mutex<Vec<Arc<dyn Any + Send + Sync>>>);
+pub(crate) struct Kept {
+    values: crate::sync::Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    /// The memory for all of them, or 0 for the usual amount.
+    pub budget: AtomicUsize,
+}
 
 impl Kept {
+    pub const USUAL_BYTES: usize = 48 << 20;
+
+    pub fn budget(&self) -> usize {
+        match self.budget.load(Relaxed) {
+            0 => Self::USUAL_BYTES,
+            bytes => bytes,
+        }
+    }
+
     pub fn get<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        let mut values = self.0.lock();
+        let mut values = self.values.lock();
         let found = (values.iter()).find_map(|value| value.clone().downcast().ok());
         found.unwrap_or_else(|| {
             let value = Arc::new(T::default());
@@ -240,7 +254,7 @@ pub(crate) fn index(
     let asked = unchecked.or(Some(asked).filter(|name| !name.is_empty()));
     let (mut layout, mut input) = recognition::choose(file, source, asked, options, meter)?;
     layout.check_options()?;
-    let (mut chunks, streamed) = match (&layout.format.reader, layout.packing) {
+    let (chunks, streamed) = match (&layout.format.reader, layout.packing) {
         (Reader::Sequential { scan, .. }, packing) => {
             let chunks = scan(&mut input, meter, &mut layout.options);
             let history = Some(input.longest_history());
@@ -259,13 +273,12 @@ pub(crate) fn index(
             )));
         }
     };
-    chunks.shrink_to_fit();
     // Whoever names a format of lines says that each line is a record.
     layout.options.findings.may_be_one_document &= asked.is_none();
     Ok(FileIndex {
         format: layout.name(),
         streamed,
-        chunks,
+        chunks: chunks.into_iter().collect(),
         findings: layout.options.findings,
     })
 }

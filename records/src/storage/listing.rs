@@ -157,12 +157,15 @@ impl Storage {
         let index = self.index(&list, Some("lines"), &|_| {})?;
         check_file_count(index.records() as usize)?;
         let (mut entries, mut number) = (Vec::new(), 0);
-        for chunk in &index.chunks {
+        for chunk in index.chunks.iter() {
             if chunk.size > TARGET_CHUNK_BYTES as u64 {
                 let message = "this line is too long to name a file; put one file on each line";
                 return Err(Error::invalid(message).at(chunk.offset));
             }
-            for line in self.read(location, list.size, &index.format, chunk)?.iter() {
+            for line in self
+                .read(location, list.size, &index.format, &chunk)?
+                .iter()
+            {
                 number += 1;
                 let entry = str::from_utf8(line).map_err(|_| {
                     Error::invalid("a list must be UTF-8 text with one file on each line")

@@ -13,6 +13,7 @@ mod tables;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use self::caching::Scan;
@@ -120,7 +121,10 @@ impl Storage {
             let decode = |bytes| decode(bytes, chunk, &options);
             if packing.is_some() {
                 let open = || Input::new(source, packing);
-                let block = self.streams.read(location, file_size, chunk, open, decode);
+                let version = || Some(self.describe(location).ok()?.1.version);
+                let block = self
+                    .streams
+                    .read(location, file_size, chunk, open, decode, version);
                 return block.map_err(|error| error.decompressed(true));
             }
             let mut bytes = buffers::take(chunk.size as usize);
@@ -167,6 +171,23 @@ impl Storage {
     /// Prepares to read at this many places in turns, in files that are compressed as a whole.
     pub fn expect_streams(&self, places: usize) {
         self.streams.expect(places);
+    }
+
+    /// Closes the files that are kept open for later reads.
+    pub fn close_streams(&self) {
+        self.streams.close_idle();
+    }
+
+    /// Has footers and the like take a sixteenth of `budget` at most, and returns how much that is.
+    pub fn fit_caches_to(&self, budget: usize) -> usize {
+        let bytes = (budget / 16).clamp(1, Kept::USUAL_BYTES);
+        self.kept.budget.store(bytes, Relaxed);
+        bytes
+    }
+
+    /// The memory that its decoders take now.
+    pub fn decoder_memory(&self) -> usize {
+        self.streams.memory()
     }
 
     /// How many bytes its reads have decompressed, of files that are compressed as a whole.

@@ -38,7 +38,7 @@ fn repairing_damaged_data_leaves_the_index_as_it_was() {
     let swapped = Kind::Tf.encode(&records(&["second", "first"])).bytes;
     assert_ne!(chunks(&swapped), chunks(&good));
     // Positions depend on it.
-    assert_eq!(chunks(&good)[0].digest, 2_223_808_994);
+    assert_eq!(chunks(&good).at(0).digest, 2_223_808_994);
 }
 
 proptest! {
@@ -116,6 +116,33 @@ proptest! {
                 Ok(chunks) => prop_assert!(index.streamed && chunks.concat() == records, "{:?}", kind),
                 Err(error) => assert_located(&error),
             }
+        }
+    }
+}
+
+#[test]
+fn a_flipped_bit_has_its_compressed_file_read_four_times_at_most() {
+    let folder = tempfile::tempdir().unwrap();
+    let lines =
+        (0..400_000_u64).map(|it| format!("{:020}\n", it.wrapping_mul(0x9e37_79b9_7f4a_7c15)));
+    let content: String = lines.collect();
+    let zstd = zstd::encode_all(content.as_bytes(), 1).unwrap();
+    for (name, good) in [("a.txt.zst", zstd), ("a.txt.gz", gzip(content.as_bytes()))] {
+        let (file, index) = index(&put(&folder, name, &good), None).unwrap();
+        for place in [4, 8, 12].map(|it| good.len() / 16 * it) {
+            let (storage, mut bad) = (Storage::default(), good.clone());
+            bad[place] ^= 16;
+            put(&folder, name, bad);
+            // As a Loader and a master do, each chunk is tried three times.
+            let is_read =
+                |number| (0..3).any(|_| read_chunk(&storage, &file, &index, number).is_ok());
+            let read: Vec<_> = (0..index.chunks.len()).map(is_read).collect();
+            assert!(read[0] && read.contains(&false));
+            assert!(storage.bytes_decompressed() <= 4 * content.len() as u64);
+
+            std::fs::remove_file(&file.location).unwrap();
+            put(&folder, name, &good);
+            assert!((0..index.chunks.len()).all(is_read), "it was put right");
         }
     }
 }

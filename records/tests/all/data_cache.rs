@@ -49,7 +49,7 @@ fn pass(storage: &Storage, (file, index): &Indexed, stride: usize) {
     order.sort_by_key(|chunk| chunk.offset as usize % stride);
     for chunk in order {
         storage
-            .read(&file.location, file.size, &index.format, chunk)
+            .read(&file.location, file.size, &index.format, &chunk)
             .unwrap();
     }
 }
@@ -125,7 +125,7 @@ fn a_second_pass_reads_under_a_hundredth_in_any_order_and_process() {
     ] {
         let (indexed, size) = (uncached(&server, location, &bytes), bytes.len());
         let (storage, (file, index)) = (Storage::default(), &indexed);
-        in_parallel(&index.chunks, |chunk| {
+        in_parallel(&Vec::from_iter(index.chunks.iter()), |chunk| {
             storage.read(location, file.size, &index.format, chunk)
         })
         .unwrap();

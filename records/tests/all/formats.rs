@@ -114,8 +114,12 @@ fn files_without_records_are_valid() {
     ] {
         let folder = tempfile::tempdir().unwrap();
         assert_eq!(
-            index(&put(&folder, "data", bytes), None).unwrap().1.chunks,
-            []
+            index(&put(&folder, "data", bytes), None)
+                .unwrap()
+                .1
+                .chunks
+                .len(),
+            0
         );
     }
 }
@@ -153,7 +157,7 @@ fn damage_costs_one_chunk_and_not_its_neighbours() {
         assert_fails(
             read(1),
             Damaged,
-            &["checksum", &format!("offset {}", index.chunks[1].offset)],
+            &["checksum", &format!("offset {}", index.chunks.at(1).offset)],
         );
     }
 }
@@ -308,7 +312,7 @@ fn a_chunk_that_no_index_holds_is_an_error() {
     for kind in KINDS {
         let path = put(&folder, "data", kind.encode(&numbered(3, 5)).bytes);
         let (file, index) = index(&path, kind.flag()).unwrap();
-        let good = index.chunks[0];
+        let good = index.chunks.at(0);
         for chunk in [
             Chunk {
                 offset: u64::MAX,

@@ -151,7 +151,7 @@ fn a_chunk_that_differs_ends_its_entry_and_leaves_one_mark() {
     let path = put(&data, "a.txt", "1\n".repeat(5000));
     assert!(is_read(&cache, &path, None));
     let (file, mut index) = index(&path, None).unwrap();
-    index.chunks[0].digest ^= 1;
+    change_first_chunk(&mut index, |it| it.digest ^= 1);
     let reader = caching(&cache);
     reader.fault(&read_chunk(&reader, &file, &index, 0).unwrap_err(), []);
     assert!(is_read(&cache, &path, None));

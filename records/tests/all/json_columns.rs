@@ -120,7 +120,12 @@ fn short_lines_with_long_rows_make_shorter_chunks() {
     let saved = format!("{{\"{name}\": 1}}\n{}", "{}\n".repeat(4999));
     let (file, index) = index(&put(&folder, "a.jsonl", saved), Some(&asking(&[&name]))).unwrap();
     assert_eq!((index.records(), index.chunks.len()), (5000, 3));
-    let block = Storage::default().read(&file.location, file.size, &index.format, &index.chunks[1]);
+    let block = Storage::default().read(
+        &file.location,
+        file.size,
+        &index.format,
+        &index.chunks.at(1),
+    );
     assert!((16_000_000..=16 << 20).contains(&block.unwrap().size()));
 }
 

@@ -36,7 +36,7 @@ fn index_sixteen(path: String, last_chunk: usize) {
     let storage = Storage::default();
     let files = vec![storage.list(&[path]).unwrap().remove(0); 16];
     for index in in_parallel(&files, |file| storage.index(file, None, &|_| {})).unwrap() {
-        assert_eq!(index.chunks.last().unwrap().size, last_chunk as u64);
+        assert_eq!(index.chunks.iter().last().unwrap().size, last_chunk as u64);
     }
 }
 

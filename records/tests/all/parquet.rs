@@ -138,7 +138,7 @@ fn bytes_read(work: impl FnOnce()) -> usize {
 }
 
 fn assert_chunk(storage: &Storage, file: &Listed, index: &FileIndex, number: usize, length: usize) {
-    let chunk = index.chunks[number];
+    let chunk = index.chunks.at(number);
     let rows = (chunk.offset as usize..).take(chunk.records as usize);
     let rows: Records = rows.map(|row| expected(row, length)).collect();
     assert!(
@@ -333,8 +333,8 @@ fn any_run_of_rows_is_found_where_rows_cross_pages() {
         let (file, mut index) = index(&path, None).unwrap();
         let used = Storage::default();
         for (start, end) in (0..9).flat_map(|start| (start + 1..=9).map(move |end| (start, end))) {
-            index.chunks[0].offset = start as u64;
-            index.chunks[0].records = (end - start) as u32;
+            change_first_chunk(&mut index, |it| it.offset = start as u64);
+            change_first_chunk(&mut index, |it| it.records = (end - start) as u32);
             for storage in [&used, &Storage::default()] {
                 let read = read_chunk(storage, &file, &index, 0);
                 assert_eq!(
@@ -378,6 +378,32 @@ fn an_object_is_read_as_a_file_is() {
     for number in 0..remote.chunks.len() {
         assert_chunk(&Storage::default(), &file, &remote, number, 2000);
     }
+}
+
+#[test]
+fn a_chunk_reads_and_checks_only_its_own_part_of_a_long_footer() {
+    let (folder, storage) = (tempfile::tempdir().unwrap(), Storage::default());
+    let mut bytes = write(
+        table(3000, 2000),
+        plain().set_max_row_group_row_count(Some(3)),
+    );
+    let (file, index) = index(&put(&folder, "a", &bytes), None).unwrap();
+    let last = index.chunks.len() - 1;
+    let mut unhinted = index.clone();
+    change_first_chunk(&mut unhinted, |it| (it.hint, it.checksum) = (None, None));
+    assert_chunk(&storage, &file, &unhinted, 0, 2000);
+
+    let [footer, _, _, start, ..] = index.chunks.at(last).hint.unwrap();
+    let changed = bytes.len() - 8 - (footer - start) as usize + 5;
+    bytes[changed] ^= 1;
+    put(&folder, "a", bytes);
+    assert!(last > 3);
+    (0..last).for_each(|number| assert_chunk(&storage, &file, &index, number, 2000));
+    assert_fails(
+        read_chunk(&storage, &file, &index, last),
+        Damaged,
+        &["footer differs"],
+    );
 }
 
 #[test]
@@ -438,7 +464,7 @@ fn a_size_is_near_the_memory_that_the_block_takes() {
         write(repeated(), bare()),
     ] {
         let (file, index) = index(&put(&folder, "a", bytes), None).unwrap();
-        let chunk = &index.chunks[0];
+        let chunk = &index.chunks.at(0);
         let block = Storage::default().read(&file.location, file.size, &index.format, chunk);
         let ratio = block.unwrap().memory() as f64 / chunk.size as f64;
         assert!((0.7..1.4).contains(&ratio), "{ratio}");
@@ -471,7 +497,7 @@ fn a_copy_has_the_same_chunks_and_a_changed_file_is_not_misread() {
     }
     assert!(read_chunk(&knows_footer, &file, &second, 0).is_ok());
     let mut beyond = second.clone();
-    beyond.chunks[0].offset = u64::MAX;
+    change_first_chunk(&mut beyond, |it| it.offset = u64::MAX);
     assert_fails(
         read_chunk(&knows_footer, &file, &beyond, 0),
         Damaged,

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use croupier_records::{Error, FileIndex, Listed, Storage};
+use croupier_records::{Chunk, Error, FileIndex, Listed, Storage};
 
 pub type Records = Vec<Vec<u8>>;
 
@@ -251,7 +251,7 @@ pub fn read_chunk(
         &file.location,
         file.size,
         &index.format,
-        &index.chunks[number],
+        &index.chunks.at(number),
     )?;
     Ok(block.iter().map(<[u8]>::to_vec).collect())
 }
@@ -270,6 +270,12 @@ pub fn read_path(location: &str, format: Option<&str>) -> Result<Records, Error>
 pub fn read(name: &str, bytes: impl AsRef<[u8]>, format: Option<&str>) -> Result<Records, Error> {
     let folder = tempfile::tempdir().unwrap();
     read_path(&put(&folder, name, bytes), format)
+}
+
+pub fn change_first_chunk(index: &mut FileIndex, change: impl FnOnce(&mut Chunk)) {
+    let mut chunks = Vec::from_iter(index.chunks.iter());
+    change(&mut chunks[0]);
+    index.chunks = chunks.into_iter().collect();
 }
 
 pub fn records(texts: &[&str]) -> Records {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use croupier_records::ErrorKind::{Damaged, Forbidden, Invalid};
 use croupier_records::{
-    Catalog, Chunk, Error, FileIndex, FileOrder, Findings, IndexWriter, Listed, Storage,
+    Catalog, Error, FileIndex, FileOrder, Findings, IndexWriter, Listed, Storage,
 };
 use tempfile::{TempDir, tempdir};
 
@@ -20,8 +20,9 @@ const VERSION_1: &[u8] = b"\0croupier index\n\x01\0\0\0\
 
 /// The same, with no checksum for the chunk and no findings.
 fn version_2() -> Vec<u8> {
-    let (start, rest) = (&VERSION_1[..16], &VERSION_1[17..VERSION_1.len() - 4]);
-    with_right_checksum([start, &[2], rest, &[0; 26 + 4]].concat())
+    let (start, names) = (&VERSION_1[..16], &VERSION_1[17..VERSION_1.len() - 32]);
+    let chunks = b"\x07\0\0\0\0\0\0\0\x1c\x08\x04\x61\x78\xe1\x69";
+    with_right_checksum([start, &[2], names, chunks, &[0; 25 + 4]].concat())
 }
 
 fn folder_with_data() -> TempDir {
@@ -85,7 +86,7 @@ fn version_2_is_written_and_both_versions_open_in_any_folder() {
 fn version_2_keeps_checksums_and_findings() {
     let (folder, mut expected) = (folder_with_data(), None);
     let bytes = save(&folder, |_, index| {
-        index.chunks[0].checksum = Some(5);
+        change_first_chunk(index, |it| it.checksum = Some(5));
         index.findings = Findings {
             absent_columns: vec!["a".into()],
             other_columns: vec!["b".into()],
@@ -96,7 +97,7 @@ fn version_2_keeps_checksums_and_findings() {
         };
         expected = Some(vec![Arc::new(index.clone())]);
     });
-    let added = b"\x01\x05\0\0\0\x01\0\0\0\x01\0\0\0a\x01\0\0\0\x01\0\0\0b\
+    let added = b"\x05\0\0\0\x01\0\0\0\x01\0\0\0a\x01\0\0\0\x01\0\0\0b\
         \x01\0\0\0\x01\0\0\0c\x01\0\0\0\x01\0\0\0d\x06\0\0\0\0\0\0\0\x01\x01\0\0\0e";
     assert!(bytes[..bytes.len() - 4].ends_with(added));
     assert_eq!(open(&folder, None, None).unwrap().saved, expected);
@@ -175,11 +176,11 @@ fn a_later_version_and_impossible_entries_are_named() {
     );
 
     let edits: [fn(&mut FileIndex); 7] = [
-        |index| index.chunks[0].records = 0,
-        |index| index.chunks[0].records = u32::MAX,
-        |index| index.chunks[0].size = 5,
-        |index| index.chunks[0].offset = u64::MAX,
-        |index| index.chunks.push(Chunk { ..index.chunks[0] }),
+        |index| change_first_chunk(index, |it| it.records = 0),
+        |index| change_first_chunk(index, |it| it.records = u32::MAX),
+        |index| change_first_chunk(index, |it| it.size = 5),
+        |index| change_first_chunk(index, |it| it.offset = u64::MAX),
+        |index| index.chunks = [index.chunks.at(0); 2].into_iter().collect(),
         |index| index.streamed = true,
         |index| index.format = "unheard of".to_owned(),
     ];

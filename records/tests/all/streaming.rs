@@ -38,8 +38,9 @@ fn sixteen_interleaved_files_each_go_on_where_they_stood() {
         .map(|number| put(&folder, &number.to_string(), &bytes))
         .collect();
     let storage = Storage::default();
-    let read =
-        |path, number: usize| storage.read(path, file.size, &index.format, &index.chunks[number]);
+    let read = |path, number: usize| {
+        storage.read(path, file.size, &index.format, &index.chunks.at(number))
+    };
     for path in &paths {
         assert_eq!(read(path, 0).unwrap().get(0), records[0]);
         std::fs::write(path, vec![0; bytes.len()]).unwrap();

@@ -368,7 +368,12 @@ fn indexing_reads_no_tokens_and_a_chunk_only_its_part_of_the_idx() {
 fn digests_are_fixed_and_tell_ways_of_cutting_apart() {
     let folder = tempfile::tempdir().unwrap();
     let digest = |path: &str, dtype, window| {
-        index(path, Some(&asked(dtype, window))).unwrap().1.chunks[0].digest
+        index(path, Some(&asked(dtype, window)))
+            .unwrap()
+            .1
+            .chunks
+            .at(0)
+            .digest
     };
     let bare = put(&folder, "bare.bin", tokens(10));
     let digests = [

@@ -517,7 +517,7 @@ fn the_digest_is_fixed() {
         .unwrap()
         .1
         .chunks;
-    assert_eq!(chunks[0].digest, 2_398_747_815);
+    assert_eq!(chunks.at(0).digest, 2_398_747_815);
 }
 
 /// Samples of one to four fields, of sizes on both sides of a block's.

@@ -10,7 +10,7 @@ use croupier_master::store::Contents;
 use croupier_plan::{Plan, TaskSize, made_up_files};
 use croupier_proto::v1::{FailedRecord, JobStatus};
 use croupier_proto::{Error, Position};
-use croupier_records::{FileIndex, Listed};
+use croupier_records::{Chunk, FileIndex, Listed};
 use uuid::Uuid;
 
 use super::worker::work;
@@ -95,7 +95,12 @@ fn indexed(env: &Env) -> Vec<(Listed, Arc<FileIndex>)> {
     let mut files = made_up_files("/in/", &shapes, false);
     for ((listed, index), name) in files.iter_mut().zip(env.inputs.keys()) {
         listed.location = location(*name);
-        Arc::make_mut(index).chunks[0].digest = *name as u32;
+        let digest = *name as u32;
+        Arc::make_mut(index).chunks = index
+            .chunks
+            .iter()
+            .map(|it| Chunk { digest, ..it })
+            .collect();
     }
     files
 }
@@ -159,6 +164,10 @@ impl Master for Link {
             Err(Error::UnknownJob(_)) => Ok(()),
             answer => answer.map(drop),
         }
+    }
+
+    fn can_open(&self, _: &str) -> bool {
+        true
     }
 
     fn new_job_name(&mut self) -> String {

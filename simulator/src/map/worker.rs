@@ -87,7 +87,7 @@ impl Worker {
                 }
             }
             // A real worker may be slow to notice, as when it has calls in flight.
-            closes |= self.shard.is_due(&self.machine.borrow(), 0, now) && size % 2 == 0;
+            closes |= self.shard.is_due(&self.machine.borrow(), 0, now) && size.is_multiple_of(2);
             if closes && !self.shard.is_empty() {
                 self.close_file().await?;
             }

@@ -342,7 +342,9 @@ async fn a_stored_plan_spares_its_files_a_scan_until_their_version_or_format_dif
     let storage = Storage::default();
     let file = storage.list(&folder(&path).patterns).unwrap().remove(0);
     let mut index = storage.index(&file, None, &|_| {}).unwrap();
-    index.chunks[0].records = 77;
+    let mut chunk = index.chunks.at(0);
+    chunk.records = 77;
+    index.chunks = [chunk].into_iter().collect();
     let plan = Plan::of_files(
         vec![(file, index.into())],
         croupier_plan::TaskSize::Default,

@@ -53,6 +53,7 @@ fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> 
             records: header.count,
             digest: header.checksum,
             checksum: None,
+            hint: None,
         };
         let cut_short = || {
             let size = chunk.size;

@@ -56,6 +56,7 @@ pub(super) fn cut(footer: &Footer, file_size: u64, meter: &mut dyn Meter) -> Res
                 records: rows as u32,
                 digest: footer.digest,
                 checksum: None,
+                hint: None,
             });
         }
     }

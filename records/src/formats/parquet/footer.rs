@@ -11,6 +11,8 @@ use super::contain::{contain, malformed};
 use super::sizes;
 use super::thrift::{Cursor, Kind};
 use crate::error::{Error, Result};
+use crate::index::Chunk;
+use crate::limits::MAX_CHUNK_RECORDS;
 use crate::source::Source;
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -22,14 +24,14 @@ const MAX_SCHEMA_DEPTH: usize = 64;
 /// About how much memory a footer takes while it is parsed, for each of its bytes.
 const PARSED_BYTES: usize = 8;
 /// The footer's length, and the magic.
-const TRAILER_BYTES: u64 = 8;
+pub(super) const TRAILER_BYTES: u64 = 8;
 /// Most footers come with the first request.
 const TAIL_BYTES: u64 = 32 << 10;
 
 pub(super) struct RawFooter {
     pub offset: u64,
     pub digest: u32,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 pub(super) struct Footer {
@@ -38,6 +40,8 @@ pub(super) struct Footer {
     pub columns: Columns,
     /// Those that have rows.
     pub groups: Vec<Group>,
+    /// Where the list of all row groups lies in the footer's bytes.
+    pub group_list: Range<usize>,
 }
 
 /// A row group.
@@ -108,18 +112,24 @@ impl RawFooter {
         })
     }
 
-    /// Checks that the crate can be trusted with it, and finds each row group's description.
-    fn outline(&self) -> Result<Vec<Range<usize>>> {
+    /// Checks that the crate can be trusted with it, and finds the list of row groups and each
+    /// one's description.
+    fn outline(&self) -> Result<(Range<usize>, Vec<Range<usize>>)> {
         let (mut groups, mut depth, mut is_encrypted) = (Vec::new(), 0, false);
-        let mut cursor = Cursor::new(&self.bytes);
+        let (mut cursor, mut list) = (Cursor::new(&self.bytes), 0..0);
         let walked = cursor.fields(|cursor, id, kind| match id {
             2 => schema_depth(cursor).map(|found| depth = found.max(depth)),
-            4 => cursor.items(|cursor, kind| {
-                let start = cursor.position;
-                cursor.skip(kind)?;
-                groups.push(start..cursor.position);
+            4 => {
+                list.start = cursor.position;
+                cursor.items(|cursor, kind| {
+                    let start = cursor.position;
+                    cursor.skip(kind)?;
+                    groups.push(start..cursor.position);
+                    Some(())
+                })?;
+                list.end = cursor.position;
                 Some(())
-            }),
+            }
             _ => {
                 is_encrypted |= id == 8;
                 cursor.skip(kind)
@@ -136,7 +146,7 @@ impl RawFooter {
             let limit = format!("its columns nest past the limit of {MAX_SCHEMA_DEPTH} levels");
             return Err(Error::invalid(limit).at(self.offset));
         }
-        Ok(groups)
+        Ok((list, groups))
     }
 }
 
@@ -190,9 +200,13 @@ fn encrypted(offset: u64) -> Error {
 
 impl Footer {
     /// `names` are the columns to keep, or none for all. `None` for a file without rows, whatever
-    /// its columns are.
-    pub fn parse(raw: RawFooter, names: &[String]) -> Result<Option<Footer>> {
-        let (descriptions, offset) = (raw.outline()?, raw.offset);
+    /// its columns are. An excerpt comes with the number of its first row.
+    pub fn parse(
+        raw: &RawFooter,
+        names: &[String],
+        excerpt_row: Option<u64>,
+    ) -> Result<Option<Footer>> {
+        let ((group_list, descriptions), offset) = (raw.outline()?, raw.offset);
         let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
         let metadata = contain(offset, "the footer", || {
             ParquetMetaDataReader::decode_metadata_with_options(&raw.bytes, Some(&options))
@@ -207,7 +221,7 @@ impl Footer {
         if descriptions.len() != metadata.num_row_groups() {
             return Err(miscounted());
         }
-        let (mut groups, mut first_row) = (Vec::new(), 0_u64);
+        let (mut groups, mut first_row) = (Vec::new(), excerpt_row.unwrap_or(0));
         for (group, description) in metadata.row_groups().iter().zip(descriptions) {
             let rows = u64::try_from(group.num_rows()).map_err(|_| miscounted())?;
             if rows == 0 {
@@ -231,7 +245,7 @@ impl Footer {
             first_row = first_row.checked_add(rows).ok_or_else(miscounted)?;
         }
         // Some writers leave the total at zero.
-        if total != 0 && u64::try_from(total) != Ok(first_row) {
+        if total != 0 && excerpt_row.is_none() && u64::try_from(total) != Ok(first_row) {
             return Err(miscounted());
         }
         Ok(Some(Footer {
@@ -239,7 +253,23 @@ impl Footer {
             digest: raw.digest,
             columns,
             groups,
+            group_list,
         }))
+    }
+
+    /// The row groups that hold a chunk's rows: one at least.
+    pub fn groups_of(&self, chunk: &Chunk) -> Option<&[Group]> {
+        let end = chunk.offset.saturating_add(chunk.records.into());
+        let ending_before = |row| (self.groups).partition_point(|it| it.first_row + it.rows <= row);
+        let is_sound = (1..=MAX_CHUNK_RECORDS).contains(&chunk.records);
+        let groups = is_sound.then(|| ending_before(chunk.offset)..=ending_before(end - 1))?;
+        (self.groups.get(groups))
+            .filter(|it| it.first().is_some_and(|it| it.first_row <= chunk.offset))
+    }
+
+    /// The part of the file that describes these row groups.
+    pub fn descriptions(groups: &[Group]) -> Range<u64> {
+        groups[0].description.0.start..groups[groups.len() - 1].description.0.end
     }
 
     pub fn memory(&self) -> usize {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::sync::Mutex;
 
 /// Keeps the values that were used last, and always the very last.
-pub(super) struct Lru<K, V, const BUDGET: usize>(Mutex<State<K, V>>);
+pub(super) struct Lru<K, V>(Mutex<State<K, V>>);
 
 struct State<K, V> {
     entries: HashMap<K, Entry<V>>,
@@ -22,7 +22,7 @@ struct Entry<V> {
     used: u64,
 }
 
-impl<K, V, const BUDGET: usize> Default for Lru<K, V, BUDGET> {
+impl<K, V> Default for Lru<K, V> {
     fn default() -> Self {
         Self(Mutex::new(State {
             entries: HashMap::new(),
@@ -33,7 +33,7 @@ impl<K, V, const BUDGET: usize> Default for Lru<K, V, BUDGET> {
     }
 }
 
-impl<K: Clone + Eq + Hash, V, const BUDGET: usize> Lru<K, V, BUDGET> {
+impl<K: Clone + Eq + Hash, V> Lru<K, V> {
     pub fn get(&self, key: &K) -> Option<Arc<V>> {
         let state = &mut *self.0.lock();
         let entry = state.entries.get_mut(key)?;
@@ -44,10 +44,10 @@ impl<K: Clone + Eq + Hash, V, const BUDGET: usize> Lru<K, V, BUDGET> {
         Some(entry.value.clone())
     }
 
-    pub fn put(&self, key: K, value: Arc<V>, bytes: usize) {
+    pub fn put(&self, key: K, value: Arc<V>, bytes: usize, budget: usize) {
         let state = &mut *self.0.lock();
         state.remove(&key);
-        while state.bytes + bytes > BUDGET
+        while state.bytes + bytes > budget
             && let Some((_, oldest)) = state.by_use.pop_first()
         {
             state.remove(&oldest);
@@ -71,14 +71,14 @@ impl<K: Eq + Hash, V> State<K, V> {
 
 #[test]
 fn what_was_used_longest_ago_makes_way() {
-    let cache = Lru::<char, (), 10>::default();
+    let cache = Lru::<char, ()>::default();
     let kept = || -> String { ('a'..='d').filter(|key| cache.get(key).is_some()).collect() };
     for key in ['a', 'b', 'b'] {
-        cache.put(key, Arc::new(()), 4);
+        cache.put(key, Arc::new(()), 4, 10);
     }
     cache.get(&'a');
-    cache.put('c', Arc::new(()), 4);
+    cache.put('c', Arc::new(()), 4, 10);
     assert_eq!(kept(), "ac");
-    cache.put('d', Arc::new(()), 11);
+    cache.put('d', Arc::new(()), 11, 10);
     assert_eq!(kept(), "d");
 }

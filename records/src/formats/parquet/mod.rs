@@ -10,6 +10,7 @@ mod chunking;
 mod columns;
 mod contain;
 mod encoding;
+mod excerpt;
 mod fetch;
 mod footer;
 mod levels;
@@ -58,12 +59,13 @@ fn index(
     options: &mut ReadOptions,
 ) -> Result<(Vec<Chunk>, bool)> {
     let raw = RawFooter::read(&mut *file.open()?, |bytes| meter.reserve(bytes))?;
-    let Some(footer) = Footer::parse(raw, &options.columns)? else {
+    let Some(footer) = Footer::parse(&raw, &options.columns, None)? else {
         return Ok((Vec::new(), false));
     };
     options.findings = footer.columns.findings.clone();
     options.findings.schema = table::schema_of(&footer.columns.fields).to_text();
-    let chunks = chunking::cut(&footer, file.size(), meter)?;
+    let mut chunks = chunking::cut(&footer, file.size(), meter)?;
+    excerpt::add_hints(&mut chunks, &footer, &raw.bytes);
     meter.reserve(0);
     Ok((chunks, chunking::is_streamed(&footer)))
 }

@@ -16,6 +16,7 @@ use super::chunking::share;
 use super::columns::Columns;
 use super::contain::contain;
 use super::encoding::{Rows, Sink};
+use super::excerpt;
 use super::fetch::Fetcher;
 use super::footer::{Footer, Group, Leaf, RawFooter};
 use super::lru::Lru;
@@ -25,12 +26,12 @@ use crate::block::Block;
 use crate::error::{Error, Result};
 use crate::formats::File;
 use crate::index::Chunk;
-use crate::limits::{MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS};
+use crate::limits::MAX_CHUNK_BYTES;
 use crate::options::ReadOptions;
 use crate::sync::Mutex;
 
 /// By the file's location, size and digest, and the chosen columns.
-type Footers = Lru<(String, u64, u32, Vec<String>), Footer, { 32 << 20 }>;
+type Footers = Lru<(String, u64, u32, Vec<String>), Footer>;
 
 /// Rows are decoded a few at a time, so that they are encoded while still in the processor's cache.
 const BATCH_BYTES: u64 = 256 << 10;
@@ -59,30 +60,9 @@ fn read<S: Sink>(
     options: &ReadOptions,
     sink: impl FnOnce(&Fields) -> S,
 ) -> Result<S> {
-    let mut source = file.open()?;
-    let footers = file.kept().get::<Footers>();
-    let key = (
-        file.location().to_owned(),
-        file.size(),
-        chunk.digest,
-        options.columns.clone(),
-    );
-    let cached = footers.get(&key);
-    let is_cached = cached.is_some();
-    let footer = match cached {
-        Some(footer) => footer,
-        None => {
-            let raw = RawFooter::read(&mut *source, drop)?;
-            if raw.digest != chunk.digest {
-                return Err(Error::changed(raw.offset, "its footer differs"));
-            }
-            let no_rows = Error::changed(raw.offset, "it has no rows");
-            let footer = Arc::new(Footer::parse(raw, &options.columns)?.ok_or(no_rows)?);
-            footers.put(key, footer.clone(), footer.memory());
-            footer
-        }
-    };
-    let groups = groups_of(&footer, chunk)?;
+    let (footer, is_cached, mut fetcher) = footer_for(file, chunk, options)?;
+    let past_end = || Error::changed(footer.offset, "a chunk lies past its last row");
+    let groups = footer.groups_of(chunk).ok_or_else(past_end)?;
     let rows_of = |group: &Group| {
         let end = chunk.offset + u64::from(chunk.records) - group.first_row;
         chunk.offset.saturating_sub(group.first_row)..end.min(group.rows)
@@ -92,7 +72,6 @@ fn read<S: Sink>(
     let has_large_pages = groups.iter().flat_map(|group| &group.leaves).any(is_large);
     let turn = has_large_pages.then(|| file.kept().get::<LargePageTurn>());
     let _turn = turn.as_ref().map(|turn| turn.0.lock());
-    let mut fetcher = Fetcher::new(source);
     let whole = groups
         .iter()
         .filter(|group| rows_of(group) == (0..group.rows));
@@ -100,7 +79,7 @@ fn read<S: Sink>(
         .flat_map(|group| &group.leaves)
         .map(|leaf| leaf.bytes.clone());
     // The check's bytes are fetched along with the columns, which saves a round trip.
-    fetcher.prefetch(columns.chain(is_cached.then(|| descriptions(groups))))?;
+    fetcher.prefetch(columns.chain(is_cached.then(|| Footer::descriptions(groups))))?;
     if is_cached {
         check_unchanged(&mut fetcher, groups)?;
     }
@@ -123,31 +102,46 @@ fn read<S: Sink>(
     Ok(out)
 }
 
-/// The row groups that hold a chunk's rows: one at least.
-fn groups_of<'a>(footer: &'a Footer, chunk: &Chunk) -> Result<&'a [Group]> {
-    let end = chunk.offset.saturating_add(chunk.records.into());
-    let ending_before =
-        |row| (footer.groups).partition_point(|group| group.first_row + group.rows <= row);
-    (1..=MAX_CHUNK_RECORDS)
-        .contains(&chunk.records)
-        .then(|| {
-            footer
-                .groups
-                .get(ending_before(chunk.offset)..=ending_before(end - 1))
-        })
-        .flatten()
-        .filter(|groups| !groups.is_empty())
-        .ok_or_else(|| Error::changed(footer.offset, "a chunk lies past its last row"))
-}
-
-/// The part of the footer that describes `groups`.
-fn descriptions(groups: &[Group]) -> Range<u64> {
-    groups[0].description.0.start..groups[groups.len() - 1].description.0.end
+/// A footer that has the chunk's row groups, whether it is from the cache, and the open file.
+fn footer_for(
+    file: &dyn File,
+    chunk: &Chunk,
+    options: &ReadOptions,
+) -> Result<(Arc<Footer>, bool, Fetcher)> {
+    let (mut source, columns) = (file.open()?, &options.columns);
+    if let Some(hint) = chunk.hint {
+        let mut fetcher = Fetcher::new(source);
+        let footer = excerpt::read(&mut fetcher, file.size(), chunk, hint, columns)?;
+        return Ok((footer.into(), false, fetcher));
+    }
+    let footers = file.kept().get::<Footers>();
+    let key = (
+        file.location().to_owned(),
+        file.size(),
+        chunk.digest,
+        columns.clone(),
+    );
+    if let Some(footer) = footers.get(&key) {
+        return Ok((footer, true, Fetcher::new(source)));
+    }
+    let raw = RawFooter::read(&mut *source, drop)?;
+    if raw.digest != chunk.digest {
+        return Err(Error::changed(raw.offset, "its footer differs"));
+    }
+    let no_rows = Error::changed(raw.offset, "it has no rows");
+    let footer = Arc::new(Footer::parse(&raw, columns, None)?.ok_or(no_rows)?);
+    footers.put(
+        key,
+        footer.clone(),
+        footer.memory(),
+        file.kept().budget() / 3 * 2,
+    );
+    Ok((footer, false, Fetcher::new(source)))
 }
 
 /// A cached footer must not be used on a file that has since been replaced.
 fn check_unchanged(fetcher: &mut Fetcher, groups: &[Group]) -> Result<()> {
-    let range = descriptions(groups);
+    let range = Footer::descriptions(groups);
     let (start, bytes) = (range.start, fetcher.get(range, 0)?);
     for Group {
         description: (place, checksum),

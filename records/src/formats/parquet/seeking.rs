@@ -23,7 +23,7 @@ use crate::formats::File;
 use crate::sync::Mutex;
 
 /// By the file's location and digest, and the leaf's offset.
-type PageMaps = Lru<(String, u32, u64), Mutex<PageMap>, { 16 << 20 }>;
+type PageMaps = Lru<(String, u32, u64), Mutex<PageMap>>;
 
 const HEADER_BYTES: u64 = 16 << 10;
 /// How far a walk reads ahead when it needs every byte.
@@ -97,7 +97,7 @@ fn locate(
         let keep = |shared: &Arc<Mutex<PageMap>>, map: &PageMap| {
             let entry = 2 * file.location().len() + 256;
             let bytes = entry + map.marks.capacity() * size_of::<Mark>();
-            maps.put(key(leaf), shared.clone(), bytes);
+            maps.put(key(leaf), shared.clone(), bytes, file.kept().budget() / 3);
         };
         let shared = match maps.get(&key(leaf)) {
             Some(shared) => shared,

@@ -10,10 +10,11 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{Array, ArrayRef, StructArray, UInt32Array};
 use arrow_buffer::{Buffer, OffsetBuffer};
-use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields};
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, TimeUnit};
 use rmp::encode::{self, ByteBuf};
 
-use super::columns::BOOL8;
+use super::columns::{BOOL8, INT96};
 use super::encoding::{Origin, Sink, entries_of, writer};
 use crate::block::{Block, Span};
 use crate::buffers;
@@ -27,6 +28,8 @@ use crate::schema::{Number, Schema};
 pub struct Table {
     rows: usize,
     columns: Vec<(Arc<str>, Values)>,
+    /// The columns that come from the file, as they were decoded.
+    fields: Fields,
 }
 
 /// One column of a table.
@@ -188,7 +191,26 @@ impl Table {
         Self {
             rows: numbers.len(),
             columns: self.columns.iter().map(select).collect(),
+            fields: self.fields.clone(),
         }
+    }
+
+    /// The types of its columns, as an Arrow stream without batches.
+    pub fn arrow_schema(&self) -> Option<Vec<u8>> {
+        let shown = |field: &FieldRef| match field.extension_type_name() {
+            Some(INT96) => Field::new(
+                field.name(),
+                DataType::Timestamp(TimeUnit::Nanosecond, None),
+                true,
+            )
+            .into(),
+            _ => field.clone(),
+        };
+        let schema = arrow_schema::Schema::new(Fields::from_iter(self.fields.iter().map(shown)));
+        StreamWriter::try_new(Vec::new(), &schema)
+            .ok()?
+            .into_inner()
+            .ok()
     }
 
     /// A row as reading it as a record gives it.
@@ -260,6 +282,7 @@ impl TableBuilder {
             let block = Block::new(buffers::fitted(bytes.into_vec()), spans);
             Ok::<_, ArrowError>(Some(Values::Packed(block)))
         };
+        let fields = self.columns.iter().map(|it| it.0.clone()).collect();
         let decoded = self.columns.into_iter().map(finish);
         let mut decoded = decoded.collect::<Result<Vec<_>, _>>()?;
         let column = |(name, origin): (String, Origin)| match origin {
@@ -269,6 +292,7 @@ impl TableBuilder {
         Ok(Table {
             rows: self.rows,
             columns: self.entries.into_iter().filter_map(column).collect(),
+            fields,
         })
     }
 }

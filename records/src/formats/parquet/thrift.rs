@@ -138,3 +138,9 @@ fn item_kind(code: u8) -> Kind {
         code => Kind(code),
     }
 }
+
+/// What comes before a list of `count` structs.
+pub(super) fn struct_list_header(count: u32) -> Vec<u8> {
+    // Thrift's varints are postcard's.
+    postcard::to_stdvec(&(0xf0 | STRUCT, count)).expect("numbers always encode")
+}

@@ -46,6 +46,7 @@ pub(super) fn index(
                 records: 1,
                 digest: add_document(file_digest, size, &document),
                 checksum: None,
+                hint: None,
             });
         }
         number += 1;

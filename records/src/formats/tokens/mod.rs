@@ -217,6 +217,7 @@ fn index_windows(
             records: records as u32,
             digest,
             checksum: None,
+            hint: None,
         })
     };
     (0..windows)

@@ -62,6 +62,7 @@ fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> 
                 records: 1,
                 digest: add_to_digest(0, &sample),
                 checksum: add_to_checksum(0, &sample),
+                hint: None,
             });
         }
         first.get_or_insert_with(|| outline(&sample));
