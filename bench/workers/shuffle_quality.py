@@ -1,7 +1,8 @@
 """FOLDER: does a model notice how the Loader shuffles tars that each hold one of 100 classes?
 
 The samples are points around their class's centre, padded to the size of a small picture. A step
-is split among 4 ranks of 32. As under DDP, each has its own batch statistics, and rank 0's are kept.
+is split among 4 ranks of 32. As under DDP, each has its own batch statistics, and rank 0's are
+kept.
 """
 
 import io

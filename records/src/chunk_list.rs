@@ -225,7 +225,7 @@ impl Serialize for ChunkList {
 
 impl<'de> Deserialize<'de> for ChunkList {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let bytes = Bytes::copy_from_slice(<&[u8]>::deserialize(input)?);
+        let bytes = Bytes::deserialize(input)?;
         Self::from_bytes(bytes).ok_or_else(|| D::Error::custom("a list of chunks is cut short"))
     }
 }

@@ -14,7 +14,7 @@
 //! let storage = Storage::default();
 //! let file = &storage.list(&[path])?[0];
 //! let index = storage.index(file, None, &|_| {})?;
-//! let block = storage.read(&file.location, file.size, &index.format, &index.chunks[0])?;
+//! let block = storage.read(&file.location, file.size, &index.format, &index.chunks.at(0))?;
 //! assert_eq!(block.get(0), b"a record");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

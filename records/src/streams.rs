@@ -1,6 +1,7 @@
 //! Open decoders of files that are compressed as a whole, so that reading goes on where it stood.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::{Chunk, FileIndex};
@@ -24,8 +25,11 @@ const WASTE_ALLOWED_PER_BYTE: u64 = 4;
 
 /// What a decoder takes beside a zstd window: its tables, and the compressed bytes in hand.
 const DECODER_BYTES: usize = 256 << 10;
-/// Damage that a file has shown in this many reads from its start is no passing fault.
-const READS_OF_DAMAGE: u32 = 3;
+/// Damage that a file has shown in this many reads from its start is taken to stay. The number is
+/// even, since a read from the data cache that fails is followed by one from the store.
+const READS_OF_DAMAGE: u32 = 4;
+/// A fault on the way from the store must not cost the rest of a long run those records.
+const DAMAGE_REMEMBERED_FOR: Duration = Duration::from_secs(600);
 const MAX_DAMAGED_FILES: usize = 1024;
 
 /// The most memory that a decoder of this file can be expected to take, if it needs one.
@@ -84,6 +88,7 @@ struct Pool {
 struct Damage {
     version: Option<String>,
     reads: u32,
+    forget_at: Option<Instant>,
     /// The first chunk that could not be decompressed. No later one can.
     ends_at: Option<u64>,
     /// By offset, the chunks that decompress to other bytes than they should.
@@ -272,7 +277,7 @@ impl Streams {
             match pool
                 .damaged
                 .get(location)
-                .filter(|it| it.version == version)
+                .filter(|it| it.version == version && it.forget_at > Some(Instant::now()))
             {
                 Some(damage) => damage.verdict_on(chunk).map_or(Ok(()), Err)?,
                 None => pool.forget(location),
@@ -294,6 +299,7 @@ impl Streams {
             }
             let damage = damaged.entry(location.to_owned()).or_default();
             (damage.version, damage.reads) = (version, damage.reads.saturating_add(1));
+            damage.forget_at = Some(Instant::now() + DAMAGE_REMEMBERED_FOR);
             note(damage);
             damage.is_certain()
         };

@@ -13,13 +13,13 @@ use crate::ops::wire::{self, answer, assert_refused, numbers};
 fn a_plan_of_several_pages_comes_whole() {
     let (master, dir) = (Master::start(""), TempDir::new().unwrap());
     let client = master.client();
-    let dataset = one_record_chunks(dir.path(), 400, 1000);
+    let dataset = one_record_chunks(dir.path(), 700, 1000);
     client.set_dataset(&dataset).unwrap();
     let plan = client.plan().unwrap();
     assert!(plan.to_bytes().len() > 3 << 20, "it fits in one page");
     assert_eq!(plan.info(), &client.dataset().unwrap());
     let (file, number) = plan.locate(399_999).unwrap();
-    assert!(file.ends_with("/train-000399-of-000400.recordio"), "{file}");
+    assert!(file.ends_with("/train-000399-of-000700.recordio"), "{file}");
     assert_eq!(number, 999);
 }
 

@@ -140,7 +140,7 @@ fn the_cache_can_be_turned_off() {
 fn sizes_that_cannot_fit_are_refused_before_any_scan() {
     // A scan would refuse the first zero byte of these sparse files, in other words.
     let data = tempdir().unwrap();
-    for number in 0..700 {
+    for number in 0..4500 {
         let file = File::create(data.path().join(format!("{number}.txt"))).unwrap();
         file.set_len(8 << 40).unwrap();
     }

@@ -76,7 +76,7 @@ impl Store for Log {
 /// It takes four writes and more than ten pages.
 fn large() -> Command {
     let plan = Plan::of_files(
-        files("/data/", &[vec![1; 500_000]], false),
+        files("/data/", &[[1, 1 << 28].repeat(400_000)], false),
         TaskSize::Default,
         None,
     );

@@ -4,12 +4,11 @@ use croupier_records::decoder_bytes;
 
 use super::Plan;
 
-/// A step of 256 then draws on over 100 of 1,000 sorted classes. Each further lane is one more chunk
-/// to read before the first batch.
-const USUAL_LANES: u64 = 128;
+/// With half as many, a model that trains on sorted classes ends three points worse. Twice as many
+/// gain nothing, and each is one more chunk to read at the start.
+const USUAL_LANES: u64 = 256;
 /// Data this small is soon in memory as a whole, so its lanes cost nothing.
 const SMALL_DATA_BYTES: u64 = 256 << 20;
-const LANES_OF_SMALL_DATA: u64 = 128;
 /// On a resume, each lane decompresses its file up to where it stood.
 const LANES_OF_STREAMS: u64 = 64;
 /// For a rank that reads all lanes. That leaves room in its budget for the next chunks.
@@ -28,7 +27,7 @@ impl Plan {
                 let files = self.indexes().filter(|it| it.records() >= records / 4);
                 LANES_OF_STREAMS.min(files.count() as u64)
             }
-            None if self.chunk_bytes() <= SMALL_DATA_BYTES => return LANES_OF_SMALL_DATA as usize,
+            None if self.chunk_bytes() <= SMALL_DATA_BYTES => return USUAL_LANES as usize,
             None => USUAL_LANES,
         };
         // With a power of two, the usual numbers of ranks share no lane.

@@ -184,7 +184,7 @@ fn the_lanes_are_as_many_as_fit_two_gibibytes() {
     };
     assert_eq!(
         [1, 11, 15, 105].map(|size| lanes("recordio", size, Some(1))),
-        [128, 128, 64, 16]
+        [256, 128, 64, 16]
     );
     assert_eq!(lanes("recordio", 1, None), 1);
     let with_window =

@@ -436,7 +436,7 @@ fn ranks_share_the_decoding_and_read_few_lanes_twice() {
         assert!(group.decoded.iter().all(is_even), "{:?}", group.decoded);
         let walks = (0..NAMES.len()).map(|at| group.ranks[0].schedule.walk(at));
         let read = walks.flat_map(|walk| (0..ranks).map(|rank| walk.lanes_of(rank)));
-        assert!(read.sum::<usize>() <= 66 + ranks);
+        assert!(read.sum::<usize>() <= 258 + ranks);
     }
 }
 
@@ -444,7 +444,9 @@ fn ranks_share_the_decoding_and_read_few_lanes_twice() {
 #[test]
 fn the_rows_and_the_state_are_pinned() {
     let world = large_world(Packing::new(30, false).ok());
-    let mut group = resumed(&world, &world.mix(&[Some(1.0), Some(2.0)]), &[], 1, 1);
+    let mut progress = world.mix(&[Some(1.0), Some(2.0)]);
+    progress.begin(1, Some(64)).unwrap();
+    let mut group = Group::new(&world, progress, (1, 12), 1);
     let rows = format!("{:?}", [group.step(), group.step()]);
     let state = group.progress.to_bytes();
     let sums = [rows.as_bytes(), &state].map(crc32fast::hash);

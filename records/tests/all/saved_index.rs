@@ -118,7 +118,17 @@ fn arrays_in_version_1_get_their_shape() {
     (writer.finish(&catalog, &[Arc::new(flat.clone())], FileOrder::Sorted, None)).unwrap();
     let mut bytes = fs::read(path).unwrap();
     bytes[16] = 1;
-    bytes.truncate(bytes.len() - 26);
+    let format = flat.format.as_bytes();
+    let start = bytes.windows(format.len()).position(|it| it == format);
+    bytes.truncate(start.unwrap() + format.len() + 1);
+    let chunk = flat.chunks.at(0);
+    bytes.extend(1_u32.to_le_bytes());
+    bytes.extend([chunk.offset, chunk.size].map(u64::to_le_bytes).concat());
+    bytes.extend(
+        [chunk.records, chunk.digest, 0]
+            .map(u32::to_le_bytes)
+            .concat(),
+    );
     put(&folder, "train.index", with_right_checksum(bytes));
     for (format, expected) in [(None, shaped), (Some("tokens-unchecked"), flat)] {
         assert_eq!(
