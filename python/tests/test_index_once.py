@@ -4,6 +4,7 @@ import os
 import threading
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch.distributed as dist
@@ -11,6 +12,7 @@ from harness import COMMAND, run
 from ranks import ids, on_ranks, read
 
 import croupier
+from croupier import _indexing_line
 from croupier.torch import Loader, _indexing
 
 FILES, LINES, LINE_BYTES = 12, 100, 10_000
@@ -94,11 +96,11 @@ def write_sparse(folder, count):
 
 
 def test_sizes_give_a_warning_where_they_are_likely_too_large_and_else_a_refusal(tmp_path):
-    write_sparse(tmp_path, 3)
-    warns = pytest.warns(croupier.CroupierWarning, match=r"26\.4 TB .* ceiling is 21\.0 TB")
+    write_sparse(tmp_path, 16)
+    warns = pytest.warns(croupier.CroupierWarning, match=r"140\.7 TB .* ceiling is 134\.2 TB")
     with warns, pytest.raises(croupier.Error, match=r"0\.txt"):
         len(Loader(str(tmp_path), 1))
-    write_sparse(tmp_path, 700)
+    write_sparse(tmp_path, 4500)
     with pytest.raises(croupier.LimitExceeded, match="split it into several data sets"):
         len(Loader(str(tmp_path), 1))
 
@@ -116,7 +118,7 @@ class EndlessIndexing:
         self.stopped.wait()
 
     def least_chunks(self):
-        return 10_000_001
+        return 64_000_001
 
     def stop(self):
         self.stopped.set()
@@ -124,9 +126,22 @@ class EndlessIndexing:
 
 def index_too_much(data):
     _indexing.Indexing, _indexing._MEETINGS_PER_COUNT = EndlessIndexing, 1
-    with pytest.raises(croupier.LimitExceeded, match="at least 20000002"):
+    with pytest.raises(croupier.LimitExceeded, match="at least 128000002"):
         len(Loader(str(data), 1))
 
 
 def test_ranks_add_up_their_chunks_while_they_index(data):
     on_ranks(2, index_too_much, data)
+
+
+def test_a_long_scan_shows_its_time_left_and_says_once_how_to_save_it(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(_indexing_line, "time", clock)
+    line = _indexing_line.IndexingLine(lambda: (clock.now * 10**6, 10**8), is_shown=True)
+    for clock.now in range(40):
+        line.show()
+    first, advice, second, third = capsys.readouterr().err.splitlines()
+    assert first.endswith("2% of 100 MB")
+    assert "croupier index DATA --output" in advice
+    assert second.endswith("4% of 100 MB, 0:01:36 left")
+    assert third.endswith("34% of 100 MB, 0:01:06 left")

@@ -1,11 +1,12 @@
 """The Loader's lanes, ids and ways to move, and what it leaves alone."""
 
+import gzip
 import json
 import os
 import random
 import time
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from harness import COMMAND, Master, run, until, write_numbers
 from ranks import check_pass, drop_30_percent, ids, kept, on_ranks, read, seen
 
 import croupier
-from croupier.torch import Loader
+from croupier.torch import Loader, Mix, Source
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:This process .* is multi-threaded"
@@ -46,13 +47,32 @@ def test_lanes_are_equal_spans_and_a_state_keeps_them(pattern):
         Loader(pattern, lanes=0)
 
 
-def read_unshuffled_lanes(pattern):
-    return read(Loader(pattern, 12 // dist.get_world_size(), lanes=6))
+def steps_of_34(pattern, ranks):
+    mix = Mix({"a": Source(pattern, weight=1), "b": Source(pattern, weight=3)})
+    loaders = [
+        Loader(data, 34 // ranks, shuffle, transform=int, drop_last=True)
+        for data in (pattern, mix)
+        for shuffle in (False, True)
+    ]
+    return [batch.tolist() for loader in loaders for _, batch in loader.steps(5)]
 
 
-def test_unshuffled_files_have_the_same_steps_if_lanes_are_given(pattern):
-    steps = zip(*on_ranks(3, read_unshuffled_lanes, pattern), strict=True)
-    assert list(map(ids, steps)) == [ids([step]) for step in read(Loader(pattern, 12, lanes=6))]
+@pytest.mark.parametrize("ranks", [2, 17])
+def test_the_default_steps_depend_on_no_number_of_ranks(pattern, ranks):
+    together = zip(*on_ranks(ranks, steps_of_34, pattern, ranks), strict=True)
+    alone = steps_of_34(pattern, 1)
+    assert [sorted(chain(*batches)) for batches in together] == list(map(sorted, alone))
+    assert alone[0] == list(range(34))
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="counts open files in /proc")
+def test_compressed_files_are_closed_when_they_end(tmp_path):
+    for file in range(200):
+        (tmp_path / f"{file:03}.txt.gz").write_bytes(gzip.compress(b"%d\n" % file))
+    loader = Loader(str(tmp_path), 10, shuffle=True)
+    assert len(list(loader)) == 20
+    targets = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    assert [it for it in targets if it.endswith(".gz")] == []
 
 
 def test_a_named_loader_shows_in_status_with_its_ledgers(master, pattern):

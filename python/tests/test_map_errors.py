@@ -1,5 +1,6 @@
 """Records that fail, functions at fault, and folders that will not do."""
 
+import asyncio
 import os
 import shutil
 import signal
@@ -125,6 +126,17 @@ def test_a_record_that_hangs_fails_alone_with_a_task_timeout(tmp_path, out, hast
     options = {"addr": hasty_master.addr, "task_timeout": 2, "max_failures": 1, "workers": 1}
     with pytest.raises(croupier.TasksFailed, match=r"1 records.*record 2 "), pytest.warns():
         croupier.map(function, write_corpus(tmp_path / "few", 4, files=1), out, **options)
+    assert ids_in(out) == [0, 1, 3]
+
+
+def test_an_async_call_that_hangs_names_the_timeout(tmp_path, out):
+    async def function(row):
+        if row["id"] == 2:
+            await asyncio.Event().wait()
+        return {"id": row["id"]}
+
+    with pytest.raises(croupier.TasksFailed, match="longer than task_timeout"):
+        croupier.map(function, write_corpus(tmp_path / "few", 4, files=1), out, task_timeout=2)
     assert ids_in(out) == [0, 1, 3]
 
 

@@ -105,6 +105,9 @@ def exactly(value):
         return {"dict": exactly(list(value.items()))}
     if isinstance(value, list | tuple):
         return type(value)(map(exactly, value))
+    # Where pandas is installed, pyarrow gives its subclass for nanoseconds.
+    if isinstance(value, timedelta):
+        return repr(timedelta(value.days, value.seconds, value.microseconds))
     return (value.isoformat(), value.tzname()) if isinstance(value, datetime) else repr(value)
 
 
@@ -372,3 +375,17 @@ def test_rows_are_dealt_again_if_making_their_values_raises(
                     seen += [row["day"] for row in rows]
     assert not interrupted
     assert sorted(seen) == days
+
+
+@pytest.mark.parametrize("budget", [1, 300_000, 600_000, 1_000_000])
+def test_the_batches_do_not_depend_on_the_memory_budget(tmp_path, budget):
+    for file in range(16):
+        ids = range(file * 50, (file + 1) * 50)
+        table = pa.table({"id": ids, "image": [{"bytes": b"%04d" % n * 500} for n in ids]})
+        pq.write_table(table, tmp_path / f"{file:02}.parquet")
+
+    def batches(**options):
+        loader = Loader(str(tmp_path), 36, shuffle=True, lanes=4, client_options=options)
+        return [(batch["id"].tolist(), batch["image"]) for batch in loader]
+
+    assert batches(read_ahead_bytes=budget) == batches()

@@ -135,6 +135,12 @@ impl ChunkList {
             for list in lists {
                 list.bytes = rest.split_to(list.bytes.len());
             }
+            // The lists lay between small blocks that live on, so glibc would keep their pages.
+            // SAFETY: the call has no preconditions.
+            #[cfg(target_env = "gnu")]
+            unsafe {
+                libc::malloc_trim(0);
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use croupier_client::read_ahead::{ReadFailure, ReaderThreads, Slot};
+use croupier_client::read_ahead::{ReadFailure, ReaderThreads, Records, Slot};
 
 use crate::batch::Record;
 
@@ -76,6 +76,28 @@ impl Fetched {
             cause,
             unopened: unopened.map(|chunk| chunk.location(&slot.root)),
         });
+    }
+
+    /// Replaces the records that lie in `slot` by copies, so that its memory can go.
+    pub(super) fn copy_out_of(&mut self, slot: &Slot) {
+        if let Some(Records::Table { table, .. }) = slot.records.get() {
+            let own = self.records.iter_mut().filter_map(|record| match record {
+                Record::Row(its, row) if Arc::ptr_eq(its, table) => Some((its, row)),
+                _ => None,
+            });
+            let own = Vec::from_iter(own);
+            let copy = Arc::new(table.select(own.iter().map(|(_, row)| **row as u32).collect()));
+            for (number, (its, row)) in own.into_iter().enumerate() {
+                (*its, *row) = (copy.clone(), number);
+            }
+            return;
+        }
+        let ids = slot.piece.first_id..slot.piece.first_id + slot.piece.chunk_records;
+        for (id, record) in self.ids.iter().zip(&mut self.records) {
+            if let (true, Record::Bytes(bytes)) = (ids.contains(id), record) {
+                *bytes = Bytes::copy_from_slice(bytes);
+            }
+        }
     }
 
     /// Keeps the first `count` rows, and returns the rest.

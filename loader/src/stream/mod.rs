@@ -165,6 +165,12 @@ impl RecordStream {
             } else {
                 let slot = slot.clone();
                 self.lookahead.extend()?;
+                // Lanes often end their chunks in the same step, which would then hold two of each.
+                if !slot.is_begun() && !self.queue.state.lock().chunks.has_room_for(&slot) {
+                    for spent in self.lookahead.spent.drain(..) {
+                        self.gathered.copy_out_of(&spent);
+                    }
+                }
                 self.wait_for(&slot)?;
                 continue;
             }

@@ -205,6 +205,15 @@ fn chunks_that_do_not_fit_are_read_in_slices_within_the_budget() {
 }
 
 #[test]
+fn lanes_that_end_their_chunks_in_one_take_keep_within_the_budget() {
+    let (data, budget) = (Data::new(32, 96, 400, "txt", Some(1)), 10 * 41_000);
+    let mut stream = data.open(&Options::default(), 8, budget);
+    data.check(&mut stream, data.turns(8, 0..1));
+    assert!(stream.peak_bytes() <= budget, "{}", stream.peak_bytes());
+    assert_eq!(stream.bytes_read(), data.bytes());
+}
+
+#[test]
 fn up_to_16_ranks_decompress_64_gzip_files_at_most_twice() {
     // Files of one to three chunks. Their sizes differ, so nearly all lanes begin inside one.
     let sizes = (0..64).map(|file| 40 + file * 37 % 90);

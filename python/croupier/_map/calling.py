@@ -201,7 +201,7 @@ class RowCaller:
         try:
             async with self._slots:
                 row = inputs.row(computed.batch, place, self._task.place_columns)
-                output = await asyncio.wait_for(self._copied(row), self._task.call_timeout)
+                output = await self._in_time(row)
             computed.note_success(place)
             return output
         # After `cancel`, nobody looks at the batch. Any other cancellation is the function's own.
@@ -211,6 +211,16 @@ class RowCaller:
             self._rows_ended += 1
             if self.has_room():
                 self._changed.set()
+
+    async def _in_time(self, row: Any) -> Any:
+        timeout, began = self._task.call_timeout, self._loop.time()
+        try:
+            return await asyncio.wait_for(self._copied(row), timeout)
+        except asyncio.TimeoutError:
+            # An earlier one is the function's own.
+            if timeout is None or self._loop.time() - began < timeout:
+                raise
+            raise TimeoutError(f"the call took longer than task_timeout, {timeout:g} s") from None
 
     async def _copied(self, row: Any) -> Any:
         """Copies the output at once, since the next call may reuse its buffers."""

@@ -30,7 +30,7 @@ pub fn read_files(files: &[(&str, &[u8])], format: Option<&str>) {
     };
     for chunk in index.chunks.iter().take(64) {
         assert!(chunk.records > 0);
-        match storage.read(&file.location, file.size, &index.format, chunk) {
+        match storage.read(&file.location, file.size, &index.format, &chunk) {
             Ok(block) => assert_eq!(block.iter().count(), chunk.records as usize),
             Err(error) => assert!(!error.to_string().contains("changed after"), "{error}"),
         }

@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
     for (file, index) in catalog.files.iter().zip(catalog.saved.unwrap()) {
         for chunk in index.chunks.iter() {
-            let _ = storage.read(&file.location, file.size, &index.format, chunk);
+            let _ = storage.read(&file.location, file.size, &index.format, &chunk);
         }
     }
 });

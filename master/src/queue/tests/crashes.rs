@@ -168,3 +168,19 @@ fn a_worker_that_holds_suspects_is_still_dealt_other_records() {
         "{in_flight:?}"
     );
 }
+
+#[test]
+fn processed_records_are_dealt_again_and_never_blamed() {
+    let mut table = Table::new(10, 10);
+    for death in 0..3 * CAP {
+        let mut player = Player::new(death.into());
+        player.request.want = 1;
+        let lease = table.beat(&mut player).leases.remove(0);
+        assert_eq!(span(&lease), 0..10);
+        player.process(&lease, 0..10);
+        table.beat(&mut player);
+        assert_eq!((table.status().pending, table.status().processed), (10, 10));
+        table.sleep(TRAINER_TIMEOUT);
+    }
+    assert_eq!((table.status().todo, table.failed_ids(0)), (10, vec![]));
+}

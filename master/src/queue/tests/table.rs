@@ -379,6 +379,11 @@ impl Player {
             .push(range.into());
     }
 
+    pub fn process(&mut self, lease: &Lease, range: Range<u64>) {
+        self.start(lease);
+        self.report(lease, 0..0).processed.push(range.into());
+    }
+
     pub fn damage(&mut self, lease: &Lease, range: Range<u64>, cause: &str) {
         self.exclude(lease, range, cause, DamageKind::Unspecified);
     }
