@@ -3,10 +3,11 @@
 //! Each chunk is a byte of flags, and then how it differs from the one before. Indexes and masters
 //! store these bytes, so they can never change.
 
+use std::cell::RefCell;
 use std::io::Write;
 use std::{fmt, iter};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -16,6 +17,7 @@ use crate::index::Chunk;
 const RUN: usize = 32;
 /// Smaller lists are not worth a file.
 const LEAST_SPILLED_BYTES: usize = 16 << 20;
+const BLOCK_BYTES: usize = 256 << 10;
 
 const STARTS_AT_ROW: u8 = 1;
 const NEW_OFFSET: u8 = 2;
@@ -135,7 +137,7 @@ impl ChunkList {
             for list in lists {
                 list.bytes = rest.split_to(list.bytes.len());
             }
-            // The lists lay between small blocks that live on, so glibc would keep their pages.
+            // By itself, glibc gives back only the end of its heap.
             // SAFETY: the call has no preconditions.
             #[cfg(target_env = "gnu")]
             unsafe {
@@ -231,9 +233,22 @@ impl Serialize for ChunkList {
 
 impl<'de> Deserialize<'de> for ChunkList {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let bytes = Bytes::deserialize(input)?;
+        let bytes = beside_others(&Bytes::deserialize(input)?);
         Self::from_bytes(bytes).ok_or_else(|| D::Error::custom("a list of chunks is cut short"))
     }
+}
+
+/// A copy in a block that holds only lists. One by one, they would lie between their files' names,
+/// and a spill would leave holes that are too small to give back.
+fn beside_others(bytes: &[u8]) -> Bytes {
+    thread_local!(static BLOCK: RefCell<BytesMut> = RefCell::default());
+    BLOCK.with_borrow_mut(|block| {
+        if block.capacity() < bytes.len() {
+            *block = BytesMut::with_capacity(BLOCK_BYTES.max(bytes.len()));
+        }
+        block.extend_from_slice(bytes);
+        block.split().freeze()
+    })
 }
 
 impl fmt::Debug for ChunkList {

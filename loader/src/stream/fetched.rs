@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use croupier_client::read_ahead::{ReadFailure, ReaderThreads, Records, Slot};
+use croupier_client::read_ahead::{ReadFailure, ReaderThreads, Slot};
 
 use crate::batch::Record;
 
@@ -78,25 +78,20 @@ impl Fetched {
         });
     }
 
-    /// Replaces the records that lie in `slot` by copies, so that its memory can go.
-    pub(super) fn copy_out_of(&mut self, slot: &Slot) {
-        if let Some(Records::Table { table, .. }) = slot.records.get() {
-            let own = self.records.iter_mut().filter_map(|record| match record {
-                Record::Row(its, row) if Arc::ptr_eq(its, table) => Some((its, row)),
-                _ => None,
-            });
-            let own = Vec::from_iter(own);
-            let copy = Arc::new(table.select(own.iter().map(|(_, row)| **row as u32).collect()));
-            for (number, (its, row)) in own.into_iter().enumerate() {
-                (*its, *row) = (copy.clone(), number);
+    /// Replaces the last `count` records, which are of one chunk, by copies.
+    pub(super) fn copy_last(&mut self, count: usize) {
+        let start = self.records.len() - count;
+        let mut rows = Vec::new();
+        for record in &mut self.records[start..] {
+            match record {
+                Record::Bytes(bytes) => *bytes = Bytes::copy_from_slice(bytes),
+                Record::Row(_, row) => rows.push(*row as u32),
             }
-            return;
         }
-        let ids = slot.piece.first_id..slot.piece.first_id + slot.piece.chunk_records;
-        for (id, record) in self.ids.iter().zip(&mut self.records) {
-            if let (true, Record::Bytes(bytes)) = (ids.contains(id), record) {
-                *bytes = Bytes::copy_from_slice(bytes);
-            }
+        if let Some(Record::Row(table, _)) = self.records.get(start) {
+            let copy = Arc::new(table.select(rows));
+            self.records.truncate(start);
+            (self.records).extend((0..count).map(|row| Record::Row(copy.clone(), row)));
         }
     }
 

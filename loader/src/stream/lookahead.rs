@@ -11,6 +11,8 @@ use croupier_proto::{Error, Permutation};
 use super::queue::Queue;
 use croupier_client::read_ahead::{CHUNKS_AHEAD, Slot};
 
+/// About how many takes live at once.
+const STEPS_IN_HAND: u64 = 3;
 /// A stream looks one run ahead for this much of its budget, within the limits below. That bounds
 /// the memory of the runs when a rank has many streams.
 const BUDGET_BYTES_PER_RUN: usize = 1 << 10;
@@ -35,6 +37,10 @@ struct Window {
     order: Permutation,
     /// A reference count: one for each of its runs, and one until its lane has moved past it.
     users: usize,
+    /// The place after its last record.
+    end: u64,
+    /// The budget has no room for two such chunks in each lane.
+    is_crowded: bool,
 }
 
 /// Consecutive places in the order of a window's chunk.
@@ -91,7 +97,7 @@ pub(super) struct Lookahead {
     windows: Vec<Window>,
     free_windows: Vec<usize>,
     runs: VecDeque<Run>,
-    /// The chunks whose last records were taken. They still count, until their batch is made.
+    /// The chunks whose last records were taken, and not copied. They count until their batch is made.
     pub spent: Vec<Arc<Slot>>,
     most_runs: usize,
     has_measured: bool,
@@ -127,6 +133,16 @@ impl Lookahead {
         let run = self.runs.front()?;
         let window = &self.windows[run.window];
         Some((window.slot.as_ref()?, &window.order, run.places.clone()))
+    }
+
+    /// Whether the first `count` of those records must be copied. Steps that are made ahead would
+    /// otherwise keep their chunk in memory, beside its lane's next one.
+    #[inline]
+    pub fn is_near_crowded_end(&self, count: u64) -> bool {
+        self.runs.front().is_some_and(|run| {
+            let window = &self.windows[run.window];
+            window.is_crowded && window.end - run.places.start <= count * STEPS_IN_HAND
+        })
     }
 
     /// Passes `count` of the records that [`front`](Self::front) gave.
@@ -229,6 +245,8 @@ impl Lookahead {
         self.queue.source.files.storage.expect_streams(lanes);
         let (slot, records) = self.queue.request(piece, lanes);
         let window = Window {
+            is_crowded: self.queue.is_crowded_by(&slot, lanes),
+            end: first_place + records,
             slot: Some(slot),
             order,
             users: 1,
@@ -257,7 +275,8 @@ impl Lookahead {
         let window = &mut self.windows[number];
         window.users -= 1;
         if window.users == 0 {
-            self.spent.extend(window.slot.take());
+            let slot = window.slot.take();
+            self.spent.extend(slot.filter(|_| !window.is_crowded));
             self.free_windows.push(number);
             self.queue.threads.wake();
         }

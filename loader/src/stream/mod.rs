@@ -159,18 +159,15 @@ impl RecordStream {
                         _ => Record::Bytes(records.bytes(index)),
                     });
                 }
+                if self.lookahead.is_near_crowded_end(taken) {
+                    self.gathered.copy_last(taken as usize);
+                }
             } else if let Some(failure) = slot.failure.get() {
                 let ids = places.map(|place| first_id + order.at(place));
                 self.gathered.push_unread(ids, slot, failure);
             } else {
                 let slot = slot.clone();
                 self.lookahead.extend()?;
-                // Lanes often end their chunks in the same step, which would then hold two of each.
-                if !slot.is_begun() && !self.queue.state.lock().chunks.has_room_for(&slot) {
-                    for spent in self.lookahead.spent.drain(..) {
-                        self.gathered.copy_out_of(&spent);
-                    }
-                }
                 self.wait_for(&slot)?;
                 continue;
             }

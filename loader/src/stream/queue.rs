@@ -105,6 +105,13 @@ impl Queue {
         (slot, records)
     }
 
+    /// Whether two chunks like this one in each of `lanes` would not fit.
+    pub fn is_crowded_by(&self, slot: &Slot, lanes: usize) -> bool {
+        let chunks = &self.state.lock().chunks;
+        let open_chunks = lanes.min(self.plan.info().chunks as usize);
+        (chunks.decoded_size(&slot.piece)).saturating_mul(2 * open_chunks) > chunks.budget()
+    }
+
     /// Reads a chunk, and tries again after failures that may pass.
     fn read_with_retries(
         &self,
