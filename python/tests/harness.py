@@ -78,6 +78,8 @@ def in_private_network(function, folder):
 def enter(module, function):
     subprocess.run([shutil.which("ip"), "link", "set", "lo", "up"], check=True)
     socket.sethostname("localhost")
+    # The function may leave this folder before it imports a helper.
+    sys.path.insert(0, os.getcwd())
     getattr(__import__(module), function)(Path(sys.argv[1]))
 
 

@@ -228,13 +228,17 @@ def mapping(names, run_snippets):
 
 
 def ray_train(names, run_snippets):
+    from croupier.torch import Loader
+
     data = write_numbers(Path("data").absolute(), 300)
     names.update(data=data, storage=os.getcwd(), decode=decode, loss_of=cross_entropy)
     names.update(make_model=lambda: torch.nn.Linear(2, 2))
     with local_ray():
         run_snippets()
     (saved,) = Path().glob("*/checkpoint_*/state.pt")
-    assert torch.load(saved)["loader"]["step"] == 100
+    loader = Loader(data, 128, shuffle=True)
+    loader.load_state_dict(torch.load(saved)["loader"])
+    assert next(loader.steps(101))[0] == 100
 
 
 PRELUDES = {

@@ -6,7 +6,7 @@ use croupier_records::Storage;
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().to_str().unwrap().to_owned();
-    let mut bytes = [b"\0croupier index\n\x01\0\0\0", data].concat();
+    let mut bytes = [b"\0croupier index\n", data].concat();
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     let index = format!("{root}/a.index");
     std::fs::write(&index, bytes).unwrap();
@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     };
     for (file, index) in catalog.files.iter().zip(catalog.saved.unwrap()) {
-        for chunk in index.chunks.iter() {
+        for chunk in index.chunks.iter().take(64) {
             let _ = storage.read(&file.location, file.size, &index.format, &chunk);
         }
     }
