@@ -211,6 +211,10 @@ impl<F: Folder, M: Master> Launcher<F, M> {
         let is_telling = !matches!(RecordKind::named(&order.record_kind), RecordKind::Array(_));
         let may_have_moved = |old: &str| is_telling && !self.master.can_open(old);
         let done = self.coverage.ids_in(&order.inputs, may_have_moved);
+        // A later round that overwrites can make a listing show files that never lay side by side.
+        if done.is_err() && !order.round.is_latest(&*self.folder).await? {
+            return Err(Error::UnknownJob(order.round.job.clone()));
+        }
         if !(done.as_ref()).is_ok_and(|done| count(done) == order.inputs.records()) {
             self.folder.remove(SUCCESS).await?;
         }
@@ -251,7 +255,9 @@ impl<F: Folder, M: Master> Launcher<F, M> {
             return Ok(None);
         }
         sweep(folder, order.round.number).await?;
-        let ids = self.survey(&order).await?;
+        let Some(ids) = if_known(self.survey(&order).await)? else {
+            return Ok(None);
+        };
         failed.retain(|record| !ids.contains(&record.id));
         let (done, rows) = (count(&ids), self.coverage.rows());
         if done + (failed.len() as u64) < order.inputs.records() {

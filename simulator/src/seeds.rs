@@ -106,7 +106,9 @@ fn every_seed_of_loaders_that_share_a_job_keeps_it_too() {
 #[test]
 fn every_seed_of_map_gives_each_output_once() {
     let (mut total, mut failures) = (map::Tally::new(), Vec::new());
-    for seed in chosen_seeds().unwrap_or(0..600) {
+    // In this one, a launcher freezes in the middle of a listing while another overwrites.
+    let rare = chosen_seeds().is_none().then_some(178_306);
+    for seed in chosen_seeds().unwrap_or(0..600).chain(rare) {
         let tally = map::run(seed).map_err(|why| failures.push(format!("SIM_SEEDS={seed}: {why}")));
         for (what, count) in tally.unwrap_or_default() {
             *total.entry(what).or_default() += count;

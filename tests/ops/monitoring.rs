@@ -140,7 +140,7 @@ fn log_of_a_pass(flags: &str) -> String {
     client.set_dataset(&dataset).unwrap();
     assert_eq!(client.records(0).map_while(Result::ok).count(), 1500);
     let log = wait_for("the pass's ledger", || {
-        Some(master.process().stderr()).filter(|log| log.contains("1500"))
+        Some(master.process().stderr()).filter(|log| log.contains("pass finished"))
     });
     assert!(
         log.lines().count() < 12,
@@ -158,7 +158,7 @@ fn logs_are_short_and_carry_fields_as_text_or_json() {
     let text = log_of_a_pass("");
     let warning = text.lines().find(|line| line.contains("gave up")).unwrap();
     assert!(
-        ["WARN", "job=", "pass=0", "task=1500", "trainer="]
+        ["WARN", "job=", "pass=0", "task=1", "trainer="]
             .iter()
             .all(|field| warning.contains(field)),
         "{warning}"
@@ -169,9 +169,10 @@ fn logs_are_short_and_carry_fields_as_text_or_json() {
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
+    // Any of the bad file's tasks may be the first to fail.
     let warning = lines
         .iter()
-        .find(|line| line["level"] == "WARN" && line["task"] == 1500)
+        .find(|line| line["level"] == "WARN" && line["task"].as_u64() >= Some(1500))
         .unwrap();
     let shown = croupier_proto::text::printable(HOSTILE);
     assert!(
