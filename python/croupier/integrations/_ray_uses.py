@@ -14,6 +14,7 @@ from .._errors import InvalidArgument
 from ..torch import Loader
 from ..torch._frameworks import Use
 from ._callers import callers
+from ._forwarding import Forwarding
 
 _MODULE = "ray.train.torch.train_loop_utils"
 
@@ -45,10 +46,9 @@ def _extend_wrapper() -> None:
     wrapper.__new__ = new
 
 
-class OnDevice:
+class OnDevice(Forwarding):
     """What `prepare_data_loader` returns. It has all the Loader's methods and attributes."""
 
-    _loader: Loader
     _move: Callable[[Any], Any]
 
     def __init__(self, loader: Loader, move: Callable[[Any], Any]) -> None:
@@ -72,19 +72,6 @@ class OnDevice:
 
     def __len__(self) -> int:
         return len(self._loader)
-
-    def __bool__(self) -> bool:
-        return bool(self._loader)
-
-    def __enter__(self) -> "OnDevice":
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self._loader.__exit__(*exception)
-
-    def __getattr__(self, name: str) -> Any:
-        # A copy is asked for attributes before it has a Loader.
-        return getattr(vars(self).get("_loader"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._loader, name, value)

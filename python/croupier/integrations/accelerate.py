@@ -18,6 +18,7 @@ from .._errors import InvalidArgument
 from ..torch import Loader
 from . import _loaders
 from ._accelerate_uses import measured
+from ._forwarding import Forwarding
 from ._gathering import gather_uneven
 from ._versions import require
 
@@ -73,7 +74,7 @@ def prepare_among(
     return tuple(prepared)
 
 
-class PreparedLoader:
+class PreparedLoader(Forwarding):
     """What `prepare` returns. It has all the Loader's methods and attributes."""
 
     # Accelerate reads these two of the loader whose batch is in hand.
@@ -87,7 +88,6 @@ class PreparedLoader:
     # Its own `device_placement`, if it was given one.
     _places: bool | None = None
     _accelerator: Accelerator
-    _loader: Loader
     _checkpoint: "_Checkpoint"
 
     def __init__(self, accelerator: Accelerator, loader: Loader) -> None:
@@ -121,19 +121,6 @@ class PreparedLoader:
         length = len(self._loader)
         measured.discard(self._loader)
         return length
-
-    def __bool__(self) -> bool:
-        return bool(self._loader)
-
-    def __enter__(self) -> "PreparedLoader":
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self._loader.__exit__(*exception)
-
-    def __getattr__(self, name: str) -> Any:
-        # A copy is asked for attributes before it has a Loader.
-        return getattr(vars(self).get("_loader"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(PreparedLoader, name):
