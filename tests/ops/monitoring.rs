@@ -158,9 +158,16 @@ fn logs_are_short_and_carry_fields_as_text_or_json() {
     let text = log_of_a_pass("");
     let warning = text.lines().find(|line| line.contains("gave up")).unwrap();
     assert!(
-        ["WARN", "job=", "pass=0", "task=1", "trainer="]
+        ["WARN", "job=", "pass=0", "trainer="]
             .iter()
             .all(|field| warning.contains(field)),
+        "{warning}"
+    );
+
+    // Any of the bad file's tasks may be the first to fail.
+    let mut tasks = 1500..2000;
+    assert!(
+        tasks.any(|task| warning.contains(&format!("task={task}"))),
         "{warning}"
     );
 
@@ -169,7 +176,6 @@ fn logs_are_short_and_carry_fields_as_text_or_json() {
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
-    // Any of the bad file's tasks may be the first to fail.
     let warning = lines
         .iter()
         .find(|line| line["level"] == "WARN" && line["task"].as_u64() >= Some(1500))
