@@ -19,67 +19,46 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod block;
-mod braces;
-mod budget;
-mod buffers;
-mod cache_folder;
-mod chunk_list;
-mod contents;
-mod data_cache;
-mod disk;
+mod compression;
 mod error;
 mod fault;
 mod formats;
-mod found;
-mod index;
-mod index_cache;
-mod index_check;
-mod index_codec;
-mod input;
+mod indexes;
 mod limits;
-mod objects;
-mod options;
-mod output_folder;
-mod packing;
+mod listing;
 mod parallel;
-mod patience;
-mod pattern;
-mod remote;
-mod roots;
-mod row;
-mod schema;
-mod shard_sets;
-mod sidecars;
-mod source;
-mod splits;
+mod places;
 mod storage;
-mod streams;
 #[doc(hidden)]
 pub mod sync;
-mod twins;
-mod web;
-mod writer;
 
 #[doc(hidden)]
 pub use {
-    block::Block,
-    buffers::buffer_size,
-    chunk_list::ChunkList,
-    contents::{Partitions, check_columns, check_contents, common_kind, contents_warning},
+    compression::streams::decoder_bytes,
     error::{Error, ErrorKind, without_secrets},
     fault::Fault,
-    formats::{Numbers, ParquetSummary, Stored, Table, Values, check_format, record_kind},
-    index::{Chunk, FileIndex, Findings, Listed},
+    formats::{
+        Numbers, ParquetSummary, Stored, Table, Values,
+        block::Block,
+        buffers::buffer_size,
+        check_format,
+        options::ReadOptions,
+        paddle::writer::{Compression, Writer},
+        record_kind,
+        row::{RecordKind, extension},
+        schema::{Number, Schema},
+    },
+    indexes::{
+        chunk_list::ChunkList,
+        contents::{Partitions, check_columns, check_contents, common_kind, contents_warning},
+        index::{Chunk, FileIndex, Findings, Listed},
+    },
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_FILES, TARGET_CHUNK_BYTES},
-    objects::is_in_object_store,
-    options::ReadOptions,
-    output_folder::{Entry, OutputFolder},
+    listing::pattern::{absolute, without_query, would_match},
     parallel::in_parallel,
-    pattern::{absolute, without_query, would_match},
-    row::{RecordKind, extension},
-    schema::{Number, Schema},
+    places::{
+        objects::is_in_object_store,
+        output_folder::{Entry, OutputFolder},
+    },
     storage::{Catalog, FileOrder, IndexWriter, Listing, Scan, Storage},
-    streams::decoder_bytes,
-    writer::{Compression, Writer},
 };

@@ -1,10 +1,10 @@
 //! Makes chunks for formats that have only records.
 
 use super::Meter;
-use crate::block::{Block, Span};
+use crate::compression::input::Input;
 use crate::error::{Error, Result};
-use crate::index::Chunk;
-use crate::input::Input;
+use crate::formats::block::{Block, Span};
+use crate::indexes::index::Chunk;
 use crate::limits::{MAX_CHUNK_BYTES, TARGET_CHUNK_BYTES, too_large};
 
 /// The most that a chunk's records may take once they are decoded, unless it has only one.

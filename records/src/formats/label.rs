@@ -6,7 +6,7 @@
 use flate2::GzBuilder;
 use flate2::bufread::GzDecoder;
 
-use crate::row::RecordKind;
+use crate::formats::row::RecordKind;
 
 const PREFIX: &str = "croupier records: ";
 

@@ -6,16 +6,16 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter};
 
 use super::framing::{self, Frame, LongRecord};
-use super::json_columns::{self, Survey};
-use super::json_shape::{self, Trust};
+use super::json::columns::{self, Survey};
+use super::json::shape::{self, Trust};
 use super::{Format, Meter, Reader};
-use crate::block::{Block, Span};
+use crate::compression::input::Input;
 use crate::error::{Error, ErrorKind, Result};
-use crate::index::Chunk;
-use crate::input::Input;
+use crate::formats::block::{Block, Span};
+use crate::formats::options::ReadOptions;
+use crate::formats::row::RecordKind;
+use crate::indexes::index::Chunk;
 use crate::limits::TARGET_CHUNK_BYTES;
-use crate::options::ReadOptions;
-use crate::row::RecordKind;
 
 pub(super) const TEXT: Format = Format {
     name: "lines",
@@ -100,14 +100,14 @@ fn scan_json(
         let (line, has_ending) = (&bytes[..size], bytes[size - 1] == b'\n');
         if is_first.replace(false) {
             let json = json_of(line);
-            json_shape::check_first(json).map_err(|error| error.at(offset))?;
-            let refusal = json_shape::as_only_line(json, has_ending, trust);
-            first_may_hold_rows.set(json_shape::may_hold_rows(json, has_ending, trust));
+            shape::check_first(json).map_err(|error| error.at(offset))?;
+            let refusal = shape::as_only_line(json, has_ending, trust);
+            first_may_hold_rows.set(shape::may_hold_rows(json, has_ending, trust));
             if_only_line.set(refusal.map(|error| error.at(offset)));
         } else if is_padding(&line[size - 1..]) {
             return Err(padded(offset));
         } else if !has_ending {
-            json_shape::check_last(json_of(line), offset)?;
+            shape::check_last(json_of(line), offset)?;
         }
         Ok(frame)
     };
@@ -119,7 +119,7 @@ fn scan_json(
         // Any line may turn out to be the last, which is parsed, so JSON has to be kept.
         let bytes = keep_long_line(line, meter).map_err(|error| match error.kind() {
             ErrorKind::Invalid if is_first.get() && error.offset() == Some(line.offset) => {
-                json_shape::first_is_too_long().at(line.offset)
+                shape::first_is_too_long().at(line.offset)
             }
             _ => error,
         })?;
@@ -262,7 +262,7 @@ fn decode_json(bytes: Vec<u8>, chunk: &Chunk, options: &ReadOptions) -> Result<B
     }
     let offset = |line: &[u8]| chunk.offset + (line.as_ptr().addr() - start) as u64;
     let placed = lines.iter().map(|line| (offset(line), line));
-    json_columns::rows(placed, options, lines.size())
+    columns::rows(placed, options, lines.size())
 }
 
 fn split(bytes: Vec<u8>, chunk: &Chunk, kind: Kind) -> Result<Block> {

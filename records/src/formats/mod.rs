@@ -1,18 +1,22 @@
 //! The formats. To add one, write its file and list it below.
 
+pub(crate) mod block;
+pub(crate) mod buffers;
 mod chunk_size;
+mod columnar;
 mod foreign;
 mod framing;
-mod json_columns;
-mod json_row;
-mod json_shape;
+mod json;
 pub(crate) mod label;
 mod lines;
 mod mxnet;
+pub(crate) mod options;
 pub(crate) mod paddle;
 mod parquet;
 pub(crate) mod partitions;
 mod recognition;
+pub(crate) mod row;
+pub(crate) mod schema;
 mod tfrecord;
 mod tokens;
 mod webdataset;
@@ -21,15 +25,16 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub use self::parquet::{Numbers, ParquetSummary, Stored, Table, Values};
-use crate::block::Block;
+pub use self::columnar::table::{Numbers, Stored, Table, Values};
+pub use self::parquet::ParquetSummary;
+use crate::compression::input::{HistoryWatch, Input};
+use crate::compression::{FileCodec, USUAL_HISTORY_BYTES};
 use crate::error::{Error, Result};
-use crate::index::{Chunk, FileIndex};
-use crate::input::{HistoryWatch, Input};
-use crate::options::ReadOptions;
-use crate::packing::{Packing, USUAL_HISTORY_BYTES};
-use crate::row::RecordKind;
-use crate::source::Source;
+use crate::formats::block::Block;
+use crate::formats::options::ReadOptions;
+use crate::formats::row::RecordKind;
+use crate::indexes::index::{Chunk, FileIndex};
+use crate::places::source::Source;
 
 /// In the order of trial. A TFRecord opens with a length, which can spell any other signature.
 const FORMATS: &[Format] = &[
@@ -150,16 +155,16 @@ pub(crate) trait Meter {
 /// A format, the compression around it, and its options.
 pub(crate) struct Layout {
     pub format: &'static Format,
-    pub packing: Option<Packing>,
+    pub codec: Option<FileCodec>,
     pub options: ReadOptions,
 }
 
 impl Layout {
     /// Such as `tfrecord` or `tfrecord+gzip`, and then the options.
     pub fn name(&self) -> String {
-        self.options.after(&match self.packing {
+        self.options.after(&match self.codec {
             None => self.format.name.to_owned(),
-            Some(packing) => format!("{}+{}", self.format.name, packing.name()),
+            Some(codec) => format!("{}+{}", self.format.name, codec.name()),
         })
     }
 
@@ -167,12 +172,12 @@ impl Layout {
         let (name, options) = ReadOptions::split(name)?;
         let packed = name
             .split_once('+')
-            .and_then(|(format, packing)| Some((format, Some(Packing::named(packing)?))));
-        let (format, packing) = packed.unwrap_or((name, None));
+            .and_then(|(format, codec)| Some((format, Some(FileCodec::named(codec)?))));
+        let (format, codec) = packed.unwrap_or((name, None));
         let format = named(format)?;
         Ok(Layout {
             format,
-            packing,
+            codec,
             options,
         })
     }
@@ -254,22 +259,22 @@ pub(crate) fn index(
     let asked = unchecked.or(Some(asked).filter(|name| !name.is_empty()));
     let (mut layout, mut input) = recognition::choose(file, source, asked, options, meter)?;
     layout.check_options()?;
-    let (chunks, streamed) = match (&layout.format.reader, layout.packing) {
-        (Reader::Sequential { scan, .. }, packing) => {
+    let (chunks, streamed) = match (&layout.format.reader, layout.codec) {
+        (Reader::Sequential { scan, .. }, codec) => {
             let chunks = scan(&mut input, meter, &mut layout.options);
             let history = Some(input.longest_history());
             layout.options.history = history.filter(|bytes| *bytes > USUAL_HISTORY_BYTES);
-            let streamed = packing.is_some();
+            let streamed = codec.is_some();
             (
                 chunks.map_err(|error| error.decompressed(streamed))?,
                 streamed,
             )
         }
         (Reader::Seeking { index, .. }, None) => index(file, meter, &mut layout.options)?,
-        (Reader::Seeking { .. }, Some(packing)) => {
-            let (format, packing) = (layout.format.name, packing.name());
+        (Reader::Seeking { .. }, Some(codec)) => {
+            let (format, codec) = (layout.format.name, codec.name());
             return Err(Error::invalid(format!(
-                "{format} cannot be read inside {packing}; unpack it"
+                "{format} cannot be read inside {codec}; unpack it"
             )));
         }
     };

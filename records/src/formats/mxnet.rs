@@ -3,11 +3,11 @@
 
 use super::framing::{self, Frame, LongRecord};
 use super::{Format, Meter, Reader, word};
-use crate::block::{Block, Span};
+use crate::compression::input::Input;
 use crate::error::{Error, Result};
-use crate::index::Chunk;
-use crate::input::Input;
-use crate::row::RecordKind;
+use crate::formats::block::{Block, Span};
+use crate::formats::row::RecordKind;
+use crate::indexes::index::Chunk;
 
 pub(super) const DMLC: Format = Format {
     name: "mxnet",

@@ -11,8 +11,8 @@ use rmp::encode::{self, ByteBuf};
 use serde_json::Value;
 
 use super::{lines, parquet};
-use crate::options::ReadOptions;
-use crate::pattern::without_query;
+use crate::formats::options::ReadOptions;
+use crate::listing::pattern::without_query;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// Folders that name more columns than this are no table, as with names in Base64.

@@ -3,11 +3,11 @@
 use std::io::Read;
 
 use super::{FORMATS, File, Format, Layout, Meter, Reader, foreign, lines, named, paddle, tokens};
+use crate::compression::FileCodec;
+use crate::compression::input::Input;
 use crate::error::{Error, ErrorKind, Result};
-use crate::input::Input;
-use crate::options::ReadOptions;
-use crate::packing::Packing;
-use crate::source::Source;
+use crate::formats::options::ReadOptions;
+use crate::places::source::Source;
 
 /// How much of a file's content the signatures see.
 const HEAD_BYTES: usize = 4096;
@@ -28,9 +28,9 @@ pub(super) fn choose<'a>(
         (Some(asked), Some(finer)) if finer.refines == Some(asked) => Some(finer),
         _ => asked.map(named).transpose()?,
     };
-    let layout = |format, packing| Layout {
+    let layout = |format, codec| Layout {
         format,
-        packing,
+        codec,
         options: options.clone(),
     };
     let mut head = Vec::new();
@@ -39,14 +39,14 @@ pub(super) fn choose<'a>(
     if let Some(format) = by_options(FORMATS, &name, asked, &options)?.filter(|_| !head.is_empty())
     {
         foreign::refuse_lfs_pointer(&head)?;
-        return Ok((layout(format, name.packing), Input::new(source, None)));
+        return Ok((layout(format, name.codec), Input::new(source, None)));
     }
     let expected = asked.or(by_name);
-    let packing = Packing::suggested_by(&head, name.packing)
-        .filter(|packing| *packing != Packing::Zlib || is_zlib(&head));
+    let codec = FileCodec::suggested_by(&head, name.codec)
+        .filter(|codec| *codec != FileCodec::Zlib || is_zlib(&head));
     // Megatron's tokens can spell any signature by chance, so the index beside them outranks it.
     if let Some(format) = expected.filter(|format| holds_tokens(format))
-        && (packing.is_some() || by_content(&head, Some(format)).is_err())
+        && (codec.is_some() || by_content(&head, Some(format)).is_err())
         && tokens::has_idx(file)?
     {
         return Ok((layout(format, None), Input::new(source, None)));
@@ -55,36 +55,36 @@ pub(super) fn choose<'a>(
         return Ok((layout(format, None), Input::new(source, None)));
     }
 
-    let mut input = match packing {
-        Some(Packing::Zstd) => Input::new(source, packing).watched(meter.admit_decoder()),
-        _ => Input::new(source, packing),
+    let mut input = match codec {
+        Some(FileCodec::Zstd) => Input::new(source, codec).watched(meter.admit_decoder()),
+        _ => Input::new(source, codec),
     };
-    if packing.is_some() {
+    if codec.is_some() {
         head = match (input.peek(HEAD_BYTES), expected) {
             // Bare tokens, whose format says that they need a dtype.
             (Err(error), Some(format))
                 if error.kind() == ErrorKind::Damaged
                     && holds_tokens(format)
-                    && name.packing.is_none() =>
+                    && name.codec.is_none() =>
             {
                 return Ok((layout(format, None), input));
             }
             (content, _) => content.map_err(|error| error.decompressed(true))?.to_vec(),
         };
         if let Some(format) = by_content(&head, asked)? {
-            return Ok((layout(format, packing), input));
+            return Ok((layout(format, codec), input));
         }
     }
 
     // A format with a footer or an index may know an empty file to be cut short.
-    let may_object = packing.is_none()
+    let may_object = codec.is_none()
         && by_name.is_some_and(|format| matches!(format.reader, Reader::Seeking { .. }));
     if head.is_empty() && asked.is_none() && !may_object {
         // No records, so there is nothing for an option or a name to be wrong about.
         let format = name.format([&lines::TEXT, &lines::JSON]);
         let layout = Layout {
             options: ReadOptions::default(),
-            ..layout(format.unwrap_or(&paddle::FORMAT), packing)
+            ..layout(format.unwrap_or(&paddle::FORMAT), codec)
         };
         return Ok((layout, input));
     }
@@ -94,9 +94,9 @@ pub(super) fn choose<'a>(
     }
     let Some(format) = expected else {
         foreign::refuse_by_extension(&name.extension)?;
-        return Err(foreign::unknown(&head, packing.is_some()));
+        return Err(foreign::unknown(&head, codec.is_some()));
     };
-    Ok((layout(format, packing), input))
+    Ok((layout(format, codec), input))
 }
 
 /// Bare tokens can spell any signature, so their options choose the format whatever the content.
@@ -140,16 +140,16 @@ fn by_content(head: &[u8], asked: Option<&'static Format>) -> Result<Option<&'st
 /// zlib's header is no proof by itself, so it must hold a signature, or nothing at all.
 fn is_zlib(head: &[u8]) -> bool {
     let mut inner = Vec::new();
-    let decoder = Packing::Zlib.decoder(head);
+    let decoder = FileCodec::Zlib.decoder(head);
     let outcome = decoder.take(HEAD_BYTES as u64).read_to_end(&mut inner);
     matches!(outcome, Ok(0)) || FORMATS.iter().any(|format| (format.signature)(&inner))
 }
 
 /// What the end of a file's name claims.
 struct Name {
-    /// In lower case, and without that of the packing.
+    /// In lower case, and without that of the codec.
     extension: String,
-    packing: Option<Packing>,
+    codec: Option<FileCodec>,
 }
 
 impl Name {
@@ -157,15 +157,15 @@ impl Name {
         let name = location.rsplit('/').next().unwrap_or_default();
         let name = name.to_ascii_lowercase();
         let mut endings = name.split('.').skip(1).collect::<Vec<_>>().into_iter();
-        let (extension, packing) = match endings.next_back() {
-            Some("gz" | "gzip") => (endings.next_back(), Some(Packing::Gzip)),
-            Some("zst" | "zstd") => (endings.next_back(), Some(Packing::Zstd)),
-            Some("tgz") => (Some("tar"), Some(Packing::Gzip)),
-            Some("tzst") => (Some("tar"), Some(Packing::Zstd)),
+        let (extension, codec) = match endings.next_back() {
+            Some("gz" | "gzip") => (endings.next_back(), Some(FileCodec::Gzip)),
+            Some("zst" | "zstd") => (endings.next_back(), Some(FileCodec::Zstd)),
+            Some("tgz") => (Some("tar"), Some(FileCodec::Gzip)),
+            Some("tzst") => (Some("tar"), Some(FileCodec::Zstd)),
             extension => (extension, None),
         };
         let extension = extension.unwrap_or_default().to_owned();
-        Name { extension, packing }
+        Name { extension, codec }
     }
 
     fn format(&self, among: impl IntoIterator<Item = &'static Format>) -> Option<&'static Format> {
@@ -179,14 +179,14 @@ mod tests {
 
     #[test]
     fn a_name_claims_an_extension_and_a_packing() {
-        for (location, extension, packing) in [
-            ("/d/a.b.JSON.ZSTD", "json", Some(Packing::Zstd)),
-            ("/d/a.tgz", "tar", Some(Packing::Gzip)),
-            ("/d.txt/txt.gz", "", Some(Packing::Gzip)),
+        for (location, extension, codec) in [
+            ("/d/a.b.JSON.ZSTD", "json", Some(FileCodec::Zstd)),
+            ("/d/a.tgz", "tar", Some(FileCodec::Gzip)),
+            ("/d.txt/txt.gz", "", Some(FileCodec::Gzip)),
             ("/d.txt/txt", "", None),
         ] {
             let name = Name::of(location);
-            assert_eq!((&*name.extension, name.packing), (extension, packing));
+            assert_eq!((&*name.extension, name.codec), (extension, codec));
         }
     }
 

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::framing::{self, Frame, LongRecord};
 use super::{Format, Meter, Reader, masked_crc32c, word};
-use crate::block::{Block, Span};
 use crate::error::{Error, Result};
-use crate::index::Chunk;
-use crate::row::RecordKind;
+use crate::formats::block::{Block, Span};
+use crate::formats::row::RecordKind;
+use crate::indexes::index::Chunk;
 
 pub(super) const FORMAT: Format = Format {
     name: "tfrecord",

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::Storage;
 use crate::error::{Error, ErrorKind, Result};
 use crate::formats::{File, Kept};
-use crate::index::{FileIndex, Listed};
-use crate::index_cache::IndexCache;
-use crate::pattern::is_url;
-use crate::source::Source;
+use crate::indexes::cache::IndexCache;
+use crate::indexes::index::{FileIndex, Listed};
+use crate::listing::pattern::is_url;
+use crate::places::source::Source;
+use crate::places::web::Alias;
 use crate::sync::Mutex;
-use crate::web::Alias;
 
 /// The version of a companion that was looked for, and does not exist.
 const ABSENT: &str = "absent";

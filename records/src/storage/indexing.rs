@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::{Catalog, Storage};
 use crate::error::{Error, Result};
 use crate::formats::{self, File};
-use crate::index::{FileIndex, Listed};
-use crate::index_cache::IndexCache;
-use crate::source::Watched;
+use crate::indexes::cache::IndexCache;
+use crate::indexes::index::{FileIndex, Listed};
+use crate::places::source::Watched;
 use crate::sync::Mutex;
 
 /// Indexes that were made earlier.

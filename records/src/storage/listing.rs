@@ -9,13 +9,13 @@ use super::listing_checks::check_shards;
 use super::listing_warnings::{examples, warnings};
 use super::matching::{Matches, Named};
 use crate::error::{Error, Result};
-use crate::found::{Found, check_file_count};
-use crate::index::Listed;
+use crate::indexes::index::Listed;
 use crate::limits::TARGET_CHUNK_BYTES;
+use crate::listing::found::{Found, check_file_count};
+use crate::listing::pattern::{anchor, is_url, without_query};
+use crate::listing::shard_sets::incomplete_sets;
+use crate::listing::sidecars::{Match, Role, roles};
 use crate::parallel::in_parallel;
-use crate::pattern::{anchor, is_url, without_query};
-use crate::shard_sets::incomplete_sets;
-use crate::sidecars::{Match, Role, roles};
 
 /// The order of a data set's files, which decides its records' ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

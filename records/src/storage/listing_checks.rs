@@ -6,11 +6,11 @@ use super::Storage;
 use super::listing_warnings::{and_more, examples};
 use super::matching::Matches;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pattern::base_name;
-use crate::shard_sets::{Incomplete, check_written_once};
-use crate::sidecars::{Match, Role};
-use crate::splits::check_one_split;
-use crate::twins::{check_no_copies, check_no_labels_apart};
+use crate::listing::pattern::base_name;
+use crate::listing::shard_sets::{Incomplete, check_written_once};
+use crate::listing::sidecars::{Match, Role};
+use crate::listing::splits::check_one_split;
+use crate::listing::twins::{check_no_copies, check_no_labels_apart};
 
 impl Storage {
     /// Checks one pattern's matches, which have these `roles`.

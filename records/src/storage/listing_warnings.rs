@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 
 use crate::error::without_secrets;
-use crate::index::Listed;
-use crate::pattern::base_name;
-use crate::shard_sets::Incomplete;
+use crate::indexes::index::Listed;
+use crate::listing::pattern::base_name;
+use crate::listing::shard_sets::Incomplete;
 
 /// The most files or sets of shards that are named.
 const MAX_NAMED: usize = 20;

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Storage;
-use crate::braces::Braces;
-use crate::disk;
 use crate::error::{ErrorKind, Result};
-use crate::found::{Found, check_file_count};
-use crate::index::Listed;
+use crate::indexes::index::Listed;
+use crate::listing::braces::Braces;
+use crate::listing::found::{Found, check_file_count};
+use crate::listing::pattern::{WILDCARDS, base_name, is_clutter, is_url, without_query};
 use crate::parallel::in_parallel;
-use crate::pattern::{WILDCARDS, base_name, is_clutter, is_url, without_query};
+use crate::places::disk;
 
 /// A file, after the identity that all its names share.
 pub(super) type Entry = (OsString, Listed);

@@ -19,22 +19,22 @@ use std::time::Duration;
 pub use self::caching::Scan;
 pub use self::listing::{FileOrder, Listing};
 pub use self::saved_index::{Catalog, IndexWriter};
-use crate::block::Block;
-use crate::budget::Budget;
-use crate::buffers;
-use crate::data_cache::DataCache;
+use crate::compression::input::Input;
+use crate::compression::streams::Streams;
 use crate::error::{Error, Result};
+use crate::formats::block::Block;
+use crate::formats::buffers;
 use crate::formats::{Kept, Layout, Reader, Table};
-use crate::index::Chunk;
-use crate::input::Input;
+use crate::indexes::budget::Budget;
+use crate::indexes::index::Chunk;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
-use crate::objects::Objects;
-use crate::patience::Patience;
-use crate::pattern::is_url;
-use crate::remote::Purpose;
-use crate::roots::Roots;
-use crate::streams::Streams;
-use crate::web::{self, Web, is_web};
+use crate::listing::pattern::is_url;
+use crate::places::data_cache::DataCache;
+use crate::places::objects::Objects;
+use crate::places::patience::Patience;
+use crate::places::remote::Purpose;
+use crate::places::roots::Roots;
+use crate::places::web::{self, Web, is_web};
 
 /// Access to local files, object stores and the web. The default one may read anything.
 ///
@@ -57,7 +57,7 @@ impl Storage {
     pub fn with_roots(roots: &[String]) -> Result<Storage, Error> {
         let spelled = |root: &String| match root {
             url if is_web(url) => web::root(url),
-            url if is_url(url) => crate::objects::check_url(url).map(|()| url.clone()),
+            url if is_url(url) => crate::places::objects::check_url(url).map(|()| url.clone()),
             folder => Ok(folder.clone()),
         };
         let roots = (roots.iter()).map(|root| spelled(root).map_err(|error| error.in_file(root)));
@@ -100,7 +100,7 @@ impl Storage {
         let read = || {
             let Layout {
                 format,
-                packing,
+                codec,
                 options,
             } = Layout::named(format)?;
             let decode = match format.reader {
@@ -112,15 +112,15 @@ impl Storage {
             };
             let mut source = self.open_for(Purpose::Reading, location, file_size)?;
             let end = chunk.offset.checked_add(chunk.size);
-            if end.is_none_or(|end| packing.is_none() && end > file_size) {
+            if end.is_none_or(|end| codec.is_none() && end > file_size) {
                 return Err(Error::changed(chunk.offset, "a chunk lies past its end"));
             }
             if chunk.size > MAX_CHUNK_BYTES as u64 {
                 return Err(too_large(chunk.offset, "a chunk runs"));
             }
             let decode = |bytes| decode(bytes, chunk, &options);
-            if packing.is_some() {
-                let open = || Input::new(source, packing);
+            if codec.is_some() {
+                let open = || Input::new(source, codec);
                 let version = || Some(self.describe(location).ok()?.1.version);
                 let block = self
                     .streams

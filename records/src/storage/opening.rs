@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use super::Storage;
-use crate::disk::{self, DiskFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::formats::{File, Kept};
-use crate::found::Found;
-use crate::index::Listed;
-use crate::patience::Waiter;
-use crate::pattern::is_url;
-use crate::remote::Purpose;
-use crate::source::Source;
-use crate::web::{Alias, is_web};
+use crate::indexes::index::Listed;
+use crate::listing::found::Found;
+use crate::listing::pattern::is_url;
+use crate::places::disk::{self, DiskFile};
+use crate::places::patience::Waiter;
+use crate::places::remote::Purpose;
+use crate::places::source::Source;
+use crate::places::web::{Alias, is_web};
 
 impl Storage {
     /// Whether the file exists, and may be read from here.
@@ -54,7 +54,7 @@ impl Storage {
             return Ok(self.data_cache.around(location, remote, purpose));
         }
         let file = DiskFile::open(&self.roots, location)?;
-        crate::source::check_size(file.size(), size)?;
+        crate::places::source::check_size(file.size(), size)?;
         Ok(Box::new(file))
     }
 

@@ -12,13 +12,13 @@ use tempfile::NamedTempFile;
 
 use super::{FileOrder, Listing, Storage};
 use crate::error::{Error, ErrorKind, Result};
-use crate::index::{FileIndex, Listed};
-use crate::index_check::check_index;
-use crate::index_codec::{Flaw, MAX_NOTES, MAX_TEXTS_BYTES, SAVED_MAGIC, Saved, SavedFile};
-use crate::options::ReadOptions;
+use crate::formats::options::ReadOptions;
+use crate::indexes::check::check_index;
+use crate::indexes::codec::{Flaw, MAX_NOTES, MAX_TEXTS_BYTES, SAVED_MAGIC, Saved, SavedFile};
+use crate::indexes::index::{FileIndex, Listed};
+use crate::listing::pattern::{anchor, as_text, is_url, without_query};
 use crate::parallel::in_parallel;
-use crate::pattern::{anchor, as_text, is_url, without_query};
-use crate::source::Sequential;
+use crate::places::source::Sequential;
 
 /// Folders and wildcards pass over names that end so, with a warning.
 const EXTENSION: &str = ".index";

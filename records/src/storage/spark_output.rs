@@ -7,10 +7,10 @@ use serde::Deserialize;
 use super::Storage;
 use super::tables::{folders_to_look_at, unless_hidden};
 use crate::error::{Error, Result};
-use crate::index::Listed;
+use crate::indexes::index::Listed;
 use crate::limits::MAX_CHUNK_BYTES;
+use crate::listing::pattern::{base_name, folder_name};
 use crate::parallel::in_parallel;
-use crate::pattern::{base_name, folder_name};
 
 /// What Databricks writes to `_committed_N` at the end of transaction N.
 #[derive(Default, Deserialize)]

@@ -6,8 +6,8 @@ use std::iter::successors;
 
 use super::Storage;
 use crate::error::{Error, ErrorKind, Result};
+use crate::listing::pattern::{base_name, folder_name, is_url};
 use crate::parallel::in_parallel;
-use crate::pattern::{base_name, folder_name, is_url};
 
 /// A look costs a request. Tables put a UUID in their files' names, unless they took over files
 /// that were there. So of the remote folders without such names, only this many are looked at.

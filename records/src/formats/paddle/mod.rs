@@ -3,6 +3,7 @@
 mod header;
 mod prefetch;
 mod snappy;
+pub(crate) mod writer;
 
 use std::io::{self, Read};
 
@@ -13,13 +14,13 @@ pub(crate) use self::header::{HEADER_BYTES, MAGIC};
 use self::prefetch::HeaderPrefetch;
 use super::framing::LongRecord;
 use super::{Format, Meter, Reader, label, word};
-use crate::block::{Block, Span};
+use crate::compression::input::Input;
 use crate::error::{Error, Result};
-use crate::index::Chunk;
-use crate::input::Input;
+use crate::formats::block::{Block, Span};
+use crate::formats::options::ReadOptions;
+use crate::formats::row::RecordKind;
+use crate::indexes::index::Chunk;
 use crate::limits::{MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS, too_large};
-use crate::options::ReadOptions;
-use crate::row::RecordKind;
 
 pub(super) const FORMAT: Format = Format {
     name: "recordio",
@@ -147,7 +148,7 @@ fn gunzip(body: &[u8], offset: u64, limit: usize) -> Result<Vec<u8>> {
         )
     };
     let inflate = |room: usize| {
-        let mut out = crate::buffers::take(room);
+        let mut out = crate::formats::buffers::take(room);
         let mut decoder = MultiGzDecoder::new(body);
         (&mut decoder)
             .take(room as u64)
@@ -184,8 +185,8 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     use super::*;
-    use crate::budget::Budget;
-    use crate::source::Source;
+    use crate::indexes::budget::Budget;
+    use crate::places::source::Source;
 
     /// A store that counts the requests which wait for one another, and the bytes.
     struct Store<'a> {

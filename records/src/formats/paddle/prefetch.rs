@@ -12,7 +12,7 @@ use memchr::memmem;
 
 use super::header::{HEADER_BYTES, MAGIC, plausible_size};
 use crate::error::Result;
-use crate::source::Source;
+use crate::places::source::Source;
 
 type HeaderBytes = [u8; HEADER_BYTES];
 

@@ -102,7 +102,7 @@ fn measure(mut body: &[u8], next_piece: NextPiece) -> Option<(usize, bool)> {
 }
 
 fn decompress(mut body: &[u8], size: usize, next_piece: NextPiece) -> Option<Vec<u8>> {
-    let mut out = crate::buffers::take(size);
+    let mut out = crate::formats::buffers::take(size);
     let mut decoder = snap::raw::Decoder::new();
     while !body.is_empty() {
         let Some(piece) = next_piece(&mut body)? else {

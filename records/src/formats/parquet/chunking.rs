@@ -1,10 +1,10 @@
 //! Cuts a file into chunks. Positions depend on the cuts, so the rules here can never change.
 
-use super::contain::malformed;
 use super::footer::{Footer, Group, Leaf};
 use crate::error::Result;
 use crate::formats::Meter;
-use crate::index::Chunk;
+use crate::formats::columnar::contain::malformed;
+use crate::indexes::index::Chunk;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
 
 /// A chunk stands for this much of a large file, so that 100 TB make 16 million chunks...

@@ -15,14 +15,12 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
-use super::contain::contain;
-use crate::block::Span;
 use crate::error::{Error, Result};
-use crate::index::Findings;
+use crate::formats::block::Span;
+use crate::formats::columnar::contain::contain;
+use crate::formats::columnar::{INT96, UUID};
+use crate::indexes::index::Findings;
 
-pub(super) const UUID: &str = "arrow.uuid";
-pub(super) const BOOL8: &str = "arrow.bool8";
-pub(super) const INT96: &str = "croupier.int96";
 const EXTENSION_KEY: &str = "ARROW:extension:name";
 
 /// The chosen columns, as if the file had no others.

@@ -10,7 +10,7 @@ use super::fetch::Fetcher;
 use super::footer::{Footer, RawFooter, TRAILER_BYTES};
 use super::thrift::{Cursor, struct_list_header};
 use crate::error::{Error, Result};
-use crate::index::Chunk;
+use crate::indexes::index::Chunk;
 
 /// A shorter footer is read whole, and cached.
 const LEAST_FOOTER_BYTES: usize = 256 << 10;

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::encoding::chunk_too_large;
-use crate::buffers;
 use crate::error::Result;
+use crate::formats::buffers;
+use crate::formats::columnar::encoding::chunk_too_large;
 use crate::limits::MAX_BLOCK_BYTES;
-use crate::remote::RANGE_BYTES;
-use crate::source::Source;
+use crate::places::remote::RANGE_BYTES;
+use crate::places::source::Source;
 
 /// A chunk's rows, and the pages that reach over its ends.
 const MAX_HELD_BYTES: u64 = 2 * MAX_BLOCK_BYTES as u64;

@@ -7,13 +7,13 @@ use parquet::basic::Compression;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
 
 use super::columns::Columns;
-use super::contain::{contain, malformed};
 use super::sizes;
 use super::thrift::{Cursor, Kind};
 use crate::error::{Error, Result};
-use crate::index::Chunk;
+use crate::formats::columnar::contain::{contain, malformed};
+use crate::indexes::index::Chunk;
 use crate::limits::MAX_CHUNK_RECORDS;
-use crate::source::Source;
+use crate::places::source::Source;
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
 pub(super) const ENCRYPTED_MAGIC: &[u8] = b"PARE";

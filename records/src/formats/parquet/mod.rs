@@ -8,8 +8,6 @@
 
 mod chunking;
 mod columns;
-mod contain;
-mod encoding;
 mod excerpt;
 mod fetch;
 mod footer;
@@ -19,17 +17,16 @@ mod page;
 mod reading;
 mod seeking;
 mod sizes;
-mod table;
 mod thrift;
 
 pub use self::footer::ParquetSummary;
 use self::footer::{ENCRYPTED_MAGIC, Footer, MAGIC, RawFooter};
-pub use self::table::{Numbers, Stored, Table, Values};
+use super::columnar::table;
 use super::{File, Format, Meter, Reader};
 use crate::error::Result;
-use crate::index::Chunk;
-use crate::options::ReadOptions;
-use crate::row::RecordKind;
+use crate::formats::options::ReadOptions;
+use crate::formats::row::RecordKind;
+use crate::indexes::index::Chunk;
 
 pub(super) const FORMAT: Format = Format {
     name: "parquet",

@@ -12,12 +12,12 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::contain::{contain, malformed};
 use super::fetch::Fetcher;
 use super::footer::Leaf;
 use super::levels;
 use super::thrift::Cursor;
 use crate::error::Result;
+use crate::formats::columnar::contain::{contain, malformed};
 
 /// A header is short unless it has statistics, which can hold whole values.
 const HEADER_GUESSES: [u64; 4] = [256, 16 << 10, 1 << 20, 16 << 20];

@@ -14,20 +14,20 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::chunking::share;
 use super::columns::Columns;
-use super::contain::contain;
-use super::encoding::{Rows, Sink};
 use super::excerpt;
 use super::fetch::Fetcher;
 use super::footer::{Footer, Group, Leaf, RawFooter};
 use super::lru::Lru;
 use super::seeking::{Pages, fetch_pages};
-use super::table::{Table, TableBuilder};
-use crate::block::Block;
 use crate::error::{Error, Result};
 use crate::formats::File;
-use crate::index::Chunk;
+use crate::formats::block::Block;
+use crate::formats::columnar::contain::contain;
+use crate::formats::columnar::encoding::{Rows, Sink};
+use crate::formats::columnar::table::{Table, TableBuilder};
+use crate::formats::options::ReadOptions;
+use crate::indexes::index::Chunk;
 use crate::limits::MAX_CHUNK_BYTES;
-use crate::options::ReadOptions;
 use crate::sync::Mutex;
 
 /// By the file's location, size and digest, and the chosen columns.

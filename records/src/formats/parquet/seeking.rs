@@ -12,7 +12,6 @@ use parquet::file::page_index::index_reader::decode_offset_index;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::chunking::share;
-use super::contain::{contain, malformed};
 use super::fetch::Fetcher;
 use super::footer::{Footer, Group, Leaf};
 use super::levels::{self, Starts};
@@ -20,6 +19,7 @@ use super::lru::Lru;
 use super::page::{Header, StoredPage};
 use crate::error::{Error, Result};
 use crate::formats::File;
+use crate::formats::columnar::contain::{contain, malformed};
 use crate::sync::Mutex;
 
 /// By the file's location and digest, and the leaf's offset.

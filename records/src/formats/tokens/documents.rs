@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use super::megatron::{Idx, idx_location};
 use super::{add_to_digest, read_bytes};
-use crate::block::{Block, Span};
 use crate::error::{Error, ErrorKind, Result};
+use crate::formats::block::{Block, Span};
 use crate::formats::chunk_size::target_bytes;
 use crate::formats::{File, Meter};
-use crate::index::Chunk;
+use crate::indexes::index::Chunk;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
-use crate::source::Source;
+use crate::places::source::Source;
 
 /// Empty documents add nothing to a chunk's size, but take memory.
 const MAX_CHUNK_DOCUMENTS: u32 = 1 << 20;

@@ -8,10 +8,10 @@ use std::io::{self, Read};
 use super::dtype::Dtype;
 use super::megatron::idx_location;
 use super::read_bytes;
+use crate::compression::FileCodec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::formats::{File, mxnet, parquet, tfrecord, webdataset, word};
-use crate::packing::Packing;
-use crate::source::Source;
+use crate::places::source::Source;
 
 const SIGNATURES: [(&[u8], &str); 9] = [
     (b"PK\x03\x04", "a zip archive, as torch.save writes"),
@@ -94,7 +94,7 @@ fn other_kind(head: &[u8], size: u64) -> Option<&'static str> {
 
 fn is_gzip(head: &[u8]) -> bool {
     let outcome = io::copy(
-        &mut Packing::Gzip.decoder(head).take(1 << 16),
+        &mut FileCodec::Gzip.decoder(head).take(1 << 16),
         &mut io::sink(),
     );
     outcome.map_or_else(|it| it.kind() == io::ErrorKind::UnexpectedEof, |_| true)

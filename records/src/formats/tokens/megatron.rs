@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::formats::File;
-use crate::source::Source;
+use crate::places::source::Source;
 
 const MAGIC: &[u8] = b"MMIDIDX\0\0";
 const HEADER_BYTES: u64 = 34;

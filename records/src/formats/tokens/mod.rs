@@ -14,13 +14,13 @@ use self::headers::Array;
 use self::megatron::{Idx, idx_location};
 use super::chunk_size::target_bytes;
 use super::{File, Format, Meter, Reader};
-use crate::block::{Block, Span};
 use crate::error::{Error, ErrorKind, Result};
-use crate::index::Chunk;
+use crate::formats::block::{Block, Span};
+use crate::formats::options::ReadOptions;
+use crate::formats::row::RecordKind;
+use crate::indexes::index::Chunk;
 use crate::limits::{MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS, too_large};
-use crate::options::ReadOptions;
-use crate::row::RecordKind;
-use crate::source::Source;
+use crate::places::source::Source;
 
 pub(super) const FORMAT: Format = Format {
     name: "tokens",
@@ -254,7 +254,7 @@ fn read_bytes(source: &mut dyn Source, offset: u64, size: u64) -> Result<Vec<u8>
     if size > MAX_CHUNK_BYTES as u64 {
         return Err(too_large(offset, "a chunk runs"));
     }
-    let mut bytes = crate::buffers::take(size as usize);
+    let mut bytes = crate::formats::buffers::take(size as usize);
     if size > 0 {
         source.append(offset, size as usize, &mut bytes)?;
     }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use tar::{EntryType, Header};
 
+use crate::compression::input::Input;
 use crate::error::{Error, Result};
-use crate::input::Input;
 
 const BLOCK_BYTES: usize = 512;
 const CHECKSUM_FIELD: Range<usize> = 148..156;

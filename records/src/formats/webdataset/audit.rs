@@ -7,8 +7,8 @@ use std::hash::{BuildHasher, RandomState};
 use super::archive::{Member, quoted};
 use super::samples::Sample;
 use crate::error::{Error, Result};
-use crate::index::Findings;
-use crate::splits::{Split, words};
+use crate::indexes::index::Findings;
+use crate::listing::splits::{Split, words};
 
 /// A set of fields, with a bit for each name. Names past the 63rd share bits with earlier ones.
 type Fields = u64;

@@ -12,14 +12,14 @@ use self::audit::{Audit, outline};
 use self::samples::{KEY, Sample, Samples};
 use super::chunk_size::{LARGEST_TARGET_BYTES, target_bytes};
 use super::{Format, Meter, Reader, framing};
-use crate::block::Block;
+use crate::compression::input::Input;
 use crate::error::{Error, Result};
-use crate::index::{Chunk, Findings};
-use crate::input::Input;
+use crate::formats::block::Block;
+use crate::formats::options::ReadOptions;
+use crate::formats::row::RecordKind;
+use crate::formats::schema::Schema;
+use crate::indexes::index::{Chunk, Findings};
 use crate::limits::MAX_CHUNK_BYTES;
-use crate::options::ReadOptions;
-use crate::row::RecordKind;
-use crate::schema::Schema;
 
 pub(super) const FORMAT: Format = Format {
     name: "webdataset",

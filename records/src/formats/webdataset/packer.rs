@@ -8,8 +8,8 @@ use std::ops::Range;
 use rmp::encode::{ByteBuf, write_bin_len, write_map_len, write_nil, write_str_len};
 
 use super::samples::{KEY, Sample};
-use crate::block::Span;
 use crate::error::Result;
+use crate::formats::block::Span;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
 
 /// Some of the map's framing, and the data in the buffer that follows it.

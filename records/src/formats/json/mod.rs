@@ -1,0 +1,5 @@
+//! JSON, as lines or as one array.
+
+pub(super) mod columns;
+mod row;
+pub(super) mod shape;

@@ -1,0 +1,323 @@
+//! Turns a line of JSON into a row of some of its keys, with values as Python's `json` has them.
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use jiter::{Jiter, JiterError, Peek};
+use memchr::memchr;
+use rmp::Marker;
+use rmp::encode::{self, ValueWriteError};
+
+use crate::formats::row::extension;
+
+/// Why a line gives no row. It completes "this line ...".
+pub(super) struct Flaw(pub String);
+
+type Result<T> = std::result::Result<T, Flaw>;
+
+impl From<JiterError> for Flaw {
+    fn from(error: JiterError) -> Flaw {
+        let (cause, byte) = (error.error_type, error.index);
+        Flaw(format!("is not JSON ({cause}, at its byte {byte})"))
+    }
+}
+
+impl From<io::Error> for Flaw {
+    fn from(error: io::Error) -> Flaw {
+        Flaw(format!("cannot be made a row ({error})"))
+    }
+}
+
+impl From<ValueWriteError> for Flaw {
+    fn from(error: ValueWriteError) -> Flaw {
+        io::Error::from(error).into()
+    }
+}
+
+/// Where rows go.
+pub(super) trait Out: Write + Sized {
+    fn size(&self) -> usize;
+
+    fn overwrite(&mut self, at: usize, bytes: [u8; 4]);
+
+    /// Writes a value whose length is known only afterwards: `body` returns it.
+    fn counted(
+        &mut self,
+        marker: Marker,
+        body: impl FnOnce(&mut Self) -> Result<usize>,
+    ) -> Result<()> {
+        self.write_all(&[marker.to_u8(), 0, 0, 0, 0])?;
+        let at = self.size() - 4;
+        let length = body(self)? as u32;
+        self.overwrite(at, length.to_be_bytes());
+        Ok(())
+    }
+}
+
+impl Out for Vec<u8> {
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn overwrite(&mut self, at: usize, bytes: [u8; 4]) {
+        self[at..at + 4].copy_from_slice(&bytes);
+    }
+}
+
+/// Keeps only the size of what is written.
+pub(super) struct Size(pub usize);
+
+impl Write for Size {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Out for Size {
+    fn size(&self) -> usize {
+        self.0
+    }
+
+    fn overwrite(&mut self, _: usize, _: [u8; 4]) {}
+}
+
+/// Picks the same columns from one line after another.
+pub(super) struct Picker<'a> {
+    columns: &'a [String],
+    /// Where each column's value lies in the last line.
+    values: Vec<Option<Range<usize>>>,
+    /// The MessagePack of each column's value in a line that lacks the key. At first all are nil.
+    pub defaults: Vec<Vec<u8>>,
+}
+
+impl<'a> Picker<'a> {
+    pub fn new(columns: &'a [String]) -> Self {
+        Picker {
+            columns,
+            values: vec![None; columns.len()],
+            defaults: vec![vec![Marker::Null.to_u8()]; columns.len()],
+        }
+    }
+
+    /// For each column, whether the last line had it.
+    pub fn found(&self) -> impl Iterator<Item = bool> {
+        self.values.iter().map(Option::is_some)
+    }
+
+    /// Writes the row of `line`, and shows each of the line's keys to `see_key`.
+    pub fn write_row(
+        &mut self,
+        line: &[u8],
+        out: &mut impl Out,
+        mut see_key: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        let masked;
+        let mut json = Json { line, parsed: line };
+        if let Err(flaw) = self.find(json, &mut see_key) {
+            masked = without_surrogates(line).ok_or(flaw)?;
+            json.parsed = &masked;
+            self.find(json, &mut see_key)?;
+        }
+        encode::write_map_len(out, self.columns.len() as u32)?;
+        let columns = self.columns.iter().zip(&self.defaults);
+        for ((column, default), value) in columns.zip(&self.values) {
+            encode::write_str(out, column)?;
+            match value.clone().map(|range| json.part(range)) {
+                None => out.write_all(default)?,
+                Some(Json {
+                    line: [b'"', text @ .., b'"'],
+                    ..
+                }) => write_string(text, out)?,
+                Some(value) => {
+                    let mut parser = value.parser();
+                    let kind = parser.peek()?;
+                    value.write_value(&mut parser, kind, out)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Of a key that comes twice, the last value counts.
+    fn find(&mut self, json: Json, see_key: &mut impl FnMut(&[u8])) -> Result<()> {
+        self.values.fill(None);
+        let mut parser = json.parser();
+        let kind = parser.peek()?;
+        if kind != Peek::Object {
+            parser.known_skip(kind)?;
+            return Err(Flaw("is not a JSON object, so it has no columns".into()));
+        }
+        let mut unescaped = Vec::new();
+        let mut next = parser.next_object_bytes()?.map(|key| json.original(key));
+        while let Some(mut key) = next {
+            if key.contains(&b'\\') {
+                unescaped.clear();
+                unescape(key, &mut unescaped)?;
+                key = &unescaped;
+            }
+            see_key(key);
+            let kind = parser.peek()?;
+            let start = parser.current_index();
+            parser.known_skip(kind)?;
+            if let Some(column) = (self.columns.iter()).position(|name| name.as_bytes() == key) {
+                self.values[column] = Some(start..parser.current_index());
+            }
+            next = parser.next_key_bytes()?.map(|key| json.original(key));
+        }
+        Ok(parser.finish()?)
+    }
+}
+
+/// Python allows half of a surrogate pair, and the parser does not. So the parser may be given a
+/// copy without any, and strings are taken from the same places in the line itself.
+#[derive(Clone, Copy)]
+struct Json<'a> {
+    line: &'a [u8],
+    parsed: &'a [u8],
+}
+
+impl<'a> Json<'a> {
+    fn parser(self) -> Jiter<'a> {
+        Jiter::new(self.parsed).with_allow_inf_nan()
+    }
+
+    fn part(self, range: Range<usize>) -> Self {
+        Json {
+            line: &self.line[range.clone()],
+            parsed: &self.parsed[range],
+        }
+    }
+
+    /// The line's bytes for a slice that the parser gave.
+    fn original(self, slice: &[u8]) -> &'a [u8] {
+        &self.line[slice.as_ptr().addr() - self.parsed.as_ptr().addr()..][..slice.len()]
+    }
+
+    /// The parser has skipped this value before, which limits its depth to 200.
+    fn write_value(self, parser: &mut Jiter, kind: Peek, out: &mut impl Out) -> Result<()> {
+        match kind {
+            Peek::Null => {
+                parser.known_null()?;
+                Ok(encode::write_nil(out)?)
+            }
+            Peek::True | Peek::False => Ok(encode::write_bool(out, parser.known_bool(kind)?)?),
+            Peek::String => write_string(self.original(parser.known_bytes()?), out),
+            Peek::Array => out.counted(Marker::Array32, |out| {
+                let (mut count, mut next) = (0, parser.known_array()?);
+                while let Some(kind) = next {
+                    self.write_value(parser, kind, out)?;
+                    (count, next) = (count + 1, parser.array_step()?);
+                }
+                Ok(count)
+            }),
+            Peek::Object => out.counted(Marker::Map32, |out| {
+                let (mut count, mut next) = (0, parser.next_object_bytes()?);
+                while let Some(key) = next {
+                    write_string(self.original(key), out)?;
+                    let kind = parser.peek()?;
+                    self.write_value(parser, kind, out)?;
+                    (count, next) = (count + 1, parser.next_key_bytes()?);
+                }
+                Ok(count)
+            }),
+            _ => write_number(parser.known_number_bytes(kind)?, out),
+        }
+    }
+}
+
+/// A copy in which each `\udXXX` is `\u0XXX`. `None` if there is no such escape.
+fn without_surrogates(line: &[u8]) -> Option<Vec<u8>> {
+    let (mut copy, mut at) = (None, 0);
+    while let Some(found) = line.get(at..).and_then(|rest| memchr(b'\\', rest)) {
+        at += found + 2;
+        if let [b'u', b'd' | b'D', ..] = line[at - 1..] {
+            copy.get_or_insert_with(|| line.to_vec())[at] = b'0';
+        }
+    }
+    copy
+}
+
+fn write_number(bytes: &[u8], out: &mut impl Out) -> Result<()> {
+    let text = str::from_utf8(bytes).map_err(io::Error::other)?;
+    if let Ok(number) = text.parse() {
+        encode::write_sint(out, number)?;
+    } else if !bytes.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9')) {
+        encode::write_f64(out, text.parse().map_err(io::Error::other)?)?;
+    } else if let Ok(number) = text.parse() {
+        encode::write_uint(out, number)?;
+    } else {
+        encode::write_ext_meta(out, bytes.len() as u32, extension::BIG_INTEGER)?;
+        out.write_all(bytes)?;
+    }
+    Ok(())
+}
+
+/// `text` is what lies between the quotes.
+fn write_string(text: &[u8], out: &mut impl Out) -> Result<()> {
+    check_utf_8(text)?;
+    if memchr(b'\\', text).is_none() {
+        encode::write_str_len(out, text.len() as u32)?;
+        return Ok(out.write_all(text)?);
+    }
+    out.counted(Marker::Str32, |out| {
+        let start = out.size();
+        unescape(text, out)?;
+        Ok(out.size() - start)
+    })
+}
+
+/// Surrogates pass, as they do in Python.
+fn check_utf_8(mut text: &[u8]) -> Result<()> {
+    while let Err(error) = str::from_utf8(text) {
+        text = match &text[error.valid_up_to()..] {
+            [0xed, 0xa0..=0xbf, 0x80..=0xbf, rest @ ..] => rest,
+            _ => return Err(Flaw("has a string that is not UTF-8".into())),
+        };
+    }
+    Ok(())
+}
+
+fn unescape(mut text: &[u8], out: &mut impl Out) -> Result<()> {
+    while let Some(at) = memchr(b'\\', text) {
+        out.write_all(&text[..at])?;
+        text = &text[at..];
+        let (code, length) = match (code_unit(text), text.get(1)) {
+            (Some(high @ 0xd800..0xdc00), _) => match code_unit(&text[6..]) {
+                Some(low @ 0xdc00..0xe000) => (0x10000 + ((high & 0x3ff) << 10 | low & 0x3ff), 12),
+                _ => (high, 6),
+            },
+            (Some(code), _) => (code, 6),
+            (_, Some(b'b')) => (0x08, 2),
+            (_, Some(b't')) => (0x09, 2),
+            (_, Some(b'n')) => (0x0a, 2),
+            (_, Some(b'f')) => (0x0c, 2),
+            (_, Some(b'r')) => (0x0d, 2),
+            (_, Some(&byte @ (b'"' | b'\\' | b'/'))) => (byte.into(), 2),
+            _ => return Err(Flaw("is not JSON (invalid escape)".into())),
+        };
+        match char::from_u32(code) {
+            Some(character) => out.write_all(character.encode_utf8(&mut [0; 4]).as_bytes())?,
+            // Half of a pair, in the three bytes that UTF-8 would give it.
+            None => out.write_all(&[
+                0xed,
+                0x80 | (code >> 6) as u8 & 0x3f,
+                0x80 | code as u8 & 0x3f,
+            ])?,
+        }
+        text = &text[length..];
+    }
+    Ok(out.write_all(text)?)
+}
+
+/// The number in the `\uXXXX` that `text` starts with.
+fn code_unit(text: &[u8]) -> Option<u32> {
+    let digits = text.strip_prefix(b"\\u")?.get(..4)?;
+    (digits.iter()).try_fold(0, |code, digit| {
+        Some(code << 4 | char::from(*digit).to_digit(16)?)
+    })
+}
