@@ -246,7 +246,7 @@ fn a_wrong_flag_is_a_usage_error_that_names_it() {
             "--records-per-task",
         ),
         ("read a --records-per-task 0", "--records-per-task"),
-        ("read a --format csv", "--format"),
+        ("read a --format xml", "--format"),
         ("read --shuffle", "--length"),
         ("read --output words", "--output"),
         ("status --timeout 0s", "--timeout"),

@@ -140,7 +140,7 @@ fn bad_input_writes_nothing() {
         2,
         "--records-per-file",
     );
-    folder.fails("convert a.txt --output out/a --format csv", 2, "tfrecord");
+    folder.fails("convert a.txt --output out/a --format xml", 2, "tfrecord");
     folder.fails("convert a.txt --output s3://bucket/a", 1, "local path");
 
     // This damage is found only after two files are complete.

@@ -24,6 +24,8 @@ WORKS = {
     "loads": Work("JSON Lines with `json.loads`", "jsonl", {("A bare loop, unshuffled",): 0.7}),
     "jsonl": Work("JSON Lines with `columns=`", "jsonl", {(HUGGING_FACE,): 2}),
     "zstd": Work("JSON Lines in zstd with `columns=`", "zstd", {(HUGGING_FACE,): 2}),
+    "csv": Work("CSV", "csv", {(HUGGING_FACE,): 1}),
+    "arrow": Work("Arrow", "arrow", {(HUGGING_FACE,): 1}),
     "parquet": Work(
         "Parquet", "parquet", {("litData", "Zephon", HUGGING_FACE): 3, ("pyarrow, unshuffled",): 1}
     ),

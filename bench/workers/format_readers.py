@@ -115,7 +115,7 @@ class HuggingFace(IterableDataset[Any]):
     def __init__(self, folder: Path, shuffle: dict[str, int]) -> None:
         from datasets import load_dataset
 
-        builder = "parquet" if folder.name == "parquet" else "json"
+        builder = folder.name if folder.name in ("parquet", "csv", "arrow") else "json"
         rows = load_dataset(builder, data_files=files(folder), split="train", streaming=True)
         # It shuffles Arrow tables about three times as fast as Python's rows.
         self.rows, self.shuffle = rows.with_format("arrow"), shuffle

@@ -62,6 +62,8 @@ WORKS = {
     },
     "jsonl": LINES,
     "zstd": LINES,
+    "csv": LINES,
+    "arrow": LINES,
     "parquet": {
         **LINES,
         "litData": Reader(

@@ -14,6 +14,7 @@ import torch
 
 # isort: split
 import pyarrow
+import pyarrow.csv
 import pyarrow.parquet
 import zstandard
 
@@ -51,7 +52,7 @@ def share(file: int, count: int) -> range:
 
 
 folder, documents, samples = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
-for name in ("jsonl", "zstd", "parquet", "tokens", "webdataset"):
+for name in ("jsonl", "zstd", "csv", "arrow", "parquet", "tokens", "webdataset"):
     (folder / name).mkdir(parents=True)
 texts = list(islice(cycle(source_code()), documents))
 for file in range(FILES):
@@ -60,6 +61,11 @@ for file in range(FILES):
     (folder / f"jsonl/{file:02}.jsonl").write_bytes(lines)
     compressed = zstandard.ZstdCompressor(write_checksum=True).compress(lines)
     (folder / f"zstd/{file:02}.jsonl.zst").write_bytes(compressed)
+    table = pyarrow.Table.from_pylist(rows)
+    pyarrow.csv.write_csv(table, folder / f"csv/{file:02}.csv")
+    # As `save_to_disk` writes them.
+    with pyarrow.ipc.new_stream(folder / f"arrow/{file:02}.arrow", table.schema) as stream:
+        stream.write_table(table, ROW_GROUP)
     write_parquet(folder / f"parquet/{file:02}.parquet", rows)
     write_parquet(folder / f"tokens/{file:02}.parquet", rows[::TOKENISED_ONE_IN])
     write_tar(folder / f"webdataset/{file:02}.tar", share(file, samples))

@@ -11,7 +11,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use croupier_records::{
-    Compression, ErrorKind, FileIndex, Listed, MAX_FILES, Partitions, Storage, check_contents,
+    Compression, DatasetColumns, ErrorKind, FileIndex, Listed, MAX_FILES, Storage, check_contents,
     common_kind, contents_warning, in_parallel,
 };
 use encoding_rs_io::DecodeReaderBytes;
@@ -79,9 +79,10 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         index(&storage, files.clone(), format, &output)?
     };
     // A copy in UTF-8 keeps the columns that the folders of the user's file name.
-    let partitions = Partitions::of(files.iter().map(|file| file.location.as_str()));
-    for (file, (_, index)) in files.iter().zip(&mut inputs) {
-        index.format = partitions.format_of(&file.location, &index.format);
+    let locations = || files.iter().map(|file| file.location.as_str());
+    let columns = DatasetColumns::of(locations(), inputs.iter().map(|(_, index)| index))?;
+    for (location, (_, index)) in locations().chain([""]).zip(&mut inputs) {
+        index.format = columns.format_of(location, &index.format);
     }
     let named = files.iter().zip(&inputs);
     let named = named.map(|(file, (_, index))| (file.location.as_str(), index));

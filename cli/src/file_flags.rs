@@ -11,7 +11,7 @@ pub struct FileFlags {
     /// The files' format, if their content and names do not tell
     #[arg(long, env = "CROUPIER_FORMAT", value_parser = format_name)]
     format: Option<String>,
-    /// Keep only these columns of Parquet or JSON Lines, or these fields of WebDataset
+    /// Keep only these columns of a table, or these fields of WebDataset
     #[arg(
         long,
         env = "CROUPIER_COLUMNS",
@@ -25,28 +25,69 @@ pub struct FileFlags {
     /// Cut token files into records of N tokens
     #[arg(long, env = "CROUPIER_WINDOW", value_name = "N", value_parser = value_parser!(u64).range(1..))]
     window: Option<u64>,
+    /// Read only this split's files, such as train or validation
+    #[arg(long, env = "CROUPIER_SPLIT", value_name = "NAME")]
+    split: Option<String>,
+    /// What separates a CSV's fields [default: a comma, or a tab in TSV]
+    #[arg(long, env = "CROUPIER_DELIMITER", value_name = "CHARACTER")]
+    delimiter: Option<String>,
+    /// What a CSV's fields are quoted with, or '' if quotes are ordinary text [default: "]
+    #[arg(long, env = "CROUPIER_QUOTECHAR", value_name = "CHARACTER")]
+    quotechar: Option<String>,
+    /// A CSV's decimal point [default: .]
+    #[arg(long, env = "CROUPIER_DECIMAL", value_name = "CHARACTER")]
+    decimal: Option<String>,
+    /// Name the columns of a CSV that has no header
+    #[arg(
+        long,
+        env = "CROUPIER_COLUMN_NAMES",
+        value_name = "NAME,...",
+        value_delimiter = ','
+    )]
+    column_names: Vec<String>,
     /// The order of the files, which decides the records' ids [default: sorted]
     #[arg(long, env = "CROUPIER_FILE_ORDER", value_name = "ORDER", value_parser = ["sorted", "numeric", "given"])]
     file_order: Option<String>,
 }
 
 /// The ids of these flags.
-pub const NAMES: [&str; 5] = ["format", "columns", "dtype", "window", "file_order"];
+pub const NAMES: [&str; 10] = [
+    "format",
+    "columns",
+    "dtype",
+    "window",
+    "split",
+    "delimiter",
+    "quotechar",
+    "decimal",
+    "column_names",
+    "file_order",
+];
 
 fn format_name(name: &str) -> Result<String, Error> {
     check_format(name).map(|()| name.to_owned())
 }
 
 impl FileFlags {
-    /// The format's name together with its options, as indexing takes it.
-    pub fn format(&self) -> Result<Option<String>, Error> {
-        let options = ReadOptions {
+    fn options(&self) -> ReadOptions {
+        ReadOptions {
             columns: self.columns.clone(),
             dtype: self.dtype.clone(),
             window: self.window,
+            split: self.split.clone(),
+            delimiter: self.delimiter.clone(),
+            quotechar: self.quotechar.clone(),
+            decimal: self.decimal.clone(),
+            column_names: self.column_names.clone(),
             ..ReadOptions::default()
-        };
-        let format = options.after(self.format.as_deref().unwrap_or_default());
+        }
+    }
+
+    /// The format's name together with its options, as indexing takes it.
+    pub fn format(&self) -> Result<Option<String>, Error> {
+        let format = self
+            .options()
+            .after(self.format.as_deref().unwrap_or_default());
         let format = Some(format).filter(|format| !format.is_empty());
         format.as_deref().map_or(Ok(()), check_format)?;
         Ok(format)
@@ -66,10 +107,8 @@ impl FileFlags {
     }
 
     pub fn describe(self, dataset: &mut Dataset) {
+        dataset.options = Some(self.options().to_json());
         dataset.format = self.format;
-        dataset.columns = self.columns;
-        dataset.dtype = self.dtype;
-        dataset.window = self.window;
         dataset.file_order = self.file_order;
     }
 }

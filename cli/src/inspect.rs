@@ -179,7 +179,7 @@ impl Totals {
 
 /// The format's name, without its options.
 fn format_name(index: &FileIndex) -> &str {
-    ReadOptions::split(&index.format).map_or(&index.format, |(name, _)| name)
+    ReadOptions::parse(&index.format).map_or(&index.format, |(name, _)| name)
 }
 
 /// A list is of no use without its URLs' signatures, so it goes only to a file, and a private one.

@@ -12,9 +12,10 @@ use clap::{Arg, ArgMatches, Command};
 
 /// The flags of which one must be in use for `arg` to mean anything.
 fn refines(arg: &Arg) -> &'static [&'static str] {
+    const DATA: [&str; 3] = ["patterns", "length", "inputs"];
     match arg.get_id().as_str() {
-        "format" | "columns" | "dtype" | "window" | "file_order" | "chunks_per_task"
-        | "records_per_task" | "shuffle" | "seed" => &["patterns", "length", "inputs"],
+        "chunks_per_task" | "records_per_task" | "shuffle" | "seed" => &DATA,
+        id if crate::file_flags::NAMES.contains(&id) => &DATA,
         id if id == "lease_ttl" || id.starts_with("etcd_") => &["etcd"],
         _ => &[],
     }

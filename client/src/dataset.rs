@@ -16,7 +16,7 @@ pub struct Dataset {
     pub length: Option<u64>,
     /// The files' format, if it is not to be recognised.
     pub format: Option<String>,
-    /// The columns of Parquet or JSON Lines, or the fields of WebDataset, to keep. Empty for all.
+    /// The columns of a table, or the fields of WebDataset, to keep. Empty for all.
     pub columns: Vec<String>,
     /// The type of a token file's tokens, by NumPy's name.
     pub dtype: Option<String>,
@@ -24,6 +24,9 @@ pub struct Dataset {
     pub window: Option<u64>,
     /// The order of the files: `sorted`, which is the default, `numeric` or `given`.
     pub file_order: Option<String>,
+    /// Further options for the files, as a JSON object under the names that Python has for them:
+    /// `{"split": "train", "delimiter": ";"}`.
+    pub options: Option<String>,
     /// The task size, in chunks. The default size suits any data set.
     pub chunks_per_task: Option<u64>,
     /// The task size, in records.
@@ -100,6 +103,7 @@ impl Dataset {
             columns: self.columns.clone(),
             dtype: self.dtype.clone().unwrap_or_default(),
             window: self.window,
+            options: self.options.clone().unwrap_or_default(),
             file_order: self.file_order.clone().unwrap_or_default(),
         })
     }

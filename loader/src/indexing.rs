@@ -168,7 +168,8 @@ impl Indexing {
         let scanned = || scans.into_iter().map(|(_, scan)| scan.index).collect();
         let indexes = catalog.saved.unwrap_or_else(scanned);
         let indexed = catalog.files.into_iter().zip(indexes).collect();
-        Ok(Plan::of_files(indexed, self.task_size(), seed)?.with_warnings(catalog.warnings))
+        let plan = Plan::of_files_as(indexed, self.format.clone(), self.task_size(), seed)?;
+        Ok(plan.with_warnings(catalog.warnings))
     }
 
     fn task_size(&self) -> TaskSize {

@@ -7,7 +7,7 @@ use croupier_client::machine::Millis;
 use croupier_plan::Plan;
 use croupier_proto::v1::{FailedRecord, JobStatus};
 use croupier_proto::{Error, Position};
-use croupier_records::{Listed, RecordKind, Schema};
+use croupier_records::{Listed, Schema};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +70,8 @@ pub struct Order {
     pub inputs: Inputs,
     /// As `DatasetInfo` has it.
     pub record_kind: String,
+    /// If not, as in Parquet, a new file can have the digests of an old one.
+    digests_cover_content: bool,
     /// The fields of the input's rows.
     pub schema: Schema,
 }
@@ -207,9 +209,7 @@ impl<F: Folder, M: Master> Launcher<F, M> {
     /// The ids that are done. Unless they are all, the folder loses its mark.
     async fn survey(&mut self, order: &Order) -> Result<RangeSet<u64>, Error> {
         (self.coverage.refresh(&*self.folder, order.round.since)).await?;
-        // Of an array or of tokens, an index knows only the start.
-        let is_telling = !matches!(RecordKind::named(&order.record_kind), RecordKind::Array(_));
-        let may_have_moved = |old: &str| is_telling && !self.master.can_open(old);
+        let may_have_moved = |old: &str| order.digests_cover_content && !self.master.can_open(old);
         let done = self.coverage.ids_in(&order.inputs, may_have_moved);
         // A later round that overwrites can make a listing show files that never lay side by side.
         if done.is_err() && !order.round.is_latest(&*self.folder).await? {
@@ -294,6 +294,7 @@ impl Order {
             round,
             inputs: Inputs::of(plan)?,
             record_kind: plan.info().record_kind.clone(),
+            digests_cover_content: plan.files().all(|(_, index)| index.covers_content()),
             schema: plan.schema(),
         })
     }

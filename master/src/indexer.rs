@@ -229,9 +229,13 @@ impl Indexer {
         };
         let indexed = catalog.files.iter().cloned().zip(indexes).collect();
         Ok(Arc::new(
-            Plan::of_files(indexed, request.task_size, request.seed)?
-                .indexed_as(request.format.clone())
-                .with_warnings(catalog.warnings.clone()),
+            Plan::of_files_as(
+                indexed,
+                request.format.clone(),
+                request.task_size,
+                request.seed,
+            )?
+            .with_warnings(catalog.warnings.clone()),
         ))
     }
 

@@ -13,8 +13,12 @@ const _: () = assert!(MAX_CHUNKS == limits::CHUNKS);
 const LIMIT: u64 = limits::CHUNKS as u64;
 const USUAL_CEILING_BYTES: u64 = LIMIT * TARGET_CHUNK_BYTES as u64;
 
-const SMALL_CHUNK_FORMATS: [&str; 6] = ["recordio", "tfrecord", "mxnet", "mlio", "lines", "jsonl"];
-const SMALL_CHUNK_EXTENSIONS: [&str; 9] = [
+const SMALL_CHUNK_FORMATS: [&str; 9] = [
+    "recordio", "tfrecord", "mxnet", "mlio", "lines", "jsonl", "json", "csv", "tsv",
+];
+const SMALL_CHUNK_EXTENSIONS: [&str; 11] = [
+    "csv",
+    "tsv",
     "recordio",
     "rec",
     "tfrecord",
@@ -43,7 +47,7 @@ impl ChunkCount {
         files: impl IntoIterator<Item = &'a Listed>,
         format: Option<&str>,
     ) -> Result<Self, Error> {
-        let asked = ReadOptions::split(format.unwrap_or_default());
+        let asked = ReadOptions::parse(format.unwrap_or_default());
         let mut count = ChunkCount {
             format: asked.map_or("", |(name, _)| name).to_owned(),
             least: 0.into(),

@@ -29,16 +29,17 @@ pub fn indexed_chunk(chunk: &v1::Chunk, records: u64) -> Chunk {
 
 /// The format, with its options, that `request` asks its files to be indexed as, and their order.
 pub fn asked_reading(request: &SetDatasetRequest) -> Result<(Option<String>, FileOrder), Error> {
-    let options = ReadOptions {
-        columns: request.columns.clone(),
-        dtype: Some(request.dtype.clone()).filter(|dtype| !dtype.is_empty()),
-        window: request.window,
-        ..ReadOptions::default()
+    let mut options = match &*request.options {
+        "" => ReadOptions::default(),
+        json => ReadOptions::from_json(json).map_err(storage_error)?,
     };
+    options.columns.extend_from_slice(&request.columns);
+    options.dtype = (Some(request.dtype.clone()).filter(|it| !it.is_empty())).or(options.dtype);
+    options.window = request.window.or(options.window);
     let format = Some(options.after(&request.format)).filter(|format| !format.is_empty());
     let order = request.file_order.parse().map_err(storage_error)?;
     if request.length.is_some() && (format.is_some() || order != FileOrder::Sorted) {
-        let why = "a length has no format, columns, dtype, window or file order";
+        let why = "a length has no format, columns or other options for files";
         return Err(Error::InvalidArgument(why.to_owned()));
     }
     if let Some(format) = &format {

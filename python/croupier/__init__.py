@@ -7,6 +7,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from ._arguments import ReadOptions
 from ._client import Batch, Client, FailedRecord
 from ._errors import (
     AllTasksFailed,
@@ -53,6 +54,7 @@ __all__ = [
     "PassNotStarted",
     "PassStalled",
     "PermissionDenied",
+    "ReadOptions",
     "TasksFailed",
     "Unauthenticated",
     "Unavailable",

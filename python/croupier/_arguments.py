@@ -1,9 +1,10 @@
 """Checks arguments, so that a wrong one is named before it reaches the binding."""
 
+import json
 import operator
 import os
-from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from ._errors import InvalidArgument
 
@@ -11,6 +12,55 @@ Path: TypeAlias = str | os.PathLike[str]
 Patterns: TypeAlias = Path | Iterable[Path]
 FileOrder: TypeAlias = Literal["sorted", "numeric", "given"]
 OnFailure: TypeAlias = Literal["warn", "raise"]
+
+
+class ReadOptions(TypedDict, total=False):
+    """How to read files. `Loader`, `Source`, `Client.set_dataset` and `map` take these keywords.
+
+    Attributes:
+        format: The files' format, if their content and names do not tell. "files" makes each file
+            a record.
+        columns: The columns of a table, or the fields of WebDataset, to keep.
+        split: Reads only that split's files, such as "train", by the Hugging Face Hub's rules.
+        file_order: "sorted", "numeric" or "given". It decides the records' ids.
+        dtype: The type of a token file's tokens.
+        window: How many tokens make a record.
+        delimiter: What separates a CSV's fields. Default: a comma, or a tab in TSV.
+        quotechar: What a CSV's fields are quoted with. "" makes quotes ordinary text.
+        decimal: A CSV's decimal point: "." or ",".
+        column_names: The columns of a CSV that has no header.
+    """
+
+    format: str | None
+    columns: Iterable[str] | None
+    split: str | None
+    file_order: FileOrder | None
+    dtype: Any
+    window: int | None
+    delimiter: str | None
+    quotechar: str | None
+    decimal: str | None
+    column_names: Iterable[str] | None
+
+
+def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are set, as JSON can hold them. Giving it its own result changes nothing."""
+    options = {}
+    for name, value in given.items():
+        if name not in ReadOptions.__annotations__:
+            raise TypeError(f"got an unexpected keyword argument {name!r}")
+        if value is None:
+            continue
+        if name in ("columns", "column_names"):
+            value = _names(name, value)
+        elif name == "dtype":
+            value = _dtype_name(value)
+        elif name == "window":
+            value = whole(name, value)
+        elif not isinstance(value, str):
+            raise TypeError(f"{name} must be text, not {value!r}")
+        options[name] = value
+    return options
 
 
 def whole(name: str, value: int, least: int = 0, bits: int = 64) -> int:
@@ -28,12 +78,10 @@ def _optional(name: str, value: int | None, bits: int = 64) -> int | None:
     return None if value is None else whole(name, value, bits=bits)
 
 
-def column_names(columns: Iterable[str] | None) -> list[str]:
-    if columns is None:
-        return []
-    names = [columns] if isinstance(columns, str) else list(columns)
+def _names(option: str, given: Iterable[str]) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given)
     if not names or not all(isinstance(name, str) for name in names):
-        raise InvalidArgument(f"columns must be one or more names, or None for all, not {names!r}")
+        raise InvalidArgument(f"{option} must be one or more names, or None for all, not {names!r}")
     return names
 
 
@@ -86,17 +134,14 @@ def client_options(
 
 def dataset(
     patterns: Patterns | None,
+    reading: Mapping[str, Any],
     *,
-    length: int | None,
-    format: str | None,
-    chunks_per_task: int | None,
-    records_per_task: int | None,
-    shuffle: bool,
-    seed: int,
-    columns: Iterable[str] | None = None,
-    dtype: Any = None,
-    window: int | None = None,
-    file_order: FileOrder | None = None,
+    holdouts: Sequence[Mapping[str, Any]] = (),
+    length: int | None = None,
+    chunks_per_task: int | None = None,
+    records_per_task: int | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
     task_timeout: float | None = None,
     max_failures: int | None = None,
     passes: int | None = None,
@@ -104,14 +149,13 @@ def dataset(
 ) -> dict[str, Any]:
     if isinstance(patterns, str | bytes | os.PathLike):
         patterns = [patterns]
+    options = read_options(reading) | {"holdouts": holdouts}
     return {
         "patterns": [] if patterns is None else [os.fsdecode(pattern) for pattern in patterns],
         "length": _optional("length", length),
-        "format": format,
-        "columns": column_names(columns),
-        "dtype": None if dtype is None else _dtype_name(dtype),
-        "window": _optional("window", window),
-        "file_order": file_order,
+        "format": options.pop("format", None),
+        "file_order": options.pop("file_order", None),
+        "options": json.dumps(options, sort_keys=True),
         "chunks_per_task": _optional("chunks_per_task", chunks_per_task),
         "records_per_task": _optional("records_per_task", records_per_task),
         "shuffle": bool(shuffle),

@@ -3,12 +3,15 @@
 import json
 from collections.abc import Iterable, Iterator
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _arguments, _native
-from ._arguments import FileOrder, OnFailure, Path, Patterns, whole
+from ._arguments import OnFailure, Path, Patterns, ReadOptions, whole
 from ._ending import Ending
 from ._errors import InvalidArgument, describe
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Batch(list[Any]):
@@ -97,11 +100,6 @@ class Client:
         patterns: Patterns | None = None,
         *,
         length: int | None = None,
-        format: str | None = None,
-        columns: Iterable[str] | None = None,
-        dtype: Any = None,
-        window: int | None = None,
-        file_order: FileOrder | None = None,
         chunks_per_task: int | None = None,
         records_per_task: int | None = None,
         shuffle: bool = False,
@@ -109,6 +107,7 @@ class Client:
         task_timeout: float | None = None,
         max_failures: int | None = None,
         passes: int | None = None,
+        **reading: "Unpack[ReadOptions]",
     ) -> int:
         """Creates the job, or joins it if it has the same data set. Returns the current pass.
 
@@ -116,18 +115,12 @@ class Client:
         and `max_failures` replace the master's settings for this job. The job is finished after
         `passes`, or after as many as a trainer asks of `passes()` if that is more.
 
-        Records are dicts from Parquet and WebDataset, and from JSON Lines with `columns`, which
-        names what to keep. They are arrays from token files: `window` tokens of type `dtype`.
-        `file_order` is "sorted", "numeric" or "given".
+        `reading` says how to read the files: see `ReadOptions`.
         """
         dataset = _arguments.dataset(
             patterns,
+            reading,
             length=length,
-            format=format,
-            columns=columns,
-            dtype=dtype,
-            window=window,
-            file_order=file_order,
             chunks_per_task=chunks_per_task,
             records_per_task=records_per_task,
             shuffle=shuffle,

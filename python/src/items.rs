@@ -70,9 +70,8 @@ pub struct DatasetItems {
     patterns: Vec<String>,
     length: Option<u64>,
     format: Option<String>,
-    columns: Vec<String>,
-    dtype: Option<String>,
-    window: Option<u64>,
+    /// JSON.
+    options: String,
     file_order: Option<String>,
     chunks_per_task: Option<u64>,
     records_per_task: Option<u64>,
@@ -89,9 +88,7 @@ impl DatasetItems {
         let mut dataset = Dataset::files(self.patterns);
         dataset.length = self.length;
         dataset.format = self.format;
-        dataset.columns = self.columns;
-        dataset.dtype = self.dtype;
-        dataset.window = self.window;
+        dataset.options = Some(self.options);
         dataset.file_order = self.file_order;
         dataset.chunks_per_task = self.chunks_per_task;
         dataset.records_per_task = self.records_per_task;

@@ -7,6 +7,9 @@ import uuid
 import pytest
 from harness import Master
 
+# Hugging Face's libraries read this when they are imported.
+os.environ.update(HF_UPDATE_DOWNLOAD_COUNTS="0", HF_HUB_DISABLE_TELEMETRY="1")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):

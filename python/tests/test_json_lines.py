@@ -142,9 +142,8 @@ def test_a_bad_line_fails_alone(master, job, tmp_path):
         ("a.json.gz", gzip.compress(b'{"id": 1}' * 50), "no line breaks"),
         ("a.jsonl.zst", zstandard.compress(b'{"id": 1}\n' * 50)[:-1], "cut short"),
         ("a.jsonl", b'{"ID": 1}\n', 'no file has the column "id", and this one has ."ID".'),
-        ("a.csv", b"id\n1\n", "this is CSV"),
     ],
-    ids=["list", "pretty", "unbroken", "cut", "misspelt", "csv"],
+    ids=["list", "pretty", "unbroken", "cut", "misspelt"],
 )
 def test_a_refusal_names_the_file_and_the_cause(tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)

@@ -82,16 +82,26 @@ def test_a_finished_folder_loads_no_model(corpus, out):
 
 
 def test_inputs_may_move_or_leave_but_not_change(corpus, out, tmp_path):
-    croupier.map(lengths, corpus, out)
-    moved, spy = corpus.rename(tmp_path / "moved"), Spy()
-    assert croupier.map(spy, moved, out).done == 3000
-    (moved / "part-0.parquet").rename(moved / "renamed.parquet")
-    with pytest.raises(croupier.DatasetMismatch, match=r"renamed\.parquet may be a copy"):
-        croupier.map(spy, moved, out)
-    (moved / "renamed.parquet").unlink()
-    assert croupier.map(spy, moved, out) == (2000, 3000, [])
+    spy, lines = Spy(), tmp_path / "lines"
+    lines.mkdir()
+    for name in "ab":
+        (lines / f"{name}.csv").write_text(f"text\n{name}\n")
+    croupier.map(lambda batch: batch, lines, tmp_path / "texts")
+    moved = lines.rename(tmp_path / "moved")
+    assert croupier.map(spy, moved, tmp_path / "texts").done == 2
+    (moved / "a.csv").rename(moved / "renamed.csv")
+    with pytest.raises(croupier.DatasetMismatch, match=r"renamed\.csv may be a copy"):
+        croupier.map(spy, moved, tmp_path / "texts")
 
-    moved.rename(corpus)
+    # A footer does not prove that a file in another place is the same one, and a link does.
+    croupier.map(lengths, corpus, out)
+    moved = corpus.rename(tmp_path / "elsewhere")
+    with pytest.raises(croupier.DatasetMismatch, match="give the old path"):
+        croupier.map(spy, moved, out)
+    corpus.symlink_to(moved)
+    (corpus / "part-0.parquet").unlink()
+    assert croupier.map(spy, corpus, out) == (2000, 3000, [])
+
     write_file(corpus / "part-1.parquet", range(5))
     with pytest.raises(croupier.DatasetMismatch, match=r"part-1\.parquet has changed"):
         croupier.map(spy, corpus, out)
@@ -106,9 +116,10 @@ def test_a_new_input_that_looks_like_an_old_one_is_never_passed_over(tmp_path, o
         np.save(tmp_path / f"{name}/0.npy", np.array([[0] * 999, [*[0] * 995, *ids]]))
     for pattern, folder in [("0.parquet", out), ("0.npy", tmp_path / "arrays")]:
         croupier.map(lambda batch: [], tmp_path / "jan" / pattern, folder)
-        (tmp_path / "jan/0.npy").unlink() if "npy" in pattern else None
+        away = (tmp_path / "jan" / pattern).rename(tmp_path / "away")
         with pytest.raises(croupier.DatasetMismatch, match="may be a copy"):
             croupier.map(lambda batch: [], tmp_path / "feb" / pattern, folder)
+        away.rename(tmp_path / "jan" / pattern)
     assert croupier.map(lambda batch: batch, tmp_path / "*/0.parquet", out) == (8, 4, [])
 
     for day in (1, 2):

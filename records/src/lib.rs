@@ -42,6 +42,8 @@ pub use {
         block::Block,
         buffers::buffer_size,
         check_format,
+        dataset_columns::DatasetColumns,
+        holdout::{Holdout, Selection, Sieve},
         options::ReadOptions,
         paddle::writer::{Compression, Writer},
         record_kind,
@@ -50,7 +52,7 @@ pub use {
     },
     indexes::{
         chunk_list::ChunkList,
-        contents::{Partitions, check_columns, check_contents, common_kind, contents_warning},
+        contents::{check_columns, check_contents, common_kind, contents_warning},
         index::{Chunk, FileIndex, Findings, Listed},
     },
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_FILES, TARGET_CHUNK_BYTES},

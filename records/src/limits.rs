@@ -3,7 +3,7 @@
 use crate::error::Error;
 
 /// The most files that one data set may have.
-pub const MAX_FILES: usize = 1_000_000;
+pub const MAX_FILES: usize = 4_000_000;
 
 /// The most chunks that one data set may have.
 pub const MAX_CHUNKS: usize = 128_000_000;

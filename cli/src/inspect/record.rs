@@ -3,7 +3,7 @@
 use anyhow::{Context, bail};
 use croupier_proto::text::printable;
 use croupier_records::{
-    Listed, Partitions, RecordKind, Storage, check_columns, record_kind, without_secrets,
+    DatasetColumns, Listed, RecordKind, Storage, check_columns, record_kind, without_secrets,
 };
 use serde_json::json;
 
@@ -32,7 +32,8 @@ pub fn find<'a>(
     id: u64,
 ) -> anyhow::Result<Record<'a>> {
     let reports = index_as_far_as(storage, files, format, id)?;
-    let partitions = Partitions::of(files.iter().map(|file| file.location.as_str()));
+    let locations = files.iter().map(|file| file.location.as_str());
+    let columns = DatasetColumns::of(locations, reports.iter().flat_map(|it| &it.index))?;
     let mut records_before = 0;
     for Report {
         file,
@@ -49,7 +50,7 @@ pub fn find<'a>(
             let place = id - records_before;
             if place < chunk.records.into() {
                 check_columns(&indexed(&reports))?;
-                let format = partitions.format_of(&file.location, &index.format);
+                let format = columns.format_of(&file.location, &index.format);
                 let block = storage.read(&file.location, file.size, &format, &chunk);
                 let block = block.with_context(|| format!("cannot read record {id}"))?;
                 return Ok(Record {
@@ -67,7 +68,7 @@ pub fn find<'a>(
     bail!("there is no record {id}: the files hold {records}, and ids start at 0")
 }
 
-/// Indexes files until they hold record `id` and each of the columns, or one of them fails.
+/// Indexes files until they hold record `id` and each of the columns with its type, or one of them fails.
 fn index_as_far_as<'a>(
     storage: &Storage,
     files: &'a [Listed],
@@ -79,8 +80,12 @@ fn index_as_far_as<'a>(
         let more = index(storage, files, format)?;
         records += Totals::of(&more).records;
         let has_failed = more.iter().any(|report| report.index.is_none());
+        let needs_all = more
+            .iter()
+            .flat_map(|it| &it.index)
+            .any(DatasetColumns::infers_types);
         reports.extend(more);
-        if has_failed || records > id && check_columns(&indexed(&reports)).is_ok() {
+        if has_failed || !needs_all && records > id && check_columns(&indexed(&reports)).is_ok() {
             break;
         }
     }

@@ -73,11 +73,3 @@ fn packed_key(name: &str) -> Vec<u8> {
     rmp::encode::write_str(&mut key, name).ok();
     key
 }
-
-/// The schema of a field, which is likely to be at the place `hint`.
-fn field_of<'a>(schema: &'a Schema, name: &[u8], hint: usize) -> &'a Schema {
-    static UNKNOWN: Schema = Schema(None, Vec::new());
-    let mut fields = schema.1.get(hint).into_iter().chain(&schema.1);
-    let found = fields.find(|(known, _)| known.as_bytes() == name);
-    found.map_or(&UNKNOWN, |(_, field)| field)
-}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use croupier_records::{Number, Schema, Table, Values};
 
 use super::tensor::Lengths;
-use super::{Column, Record, field_of, packed_key, values};
+use super::{Column, Record, packed_key, values};
 
 /// `None` unless all are rows of tables.
 pub(super) fn gather<'a>(records: &[&'a Record], schema: &Schema) -> Option<Column<'a>> {
@@ -38,7 +38,7 @@ pub(super) fn gather<'a>(records: &[&'a Record], schema: &Schema) -> Option<Colu
             let found = columns.find(|(known, _)| **known == **name);
             (found.map(|(_, values)| values), rows.clone())
         });
-        let (parts, schema): (Vec<_>, _) = (parts.collect(), field_of(schema, name.as_bytes(), at));
+        let (parts, schema): (Vec<_>, _) = (parts.collect(), schema.field(name.as_bytes(), at));
         let column = of_numbers(&parts, records.len(), schema);
         let column = column.unwrap_or_else(|| values::gather(packed(&parts), schema));
         (packed_key(name), column)

@@ -98,6 +98,7 @@ impl Lengths {
             Number::Bool => "bool",
             Number::Int => "int64",
             Number::F16 => "float16",
+            Number::Object => return None,
             Number::F32 => "float32",
             Number::F64 => "float64",
         };

@@ -10,7 +10,7 @@ use rmpv::ValueRef;
 use rmpv::decode::{read_value_ref, read_value_ref_with_max_depth};
 
 use super::tensor::Lengths;
-use super::{Column, field_of, packed_key};
+use super::{Column, packed_key};
 
 pub(super) const NIL: &[u8] = &[0xc0];
 /// Deeper values stay Python's values, so that no row can overflow the stack.
@@ -31,6 +31,7 @@ fn column<'a>(values: Vec<&'a [u8]>, schema: &Schema) -> Column<'a> {
     use Marker::*;
     let marker = values.first().and_then(|value| value.first());
     let column = match marker.map(|byte| Marker::from_u8(*byte)) {
+        _ if schema.0 == Some(Number::Object) => None,
         Some(FixMap(_) | Map16 | Map32) => of_maps(&values, schema),
         Some(FixStr(_) | Str8 | Str16 | Str32) => None,
         _ => of_numbers(&values, schema),
@@ -62,7 +63,7 @@ fn of_maps<'a>(maps: &[&'a [u8]], schema: &Schema) -> Option<Column<'a>> {
             Ok(ValueRef::String(name)) => name.into_bytes(),
             _ => Vec::new(),
         };
-        (key.to_vec(), column(values, field_of(schema, &name, at)))
+        (key.to_vec(), column(values, schema.field(&name, at)))
     });
     let mut columns: Vec<_> = columns.collect();
     for key in schema.1.iter().map(|(name, _)| packed_key(name)) {
@@ -104,11 +105,9 @@ impl Numbers {
             ValueRef::F64(float) => (Number::F64, (0, *float)),
             _ => return None,
         };
-        let so_far = self.number.unwrap_or(number);
-        self.number = Some(so_far.widest(number));
+        self.number = Some(self.number.unwrap_or(number).widest(number));
         self.items.push(item);
-        let fits = (so_far == Number::Bool) == (number == Number::Bool);
-        (fits && *self.depth.get_or_insert(level) == level).then_some(())
+        (*self.depth.get_or_insert(level) == level).then_some(())
     }
 }
 
@@ -135,6 +134,7 @@ fn of_numbers(values: &[&[u8]], schema: &Schema) -> Option<Column<'static>> {
         match number {
             Number::Bool => bytes.push(integer as u8),
             Number::Int => bytes.extend(integer.to_le_bytes()),
+            Number::Object => return None,
             Number::F16 => bytes.extend(f16::from_f64(float).to_le_bytes()),
             Number::F32 => bytes.extend((float as f32).to_le_bytes()),
             Number::F64 => bytes.extend(float.to_le_bytes()),

@@ -9,7 +9,7 @@ use croupier_plan::{
 use croupier_proto::Error;
 
 use super::consumer::Advance;
-use super::supply::Supply;
+use super::supply::{Origin, Supply};
 use super::{Action, Outcome, Part, Round, Rows, Settings, Step, Steps};
 use crate::Readers;
 use crate::stream::open_sources;
@@ -55,7 +55,7 @@ impl MixRun {
         progress: &MixProgress,
         readers: &[&Readers],
         settings: &Settings,
-    ) -> Vec<Supply> {
+    ) -> Vec<Origin> {
         let sources: Vec<_> = (progress.sources().iter().zip(readers.iter().copied())).collect();
         let streams = open_sources(
             &sources,
@@ -65,8 +65,8 @@ impl MixRun {
         );
         let supplies = streams.into_iter().zip(progress.sources());
         let supplies = supplies.map(|(stream, source)| match stream {
-            Some(stream) => Supply::Files(stream.into()),
-            None => Supply::Numbers(source.plan().clone(), None),
+            Some(stream) => Origin::Files(stream.into()),
+            None => Origin::Numbers(source.plan().clone(), None),
         });
         supplies.collect()
     }
@@ -98,7 +98,7 @@ impl Steps for MixRun {
         let Some(planned) = self.schedule.order() else {
             return Ok(None);
         };
-        let (mut parts, mut unread) = (Vec::new(), Vec::new());
+        let (mut parts, mut absent) = (Vec::new(), Vec::new());
         for planned in planned {
             let mut part = Part {
                 source: planned.source,
@@ -109,13 +109,13 @@ impl Steps for MixRun {
                 charge: Default::default(),
             };
             let offsets = planned.offsets.iter().map(|offset| *offset..offset + 1);
-            supplies[part.source].fill(&mut part, planned.pass, offsets, &mut unread)?;
+            supplies[part.source].fill(&mut part, planned.pass, offsets, &mut absent)?;
             parts.push(part);
         }
         Ok(Some(Round {
             parts,
             expects_whole: false,
-            unread,
+            absent,
         }))
     }
 

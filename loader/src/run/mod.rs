@@ -37,6 +37,8 @@ pub struct Settings {
     pub omits_filler: bool,
     /// Whether tables are read as columns, since nobody will ask for their rows.
     pub keeps_columns: bool,
+    /// For each source, the sorted ids of the records that are passed over.
+    pub excluded: Vec<Vec<u64>>,
     /// The name of the Loader's job.
     pub job: String,
 }
@@ -91,14 +93,15 @@ pub enum Rows {
     },
 }
 
-/// One rank's records of a round, without those that could not be read.
+/// One rank's records of a round, without those that are excluded or could not be read.
 #[derive(Debug)]
 pub struct Round {
     /// A *place* counts the records of all parts.
     pub parts: Vec<Part>,
     /// Whether it is expected to be exactly one step, so that it may be collated at once.
     pub expects_whole: bool,
-    unread: Vec<Loss>,
+    /// The records that are excluded, or could not be read.
+    absent: Vec<Loss>,
 }
 
 /// The records of one source and pass.
@@ -137,7 +140,7 @@ impl Round {
     }
 
     fn losses(&mut self, outcome: &Outcome) -> Vec<Loss> {
-        let mut losses = std::mem::take(&mut self.unread);
+        let mut losses = std::mem::take(&mut self.absent);
         if outcome.dropped.is_empty() && outcome.raised.is_empty() {
             return losses;
         }
@@ -204,6 +207,10 @@ impl Run {
                 (Box::new(run), supplies, seed)
             }
         };
+        let supplies = supplies.into_iter().zip(&settings.excluded);
+        let supplies: Vec<_> = supplies
+            .map(|(it, ids)| Supply::new(it, ids.clone()))
+            .collect();
         consumer.begin(progress, supplies.iter().find_map(Supply::threads));
         let run = Self {
             steps,

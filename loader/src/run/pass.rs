@@ -9,7 +9,7 @@ use croupier_plan::{
 use croupier_proto::Error;
 
 use super::consumer::{Advance, Sharer};
-use super::supply::Supply;
+use super::supply::{Origin, Supply};
 use super::{Action, Outcome, Part, Round, Rows, Settings, Step, Steps};
 use crate::Readers;
 use crate::stream::Wanted;
@@ -49,9 +49,9 @@ impl PassRun {
         })
     }
 
-    pub fn supply(&self, plan: &Arc<Plan>, readers: &Readers, settings: &Settings) -> Supply {
+    pub fn supply(&self, plan: &Arc<Plan>, readers: &Readers, settings: &Settings) -> Origin {
         if plan.info().files == 0 {
-            return Supply::Numbers(plan.clone(), None);
+            return Origin::Numbers(plan.clone(), None);
         }
         let (rounds, rank, pass) = (self.schedule.rounds().clone(), self.rank, self.pass);
         // A rank's run of a round may begin and end inside a lane.
@@ -71,7 +71,7 @@ impl PassRun {
         });
         let budget = readers.budget_bytes(plan.lane_bytes().saturating_mul(lanes as u64));
         let columns = settings.keeps_columns;
-        Supply::Files((readers.open(plan.clone(), wanted, lanes, budget, columns)).into())
+        Origin::Files((readers.open(plan.clone(), wanted, lanes, budget, columns)).into())
     }
 
     /// Passes the master's request for a share to the schedule, and the ranks' answer back.
@@ -108,13 +108,13 @@ impl Steps for PassRun {
         for run in &share {
             (part.keys).extend(run.places.clone().map(|place| lanes.turn(run.lane, place)));
         }
-        let (offsets, mut unread) = (share.iter().flat_map(|run| lanes.offsets(run)), Vec::new());
-        supplies[0].fill(&mut part, self.pass, offsets, &mut unread)?;
+        let (offsets, mut absent) = (share.iter().flat_map(|run| lanes.offsets(run)), Vec::new());
+        supplies[0].fill(&mut part, self.pass, offsets, &mut absent)?;
         self.rounds_ordered += 1;
         Ok(Some(Round {
             parts: vec![part],
-            expects_whole: unread.is_empty() && self.schedule.expects_whole(number),
-            unread,
+            expects_whole: absent.is_empty() && self.schedule.expects_whole(number),
+            absent,
         }))
     }
 

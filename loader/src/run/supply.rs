@@ -10,52 +10,86 @@ use croupier_proto::Error;
 use super::Part;
 use crate::stream::RecordStream;
 
-pub(super) enum Supply {
+pub(super) enum Origin {
     /// It was told beforehand all that will be taken.
     Files(Box<RecordStream>),
     /// A map-style data set, and the order of its latest pass.
     Numbers(Arc<Plan>, Option<(u64, PassOrder)>),
 }
 
+pub(super) struct Supply {
+    origin: Origin,
+    /// Sorted ids.
+    excluded: Vec<u64>,
+}
+
 impl Supply {
+    pub fn new(origin: Origin, excluded: Vec<u64>) -> Self {
+        Self { origin, excluded }
+    }
+
     pub fn threads(&self) -> Option<Arc<ReaderThreads>> {
-        match self {
-            Self::Files(stream) => Some(stream.threads()),
-            Self::Numbers(..) => None,
+        match &self.origin {
+            Origin::Files(stream) => Some(stream.threads()),
+            Origin::Numbers(..) => None,
         }
     }
 
-    /// Gives `part` the records of its keys, which lie at `offsets` of `pass`. Those that cannot be
-    /// read move to `unread`.
+    /// Gives `part` the records of its keys, which lie at `offsets` of `pass`. Those that are
+    /// excluded or cannot be read move to `absent`.
     pub fn fill(
         &mut self,
         part: &mut Part,
         pass: u64,
         offsets: impl Iterator<Item = Range<u64>>,
-        unread: &mut Vec<Loss>,
+        absent: &mut Vec<Loss>,
     ) -> Result<(), Error> {
-        let stream = match self {
-            Self::Files(stream) => stream,
-            Self::Numbers(plan, latest) => {
+        let mut unread = Vec::new();
+        match &mut self.origin {
+            Origin::Numbers(plan, latest) => {
                 latest.take_if(|(number, _)| *number != pass);
                 let (_, order) =
                     latest.get_or_insert_with(|| (pass, PassOrder::new(plan.clone(), pass)));
                 offsets.for_each(|offsets| order.push_ids(offsets, &mut part.ids));
-                return Ok(());
             }
-        };
-        let mut fetched = stream.take(part.keys.len())?;
-        for lost in fetched.unread.into_iter().rev() {
-            fetched.ids.drain(lost.rows.clone());
-            fetched.records.drain(lost.rows.clone());
-            unread.push(Loss {
-                kind: lost.unopened.map_or(LossKind::Damaged, LossKind::Unopened),
-                cause: lost.cause,
-                turns: part.keys.drain(lost.rows).collect(),
-            });
+            Origin::Files(stream) => {
+                let fetched = stream.take(part.keys.len())?;
+                (part.ids, part.records) = (fetched.ids, Some(fetched.records));
+                (part.charge, unread) = (fetched.charge, fetched.unread);
+            }
         }
-        (part.ids, part.records, part.charge) =
-            (fetched.ids, Some(fetched.records), fetched.charge);
+        if self.excluded.is_empty() && unread.is_empty() {
+            return Ok(());
+        }
+        let is_wanted = |id: &u64| self.excluded.binary_search(id).is_err();
+        let mut is_kept: Vec<_> = part.ids.iter().map(is_wanted).collect();
+        let excluded = part
+            .keys
+            .iter()
+            .zip(&is_kept)
+            .filter(|(_, is_kept)| !**is_kept);
+        let mut lose = |kind, cause, turns: Vec<u64>| {
+            absent.extend((!turns.is_empty()).then_some(Loss { kind, cause, turns }));
+        };
+        lose(
+            LossKind::Dropped,
+            String::new(),
+            excluded.map(|(key, _)| *key).collect(),
+        );
+        // An excluded record is not missed, so excluding a damaged chunk's records mends a run.
+        for lost in unread.into_iter().rev() {
+            let missed = lost.rows.filter(|at| std::mem::take(&mut is_kept[*at]));
+            let kind = lost.unopened.map_or(LossKind::Damaged, LossKind::Unopened);
+            lose(kind, lost.cause, missed.map(|at| part.keys[at]).collect());
+        }
+        keep_marked(&mut part.keys, &is_kept);
+        keep_marked(&mut part.ids, &is_kept);
+        (part.records.iter_mut()).for_each(|records| keep_marked(records, &is_kept));
         Ok(())
     }
+}
+
+fn keep_marked<T>(items: &mut Vec<T>, is_kept: &[bool]) {
+    let mut is_kept = is_kept.iter();
+    items.retain(|_| is_kept.next() == Some(&true));
 }

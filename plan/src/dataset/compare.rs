@@ -27,6 +27,9 @@ impl Recipe {
         ] {
             hash.update(number.to_le_bytes());
         }
+        if let Some(holdouts) = self.holdouts_in_words() {
+            hash.update(holdouts);
+        }
         for file in &self.files {
             let name = self.lasting_name(file);
             for number in [name.len() as u64, file.size, file.index.chunks.len() as u64] {
@@ -46,7 +49,7 @@ impl Recipe {
     }
 
     /// A file's name without the query of a web URL.
-    fn lasting_name<'a>(&self, file: &'a File) -> &'a str {
+    pub(super) fn lasting_name<'a>(&self, file: &'a File) -> &'a str {
         if !file.name.contains('?') {
             return &file.name;
         }
@@ -57,9 +60,18 @@ impl Recipe {
         &file.name[..length]
     }
 
+    fn holdouts_in_words(&self) -> Option<String> {
+        let holdouts = self.holdouts().ok()?.into_iter().map(|it| {
+            let side = if it.is_held { "" } else { "the rest of " };
+            format!("{side}a holdout of {} with seed {}", it.size, it.seed)
+        });
+        holdouts.reduce(|outer, inner| format!("{inner} from {outer}"))
+    }
+
     /// What a user can set, in words.
-    fn settings(&self) -> [String; 3] {
+    fn settings(&self) -> [String; 4] {
         [
+            (self.holdouts_in_words()).unwrap_or("no holdout".to_owned()),
             self.length
                 .map_or("files".to_owned(), |length| format!("length {length}")),
             match self.task_size {
@@ -81,7 +93,7 @@ impl Plan {
         let format_of = |file: &File| file.index.format.clone();
         // A job from before rows had shapes goes on with flat ones.
         let is_flat = |ours: &File, theirs: &File| {
-            let flat = ReadOptions::split(&theirs.index.format).map(|(name, options)| {
+            let flat = ReadOptions::parse(&theirs.index.format).map(|(name, options)| {
                 let shape = Vec::new();
                 ReadOptions { shape, ..options }.after(name)
             });

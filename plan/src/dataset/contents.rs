@@ -1,9 +1,13 @@
 //! What a data set's records hold, and what its files leave out.
 
-use croupier_proto::Error;
-use croupier_records::{FileIndex, Partitions, RecordKind, Schema, common_kind, contents_warning};
+use std::collections::HashMap;
 
-use super::{Plan, Recipe};
+use croupier_proto::Error;
+use croupier_records::{
+    DatasetColumns, FileIndex, ReadOptions, RecordKind, Schema, common_kind, contents_warning,
+};
+
+use super::{File, Plan, Recipe};
 use crate::storage_error;
 
 impl Recipe {
@@ -11,12 +15,22 @@ impl Recipe {
         common_kind(self.located_indexes()).map_err(storage_error)
     }
 
-    /// Each file's format with the columns that its folders name. Empty if no folder names any.
-    pub(super) fn partitioned_formats(&self) -> Vec<String> {
+    pub(super) fn columns(&self) -> Result<DatasetColumns, Error> {
         let files: Vec<_> = self.located_indexes().collect();
-        let partitions = Partitions::of(files.iter().map(|(location, _)| location.as_str()));
-        let files = files.iter().filter(|_| !partitions.is_empty());
-        (files.map(|(location, index)| partitions.format_of(location, &index.format))).collect()
+        let locations = files.iter().map(|(location, _)| location.as_str());
+        DatasetColumns::of(locations, files.iter().map(|(_, index)| *index)).map_err(storage_error)
+    }
+
+    /// Where each file is a record, an index says only its size, and there may be millions.
+    pub(super) fn share_equal_indexes(&mut self) {
+        let mut by_size = HashMap::new();
+        for file in self.files.iter_mut().filter(|it| it.index.is_whole_file()) {
+            file.index = by_size
+                .entry(file.size)
+                .or_insert(file.index.clone())
+                .clone();
+            file.version = String::new();
+        }
     }
 
     fn located_indexes(&self) -> impl Iterator<Item = (String, &FileIndex)> {
@@ -28,6 +42,33 @@ impl Plan {
     /// Adds what listing its files had to say. That is not stored.
     pub fn with_warnings(self, warnings: Vec<String>) -> Self {
         Self { warnings, ..self }
+    }
+
+    /// All that a reader must be told of a file's chunk with this number.
+    pub(super) fn format_of(&self, file: &File, chunk: usize) -> String {
+        let format = match self.columns.is_empty() {
+            true => file.index.format.clone(),
+            false => {
+                let location = format!("{}{}", self.indexed_root, file.name);
+                self.columns.format_of(&location, &file.index.format)
+            }
+        };
+        match file
+            .selection(chunk)
+            .map(|it| (Some(it), ReadOptions::parse(&format)))
+        {
+            Some((selection, Ok((name, options)))) => ReadOptions {
+                selection,
+                ..options
+            }
+            .after(name),
+            _ => format,
+        }
+    }
+
+    /// Whether each file is a record. Any order of those costs the same to read.
+    pub(super) fn has_whole_files(&self) -> bool {
+        (self.recipe.files.first()).is_some_and(|file| file.index.is_whole_file())
     }
 
     /// The fields that any of its files' rows has.

@@ -17,7 +17,7 @@ const ALL_LANES_BYTES: u64 = 1792 << 20;
 impl Plan {
     /// The number of lanes, unless the user chooses.
     pub fn default_lanes(&self) -> usize {
-        if self.info.files == 0 || !self.info.shuffle {
+        if self.info.files == 0 || !self.info.shuffle || self.has_whole_files() {
             return 1;
         }
         let most = match self.usual_stream_records() {

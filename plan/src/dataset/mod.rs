@@ -2,6 +2,7 @@
 
 mod compare;
 mod contents;
+mod holdouts;
 mod lane_count;
 mod made_up;
 mod order;
@@ -16,7 +17,7 @@ use croupier_proto::message;
 use croupier_proto::v1::{self, DatasetInfo};
 use croupier_proto::{Error, limits};
 use croupier_records::{
-    ChunkList, FileIndex, Listed, check_contents, without_query, without_secrets,
+    ChunkList, DatasetColumns, FileIndex, Listed, check_contents, without_query, without_secrets,
 };
 
 use crate::storage_error;
@@ -35,8 +36,9 @@ pub struct Plan {
     /// For each file, the number of its first chunk and the id of its first record.
     firsts: Vec<(usize, u64)>,
     tasks: Tasks,
-    /// The format in which each file is read, if folders add columns. Otherwise it is its index's.
-    partitioned_formats: Vec<String>,
+    columns: DatasetColumns,
+    /// The root under which the files were indexed. Its folders may name columns.
+    indexed_root: String,
     info: DatasetInfo,
     warnings: Vec<String>,
 }
@@ -61,6 +63,17 @@ impl Plan {
         task_size: TaskSize,
         seed: Option<u64>,
     ) -> Result<Self, Error> {
+        Self::of_files_as(files, None, task_size, seed)
+    }
+
+    /// As [`of_files`](Self::of_files), for files that were asked for in this `format`, whose
+    /// options may have holdouts.
+    pub fn of_files_as(
+        files: Vec<(Listed, Arc<FileIndex>)>,
+        format: Option<String>,
+        task_size: TaskSize,
+        seed: Option<u64>,
+    ) -> Result<Self, Error> {
         let located = files
             .iter()
             .map(|(file, index)| (&*file.location, &**index));
@@ -72,11 +85,12 @@ impl Plan {
             size: listed.size,
             version: listed.version,
             index,
+            whole: None,
         });
         Self::new(Recipe {
             files: files.collect(),
             root,
-            format: None,
+            format,
             length: None,
             task_size,
             seed,
@@ -84,7 +98,10 @@ impl Plan {
         })
     }
 
-    fn new(recipe: Recipe) -> Result<Self, Error> {
+    fn new(mut recipe: Recipe) -> Result<Self, Error> {
+        recipe.share_equal_indexes();
+        let columns = recipe.columns()?;
+        recipe.apply_holdouts()?;
         let (mut chunks, mut records) = (0, recipe.length.unwrap_or(0));
         let mut firsts = Vec::with_capacity(recipe.files.len());
         for file in &recipe.files {
@@ -122,7 +139,8 @@ impl Plan {
             sample_files: samples.map(|file| file.name.clone()).collect(),
         });
         Ok(Self {
-            partitioned_formats: recipe.partitioned_formats(),
+            columns,
+            indexed_root: recipe.root.clone(),
             recipe,
             firsts,
             tasks,
@@ -141,7 +159,6 @@ impl Plan {
         let recipe = Recipe::from_stored(bytes).map_err(|error| {
             Error::Internal(format!("cannot read the data set's index: {error}"))
         })?;
-        // The folders that name columns are those in which the files were indexed.
         let mut plan = Self::new(recipe)?;
         if let Some(root) = root {
             root.clone_into(&mut plan.recipe.root);
@@ -154,18 +171,13 @@ impl Plan {
     pub fn locate(&self, id: u64) -> Option<(String, u64)> {
         let (file, first_id) = (id < self.info.records).then(|| self.file_holding(id))??;
         let location = format!("{}{}", self.recipe.root, self.file_name(file)?);
-        Some((without_secrets(&location), id - first_id))
+        let number = self.recipe.files[file].whole_number(id - first_id)?;
+        Some((without_secrets(&location), number))
     }
 
     /// What clients are told about the data set.
     pub fn info(&self) -> &DatasetInfo {
         &self.info
-    }
-
-    /// Notes the format that the files were asked to be in.
-    pub fn indexed_as(mut self, format: Option<String>) -> Self {
-        self.recipe.format = format;
-        self
     }
 
     /// The format that the files were asked to be in, if any.
@@ -193,7 +205,7 @@ impl Plan {
                     size: file.size,
                     version: file.version.clone(),
                 },
-                &file.index,
+                file.whole_index(),
             )
         })
     }
@@ -206,7 +218,8 @@ impl Plan {
     /// The chunks of its files, for [`ChunkList::spill`].
     pub fn chunk_lists(&mut self) -> Vec<&mut ChunkList> {
         let files = self.recipe.files.iter_mut();
-        files
+        // Lists of one chunk are not worth a file, and may be shared.
+        (files.filter(|it| it.index.chunks.len() > 1))
             .map(|it| &mut Arc::make_mut(&mut it.index).chunks)
             .collect()
     }
@@ -252,13 +265,13 @@ impl Plan {
         let mut ids = 0..self.info.records;
         let chunk = self.file_number(chunk).map(|number| {
             let (file, (first_chunk, first_id)) = (&self.recipe.files[number], self.firsts[number]);
+            let format = self.format_of(file, chunk - first_chunk);
             let (chunk, before) = file.index.chunks.counted_at(chunk - first_chunk);
             ids = first_id + before..first_id + before + u64::from(chunk.records);
-            let format = (self.partitioned_formats.get(number)).unwrap_or(&file.index.format);
             v1::Chunk {
                 file: file.name.clone(),
                 file_size: file.size,
-                format: format.clone(),
+                format,
                 offset: chunk.offset,
                 size: chunk.size,
                 digest: chunk.digest,

@@ -12,6 +12,7 @@ use super::{Plan, Tasks};
 const TASKS: u64 = 0;
 const CHUNKS: u64 = 1;
 const RECORDS: u64 = 2;
+const FILES: u64 = 3;
 
 /// The start of one in so many uneven tasks is remembered.
 const MARK_STRIDE: u64 = 16;
@@ -123,6 +124,15 @@ impl PassOrder {
 
     fn lay_out(&self, task: u64, start: u64) -> (Range<u64>, Vec<(u64, Piece)>) {
         let (plan, slots) = (&self.plan, self.plan.tasks.slots(task));
+        if plan.has_whole_files() {
+            // One permutation of all files mixes a folder's classes as no shuffle of tasks can.
+            let files = Permutation::new(plan.info.records, self.key_for(FILES, 0));
+            let pieces = slots
+                .clone()
+                .map(|slot| plan.piece(files.at(slot) as usize, None, None));
+            let end = start + (slots.end - slots.start);
+            return (start..end, (start..).zip(pieces).collect());
+        }
         let chunks = plan.chunk_number(slots.start)..plan.chunk_number(slots.end - 1) + 1;
         let is_shuffled = chunks.len() > 1 && !chunks.clone().any(|it| plan.is_streamed(it));
         let key = self.key_for(CHUNKS, task).filter(|_| is_shuffled);

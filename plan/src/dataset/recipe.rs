@@ -7,6 +7,8 @@ use croupier_proto::v1::set_dataset_request::TaskSize as AskedSize;
 use croupier_records::FileIndex;
 use serde::{Deserialize, Serialize};
 
+use super::holdouts::Whole;
+
 /// How a data set is cut into tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TaskSize {
@@ -47,6 +49,9 @@ pub(super) struct File {
     pub(super) version: String,
     #[serde(with = "super::stored::first_layout")]
     pub(super) index: Arc<FileIndex>,
+    /// Set if holdouts have left `index` with only some of the records.
+    #[serde(skip)]
+    pub(super) whole: Option<Box<Whole>>,
 }
 
 /// The part of a plan that is stored and sent, as `stored.rs` says. The rest follows from it.

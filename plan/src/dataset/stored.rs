@@ -12,7 +12,7 @@ use super::Recipe;
 
 impl Recipe {
     pub(super) fn stored(&self) -> impl Serialize {
-        let indexes = self.files.iter().map(|file| &file.index);
+        let indexes = self.files.iter().map(|file| file.whole_index());
         let additions: Vec<_> = indexes.map(|it| (&it.findings, &it.chunks)).collect();
         (self, self.scan_revision, additions)
     }

@@ -318,7 +318,7 @@ impl Schedule {
         if !self.has_rows && !was_suspicious && self.drops >= SUSPICIOUS_DROPS {
             self.warnings.push(format!(
                 "the transform has returned None for the first {SUSPICIOUS_DROPS} records, which \
-                 drops them"
+                 drops them, or they are excluded"
             ));
         }
         let kept = self.rounds.count().saturating_sub(maximum.rounds_to_leave);

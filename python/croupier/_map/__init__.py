@@ -1,14 +1,17 @@
 """`croupier.map`. Only `launcher` and what it imports need the packages of the `map` extra."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .. import _arguments
-from .._arguments import FileOrder, OnFailure, Path, Patterns, whole
+from .._arguments import OnFailure, Path, Patterns, ReadOptions, whole
 from .._client import FailedRecord
 from .._errors import AllTasksFailed, InvalidArgument, TasksFailed, warn
 from .task import PLACE_COLUMNS, Task, is_async
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _USUAL_CONCURRENCY = 64
 
@@ -29,7 +32,6 @@ def map(
     patterns: Patterns,
     output: Path,
     *,
-    columns: Iterable[str] | None = None,
     batch_size: int = 256,
     workers: int | None = None,
     concurrency: int | None = None,
@@ -41,14 +43,11 @@ def map(
     resources: Mapping[str, Any] | None = None,
     addr: str | None = None,
     job: str | None = None,
-    format: str | None = None,
-    dtype: Any = None,
-    window: int | None = None,
-    file_order: FileOrder | None = None,
     task_timeout: float | None = None,
     max_failures: int | None = None,
     timeout: float | None = None,
     read_ahead_bytes: int = 64 << 20,
+    **reading: "Unpack[ReadOptions]",
 ) -> MapResult:
     """Writes `function`'s output for each input into a folder of Parquet files, exactly once.
 
@@ -60,7 +59,6 @@ def map(
             returns a dict or `None`. A class is made once in each worker, and then called.
         patterns: The input: files, globs, folders or URLs.
         output: A folder on disk, or in S3, Google Cloud Storage or Azure.
-        columns: What to read. "__file__" and "__row__" add each input's file and its number there.
         workers: Processes, which are started again when they die. 0 runs in this process.
             Default: 0, or on Ray as many as the cluster has room for.
         concurrency: How many calls of an `async def` are in flight in each worker. Default: 64.
@@ -71,9 +69,11 @@ def map(
         engine, resources: "ray" makes the workers Ray's actors, each with these options.
         addr, job: A shared master, and how the job's name starts. Without these and
             CROUPIER_ADDR, a private master is started.
-        format, dtype, window, file_order, max_failures: As for `Client.set_dataset`.
+        max_failures: As for `Client.set_dataset`.
         task_timeout: The seconds after which an async call fails, and any other ends its worker.
         timeout, read_ahead_bytes: As for `Client`.
+        **reading: See `ReadOptions`. Among the `columns`, "__file__" and "__row__" add each
+            input's file and its number there.
     """
     try:
         from . import launcher
@@ -90,21 +90,11 @@ def map(
     if workers is not None:
         workers = whole("workers", workers, least=int(engine == "ray"), bits=16)
     concurrency = _USUAL_CONCURRENCY if concurrency is None else concurrency
-    names = _arguments.column_names(columns)
+    options = _arguments.read_options(reading)
+    names = options.get("columns", [])
+    options["columns"] = [name for name in names if name not in PLACE_COLUMNS] or None
     dataset = _arguments.dataset(
-        patterns,
-        length=None,
-        format=format,
-        columns=[name for name in names if name not in PLACE_COLUMNS] or None,
-        dtype=dtype,
-        window=window,
-        file_order=file_order,
-        chunks_per_task=None,
-        records_per_task=None,
-        shuffle=False,
-        seed=0,
-        task_timeout=task_timeout,
-        max_failures=max_failures,
+        patterns, options, task_timeout=task_timeout, max_failures=max_failures
     )
     task = Task(
         function=function,

@@ -1,10 +1,10 @@
 """A Loader for torchft, whose replica groups die and rejoin while the others train on."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -14,21 +14,25 @@ from torchft import Manager
 from torchft.optim import OptimizerWrapper
 
 from .. import _arguments
-from .._arguments import FileOrder, OnFailure, whole
+from .._arguments import OnFailure, ReadOptions, whole
 from .._blame import may_be_a_records_fault
 from .._errors import BadData, Closed, Error, InvalidArgument, describe, of_rank
 from .._native import Plan, Replica
 from ..torch._collating import collate_rows
 from ..torch._decoding import Decoder
 from ..torch._held_rows import copy_of
-from ..torch._mix import Mix, Source, dataset_of, names_files
+from ..torch._mix import Mix
 from ..torch._ranks import Ranks, default_group, group_of
 from ..torch._session import Location, locate_in
+from ..torch._source import Source, dataset_of, names_files
 from ..torch._workers import WorkerOptions, Workers
 from ._dealt_batches import DealtBatches
 from ._gradient_watch import GradientWatch
 from ._step_vote import LOCAL_STEPS, Optimizer, gather_claims
 from ._versions import require
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = ["Loader"]
 
@@ -81,28 +85,20 @@ class Loader:
         seed: int = 0,
         process_group: "dist.ProcessGroup | dist.DeviceMesh | None" = None,
         on_failure: OnFailure = "raise",
-        format: str | None = None,
-        columns: Iterable[str] | None = None,
-        dtype: Any = None,
-        window: int | None = None,
-        file_order: FileOrder | None = None,
         chunks_per_task: int | None = None,
         records_per_task: int | None = None,
         client_options: Mapping[str, Any] | None = None,
+        **reading: "Unpack[ReadOptions]",
     ) -> None:
-        if isinstance(data, Mix):
-            raise InvalidArgument("replicas take one data set, and no Mix")
+        if isinstance(data, Mix | Source):
+            raise InvalidArgument("replicas take one data set, and no Mix or Source")
         if not job:
             raise InvalidArgument("give the name of the job that all replica groups share")
         source = Source(
             data,
-            format=format,
-            columns=columns,
-            dtype=dtype,
-            window=window,
-            file_order=file_order,
             chunks_per_task=chunks_per_task,
             records_per_task=records_per_task,
+            **reading,
         )
         dataset = dataset_of(source, shuffle, seed, temporary=False)
         options = _arguments.client_options(

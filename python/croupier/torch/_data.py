@@ -12,7 +12,7 @@ from ._collating import collate_rows
 from ._decoding import AnyDecoder, Collate, Decoder, Transform, collate_alone
 from ._driver import Step
 from ._fingerprint import Fingerprint, differ, fingerprint_of, updated
-from ._mix import Mix, Pack, Source, dataset_of, names_files, sources_of
+from ._mix import Mix, Pack, sources_of
 from ._mix_decoding import MixDecoder
 from ._native_decoding import NativeDecoder
 from ._ranks import Ranks
@@ -20,6 +20,7 @@ from ._reading import Batching
 from ._sampling import BatchDecoder, Sampling
 from ._session import Session, Wanted, has_master
 from ._shared_session import SharedSession
+from ._source import Source, chained, dataset_of, names_files
 
 # The name under which one packed data set is accounted for.
 _ONLY_SOURCE = "data"
@@ -42,6 +43,10 @@ class Data:
         # A single data set's arguments for the binding, and the sources to mix or pack, if any.
         self._arguments: dict[str, Any] = {}
         self._sources: dict[str, Source] = {}
+        self._only = source
+        if source._excluded and (self.is_mix or sampling is not None):
+            cure = "give it to a Source" if self.is_mix else "have the sampler leave them out"
+            raise InvalidArgument(f"exclude does not go with a Mix or a sampler; {cure}")
         if self.is_mix:
             self._sources = sources_of(source.data, defaults=source)
         else:
@@ -59,11 +64,21 @@ class Data:
     def mixes_or_packs(self) -> bool:
         return bool(self._sources)
 
+    @property
+    def excluded(self) -> list[list[int]]:
+        """The sorted ids that each source passes over."""
+        return [source._excluded for source in self._sources.values() or [self._only]]
+
+    def has_transforms(self, transform: Transform | None) -> bool:
+        """`transform` is the Loader's own."""
+        sources = self._sources.values() or [self._only]
+        return transform is not None or any(each.transform for each in sources)
+
     def replace_dataset(self, dataset: Any) -> None:
-        if self._sources or names_files(dataset):
+        if self._sources or self._only._excluded or names_files(dataset):
             raise InvalidArgument(
-                "loader.dataset takes a map-style data set, in a Loader that neither mixes nor "
-                "packs; make a new Loader"
+                "loader.dataset takes a map-style data set, in a Loader that does not mix, pack "
+                "or exclude; make a new Loader"
             )
         self.dataset, self.fingerprints = dataset, {}
         self.refresh_fingerprints()
@@ -107,7 +122,7 @@ class Data:
             datasets = {key: dataset_of(each, *self.shuffling, True) for key, each in sources}
             weights = {key: each.weight for key, each in sources}
         kind = SharedSession if options["job"] is not None and has_master(options) else Session
-        wanted = Wanted(datasets, weights, self.pack, self.shuffling[1])
+        wanted = Wanted(datasets, weights, self.pack, self.shuffling[1], self.excluded)
         return kind(ranks, options, name, batching, wanted)
 
     def check_lengths(self, plans: list[Plan]) -> None:
@@ -124,12 +139,18 @@ class Data:
     ) -> AnyDecoder:
         """Without `plans`, it only checks the arguments."""
         dataset, sources = self.dataset, list(self._sources.values())
+        if not sources:
+            transform = chained(self._only.transform, transform)
         if self.given_sampler(gives_batches=True) is not None:
             return BatchDecoder(dataset, transform, collate_fn)
         is_default = has_batch_size and collate_fn is default_collate
         kinds = {plan.record_kind if plan.has_files else "" for plan in plans}
-        has_transforms = transform is not None or any(each.transform for each in sources)
-        if is_default and not has_transforms and len(kinds) == 1 and "" not in kinds:
+        if (
+            is_default
+            and not self.has_transforms(transform)
+            and len(kinds) == 1
+            and "" not in kinds
+        ):
             return NativeDecoder(kinds.pop(), plans, self.pack)
         if not has_batch_size:
             collate_fn = partial(collate_alone, collate_fn)

@@ -10,17 +10,20 @@ from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
+from torch.utils.data import default_collate
 
 from .._arguments import whole
 from .._errors import Closed, InvalidArgument
 from .._native import Passes, Plan, Progress
+from ._counting import Count, count_by_reading, discard
 from ._data import Data
+from ._decoding import Collate
 from ._driver import Step
 from ._frameworks import announce, is_wished
 from ._iteration import Iteration
 from ._native_decoding import NativeDecoder
 from ._ranks import Ranks, default_group, refuse_ranks_without_group
-from ._reading import Batching, Making
+from ._reading import Batching, Making, Reading
 from ._session import Session
 from ._state import State
 from ._workers import WorkerOptions, Workers
@@ -102,6 +105,48 @@ class Lifecycle:
         looks_ahead = options.num_workers > 0 or (is_native and options.pin_memory)
         return Making(self._batching(), workers, looks_ahead, collate_fn=self.collate_fn)
 
+    def _preview(self, session: Session, progress: Progress, is_counting: bool = False) -> Reading:
+        """Reads from `progress`, and moves neither the Loader nor its job."""
+        options = self._worker_options()._replace(persistent_workers=False)
+        plans, collate_fn = session.sources.plans, None
+        if is_counting:
+            options = options._replace(pin_memory=False)
+            collate_fn = discard if self._data.pack is None else default_collate
+        making = self._making(session, self._new_workers(plans, options, collate_fn))
+        # An iteration may be under way, whose driver has the other thread's channel.
+        return session.preview(progress, making._replace(looks_ahead=False))
+
+    def _upcoming(self) -> tuple[Session, Progress]:
+        """Where the next batch comes from."""
+        self._take_back(self._passes.before_peek())
+        session = self._open()
+        if not session.is_reading:
+            session = self._follow_dataset()
+        goes_on = session.is_reading or self._passes.is_stepping()
+        progress = session.progress.copy() if goes_on else session.upcoming()
+        if (drawn := self._draw(session, progress)) is not session:
+            session, progress = drawn, drawn.progress.copy()
+        return session, progress
+
+    def _count(self, session: Session, progress: Progress) -> Count:
+        """Counts from `progress` to the end of its pass."""
+        data, batching = self._data, self._batching()
+        if not (data.mixes_or_packs or data.has_transforms(self.transform)):
+            rows = session.records - len(data.excluded[0])
+            steps = session.length(batching, rows)
+            if batching.drop_last:
+                rows = steps * batching.batch_size * session.ranks.size
+            if data.given_sampler(gives_batches=True) is not None:
+                rows = sum(map(len, session.sources.indices or ()))
+            return Count(rows, rows, None, steps)
+
+        def rows_in(step: Step) -> int:
+            step = data.for_caller(step)
+            return len(step.ids if data.pack is None else step.batch["input_ids"]) - step.padding
+
+        reading = self._preview(session, progress, is_counting=True)
+        return count_by_reading(session, reading, progress, rows_in)
+
     def _show(self, step: int, taken: Step | None = None) -> None:
         """Sets the attributes that describe the batch in hand."""
         _, ids, padding, is_last = taken or Step(None, [], 0, False)
@@ -180,9 +225,14 @@ class Lifecycle:
             raise InvalidArgument("the batch_sampler decides each batch's size; change that")
         return Batching(size, bool(self.drop_last), lanes)
 
-    def _new_workers(self, plans: list[Plan], options: WorkerOptions) -> Workers:
-        has_batch_size = self.batch_size is not None
-        decoder = self._data.decoder(self.transform, self.collate_fn, has_batch_size, plans)
+    def _new_workers(
+        self, plans: list[Plan], options: WorkerOptions, collate_fn: Collate | None = None
+    ) -> Workers:
+        """A `collate_fn` takes the place of the user's, and always gets a list of rows."""
+        takes_rows = self.batch_size is not None or collate_fn is not None
+        decoder = self._data.decoder(
+            self.transform, collate_fn or self.collate_fn, takes_rows, plans
+        )
         if isinstance(decoder, NativeDecoder):
             options = WorkerOptions(0, options.pin_memory, None, None, None, False, 0)
         return Workers(decoder, options)

@@ -14,34 +14,39 @@ docs/architecture.md defines turns and rounds.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 from torch.utils.data import default_collate, default_convert
 
 from .. import _arguments
-from .._arguments import FileOrder, OnFailure, whole
+from .._arguments import OnFailure, ReadOptions, whole
 from .._blame import is_cut_short
 from .._errors import DatasetMismatch, Error, InvalidArgument, PassStalled, warn
 from . import _state
+from ._counting import Count
 from ._data import Data
 from ._frameworks import announce, is_wished
 from ._lifecycle import Batches, Lifecycle
-from ._mix import Pack, Source, SourceAccount
+from ._mix import Pack, SourceAccount
 from ._ranks import group_of
 from ._sampling import Sampling, check_sampler
 from ._session import Location
+from ._source import Source
 from ._stand_ins import Files, Sampler
 from ._waits import Waits
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 # Nothing reads these after the Loader is made, so an assignment would be ignored.
 _FIXED = frozenset(
     {
         *("data", "shuffle", "sampler", "batch_sampler", "generator", "pin_memory_device", "pack"),
-        *("seed", "name", "addr", "job", "process_group", "distributed", "on_failure", "format"),
-        *("columns", "dtype", "window", "file_order", "chunks_per_task", "records_per_task"),
-        "client_options",
+        *("seed", "name", "addr", "job", "process_group", "distributed", "on_failure"),
+        *("exclude", "chunks_per_task", "records_per_task", "client_options"),
+        *ReadOptions.__annotations__,
     }
 )
 _REPORTED = frozenset({"ids", "padding", "step", "is_last"})
@@ -55,7 +60,7 @@ class Loader(Lifecycle):
     `state_dict`, `locate`, `len`, `waits` and `close` are local.
 
     Args:
-        data: File patterns, a map-style data set, or a `Mix` of those.
+        data: File patterns, a map-style data set, a `Source` or a `Mix`.
         batch_size: Rows for each rank and step.
         sampler, batch_sampler: They give a pass of a map-style data set for all ranks together.
             Rank 0 draws it under the pass's seed, and the Loader deals it.
@@ -75,9 +80,9 @@ class Loader(Lifecycle):
         distributed: `False` gives all the data to this rank alone.
         on_failure: Records that cannot be read raise `TasksFailed` at the step that needs them.
             "warn" goes on without them.
-        format, columns, dtype, window, file_order, chunks_per_task, records_per_task: As for
-            `Client.set_dataset`.
+        exclude, chunks_per_task, records_per_task: As for `Source`.
         client_options: More arguments of `Client`, such as `token` or `via_master`.
+        **reading: How to read files: see `ReadOptions`.
 
     The other arguments are those of `DataLoader`. An assignment to one of them, or to `transform`
     or `lanes`, takes effect with the next iteration, or raises.
@@ -119,6 +124,7 @@ class Loader(Lifecycle):
         dataset: Any = None,
         transform: Callable[[Any], Any] | None = None,
         pack: int | Pack | None = None,
+        exclude: Iterable[int] | None = None,
         seed: int | None = None,
         lanes: int | None = None,
         name: str | None = None,
@@ -127,18 +133,21 @@ class Loader(Lifecycle):
         process_group: "dist.ProcessGroup | dist.DeviceMesh | None" = None,
         distributed: bool = True,
         on_failure: OnFailure = "raise",
-        format: str | None = None,
-        columns: Iterable[str] | None = None,
-        dtype: Any = None,
-        window: int | None = None,
-        file_order: FileOrder | None = None,
         chunks_per_task: int | None = None,
         records_per_task: int | None = None,
         client_options: Mapping[str, Any] | None = None,
+        **reading: "Unpack[ReadOptions]",
     ) -> None:
         if (data is None) == (dataset is None):
             raise TypeError("give the Loader its data once: first, or as data= or dataset=")
-        data = dataset if data is None else data
+        source = Source(
+            dataset if data is None else data,
+            exclude=exclude,
+            chunks_per_task=chunks_per_task,
+            records_per_task=records_per_task,
+            **reading,
+        )
+        data = source.data
         if pin_memory_device:
             raise InvalidArgument("leave pin_memory_device out, and call torch.cuda.set_device")
         if generator is not None and seed is not None:
@@ -175,20 +184,10 @@ class Loader(Lifecycle):
         options = _arguments.client_options(
             addr, job, auto_commit=False, on_failure=on_failure, **(client_options or {})
         )
-        source = Source(
-            data,
-            format=format,
-            columns=_arguments.column_names(columns) or None,
-            dtype=dtype,
-            window=window,
-            file_order=file_order,
-            chunks_per_task=chunks_per_task,
-            records_per_task=records_per_task,
-        )
         pack = pack if pack is None or isinstance(pack, Pack) else Pack(pack)
         shuffling = (self.shuffle, whole("seed", seed))
-        reading = Data(source, shuffling, pack, sampling, is_named=job is not None)
-        super().__init__(reading, options, name, group_of(process_group), distributed)
+        described = Data(source, shuffling, pack, sampling, is_named=job is not None)
+        super().__init__(described, options, name, group_of(process_group), distributed)
         announce(self, "making")
         # These two calls check the arguments.
         self._batching()
@@ -269,9 +268,9 @@ class Loader(Lifecycle):
         return self._last_or_new_session().accounts()
 
     def __len__(self) -> int:
-        """The steps of a full pass, on each rank. Drops and failures can make a pass shorter."""
+        """The steps of a full pass, on each rank. Drops and exclusions make a pass shorter."""
         if self._data.mixes_or_packs:
-            why = "a mix is endless" if self._data.is_mix else "packed rows cannot be counted ahead"
+            why = "a mix is endless" if self._data.is_mix else "only loader.count() can tell it"
             raise TypeError(f"this Loader has no len(), since {why}; train with loader.steps(n)")
         announce(self, "length")
         return self._last_or_new_session().length(self._batching(), self._records())
@@ -337,18 +336,8 @@ class Loader(Lifecycle):
 
     def peek(self) -> Any:
         """The next batch. It consumes nothing."""
-        self._take_back(self._passes.before_peek())
-        session = self._open()
-        if not session.is_reading:
-            session = self._follow_dataset()
-        goes_on = session.is_reading or self._passes.is_stepping()
-        progress = session.progress.copy() if goes_on else session.upcoming()
-        if (drawn := self._draw(session, progress)) is not session:
-            session, progress = drawn, drawn.progress.copy()
-        options = self._worker_options()._replace(persistent_workers=False)
-        making = self._making(session, self._new_workers(session.sources.plans, options))
-        # An iteration may be under way, whose driver has the other thread's channel.
-        reading = session.preview(progress, making._replace(looks_ahead=False))
+        session, progress = self._upcoming()
+        reading = self._preview(session, progress)
         try:
             step = reading.next().step
         finally:
@@ -356,6 +345,25 @@ class Loader(Lifecycle):
         if step is None:
             raise Error(f"pass {progress.pass_number} has no batch to come")
         return self._data.for_caller(step).batch
+
+    def count(self, epoch: int | None = None) -> Count:
+        """The exact records, rows, tokens and steps of a whole pass. It consumes nothing.
+
+        It reads the data only if there is a `transform`, `pack` or a `Budget`. The ranks and their
+        workers then share that work, so all ranks must call it.
+
+        Args:
+            epoch: The pass. Default: the one that the next batch comes from.
+        """
+        if self._data.is_mix:
+            raise InvalidArgument("a mix is endless; count each source in a Loader of its own")
+        session, progress = self._upcoming()
+        number = progress.pass_number
+        if epoch not in (None, number) and self._data.sampling is not None:
+            raise InvalidArgument("a sampler is drawn for one pass at a time; leave epoch out")
+        progress.end_pass()
+        progress.set_epoch(number if epoch is None else whole("epoch", epoch))
+        return self._count(session, progress)
 
     def waits(self) -> Waits | None:
         """How much of the last 15 to 30 seconds went to waiting for data, on which rank and why.

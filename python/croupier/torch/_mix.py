@@ -1,59 +1,17 @@
 """What a Loader mixes and how it packs, as the user describes them."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, SupportsFloat
 
-from torch.utils.data import IterableDataset
-
-from .. import _arguments
-from .._arguments import FileOrder, whole
+from .._arguments import whole
 from .._errors import Error, InvalidArgument
-from .._native import Progress, without_secrets
+from .._native import Progress
+from ._source import Source, names_files, with_defaults
 
 # A source's job is named LOADER/SOURCE, which must fit the limit on a job's name.
 _NAME_BYTES = 128
-_READING = (
-    "format",
-    "columns",
-    "dtype",
-    "window",
-    "file_order",
-    "chunks_per_task",
-    "records_per_task",
-)
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """One data set of a `Mix`.
-
-    Args:
-        data: File patterns, or a map-style data set.
-        weight: Its share of the rows, or of the tokens when packing, beside the other weights.
-        transform: Makes a row or a document of a record. `None` drops the record.
-
-    The other arguments are those of `Loader`.
-    """
-
-    data: Any
-    weight: float = 1.0
-    _: KW_ONLY
-    transform: Callable[[Any], Any] | None = None
-    format: str | None = None
-    columns: Iterable[str] | None = None
-    dtype: Any = None
-    window: int | None = None
-    file_order: FileOrder | None = None
-    chunks_per_task: int | None = None
-    records_per_task: int | None = None
-
-    def __repr__(self) -> str:
-        # Frameworks log their arguments, and `data` may be signed URLs.
-        shown = (f"{it.name}={getattr(self, it.name)!r}" for it in fields(self))
-        return f"Source({', '.join(map(without_secrets, shown))})"
 
 
 class Mix:
@@ -118,44 +76,7 @@ class SourceAccount(NamedTuple):
 
 def sources_of(mix: Mix, defaults: Source) -> dict[str, Source]:
     """The sources, sorted by name. Reading options that one leaves unset come from `defaults`."""
-
-    def completed(source: Source) -> Source:
-        unset = (name for name in _READING if getattr(source, name) is None)
-        filled = {name: getattr(defaults, name) for name in unset}
-        return replace(source, **filled) if names_files(source.data) else source
-
-    return {name: completed(source) for name, source in mix._sources.items()}
-
-
-def dataset_of(source: Source, shuffle: bool, seed: int, temporary: bool) -> dict[str, Any]:
-    """The source's arguments, in the form that the binding takes."""
-    files = names_files(source.data)
-    return _arguments.dataset(
-        source.data if files else None,
-        length=None if files else len(source.data),
-        shuffle=shuffle,
-        seed=seed,
-        temporary=temporary,
-        **{name: getattr(source, name) for name in _READING},
-    )
-
-
-def names_files(data: Any) -> bool:
-    if isinstance(data, str | os.PathLike):
-        return True
-    if isinstance(data, dict | list | tuple):
-        first = next(iter(data.values() if isinstance(data, dict) else data), None)
-        if isinstance(first, Source):
-            raise TypeError('to mix sources, write Mix({"name": Source(...), ...})')
-    if isinstance(data, list | tuple) and data:
-        return all(isinstance(item, str | os.PathLike) for item in data)
-    indexable = hasattr(data, "__getitem__") and hasattr(data, "__len__")
-    if isinstance(data, IterableDataset) or not indexable:
-        raise TypeError(
-            "data must be file patterns, or a data set with __len__ and __getitem__, "
-            f"not {type(data).__name__}"
-        )
-    return False
+    return {name: with_defaults(source, defaults) for name, source in mix._sources.items()}
 
 
 @contextmanager
@@ -177,9 +98,8 @@ def _checked(name: str, source: Source) -> Source:
         weight = _weight(source.weight)
         if source.transform is not None and not callable(source.transform):
             raise TypeError(f"its transform must be a function, not {source.transform!r}")
-        # An iterator of columns can be read only once.
-        columns = dataset_of(source, shuffle=False, seed=0, temporary=True)["columns"]
-    return replace(source, weight=weight, columns=columns or None)
+        names_files(source.data)
+    return Source(source, weight)
 
 
 def _weight(given: Any) -> float:

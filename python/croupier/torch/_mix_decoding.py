@@ -1,15 +1,15 @@
 """Runs the user's functions for a mix: records become rows or documents, and those a batch."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from .._errors import InvalidArgument
 from .._native import Plan, Round
 from ._decoding import AnyDecoder, Collate, Decoded, Decoder, Order, Transform
 from ._documents import to_batch, to_documents
-from ._mix import Pack, Source, names_files
+from ._mix import Pack
 from ._sequences import keep_apart, rows_of
+from ._source import Source, chained, names_files
 
 
 class MixDecoder(AnyDecoder):
@@ -37,7 +37,7 @@ class MixDecoder(AnyDecoder):
         self._decoders = [
             Decoder(
                 None if names_files(source.data) else source.data,
-                _chained(source.transform, transform),
+                chained(source.transform, transform),
                 collate_fn,
                 looks_up_batches=False,
             )
@@ -74,14 +74,3 @@ class MixDecoder(AnyDecoder):
 
     def given_rows(self, rows: list[Any]) -> list[Any]:
         return rows if self._pack is None else rows_of(to_batch(rows, self._pack))
-
-
-def _chained(first: Transform | None, second: Transform | None) -> Transform | None:
-    if first is None or second is None:
-        return second if first is None else first
-    return partial(_apply_both, first, second)
-
-
-def _apply_both(first: Transform, second: Transform, record: Any) -> Any:
-    row = first(record)
-    return None if row is None else second(row)

@@ -24,9 +24,10 @@ from ._decoding import (
     get_items,
 )
 from ._driver import Step
-from ._mix import Mix, names_files
+from ._mix import Mix
 from ._ranks import Ranks
 from ._seeding import run_seeded
+from ._source import names_files
 from ._state import Stamp
 
 # The limit on a pass's indices, since each rank holds them all in memory.

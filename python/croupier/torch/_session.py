@@ -1,6 +1,7 @@
 """A session is a Loader's data, opened by one group of ranks, with its plans and progress."""
 
 import hashlib
+import json
 import os
 import uuid
 from collections.abc import Mapping
@@ -19,8 +20,6 @@ from ._sources import OpenSources
 from ._state import State
 from ._waits import Waits, timed
 
-_MUST_MATCH = ("shuffle", "columns", "dtype", "window", "file_order")
-
 
 class Location(NamedTuple):
     """Record `number` of `file`, counting from 0. A map-style data set has no file."""
@@ -38,6 +37,8 @@ class Wanted(NamedTuple):
     weights: Mapping[str, float] | None
     pack: Pack | None
     seed: int
+    # For each data set, the sorted ids of the records to pass over.
+    excluded: list[list[int]]
 
 
 class Share(NamedTuple):
@@ -209,17 +210,18 @@ class Session:
             Link.close_all(links)
 
     def _open(self, options: dict[str, Any]) -> OpenSources:
-        datasets, weights, pack, _ = self._wanted
+        datasets, weights, pack, _, excluded = self._wanted
         is_mix, has_sources = weights is not None, weights is not None or pack is not None
         via_master = options["via_master"] and self._has_master
         plans = []
         readers: list[Readers] = []
-        for name, dataset in datasets.items():
+        for (name, dataset), ids in zip(datasets.items(), excluded, strict=True):
             job = f"{self.job}/{name}" if is_mix else self.job
             own = options | {"job": job, "via_master": via_master}
             seeded = dataset | {"seed": source_seed(self.seed, name) if has_sources else self.seed}
             with naming(name) if is_mix else nullcontext():
                 plan, link = open_plan(self.ranks, own if self._has_master else None, seeded)
+                _check_excluded(ids, plan)
             plans.append(plan)
             self._links += [] if link is None else [link]
             # A master that reads for the ranks must be told which job.
@@ -227,7 +229,7 @@ class Session:
         return OpenSources(list(datasets), plans, readers, is_mix, has_sources)
 
     def _start(self) -> Progress:
-        (names, plans, *_), (_, weights, pack, _) = self.sources, self._wanted
+        (names, plans, *_), (_, weights, pack, *_) = self.sources, self._wanted
         packing = None if pack is None else (pack.length, bool(pack.split))
         if weights is not None:
             return Progress.of_mix(list(zip(names, weights.values(), plans, strict=True)), packing)
@@ -271,6 +273,7 @@ class Session:
             "skips_unread": not self._raises_on_failure,
             "omits_filler": making.omits_filler,
             "keeps_columns": isinstance(workers.decoder, NativeDecoder),
+            "excluded": self._wanted.excluded,
             "job": self.job,
         }
         held, sources = None if share is None else (share.position, share.offsets), self.sources
@@ -310,14 +313,26 @@ class Session:
 def _to_match(wanted: Wanted) -> dict[str, Any]:
     """The arguments that must be the same on all ranks."""
 
-    def of(dataset: dict[str, Any]) -> dict[str, Any]:
-        patterns = hashlib.sha256(repr(sorted(dataset["patterns"])).encode()).digest()
-        return {"data": (patterns, dataset["length"]), **{it: dataset[it] for it in _MUST_MATCH}}
+    def digest(values: list[Any]) -> bytes:
+        return hashlib.sha256(repr(values).encode()).digest()
 
-    datasets, weights, pack, _ = wanted
+    def of(dataset: dict[str, Any]) -> dict[str, Any]:
+        data = digest(sorted(dataset["patterns"])), dataset["length"]
+        same = {name: dataset[name] for name in ("shuffle", "file_order")}
+        return {"data": data, **same, **json.loads(dataset["options"])}
+
+    datasets, weights, pack, _, excluded = wanted
+    shared = {"pack": pack, "exclude": digest(excluded)}
     if weights is None:
-        return {"pack": pack} | of(*datasets.values())
-    return {"pack": pack} | {f"source {it!r}": (weights[it], of(datasets[it])) for it in datasets}
+        return of(*datasets.values()) | shared
+    return {f"source {it!r}": (weights[it], of(datasets[it])) for it in datasets} | shared
+
+
+def _check_excluded(ids: list[int], plan: Plan) -> None:
+    if ids and ids[-1] >= plan.records:
+        raise InvalidArgument(f"exclude names record {ids[-1]}, and the data has {plan.records}")
+    if len(ids) == plan.records:
+        raise InvalidArgument(f"exclude names all {plan.records} records")
 
 
 def locate_in(plan: Plan, id: int) -> Location:

@@ -32,6 +32,7 @@ struct SettingItems {
     skips_unread: bool,
     omits_filler: bool,
     keeps_columns: bool,
+    excluded: Vec<Vec<u64>>,
     job: String,
 }
 
@@ -65,6 +66,7 @@ impl PyRun {
             skips_unread: given.skips_unread,
             omits_filler: given.omits_filler,
             keeps_columns: given.keeps_columns,
+            excluded: given.excluded,
             job: given.job,
         };
         let begin = || {

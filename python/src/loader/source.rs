@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use croupier_loader::{Indexing, Readers};
-use croupier_plan::{ChunkCount, Plan};
-use croupier_records::ChunkList;
+use croupier_plan::{ChunkCount, Plan, storage_error};
+use croupier_records::{ChunkList, ReadOptions, Sieve};
 use pyo3::prelude::*;
 
 use crate::blocking::{exception, wait};
@@ -41,6 +41,15 @@ impl PyPlan {
     #[getter]
     fn record_kind(&self) -> &str {
         &self.0.info().record_kind
+    }
+
+    /// The indices of a map-style data set that pass the holdouts in `options`.
+    #[staticmethod]
+    fn held_indices(length: u64, options: &str) -> PyResult<Vec<u64>> {
+        let holdouts = ReadOptions::from_json(options).map(|it| it.holdouts);
+        let sieves = holdouts.and_then(|it| Sieve::of_files(&it, &[("", length)]));
+        let sieves = sieves.map_err(storage_error).map_err(exception)?;
+        Ok(sieves[0].kept(0..length).collect())
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use croupier_records::{Listed, Storage};
+use croupier_records::{DatasetColumns, Listed, Storage};
 use tempfile::TempDir;
 
 /// Indexes a file and reads each chunk, which must agree with the index or be called damaged.
@@ -28,9 +28,15 @@ pub fn read_files(files: &[(&str, &[u8])], format: Option<&str>) {
     let Ok(index) = storage.index(&file, format, &|_| {}) else {
         return;
     };
+    let columns = DatasetColumns::of([&*file.location].into_iter(), [&index].into_iter());
+    let format = columns.unwrap().format_of(&file.location, &index.format);
     for chunk in index.chunks.iter().take(64) {
         assert!(chunk.records > 0);
-        match storage.read(&file.location, file.size, &index.format, &chunk) {
+        if let Some(Ok(table)) = storage.read_table(&file.location, file.size, &format, &chunk) {
+            assert_eq!(table.rows(), chunk.records as usize);
+            table.select(vec![chunk.records - 1]).pack(0);
+        }
+        match storage.read(&file.location, file.size, &format, &chunk) {
             Ok(block) => assert_eq!(block.iter().count(), chunk.records as usize),
             Err(error) => assert!(!error.to_string().contains("changed after"), "{error}"),
         }

@@ -34,7 +34,7 @@ const MAX_DAMAGED_FILES: usize = 1024;
 
 /// The most memory that a decoder of this file can be expected to take, if it needs one.
 pub fn decoder_bytes(index: &FileIndex) -> u64 {
-    let window = match ReadOptions::split(&index.format) {
+    let window = match ReadOptions::parse(&index.format) {
         Ok((name, options)) if name.ends_with("+zstd") => {
             options.history.unwrap_or(USUAL_HISTORY_BYTES)
         }

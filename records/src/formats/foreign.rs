@@ -15,8 +15,7 @@ enum Cure {
     UnpackOnce,
     Unpack,
     Export,
-    Bundle,
-    Tabulate,
+    TakeWhole,
     NameTokens,
     LeaveOut,
 }
@@ -44,21 +43,20 @@ pub(super) fn refuse_by_content(head: &[u8]) -> Result<()> {
         }
         _ if has(0, b"7z\xbc\xaf\x27\x1c") => ("a 7z archive", Unpack),
         _ if has(0, b"Rar!\x1a\x07") => ("a RAR archive", Unpack),
-        _ if has(0, b"ARROW1\0\0") => ("an Arrow file", Export),
-        [0xff, 0xff, 0xff, 0xff, _, _, _, 0, _, 0, 0, 0, ..] => ("an Arrow stream", Export),
+        _ if has(0, b"FEA1") => ("Feather of version 1", Export),
         _ if has(0, b"\x89HDF\r\n\x1a\n") => ("HDF5", Export),
         _ if has(0, b"Obj\x01") => ("Avro", Export),
         _ if has(0, b"SQLite format 3\0") => ("an SQLite database", Export),
         _ if has(0, b"MMIDIDX\0\0") => ("Megatron's index", NameTokens),
         [0x80, 2..=5, ..] => ("a Python pickle", Export),
-        _ if has(0, b"\xff\xd8\xff") => ("a JPEG image", Bundle),
-        _ if has(0, b"\x89PNG\r\n") => ("a PNG image", Bundle),
-        _ if has(0, b"II*\0") || has(0, b"MM\0*") => ("a TIFF image", Bundle),
-        _ if has(0, b"RIFF") && has(8, b"WEBPVP8") => ("a WebP image", Bundle),
-        _ if has(0, b"RIFF") && has(8, b"WAVEfmt ") => ("WAV audio", Bundle),
-        _ if has(0, b"fLaC\0") || has(0, b"OggS\0") => ("FLAC or Ogg audio", Bundle),
-        [b'I', b'D', b'3', 2..=4, 0, ..] => ("MP3 audio", Bundle),
-        _ if has(0, b"\0\0") && has(4, b"ftyp") => ("MP4 or a related kind of media", Bundle),
+        _ if has(0, b"\xff\xd8\xff") => ("a JPEG image", TakeWhole),
+        _ if has(0, b"\x89PNG\r\n") => ("a PNG image", TakeWhole),
+        _ if has(0, b"II*\0") || has(0, b"MM\0*") => ("a TIFF image", TakeWhole),
+        _ if has(0, b"RIFF") && has(8, b"WEBPVP8") => ("a WebP image", TakeWhole),
+        _ if has(0, b"RIFF") && has(8, b"WAVEfmt ") => ("WAV audio", TakeWhole),
+        _ if has(0, b"fLaC\0") || has(0, b"OggS\0") => ("FLAC or Ogg audio", TakeWhole),
+        [b'I', b'D', b'3', 2..=4, 0, ..] => ("MP3 audio", TakeWhole),
+        _ if has(0, b"\0\0") && has(4, b"ftyp") => ("MP4 or a related kind of media", TakeWhole),
         _ => return Ok(()),
     };
     Err(refusal(what, cure))
@@ -75,19 +73,17 @@ pub(super) fn refuse_lfs_pointer(head: &[u8]) -> Result<()> {
 pub(super) fn refuse_by_extension(extension: &str) -> Result<()> {
     use Cure::*;
     let (what, cure) = match extension {
-        "csv" => ("CSV", Tabulate),
-        "tsv" => ("TSV", Tabulate),
+        "xls" | "xlsx" | "ods" => ("a spreadsheet", Export),
         "br" => ("Brotli", Recompress),
         "lzma" | "lz" => ("LZMA", Recompress),
-        "arrow" | "feather" => ("Arrow", Export),
         "orc" => ("ORC", Export),
         "mds" => ("a shard of MosaicML Streaming", Export),
         "mdb" => ("an LMDB database", Export),
         "pkl" | "pickle" => ("a Python pickle", Export),
         "safetensors" => ("a safetensors file", Export),
-        "gif" | "bmp" | "jpg" | "jpeg" | "png" => ("an image", Bundle),
-        "mp3" | "wav" | "mkv" | "webm" | "avi" => ("audio or video", Bundle),
-        "pdf" => ("a PDF document", Bundle),
+        "gif" | "bmp" | "jpg" | "jpeg" | "png" => ("an image", TakeWhole),
+        "mp3" | "wav" | "mkv" | "webm" | "avi" => ("audio or video", TakeWhole),
+        "pdf" => ("a PDF document", TakeWhole),
         "md" | "yaml" | "yml" | "toml" | "py" | "sh" => ("a document or a program", LeaveOut),
         _ => return Ok(()),
     };
@@ -103,7 +99,7 @@ pub(super) fn unknown(head: &[u8], is_packed: bool) -> Error {
         };
         format!(
             "this looks like text, but is not named as data; \
-             leave the file out, or give the format {format} if each line is a record"
+             leave the file out, or give the format {format} if each line is a record, or files if each file is"
         )
     } else {
         let tokens = match is_packed {
@@ -124,11 +120,7 @@ fn refusal(what: &str, cure: Cure) -> Error {
         Cure::UnpackOnce => "unpack it once",
         Cure::Unpack => "leave the file out, or unpack it",
         Cure::Export => "leave the file out, or save its rows as Parquet or JSON Lines",
-        Cure::Bundle => "leave the file out, or pack such files into WebDataset tars",
-        Cure::Tabulate => {
-            "leave the file out, save it as Parquet or JSON Lines, \
-             or give the format lines to make each line a record, a header too"
-        }
+        Cure::TakeWhole => "give the format files to make each file a record, or leave it out",
         Cure::NameTokens => "name the .bin beside it instead",
         Cure::LeaveOut => "leave the file out, or give the format lines if each line is a record",
     };

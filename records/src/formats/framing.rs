@@ -10,6 +10,15 @@ use crate::limits::{MAX_CHUNK_BYTES, TARGET_CHUNK_BYTES, too_large};
 /// The most that a chunk's records may take once they are decoded, unless it has only one.
 const MAX_DECODED_BYTES: usize = 16 * TARGET_CHUNK_BYTES;
 
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+pub(super) fn skip_byte_order_mark(input: &mut Input) -> Result<()> {
+    if input.peek(BYTE_ORDER_MARK.len())? == BYTE_ORDER_MARK {
+        input.skip(BYTE_ORDER_MARK.len() as u64)?;
+    }
+    Ok(())
+}
+
 /// What lies at the start of some bytes.
 pub(super) enum Frame {
     /// A record that takes this many bytes, framing included.
@@ -117,6 +126,34 @@ pub(super) struct LongRecord<'a, 'b> {
 }
 
 impl LongRecord<'_, '_> {
+    /// Moves past the record, and returns its bytes. `end_in` gets one window after another, and
+    /// says where in it the record ends. So does the content's end.
+    pub fn keep(
+        &mut self,
+        meter: &mut dyn Meter,
+        mut end_in: impl FnMut(&[u8]) -> Option<usize>,
+    ) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        loop {
+            let window = self.input.peek(TARGET_CHUNK_BYTES)?;
+            let end = end_in(window);
+            let length = end.unwrap_or(window.len());
+            self.pass(length as u64, |piece| {
+                let size = bytes.len() + piece.len();
+                if size > bytes.capacity() {
+                    let room = size.next_power_of_two();
+                    // A parser takes up to as much again.
+                    meter.reserve(2 * room);
+                    bytes.reserve_exact(room - bytes.len());
+                }
+                bytes.extend_from_slice(piece);
+            })?;
+            if end.is_some() || length == 0 {
+                return Ok(bytes);
+            }
+        }
+    }
+
     /// Moves on by `length` bytes of the record, and shows them to `see`.
     pub fn pass(&mut self, length: u64, mut see: impl FnMut(&[u8])) -> Result<()> {
         let offset = self.offset;
@@ -167,9 +204,13 @@ pub(super) fn spans_for(bytes: &[u8], chunk: &Chunk) -> Vec<Span> {
 }
 
 pub(super) fn finish(bytes: Vec<u8>, spans: Vec<Span>, chunk: &Chunk) -> Result<Block> {
-    if spans.len() != chunk.records as usize {
-        let sign = format!("{} records in place of {}", spans.len(), chunk.records);
+    check_count(spans.len(), chunk).map(|()| Block::new(bytes, spans))
+}
+
+pub(super) fn check_count(records: usize, chunk: &Chunk) -> Result<()> {
+    if records != chunk.records as usize {
+        let sign = format!("{records} records in place of {}", chunk.records);
         return Err(Error::changed(chunk.offset, sign));
     }
-    Ok(Block::new(bytes, spans))
+    Ok(())
 }

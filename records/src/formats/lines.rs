@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr_iter};
 
-use super::framing::{self, Frame, LongRecord};
+use super::framing::{self, BYTE_ORDER_MARK, Frame, LongRecord};
 use super::json::columns::{self, Survey};
 use super::json::shape::{self, Trust};
 use super::{Format, Meter, Reader};
@@ -56,8 +56,6 @@ pub(super) const NAMED_JSON: Format = Format {
     },
     ..JSON
 };
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// How much of the first line is searched for a zero byte. A tar archive has one by then.
 const HEAD_BYTES: usize = 512;
@@ -117,12 +115,14 @@ fn scan_json(
     };
     let pass_long = |line: &mut LongRecord, meter: &mut dyn Meter| {
         // Any line may turn out to be the last, which is parsed, so JSON has to be kept.
-        let bytes = keep_long_line(line, meter).map_err(|error| match error.kind() {
-            ErrorKind::Invalid if is_first.get() && error.offset() == Some(line.offset) => {
-                shape::first_is_too_long().at(line.offset)
-            }
-            _ => error,
-        })?;
+        let bytes = line
+            .keep(meter, line_end)
+            .map_err(|error| match error.kind() {
+                ErrorKind::Invalid if is_first.get() && error.offset() == Some(line.offset) => {
+                    shape::first_is_too_long().at(line.offset)
+                }
+                _ => error,
+            })?;
         let mut digest = None;
         if let Frame::Record(_) = measure(&bytes, line.offset, true)? {
             weigh(&bytes, line.offset)?;
@@ -159,12 +159,16 @@ fn measure_line(bytes: &[u8], offset: u64, at_end: bool, kind: Kind) -> Result<F
     })
 }
 
+fn line_end(bytes: &[u8]) -> Option<usize> {
+    memchr(b'\n', bytes).map(|newline| newline + 1)
+}
+
 /// Shows a line to `see` in pieces, and says whether it has an ending.
 fn pass_line(line: &mut LongRecord, mut see: impl FnMut(&[u8])) -> Result<bool> {
     loop {
         let window = line.input.peek(TARGET_CHUNK_BYTES)?;
-        let newline = memchr(b'\n', window);
-        let length = newline.map_or(window.len(), |newline| newline + 1);
+        let newline = line_end(window);
+        let length = newline.unwrap_or(window.len());
         line.pass(length as u64, &mut see)?;
         if newline.is_some() || length == 0 {
             return Ok(newline.is_some());
@@ -194,21 +198,6 @@ fn pass_long_text(line: &mut LongRecord) -> Result<u32> {
     Ok(digest.finalize())
 }
 
-fn keep_long_line(line: &mut LongRecord, meter: &mut dyn Meter) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    pass_line(line, |piece| {
-        let size = bytes.len() + piece.len();
-        if size > bytes.capacity() {
-            let room = size.next_power_of_two();
-            // The parser takes up to as much again, to track nested brackets.
-            meter.reserve(2 * room);
-            bytes.reserve_exact(room - bytes.len());
-        }
-        bytes.extend_from_slice(piece);
-    })?;
-    Ok(bytes)
-}
-
 fn ends_with_cr() -> Error {
     Error::invalid("its lines end with CR alone; save it with LF or CRLF").at(0)
 }
@@ -225,7 +214,7 @@ fn padded(offset: u64) -> Error {
     Error::invalid(cause).at(offset)
 }
 
-fn refuse_binary(head: &[u8]) -> Result<()> {
+pub(super) fn refuse_binary(head: &[u8]) -> Result<()> {
     let mut first_line = head.iter().take_while(|byte| **byte != b'\n');
     if first_line.any(|byte| *byte == 0) {
         let cause = "its first line has a zero byte, so this is binary or UTF-16; \

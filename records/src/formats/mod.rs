@@ -1,11 +1,17 @@
 //! The formats. To add one, write its file and list it below.
 
+mod arrow;
 pub(crate) mod block;
 pub(crate) mod buffers;
 mod chunk_size;
 mod columnar;
+mod csv;
+pub(crate) mod dataset_columns;
+mod entries;
+pub(crate) mod files;
 mod foreign;
 mod framing;
+pub(crate) mod holdout;
 mod json;
 pub(crate) mod label;
 mod lines;
@@ -13,7 +19,7 @@ mod mxnet;
 pub(crate) mod options;
 pub(crate) mod paddle;
 mod parquet;
-pub(crate) mod partitions;
+mod partitions;
 mod recognition;
 pub(crate) mod row;
 pub(crate) mod schema;
@@ -44,14 +50,24 @@ const FORMATS: &[Format] = &[
     mxnet::DMLC,
     mxnet::MLIO,
     parquet::FORMAT,
+    arrow::FORMAT,
     lines::TEXT,
     lines::JSON,
+    json::array::FORMAT,
+    csv::CSV,
+    csv::TSV,
     tokens::FORMAT,
+    files::FORMAT,
 ];
 
 /// The formats whose scans refuse files for what the files probably mean. Each can be asked for with
 /// [`UNCHECKED`] after its name, which takes the files as they are.
-const CHECKED_FORMATS: [&str; 2] = [tokens::FORMAT.name, webdataset::FORMAT.name];
+const CHECKED_FORMATS: [&str; 4] = [
+    csv::CSV.name,
+    csv::TSV.name,
+    tokens::FORMAT.name,
+    webdataset::FORMAT.name,
+];
 const UNCHECKED: &str = "-unchecked";
 
 /// One way of laying records out in a file.
@@ -64,7 +80,7 @@ pub(crate) struct Format {
     pub extensions: &'static [&'static str],
     /// A format that, when asked for, gives way to this one in files with these extensions.
     pub refines: Option<&'static str>,
-    /// Which of `columns`, `dtype` and `window` it can be given.
+    /// The names of the options that it can be given.
     pub takes: &'static [&'static str],
     /// What its records hold, given the options that indexing left.
     pub kind: fn(&ReadOptions) -> RecordKind,
@@ -169,7 +185,7 @@ impl Layout {
     }
 
     pub fn named(name: &str) -> Result<Layout> {
-        let (name, options) = ReadOptions::split(name)?;
+        let (name, options) = ReadOptions::parse(name)?;
         let packed = name
             .split_once('+')
             .and_then(|(format, codec)| Some((format, Some(FileCodec::named(codec)?))));
@@ -183,23 +199,10 @@ impl Layout {
     }
 
     fn check_options(&self) -> Result<()> {
-        let ReadOptions {
-            columns,
-            dtype,
-            window,
-            ..
-        } = &self.options;
-        let given = [
-            ("columns", !columns.is_empty()),
-            ("dtype", dtype.is_some()),
-            ("window", window.is_some()),
-        ];
         let Format { name, takes, .. } = self.format;
-        match given
-            .iter()
-            .find(|(option, is_given)| *is_given && !takes.contains(option))
-        {
-            Some((option, _)) => Err(Error::invalid(format!(
+        let mut given = self.options.given().into_keys();
+        match given.find(|option| !takes.contains(&option.as_str())) {
+            Some(option) => Err(Error::invalid(format!(
                 "its format is {name}, which takes no {option}; leave out the file or {option}"
             ))),
             None => Ok(()),
@@ -209,14 +212,19 @@ impl Layout {
 
 /// Refuses a format, with any options, that no file could have.
 pub fn check_format(format: &str) -> Result<(), Error> {
-    let (name, options) = ReadOptions::split(format)?;
-    let mut columns = options.columns.iter().enumerate();
-    if let Some((_, twice)) = columns.find(|(at, name)| options.columns[..*at].contains(name)) {
+    let (name, options) = ReadOptions::parse(format)?;
+    let mut seen = std::collections::HashSet::new();
+    if let Some(twice) = options.columns.iter().find(|name| !seen.insert(*name)) {
         return Err(Error::invalid(format!("columns names {twice:?} twice")));
     }
     if options.window == Some(0) {
         return Err(Error::invalid("window must be at least 1"));
     }
+    csv::check_options(&options)?;
+    options
+        .holdouts
+        .iter()
+        .try_for_each(holdout::Holdout::check)?;
     if name.is_empty() && format.contains('?') {
         return Ok(());
     }
@@ -235,6 +243,13 @@ pub fn record_kind(format: &str) -> Result<RecordKind, Error> {
     Ok((format.kind)(&options))
 }
 
+/// Whether the digests of a file in this format cover all of its records' bytes.
+pub(crate) fn has_full_digests(format: &str) -> bool {
+    Layout::named(format).is_ok_and(|Layout { format, .. }| {
+        matches!(format.reader, Reader::Sequential { .. }) && format.name != webdataset::FORMAT.name
+    })
+}
+
 fn named(name: &str) -> Result<&'static Format> {
     let found = FORMATS.iter().find(|format| format.name == name);
     found.ok_or_else(|| Error::invalid(format!("unknown format {name:?}; use one of {}", names())))
@@ -245,6 +260,20 @@ fn names() -> String {
     names.join(", ")
 }
 
+/// The index of a file that is a record, which takes no look at the file.
+pub(crate) fn index_whole_file(size: u64, asked: &str) -> Result<FileIndex> {
+    let layout = Layout::named(asked)?;
+    layout.check_options()?;
+    Ok(FileIndex {
+        format: layout.name(),
+        streamed: false,
+        chunks: [files::chunk_of(size, &layout.options)?]
+            .into_iter()
+            .collect(),
+        findings: Default::default(),
+    })
+}
+
 /// Finds a file's format, unless one is asked for, and splits the file into chunks.
 /// `source` is the file, opened.
 pub(crate) fn index(
@@ -253,7 +282,7 @@ pub(crate) fn index(
     asked: Option<&str>,
     meter: &mut dyn Meter,
 ) -> Result<FileIndex> {
-    let (asked, mut options) = ReadOptions::split(asked.unwrap_or_default())?;
+    let (asked, mut options) = ReadOptions::parse(asked.unwrap_or_default())?;
     let unchecked = without_unchecked(asked);
     options.is_unchecked = unchecked.is_some();
     let asked = unchecked.or(Some(asked).filter(|name| !name.is_empty()));
@@ -280,8 +309,11 @@ pub(crate) fn index(
     };
     // Whoever names a format of lines says that each line is a record.
     layout.options.findings.may_be_one_document &= asked.is_none();
+    let format = layout.name();
+    // A wide table's header may be too long for reading to take.
+    ReadOptions::parse(&format)?;
     Ok(FileIndex {
-        format: layout.name(),
+        format,
         streamed,
         chunks: chunks.into_iter().collect(),
         findings: layout.options.findings,

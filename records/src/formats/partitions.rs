@@ -1,17 +1,11 @@
 //! Hive's partitions: columns that are stored as the names of folders, such as `lang=en/`.
-//!
-//! A column's type depends on its values in all files, so a file's index cannot hold it. A data set
-//! adds the values to each file's format, which then tells a reader all that it needs.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
-use rmp::encode::{self, ByteBuf};
 use serde_json::Value;
 
-use super::{lines, parquet};
-use crate::formats::options::ReadOptions;
 use crate::listing::pattern::without_query;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -20,7 +14,7 @@ const MAX_COLUMNS: usize = 64;
 
 /// The columns that the folders of a data set's files name.
 #[derive(Debug, Default)]
-pub struct Partitions {
+pub(crate) struct Partitions {
     /// The columns that rows get unasked, in the order of their first use.
     implied: Vec<String>,
     /// For each column that any folder names, whether all its values are integers.
@@ -67,11 +61,8 @@ impl Partitions {
         self.is_integer.is_empty()
     }
 
-    /// The format in which to read one of the files, whose index names `format`.
-    pub fn format_of(&self, location: &str, format: &str) -> String {
-        let Some((name, mut options)) = as_table(format).filter(|_| !self.is_empty()) else {
-            return format.to_owned();
-        };
+    /// The values that a file's folders give to the `chosen` columns, or else to those implied.
+    pub fn columns_of(&self, location: &str, chosen: &[String]) -> Vec<(String, Value)> {
         let own: Vec<_> = pairs(location, 0).collect();
         let value_of = |column: &String| match own.iter().rfind(|(name, _)| name == column) {
             Some((_, value)) if value == NULL => Value::Null,
@@ -79,42 +70,20 @@ impl Partitions {
             Some((_, value)) => value.as_str().into(),
             None => Value::Null,
         };
-        let columns = match &options.columns[..] {
+        let columns = match chosen {
             [] => &self.implied,
             chosen => chosen,
         };
         let columns = columns
             .iter()
             .filter(|it| self.is_integer.contains_key(*it));
-        options.partition = columns.map(|it| (it.clone(), value_of(it))).collect();
-        options.after(name)
+        columns.map(|it| (it.clone(), value_of(it))).collect()
     }
 
-    /// Whether a folder gives `column` to the records of the file at `location`.
-    pub(crate) fn has_column(location: &str, format: &str, column: &str) -> bool {
-        pairs(location, 0).any(|(name, _)| name == column) && as_table(format).is_some()
+    /// Whether one of the folders of `location` names `column`.
+    pub fn has_column(location: &str, column: &str) -> bool {
+        pairs(location, 0).any(|(name, _)| name == column)
     }
-}
-
-/// The MessagePack of a row's value for a `column` that its file lacks.
-pub(super) fn packed_value(options: &ReadOptions, column: &str) -> Vec<u8> {
-    let mut out = ByteBuf::new();
-    let found = options.partition.iter().find(|(name, _)| name == column);
-    let value = found.map_or(&Value::Null, |(_, value)| value);
-    // Writing to a `ByteBuf` cannot fail.
-    match (value.as_str(), value.as_i64()) {
-        (Some(text), _) => drop(encode::write_str(&mut out, text)),
-        (_, Some(number)) => drop(encode::write_sint(&mut out, number)),
-        _ => drop(encode::write_nil(&mut out)),
-    }
-    out.into_vec()
-}
-
-/// The format's name and options, if its records are rows of a table.
-fn as_table(format: &str) -> Option<(&str, ReadOptions)> {
-    let (name, options) = ReadOptions::split(format).ok()?;
-    let is_json_table = name.starts_with(lines::JSON.name) && !options.columns.is_empty();
-    (name == parquet::FORMAT.name || is_json_table).then_some((name, options))
 }
 
 fn folders(location: &str) -> impl Iterator<Item = Cow<'_, str>> {
@@ -151,6 +120,6 @@ fn integer(text: &str) -> Option<i32> {
 #[test]
 fn a_web_url_is_unescaped_and_its_query_names_nothing() {
     let location = "https://host/t/city%3Da%2520b/0.parquet?path=/n=1/x";
-    let format = Partitions::of([location; 2].into_iter()).format_of(location, "parquet");
-    assert_eq!(format, r#"parquet?{"partition":[["city","a b"]]}"#);
+    let columns = Partitions::of([location; 2].into_iter()).columns_of(location, &[]);
+    assert_eq!(columns, [("city".to_owned(), "a b".into())]);
 }

@@ -2,7 +2,9 @@
 
 use std::io::Read;
 
-use super::{FORMATS, File, Format, Layout, Meter, Reader, foreign, lines, named, paddle, tokens};
+use super::{
+    FORMATS, File, Format, Layout, Meter, Reader, foreign, json, lines, named, paddle, tokens,
+};
 use crate::compression::FileCodec;
 use crate::compression::input::Input;
 use crate::error::{Error, ErrorKind, Result};
@@ -95,6 +97,14 @@ pub(super) fn choose<'a>(
     let Some(format) = expected else {
         foreign::refuse_by_extension(&name.extension)?;
         return Err(foreign::unknown(&head, codec.is_some()));
+    };
+    let is_named_json = asked.is_none() && format.extensions == lines::NAMED_JSON.extensions;
+    let is_array = is_named_json
+        && json::array::is_array(&mut input).map_err(|it| it.decompressed(codec.is_some()))?;
+    let format = if is_array {
+        &json::array::FORMAT
+    } else {
+        format
     };
     Ok((layout(format, codec), input))
 }

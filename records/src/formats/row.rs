@@ -1,5 +1,24 @@
 //! The byte form of a row or a sample: a MessagePack map. `docs/formats.md` describes it.
 
+use std::io::Write;
+
+use rmp::encode::{self, ValueWriteError};
+
+use super::schema::Number;
+
+/// Among floats an integer becomes one, unless that would round it.
+#[inline]
+pub(super) fn write_integer(
+    number: i64,
+    column: Option<Number>,
+    out: &mut impl Write,
+) -> Result<(), ValueWriteError> {
+    match column == Some(Number::F64) && number.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS {
+        true => encode::write_f64(out, number as f64),
+        false => encode::write_sint(out, number).map(drop),
+    }
+}
+
 /// The codes of the extension types, for values that MessagePack lacks. Numbers are big-endian.
 pub mod extension {
     /// An i32 of days since 1970.

@@ -14,6 +14,7 @@ pub(crate) fn check_index(index: &FileIndex, size: u64) -> Result<()> {
     };
     let is_window = |tokens: u64| tokens <= MAX_CHUNK_BYTES as u64;
     let (window, remainder) = (layout.options.window, layout.options.remainder);
+    require(layout.options.selection.is_none(), "its selection")?;
     require(window != Some(0), "its window")?;
     require(remainder.is_none_or(is_window), "its remainder")?;
     let mut counts = index.chunks.iter().map(|chunk| chunk.records);

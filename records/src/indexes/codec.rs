@@ -9,6 +9,7 @@
 use std::io::{self, Read, Write};
 
 use crate::ChunkList;
+use crate::formats::options::MAX_FORMAT_BYTES;
 use crate::indexes::index::{Chunk, FileIndex, Findings, Listed};
 use crate::limits::{MAX_CHUNKS, MAX_FILES};
 
@@ -17,7 +18,7 @@ const VERSION: u32 = 2;
 pub(crate) const SAVED_MAGIC: &[u8; 16] = b"\0croupier index\n";
 const CACHED_MAGIC: &[u8; 16] = b"\0croupier cache\n";
 
-const MAX_TEXT_BYTES: usize = 64 << 10;
+const MAX_TEXT_BYTES: usize = MAX_FORMAT_BYTES + 64;
 /// Of each list in a file's findings.
 const MAX_NAMES: usize = 4096;
 /// For all of an index's texts together.

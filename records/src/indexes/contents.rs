@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use crate::error::{Error, without_secrets};
+use crate::formats::dataset_columns::DatasetColumns;
 use crate::formats::options::ReadOptions;
-pub use crate::formats::partitions::Partitions;
 use crate::formats::record_kind;
 use crate::formats::row::RecordKind;
 use crate::indexes::index::{FileIndex, Findings};
@@ -54,7 +54,7 @@ pub fn check_columns(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
     let is_nowhere = |column: &&String| {
         filled.clone().all(|(location, index)| {
             index.findings.absent_columns.contains(column)
-                && !Partitions::has_column(location, &index.format, column)
+                && !DatasetColumns::is_given_by_folder(location, &index.format, column)
         })
     };
     let Some(column) = first.findings.absent_columns.iter().find(is_nowhere) else {
@@ -107,7 +107,7 @@ fn check_samples_are_apart(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
             .iter()
             .map(|it| number(it))
             .collect::<Option<_>>()?;
-        let (_, options) = ReadOptions::split(&index.format).ok()?;
+        let (_, options) = ReadOptions::parse(&index.format).ok()?;
         (index.records() == 1 && numbers.len() > 1 && options.columns.is_empty()).then_some(sample)
     }
     let filled = files.iter().filter(|(_, index)| !index.chunks.is_empty());
@@ -131,7 +131,7 @@ fn check_windows_fit(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
     for (_, index) in files {
         windows += index.records() as f64;
         if let left_out @ 1.. = index.findings.tokens_left_out {
-            let (_, options) = ReadOptions::split(&index.format)?;
+            let (_, options) = ReadOptions::parse(&index.format)?;
             lost_windows += left_out as f64 / options.window.unwrap_or(u64::MAX) as f64;
         }
     }
@@ -165,7 +165,7 @@ pub fn contents_warning<'a>(
     files: impl IntoIterator<Item = (impl Display, &'a FileIndex)>,
 ) -> Option<String> {
     let remainders = files.into_iter().filter_map(|(name, index)| {
-        let (_, options) = ReadOptions::split(&index.format).ok()?;
+        let (_, options) = ReadOptions::parse(&index.format).ok()?;
         Some((name, u128::from(options.remainder?)))
     });
     let remainders: Vec<_> = remainders.collect();

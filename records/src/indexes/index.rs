@@ -83,6 +83,19 @@ impl Findings {
         }
     }
 
+    /// Notes which of the `chosen` columns a table with these `names` lacks.
+    pub(crate) fn note_columns<'a>(
+        &mut self,
+        chosen: &[String],
+        names: impl Iterator<Item = &'a str> + Clone,
+    ) {
+        let is_absent = |column: &&String| names.clone().all(|name| name != *column);
+        let absent = chosen.iter().filter(is_absent).cloned().collect();
+        let mut others = Vec::new();
+        names.for_each(|name| Self::list(&mut others, name.as_bytes()));
+        self.note_absent(absent, others);
+    }
+
     pub(crate) fn note_absent(&mut self, columns: Vec<String>, others: Vec<String>) {
         if !columns.is_empty() {
             (self.absent_columns, self.other_columns) = (columns, others);
@@ -92,7 +105,17 @@ impl Findings {
 
 impl FileIndex {
     /// Raise it when a scan comes to give another index, or a refusal, for a file that it took before.
-    pub const SCAN_REVISION: u32 = 2;
+    pub const SCAN_REVISION: u32 = 3;
+
+    /// Whether each file is a record, under the format `files`.
+    pub fn is_whole_file(&self) -> bool {
+        crate::formats::files::is_named_in(&self.format)
+    }
+
+    /// Whether files with the same chunks have the same records. Other digests cover only headers.
+    pub fn covers_content(&self) -> bool {
+        crate::formats::has_full_digests(&self.format)
+    }
 
     /// How many records the file holds.
     pub fn records(&self) -> u64 {

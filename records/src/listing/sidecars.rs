@@ -24,7 +24,7 @@ const PLAIN_WORDS: &str = "features.json index.json info.json meta.json sizes.js
 /// Never data, with or without a number before or after.
 const NUMBERED: &str = "_committed_ _started_ _stats.json";
 /// Endings that a file has until it is downloaded or copied.
-const UNFINISHED: &str = "_copying_ aria2 crdownload download filepart gstmp incomplete part \
+pub(super) const UNFINISHED: &str = "_copying_ aria2 crdownload download filepart gstmp incomplete part \
     partial tmp";
 /// Endings that a backup, a lock or a checksum adds to a file's name.
 const ADDED: &str = "asc bak crc lock md5 sha1 sha256 sha512 sig";
@@ -34,7 +34,8 @@ const TOOLING: &str = "bat cfg gif index ini ipynb jpeg jpg lst pdf pickle pkl p
 /// Endings that are data if the user asks for lines of text.
 const PROSE: &str = "html log md rst";
 /// Endings that only shards have.
-const SHARDS: &str = "jsonl ndjson npy parquet rec recordio tar tfrecord tfrecords tgz";
+const SHARDS: &str =
+    "arrow feather jsonl ndjson npy parquet rec recordio tar tfrecord tfrecords tgz";
 /// Endings that both shards and other files have.
 const TEXTS: &str = "json text txt";
 /// The formats under which an empty file has always been part of a data set, whatever its name.
@@ -43,7 +44,7 @@ const TAKE_EMPTY_FILES: &str = "jsonl lines mlio mxnet recordio tfrecord";
 /// Fewer files of one kind are taken for a folder's scripts and figures, whatever their size.
 const MANY_FILES: usize = 10;
 
-fn has(table: &str, entry: &str) -> bool {
+pub(super) fn has(table: &str, entry: &str) -> bool {
     table.split(' ').any(|known| known == entry)
 }
 
@@ -114,6 +115,8 @@ pub(crate) fn roles(matches: &[Match], format: &str) -> Result<Vec<Role>> {
             ("json", false) => kind != *usual,
             (ending, _) => ending != usual.ending,
         };
+        // A table beside shards of another kind tends to describe them.
+        let joins = joins || has("csv tsv", &kind.ending);
         joins && file.size > 0 && usual.is_some_and(differs)
     };
     let role = |(found, sign): (&Match, &Sign)| match sign {
@@ -133,7 +136,7 @@ fn asks_for_kind(Match { file, found_by }: &Match) -> bool {
     !found_by.ends_with('*') && spells(found_by, &kind(file).ending)
 }
 
-fn spells(pattern: &str, ending: &str) -> bool {
+pub(super) fn spells(pattern: &str, ending: &str) -> bool {
     let mut words = pattern.split(['.', '{', ',', '}', '*']);
     let is_glob = pattern.contains(WILDCARDS);
     is_glob && !ending.is_empty() && words.any(|it| it.eq_ignore_ascii_case(ending))
@@ -193,9 +196,11 @@ fn sign(Match { file, found_by }: &Match, format: &str) -> Sign {
     }
     let name = name.to_ascii_lowercase();
     let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
-    let unnumbered = name.trim_matches(|it: char| it.is_ascii_digit());
     let is_prose = has(PROSE, ending);
-    if is_notice(&name) || has(METADATA, &name) || has(NUMBERED, unnumbered) {
+    // Hugging Face writes the results of `map` and `shuffle` beside a saved data set's shards.
+    let is_cache =
+        ending == "arrow" && stem.starts_with("cache-") && !found_by.starts_with("cache");
+    if is_about_the_data(&name) || is_cache {
         return Sign::Sidecar;
     }
     let is_added = has(ADDED, ending) || has(UNFINISHED, ending) || name.ends_with('~');
@@ -211,6 +216,12 @@ fn sign(Match { file, found_by }: &Match, format: &str) -> Sign {
     } else {
         Sign::Unlikely
     }
+}
+
+/// Whether a file of this name, in lower case, is a notice or metadata.
+pub(super) fn is_about_the_data(name: &str) -> bool {
+    let unnumbered = name.trim_matches(|it: char| it.is_ascii_digit());
+    is_notice(name) || has(METADATA, name) || has(NUMBERED, unnumbered)
 }
 
 /// `gzip *` compresses a README along with the data.

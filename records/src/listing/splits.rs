@@ -52,7 +52,7 @@ impl Split {
         (words.iter().copied().filter_map(Split::named).chain(joined)).collect()
     }
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Split::Train => "train",
             Split::Validation => "validation",
@@ -98,7 +98,7 @@ fn has_dev_by_chance(paths: &[&str]) -> bool {
 }
 
 /// The `SPLIT` of `SPLIT-00000-of-00002.parquet`, where the Hub takes any name.
-fn sharded_split(location: &str) -> Option<&str> {
+pub(super) fn sharded_split(location: &str) -> Option<&str> {
     let (split, rest) = base_name(location).split_once('-')?;
     let (number, rest) = rest.split_once("-of-")?;
     let is_number = |text: &str| text.len() == 5 && text.bytes().all(|it| it.is_ascii_digit());
@@ -161,10 +161,26 @@ pub(crate) fn check_one_split(pattern: &str, locations: &[&str]) -> Result<()> {
     let shown = splits.iter().take(8);
     let shown: Vec<_> = (shown.map(|(split, file)| format!("{split} ({file})"))).collect();
     Err(Error::invalid(format!(
-        "it holds {} splits: {}; narrow the pattern to one split's files",
+        "it holds {} splits: {}; give split, or narrow the pattern to one split's files",
         splits.len(),
         shown.join(", ")
     )))
+}
+
+/// Each folder of a saved Hugging Face `DatasetDict` is a split, whatever its name.
+pub(crate) fn check_no_dataset_dict(all: &[&str], data: &[&str]) -> Result<()> {
+    let is_dict = |location: &&&str| base_name(location) == "dataset_dict.json";
+    for dict in all.iter().filter(is_dict).map(|it| folder_name(it)) {
+        let folders = data.iter().map(|it| folder_name(it));
+        let splits = folders.filter(|folder| folder_name(folder) == dict);
+        let splits: BTreeSet<_> = splits.map(base_name).collect();
+        if splits.len() > 1 {
+            return Err(Error::invalid(format!(
+                "it holds the splits {splits:?}; give split"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The names above this folder are the same for all files, and so say nothing of their splits.

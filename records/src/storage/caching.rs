@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Storage;
 use crate::error::{Error, ErrorKind, Result};
-use crate::formats::{File, Kept};
+use crate::formats::options::ReadOptions;
+use crate::formats::{File, Kept, files};
 use crate::indexes::cache::IndexCache;
 use crate::indexes::index::{FileIndex, Listed};
 use crate::listing::pattern::is_url;
@@ -34,7 +35,7 @@ pub struct Scan {
 impl Scan {
     /// The scan that gave a plan this index, unless that may have used a companion.
     pub fn behind(file: &Listed, index: &Arc<FileIndex>) -> Option<Scan> {
-        let is_alone = !index.format.starts_with("tokens");
+        let is_alone = !index.format.starts_with("tokens") && !index.is_whole_file();
         (is_alone && !file.version.is_empty()).then(|| Scan {
             index: index.clone(),
             file: Some(file.clone()),
@@ -65,7 +66,11 @@ impl Storage {
         progress: &(dyn Fn(u64) + Sync),
         count_chunk: &dyn Fn() -> bool,
     ) -> Result<Option<Scan>, Error> {
-        let seen = self.as_seen_here(file);
+        let format = ReadOptions::for_scan(format)?;
+        let format = format.as_deref();
+        // An index that takes no look at its file is not worth keeping.
+        let is_cached = !format.is_some_and(files::is_named_in);
+        let seen = is_cached.then(|| self.as_seen_here(file)).flatten();
         if let Some(scan) = seen.as_ref().and_then(|seen| self.cached(seen, format)) {
             progress(file.size);
             let goes_on = scan.index.chunks.iter().all(|_| count_chunk());
@@ -105,6 +110,8 @@ impl Storage {
         let (cache, Some(file)) = (&self.known.cache, &scan.file) else {
             return;
         };
+        let format = ReadOptions::for_scan(format).unwrap_or_default();
+        let format = format.as_deref();
         let known = cache.load(file, format);
         if known.is_none_or(|known| (&known.0, &known.1) != (&scan.index, &scan.companions)) {
             cache.store(file, format, &scan.index, &scan.companions);

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Catalog, Storage};
 use crate::error::{Error, Result};
+use crate::formats::options::ReadOptions;
 use crate::formats::{self, File};
 use crate::indexes::cache::IndexCache;
 use crate::indexes::index::{FileIndex, Listed};
@@ -65,6 +66,14 @@ impl Storage {
         progress: &(dyn Fn(u64) + Sync),
         count_chunk: &dyn Fn() -> bool,
     ) -> Result<Option<FileIndex>> {
+        let format = ReadOptions::for_scan(format)?;
+        let format = format.as_deref();
+        if let Some(format) = format.filter(|it| formats::files::is_named_in(it)) {
+            progress(file.size);
+            let index = formats::index_whole_file(file.size, format);
+            let index = index.map_err(|error| error.in_file(&file.location))?;
+            return Ok(count_chunk().then_some(index));
+        }
         let covered = AtomicU64::new(0);
         let reached = |offset: u64| {
             let before = covered.fetch_max(offset, Relaxed);

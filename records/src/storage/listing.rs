@@ -8,10 +8,13 @@ use super::Storage;
 use super::listing_checks::check_shards;
 use super::listing_warnings::{examples, warnings};
 use super::matching::{Matches, Named};
+use super::splitting::SplitFilter;
 use crate::error::{Error, Result};
+use crate::formats::{files, options::ReadOptions};
 use crate::indexes::index::Listed;
 use crate::limits::TARGET_CHUNK_BYTES;
 use crate::listing::found::{Found, check_file_count};
+use crate::listing::loose_files;
 use crate::listing::pattern::{anchor, is_url, without_query};
 use crate::listing::shard_sets::incomplete_sets;
 use crate::listing::sidecars::{Match, Role, roles};
@@ -91,13 +94,23 @@ impl Storage {
     ) -> Result<Listing> {
         let (mut names, mut passed_over, mut has_range) = (Vec::new(), Vec::new(), false);
         let mut identities = HashSet::new();
+        let (_, options) = ReadOptions::parse(format.unwrap_or_default())?;
+        let format = ReadOptions::for_scan(format)?.unwrap_or_default();
+        let are_records = files::is_named_in(&format);
+        let mut split = SplitFilter::new(&options, are_records);
         for pattern in patterns {
             let mut add = || {
                 let mut matches = self.find(pattern)?;
                 has_range |= matches.has_range;
-                let roles = sort_and_judge(&mut matches, format.unwrap_or_default())?;
+                let mut roles = sort_and_judge(&mut matches, &format)?;
+                if is_checked && format.split('?').next() == Some("") {
+                    loose_files::check_no_media(&each_match(&matches.names), &roles)?;
+                }
+                if let Some(split) = &mut split {
+                    split.apply(&mut matches, &mut roles)?;
+                }
                 if is_checked {
-                    self.check_matches(&matches, &roles)?;
+                    self.check_matches(&matches, &roles, are_records)?;
                 }
                 for named in keep_data(matches, &roles, &mut passed_over) {
                     identities.extend(named.files.iter().map(|(identity, _)| identity.clone()));
@@ -107,7 +120,10 @@ impl Storage {
             };
             add().map_err(|error| error.in_file(pattern))?;
         }
-        let matches = each_match(&names);
+        split
+            .filter(|_| identities.is_empty())
+            .map_or(Ok(()), SplitFilter::refuse)?;
+        let matches = each_match(if are_records { &[] } else { &names });
         let incomplete = incomplete_sets(&matches);
         if is_checked {
             check_shards(&matches, &incomplete)?;
@@ -193,7 +209,10 @@ fn sort_and_judge(matches: &mut Matches, format: &str) -> Result<Vec<Role>> {
         files.sort_by_cached_key(|(_, file)| (numeric_key(&file.location), file.location.clone()));
     }
     let all = each_match(&matches.names);
-    let roles = roles(&all, format)?;
+    let roles = match files::is_named_in(format) {
+        true => loose_files::roles(&all),
+        false => roles(&all, format)?,
+    };
     if roles.iter().any(|role| role.is_read()) {
         return Ok(roles);
     }

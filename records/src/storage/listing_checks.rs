@@ -6,15 +6,21 @@ use super::Storage;
 use super::listing_warnings::{and_more, examples};
 use super::matching::Matches;
 use crate::error::{Error, ErrorKind, Result};
+use crate::listing::loose_files::check_splits;
 use crate::listing::pattern::base_name;
 use crate::listing::shard_sets::{Incomplete, check_written_once};
 use crate::listing::sidecars::{Match, Role};
-use crate::listing::splits::check_one_split;
+use crate::listing::splits::{check_no_dataset_dict, check_one_split};
 use crate::listing::twins::{check_no_copies, check_no_labels_apart};
 
 impl Storage {
-    /// Checks one pattern's matches, which have these `roles`.
-    pub(super) fn check_matches(&self, matches: &Matches, roles: &[Role]) -> Result<()> {
+    /// Checks one pattern's matches, which have these `roles`, and may each be a record.
+    pub(super) fn check_matches(
+        &self,
+        matches: &Matches,
+        roles: &[Role],
+        are_records: bool,
+    ) -> Result<()> {
         let (mut found, mut missing) = (Vec::new(), matches.missing.clone());
         let (mut roles, mut data_by_name) = (roles.iter().copied(), Vec::new());
         for named in &matches.names {
@@ -33,15 +39,20 @@ impl Storage {
             files.map(|(location, _)| (*location).to_owned()).collect()
         };
         let check = || {
-            let all = Vec::from_iter(found.iter().map(|(location, _)| *location));
-            self.check_no_table(&all)?;
-            let read = found.iter().filter(|(_, role)| role.is_read());
-            let read = Vec::from_iter(read.map(|(location, _)| *location));
-            self.check_spark_output(&read)?;
-            check_no_copies(&read)?;
-            for (name, data) in &data_by_name {
-                check_one_split(name, data)?;
-                check_no_labels_apart(data)?;
+            if are_records {
+                (data_by_name.iter()).try_for_each(|(name, data)| check_splits(name, data))?;
+            } else {
+                let all = Vec::from_iter(found.iter().map(|(location, _)| *location));
+                self.check_no_table(&all)?;
+                let read = found.iter().filter(|(_, role)| role.is_read());
+                let read = Vec::from_iter(read.map(|(location, _)| *location));
+                self.check_spark_output(&read)?;
+                check_no_copies(&read)?;
+                for (name, data) in &data_by_name {
+                    check_one_split(name, data)?;
+                    check_no_labels_apart(data)?;
+                }
+                check_no_dataset_dict(&all, &read)?;
             }
             if missing.count > 0 {
                 return Err(Error::invalid(format!(

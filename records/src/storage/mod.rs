@@ -9,6 +9,7 @@ mod matching;
 mod opening;
 mod saved_index;
 mod spark_output;
+mod splitting;
 mod tables;
 
 use std::fmt;
@@ -24,6 +25,7 @@ use crate::compression::streams::Streams;
 use crate::error::{Error, Result};
 use crate::formats::block::Block;
 use crate::formats::buffers;
+use crate::formats::options::ReadOptions;
 use crate::formats::{Kept, Layout, Reader, Table};
 use crate::indexes::budget::Budget;
 use crate::indexes::index::Chunk;
@@ -97,17 +99,15 @@ impl Storage {
         format: &str,
         chunk: &Chunk,
     ) -> Result<Block, Error> {
+        let layout = Layout::named(format).map_err(|error| error.in_file(location))?;
+        let (format, codec, options) = (layout.format, layout.codec, &layout.options);
+        let chunk = &whole_chunk(chunk, options);
         let read = || {
-            let Layout {
-                format,
-                codec,
-                options,
-            } = Layout::named(format)?;
             let decode = match format.reader {
                 Reader::Sequential { decode, .. } => decode,
                 Reader::Seeking { read, .. } => {
                     let file = self.file_for(Purpose::Reading, location, file_size);
-                    return read(&file, chunk, &options);
+                    return read(&file, chunk, options);
                 }
             };
             let mut source = self.open_for(Purpose::Reading, location, file_size)?;
@@ -118,7 +118,7 @@ impl Storage {
             if chunk.size > MAX_CHUNK_BYTES as u64 {
                 return Err(too_large(chunk.offset, "a chunk runs"));
             }
-            let decode = |bytes| decode(bytes, chunk, &options);
+            let decode = |bytes| decode(bytes, chunk, options);
             if codec.is_some() {
                 let open = || Input::new(source, codec);
                 let version = || Some(self.describe(location).ok()?.1.version);
@@ -131,7 +131,11 @@ impl Storage {
             source.append(chunk.offset, chunk.size as usize, &mut bytes)?;
             decode(bytes)
         };
-        self.read_afresh_if_bad(location, file_size, read)
+        let block = self.read_afresh_if_bad(location, file_size, read)?;
+        Ok(match &options.selection {
+            Some(selection) => block.select(&selection.numbers()),
+            None => block,
+        })
     }
 
     /// As [`read`](Self::read), but as columns. `None` if the format has no columns.
@@ -150,8 +154,13 @@ impl Storage {
             read_table?,
             self.file_for(Purpose::Reading, location, file_size),
         );
-        let read = || read_table(&file, chunk, &layout.options);
-        Some(self.read_afresh_if_bad(location, file_size, read))
+        let chunk = whole_chunk(chunk, &layout.options);
+        let read = || read_table(&file, &chunk, &layout.options);
+        let table = self.read_afresh_if_bad(location, file_size, read);
+        Some(table.map(|table| match &layout.options.selection {
+            Some(selection) => table.select(selection.numbers()),
+            None => table,
+        }))
     }
 
     fn read_afresh_if_bad<T>(
@@ -194,6 +203,12 @@ impl Storage {
     pub fn bytes_decompressed(&self) -> u64 {
         self.streams.decompressed()
     }
+}
+
+/// The chunk as its file's index has it, with the records that holdouts leave out.
+fn whole_chunk(chunk: &Chunk, options: &ReadOptions) -> Chunk {
+    let records = (options.selection.as_ref()).map_or(chunk.records, |it| it.records);
+    Chunk { records, ..*chunk }
 }
 
 impl fmt::Debug for Storage {

@@ -1,6 +1,6 @@
 //! A data set's files and their indexes, saved in one file that then serves as the data set.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::Permissions;
 use std::io::BufWriter;
 use std::os::unix::fs::PermissionsExt;
@@ -137,7 +137,7 @@ impl Storage {
         asked: &str,
     ) -> Result<()> {
         let has_windows = |number: &usize| {
-            let options = ReadOptions::split(&indexes[*number].format);
+            let options = ReadOptions::parse(&indexes[*number].format);
             options.is_ok_and(|(_, options)| options.window.is_some())
         };
         let numbers: Vec<_> = (0..files.len()).filter(has_windows).collect();
@@ -194,8 +194,8 @@ impl Storage {
 
 /// The options that an index was `saved` with, under the format's name that is asked for `now`.
 fn as_asked(saved: &str, now: Option<&str>) -> Result<String> {
-    let (name, options) = ReadOptions::split(saved)?;
-    let (new_name, new) = ReadOptions::split(now.unwrap_or_default())?;
+    let (name, options) = ReadOptions::parse(saved)?;
+    let (new_name, new) = ReadOptions::parse(now.unwrap_or_default())?;
     let window = options.window.or(new.window);
     let options = ReadOptions { window, ..options };
     Ok(options.after(if new_name.is_empty() { name } else { new_name }))
@@ -232,33 +232,37 @@ fn check_agreement(saved: &Saved, order: Option<FileOrder>, format: Option<&str>
         settings(format.unwrap_or_default())?,
         settings(&saved.format)?,
     );
-    for (number, ((what, asked), (_, had))) in asked.iter().zip(&had).enumerate() {
+    for (what, value) in &asked {
         let has_it = |file: &SavedFile| {
-            settings(&file.index.format).is_ok_and(|found| found[number].1 == *asked)
+            settings(&file.index.format).is_ok_and(|found| found.get(what) == Some(value))
         };
-        if let Some(value) = asked
-            && asked != had
-            && !saved.files.iter().all(has_it)
-        {
-            return contradiction(what, value, had.as_deref());
+        if had.get(what) != Some(value) && !saved.files.iter().all(has_it) {
+            return contradiction(what, value, had.get(what).map(String::as_str));
         }
     }
     Ok(())
 }
 
-fn settings(format: &str) -> Result<[(&'static str, Option<String>); 4]> {
-    let (name, options) = ReadOptions::split(format)?;
-    let name = name
-        .split(['+', '-'])
-        .next()
-        .filter(|name| !name.is_empty());
-    let columns = Some(options.columns).filter(|columns| !columns.is_empty());
-    Ok([
-        ("format", name.map(str::to_owned)),
-        ("columns", columns.map(|columns| format!("{columns:?}"))),
-        ("dtype", options.dtype),
-        ("window", options.window.map(|window| window.to_string())),
-    ])
+/// The format's name and its options, in words. Holdouts change no index.
+fn settings(format: &str) -> Result<BTreeMap<String, String>> {
+    let (name, mut options) = ReadOptions::parse(format)?;
+    options.holdouts.clear();
+    let name = name.split(['+', '-']).next().filter(|it| !it.is_empty());
+    let name = name.map(|name| ("format".to_owned(), name.into()));
+    let in_words = |(option, value): (String, serde_json::Value)| {
+        (
+            option,
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned),
+        )
+    };
+    Ok(options
+        .given()
+        .into_iter()
+        .chain(name)
+        .map(in_words)
+        .collect())
 }
 
 fn order_name(order: FileOrder) -> &'static str {

@@ -65,12 +65,10 @@ fn a_file_of_another_kind_is_named_and_a_format_advised_only_if_one_could_work()
         ("a", b"BZh9\x17rE8P\x90\0\0\0\0", "bzip2", false),
         ("a.pt", b"PK\x03\x04", "zip", false),
         ("a.jsonl", b"\x04\x22\x4d\x18", "lz4", false),
-        ("a", b"ARROW1\0\0", "Arrow", false),
-        ("a", b"\xff\xff\xff\xff\x78\0\0\0\x10\0\0\0", "Arrow", false),
         ("a", b"\x89HDF\r\n\x1a\n", "HDF5", false),
         ("a.gz", &gzip(b"\x80\x04\x95"), "pickle", false),
-        ("a", b"\xff\xd8\xff\xe0", "JPEG", false),
-        ("a", b"\x89PNG\r\n\x1a\n", "PNG", false),
+        ("a", b"\xff\xd8\xff\xe0", "JPEG", true),
+        ("a", b"\x89PNG\r\n\x1a\n", "PNG", true),
         (
             "a.parquet",
             b"version https://git-lfs.github.com/spec/v1\n",
@@ -78,7 +76,6 @@ fn a_file_of_another_kind_is_named_and_a_format_advised_only_if_one_could_work()
             false,
         ),
         ("a", b"\x05\0\x06\0", "dtype", false),
-        ("a.csv.gz", &gzip(b"a,b\n"), "CSV", true),
         ("a.log", b"{}\n", "format jsonl", true),
     ] {
         let error = read(name, content, None).unwrap_err().to_string();

@@ -217,6 +217,11 @@ fn files_folders_and_globs_are_listed_at_one_commit() {
             .len(),
         3
     );
+    for (split, files) in [("d2", 2), ("e", 1), ("train", 5)] {
+        let format = format!(r#"?{{"split":"{split}"}}"#);
+        let listing = reader.list_as(&[REPOSITORY.into()], Default::default(), Some(&format));
+        assert_eq!(listing.unwrap().files.len(), files, "{split}");
+    }
     assert_eq!(tokens(&hub), [None]);
 }
 

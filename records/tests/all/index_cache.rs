@@ -11,11 +11,11 @@ use tempfile::tempdir;
 use crate::samples::*;
 
 /// Where the entry of [`object`] lies, and its bytes.
-const PATH: &str = "36/a4d2141d6b95659b6d50da6b826fe4c8-c159c718bae70d94a7ad63fe6f1e50f4";
+const PATH: &str = "36/a4d2141d6b95659b6d50da6b826fe4c8-c83e7fc628a37bd60c7467d85cab5bd6";
 const ENTRY: &[u8] = b"\0croupier cache\n\x02\0\0\0\
-    \x41\0\0\0a4d2141d6b95659b6d50da6b826fe4c8-c159c718bae70d94a7ad63fe6f1e50f4\0\0\0\0\
+    \x41\0\0\0a4d2141d6b95659b6d50da6b826fe4c8-c83e7fc628a37bd60c7467d85cab5bd6\0\0\0\0\
     \x05\0\0\0lines\0\x07\0\0\0\0\0\0\0\x1c\x08\x04\x61\x78\xe1\x69\
-    \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x15\xa4\xf4\x9f";
+    \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x8c\x3f\x37\xc4";
 
 /// No store has its scheme, so only a cache can index it.
 fn object() -> Listed {

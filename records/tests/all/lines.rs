@@ -96,7 +96,8 @@ fn json_that_is_not_one_whole_value_a_line_is_refused() {
         ("// rows\n{}\n", Invalid, "not JSON"),
         ("{}\n{\"a\":", Damaged, "offset 3: its last JSON value"),
     ] {
-        for name in ["a.jsonl", "a.json"] {
+        // Under the name .json, an array of objects is rows.
+        for name in &["a.jsonl", "a.json"][..2 - usize::from(saved.starts_with("[{"))] {
             assert_fails(read(name, saved, None), kind, &[name, words]);
         }
     }
@@ -132,7 +133,7 @@ fn a_file_named_json_may_hold_json_lines() {
 
 #[test]
 fn a_single_value_is_a_record_only_if_the_file_claims_to_have_lines() {
-    for saved in ["{\"rows\": [{}]}", "[1, 2]", "[{}, {}]\n"] {
+    for saved in ["{\"rows\": [{}]}", "[1, 2]", "[[{}]]\n"] {
         assert_fails(read("a.json", saved, None), Invalid, &["not JSON Lines"]);
         let expected = Ok(records(&[saved.trim_end()]));
         assert_eq!(read("a.json", saved, Some("jsonl")), expected);

@@ -161,7 +161,7 @@ fn a_saved_list_names_files_and_ignores_later_ones() {
     put(&folder, "train.list", "\n");
     assert_fails(list(&folder, &["@train.list"]), Invalid, &["train.list"]);
     put(&folder, "train.list", "a\n".repeat(MAX_FILES + 1));
-    assert_fails(list(&folder, &["@train.list"]), Invalid, &["1000000 files"]);
+    assert_fails(list(&folder, &["@train.list"]), Invalid, &["4000000 files"]);
 }
 
 #[test]

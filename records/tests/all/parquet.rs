@@ -698,7 +698,9 @@ fn damage_anywhere_gives_an_error_or_as_many_rows() {
 fn the_folders_of_a_file_that_is_read_alone_give_only_chosen_columns() {
     let files = ["/t/lr=0.1/0.parquet", "/t/lr=0.2/0.parquet"];
     let format = |count: usize, format: &str| {
-        croupier_records::Partitions::of(files[..count].iter().copied()).format_of(files[0], format)
+        let columns =
+            croupier_records::DatasetColumns::of(files[..count].iter().copied(), [].iter());
+        columns.unwrap().format_of(files[0], format)
     };
     let column = r#""partition":[["lr","0.1"]]"#;
     assert_eq!(format(1, "parquet"), "parquet");

@@ -207,7 +207,7 @@ fn a_file_that_may_not_be_meant_is_refused() {
 
 #[test]
 fn what_may_be_data_is_not_passed_over() {
-    let pictures: String = (0..10).map(|n| format!("{n}.jpg ")).collect();
+    let papers: String = (0..10).map(|n| format!("{n}.pdf ")).collect();
     for (names, words, read) in [
         (
             "a.tar b.tar.part",
@@ -225,8 +225,8 @@ fn what_may_be_data_is_not_passed_over() {
             "city.json",
         ),
         (
-            &(pictures + "labels.jsonl"),
-            "may be here: 0.jpg and 9 more",
+            &(papers + "labels.jsonl"),
+            "may be here: 0.pdf and 9 more",
             "labels.jsonl",
         ),
     ] {
@@ -330,13 +330,13 @@ fn ranges_and_counts_name_shards_in_numeric_order() {
     short.refused("t@2.gz", None, "found at t-00000-of-00002.gz;");
     for huge in [
         "{0..99999999999999999999}",
-        "{0..1000}{0..1000}",
+        "{0..2000}{0..2000}",
         "t@9999999",
     ] {
         assert_fails(
             folder.list_as(huge, Sorted, None),
             Invalid,
-            &["1000000 files"],
+            &["4000000 files"],
         );
     }
 }

@@ -115,7 +115,7 @@ fn windows_cut_every_kind_of_file_and_the_remainder_is_noted() {
             let expected = cut(&data, 2 * window as usize);
             assert_eq!(read_path(&path, Some(&format)), Ok(expected), "{name}");
             let found = index(&path, Some(&format)).unwrap().1.format;
-            assert_eq!(ReadOptions::split(&found).unwrap().1.remainder, remainder);
+            assert_eq!(ReadOptions::parse(&found).unwrap().1.remainder, remainder);
             assert_eq!(record_kind(&found), Ok(RecordKind::Array("uint16".into())));
         }
     }

@@ -1,4 +1,4 @@
-//! Turns the `parquet` crate's errors and panics into errors of ours.
+//! Turns the errors and panics of the `parquet` and `arrow` crates into errors of ours.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -41,11 +41,11 @@ pub(crate) fn contain<T, E: Display>(
     })
 }
 
-/// For bytes that break Parquet's rules. Old writers broke some, and pyarrow forgives them.
+/// For bytes that break their format's rules. Old writers broke some, and pyarrow forgives them.
 pub(crate) fn malformed(offset: u64, cause: impl Display) -> Error {
     let message = format!(
         "{cause}; the file may be damaged, or be as an old writer wrote it. If pyarrow reads it, \
-         write it again with pq.write_table(pq.read_table(old), new); \
+         write it again, as with pq.write_table(pq.read_table(old), new); \
          if not, restore it from a good copy, or leave it out"
     );
     Error::new(ErrorKind::Damaged, message).at(offset)

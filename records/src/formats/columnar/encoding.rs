@@ -6,17 +6,18 @@ use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, StructArray};
+use arrow_array::{Array, ArrayAccessor, StructArray, new_empty_array};
 use arrow_schema::{ArrowError, DataType, Field, Fields, TimeUnit};
 use rmp::Marker;
 use rmp::encode::{self, ByteBuf};
 
-use super::{BOOL8, INT96, UUID};
+use super::contain::contain;
+use super::{BOOL8, INT96, UUID, item_of, lists};
 use crate::error::Error;
 use crate::formats::block::{Block, Span};
 use crate::formats::buffers;
+use crate::formats::entries::{Origin, entries_of, packed_key};
 use crate::formats::options::ReadOptions;
-use crate::formats::partitions::packed_value;
 use crate::formats::row::extension;
 use crate::indexes::index::Chunk;
 use crate::limits::{MAX_BLOCK_BYTES, MAX_CHUNK_BYTES, too_large};
@@ -53,38 +54,6 @@ pub(crate) trait Sink {
     }
 }
 
-/// Where a row's value comes from.
-pub(crate) enum Origin {
-    /// The decoded column of this number.
-    Column(usize),
-    /// A packed value, for a column that the file lacks.
-    Constant(Vec<u8>),
-}
-
-/// The entries of each row: these decoded `fields`, and the other columns that `options` name.
-pub(crate) fn entries_of(fields: &Fields, options: &ReadOptions) -> Vec<(String, Origin)> {
-    let stored = fields.iter().enumerate();
-    let stored = stored.map(|(at, field)| (field.name().clone(), Origin::Column(at)));
-    let mut entries: Vec<_> = stored.collect();
-    let constant = |name: &str| {
-        (
-            name.to_owned(),
-            Origin::Constant(packed_value(options, name)),
-        )
-    };
-    let is_absent = |name: &str| fields.find(name).is_none();
-    if options.columns.is_empty() {
-        let names = options.partition.iter().map(|(name, _)| name.as_str());
-        entries.extend(names.filter(|name| is_absent(name)).map(constant));
-    }
-    for (at, name) in options.columns.iter().enumerate() {
-        if is_absent(name) {
-            entries.insert(at.min(entries.len()), constant(name));
-        }
-    }
-    entries
-}
-
 /// The rows of a chunk, so far.
 pub(crate) struct Rows {
     bytes: ByteBuf,
@@ -98,7 +67,7 @@ pub(crate) struct Rows {
 impl Rows {
     pub fn new(chunk: &Chunk, fields: &Fields, options: &ReadOptions) -> Rows {
         let guess = chunk.size.min(MAX_CHUNK_BYTES as u64) as usize;
-        let entries = entries_of(fields, options).into_iter();
+        let entries = entries_of(fields.iter().map(|it| it.name().as_str()), options).into_iter();
         Rows {
             bytes: ByteBuf::from_vec(buffers::take(guess + guess / 16)),
             spans: Vec::with_capacity(chunk.records as usize),
@@ -159,10 +128,10 @@ pub(crate) fn chunk_too_large(offset: u64, what: impl Display) -> Error {
     .at(offset)
 }
 
-fn packed_key(name: &str) -> Vec<u8> {
-    let mut key = ByteBuf::new();
-    done(encode::write_str(&mut key, name));
-    key.into_vec()
+/// Whether its type has a [`writer`].
+pub(crate) fn can_write(field: &Field) -> bool {
+    let check = || writer(field, &new_empty_array(field.data_type())).map(drop);
+    contain(0, "", check).is_ok()
 }
 
 pub(crate) fn writer<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Writer<'a>, ArrowError> {
@@ -189,6 +158,13 @@ pub(crate) fn writer<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Write
         Float64 => numbers::<Float64Type>(array, |n, out| done(encode::write_f64(out, n))),
         Decimal128(_, scale) => numbers::<Decimal128Type>(array, |n, out| decimal(n, *scale, out)),
         Decimal256(_, scale) => numbers::<Decimal256Type>(array, |n, out| decimal(n, *scale, out)),
+        Decimal32(_, scale) => numbers::<Decimal32Type>(array, |n, out| decimal(n, *scale, out)),
+        Decimal64(_, scale) => numbers::<Decimal64Type>(array, |n, out| decimal(n, *scale, out)),
+        Date64 => numbers::<Date64Type>(array, |milliseconds, out| {
+            let days = milliseconds.div_euclid(86_400_000) as i32;
+            extended(extension::DATE, &[&days.to_be_bytes()], out)
+        }),
+        Time32(Second) => numbers::<Time32SecondType>(array, time(NANOSECONDS)),
         Date32 => numbers::<Date32Type>(array, |days, out| {
             extended(extension::DATE, &[&days.to_be_bytes()], out)
         }),
@@ -217,17 +193,22 @@ pub(crate) fn writer<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Write
                 Nanosecond => numbers::<DurationNanosecondType>(array, write),
             }
         }
-        Utf8View => {
-            let values = array.as_string_view();
-            each(array, |at, out| {
-                done(encode::write_str(out, values.value(at)))
-            })
-        }
-        BinaryView => {
-            let values = array.as_binary_view();
-            each(array, |at, out| {
-                done(encode::write_bin(out, values.value(at)))
-            })
+        Utf8 => texts(array, array.as_string::<i32>()),
+        LargeUtf8 => texts(array, array.as_string::<i64>()),
+        Utf8View => texts(array, array.as_string_view()),
+        Binary => binaries(array, array.as_binary::<i32>()),
+        LargeBinary => binaries(array, array.as_binary::<i64>()),
+        BinaryView => binaries(array, array.as_binary_view()),
+        Dictionary(..) => {
+            let dictionary = array.as_any_dictionary();
+            if dictionary.values().is_empty() {
+                return Ok(each(array, |_, out| nil(out)));
+            }
+            let (keys, value) = (
+                dictionary.normalized_keys(),
+                writer(field, dictionary.values())?,
+            );
+            each(array, move |at, out| value(keys[at]..keys[at] + 1, out))
         }
         FixedSizeBinary(16) if marked == Some(UUID) => {
             let values = array.as_fixed_size_binary();
@@ -239,28 +220,39 @@ pub(crate) fn writer<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Write
             let values = array.as_fixed_size_binary();
             each(array, |at, out| int96(values.value(at), out))
         }
-        FixedSizeBinary(_) => {
-            let values = array.as_fixed_size_binary();
-            each(array, |at, out| {
-                done(encode::write_bin(out, values.value(at)))
-            })
-        }
-        _ => return nested(field, array),
+        FixedSizeBinary(_) => binaries(array, array.as_fixed_size_binary()),
+        _ => return nested(array),
     })
 }
 
-fn nested<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Writer<'a>, ArrowError> {
-    let (offsets, items) = match field.data_type() {
+fn texts<'a>(array: &'a dyn Array, values: impl ArrayAccessor<Item = &'a str> + 'a) -> Writer<'a> {
+    each(array, move |at, out| {
+        done(encode::write_str(out, values.value(at)))
+    })
+}
+
+fn binaries<'a>(
+    array: &'a dyn Array,
+    values: impl ArrayAccessor<Item = &'a [u8]> + 'a,
+) -> Writer<'a> {
+    each(array, move |at, out| {
+        done(encode::write_bin(out, values.value(at)))
+    })
+}
+
+fn nested<'a>(array: &'a dyn Array) -> Result<Writer<'a>, ArrowError> {
+    let (offsets, items) = match array.data_type() {
         DataType::Struct(fields) => return structs(fields, array.as_struct()),
-        DataType::List(item) => {
-            let lists = array.as_list::<i32>();
-            (lists.value_offsets(), writer(item, lists.values())?)
-        }
         DataType::Map(entry, _) => {
             let maps = array.as_map();
-            (maps.value_offsets(), entries(entry, maps.entries())?)
+            (maps.offsets().clone(), entries(entry, maps.entries())?)
         }
-        other => return Err(ArrowError::NotYetImplemented(other.to_string())),
+        other => {
+            let parts = item_of(other).zip(lists(array));
+            let unread = || ArrowError::NotYetImplemented(other.to_string());
+            let (item, (offsets, items)) = parts.ok_or_else(unread)?;
+            (offsets, writer(item, items)?)
+        }
     };
     Ok(each(array, move |at, out| {
         let range = offsets[at] as usize..offsets[at + 1] as usize;

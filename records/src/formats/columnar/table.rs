@@ -14,10 +14,11 @@ use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, TimeUnit};
 use rmp::encode::{self, ByteBuf};
 
-use super::encoding::{Origin, Sink, entries_of, writer};
-use super::{BOOL8, INT96};
+use super::encoding::{Sink, writer};
+use super::{BOOL8, INT96, item_of, lists};
 use crate::formats::block::{Block, Span};
 use crate::formats::buffers;
+use crate::formats::entries::{Origin, entries_of};
 use crate::formats::options::ReadOptions;
 use crate::formats::schema::{Number, Schema};
 use crate::indexes::index::Chunk;
@@ -84,10 +85,12 @@ impl Stored {
 }
 
 fn innermost(field: &Field) -> &Field {
-    match field.data_type() {
-        DataType::List(item) => innermost(item),
-        _ => field,
-    }
+    item_of(field.data_type()).map_or(field, |item| innermost(item))
+}
+
+/// Whether a table keeps this column in Arrow's buffers.
+pub(crate) fn is_numeric(field: &Field) -> bool {
+    Stored::of(innermost(field)).is_some()
 }
 
 pub(crate) fn schema_of(fields: &Fields) -> Schema {
@@ -104,13 +107,13 @@ impl Numbers {
     /// `None` if it has a null, or an integer that a tensor of int64 cannot hold.
     fn new(field: FieldRef, array: ArrayRef) -> Option<Self> {
         let (stored, mut offsets, mut inner) = (Stored::of(innermost(&field))?, Vec::new(), &array);
-        while let Some(lists) = inner.as_list_opt::<i32>().filter(|it| it.null_count() == 0) {
-            offsets.push(lists.offsets().clone());
-            inner = lists.values();
+        while let Some((bounds, items)) = lists(inner).filter(|_| inner.null_count() == 0) {
+            offsets.push(bounds);
+            inner = items;
         }
         let unsigned = inner.as_primitive_opt::<UInt64Type>();
         let overflows = unsigned.is_some_and(|it| it.values().iter().any(|n| *n > i64::MAX as u64));
-        if inner.null_count() > 0 || overflows {
+        if inner.null_count() > 0 || overflows || inner.data_type().is_nested() {
             return None;
         }
         let data = inner.to_data();
@@ -252,15 +255,15 @@ enum Builder {
 
 impl TableBuilder {
     pub fn new(fields: &Fields, options: &ReadOptions) -> Self {
-        let builder = |field: &FieldRef| match Stored::of(innermost(field)) {
-            Some(_) => (field.clone(), Builder::Arrays(Vec::new())),
-            None => (field.clone(), Builder::Packed(ByteBuf::new(), Vec::new())),
+        let builder = |field: &FieldRef| match is_numeric(field) {
+            true => (field.clone(), Builder::Arrays(Vec::new())),
+            false => (field.clone(), Builder::Packed(ByteBuf::new(), Vec::new())),
         };
         Self {
             rows: 0,
             bytes: 0,
             longest_value: 0,
-            entries: entries_of(fields, options),
+            entries: entries_of(fields.iter().map(|it| it.name().as_str()), options),
             columns: fields.iter().map(builder).collect(),
         }
     }

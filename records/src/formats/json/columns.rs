@@ -1,14 +1,15 @@
-//! `columns` on JSON Lines.
+//! Makes rows of JSON objects: an array's items, or lines with `columns`.
 //!
 //! Indexing parses every line as reading will. A line that gives no row becomes a chunk by itself,
 //! so that it fails alone.
 
-use super::row::{Flaw, Out, Picker, Size};
+use super::row::{Flaw, Learner, Out, Picker};
 use crate::error::{Error, Result};
 use crate::formats::block::{Block, Span};
 use crate::formats::buffers;
+use crate::formats::entries::packed_value;
 use crate::formats::options::ReadOptions;
-use crate::formats::partitions::packed_value;
+use crate::formats::schema::Schema;
 use crate::indexes::index::Findings;
 use crate::limits::MAX_CHUNK_BYTES;
 
@@ -19,6 +20,7 @@ const MAX_BAD_LINES: u64 = 100;
 pub(crate) struct Survey<'a> {
     columns: &'a [String],
     picker: Picker<'a>,
+    learner: Learner,
     /// For each column, whether any row has it.
     found: Vec<bool>,
     keys: Vec<String>,
@@ -31,7 +33,8 @@ impl<'a> Survey<'a> {
     pub fn new(columns: &'a [String]) -> Self {
         Survey {
             columns,
-            picker: Picker::new(columns),
+            picker: Picker::new(columns, &Schema::default()),
+            learner: Learner::default(),
             found: vec![false; columns.len()],
             keys: Vec::new(),
             good: 0,
@@ -49,14 +52,14 @@ impl<'a> Survey<'a> {
                 Findings::list(keys, key);
             }
         };
-        let mut size = Size(0);
-        match write_row(&mut self.picker, line, &mut size, see_key) {
+        self.learner.size = 0;
+        match write_row(&mut self.picker, line, &mut self.learner, see_key) {
             Ok(()) => {
                 self.good += 1;
                 for (in_file, in_line) in self.found.iter_mut().zip(self.picker.found()) {
                     *in_file |= in_line;
                 }
-                Ok(Some(size.0))
+                Ok(Some(self.learner.size))
             }
             Err(flaw) => {
                 self.bad += 1;
@@ -69,7 +72,20 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Notes the columns that no row has.
+    /// As [`add`](Self::add), for an array's item, whose flaw makes the whole file no JSON.
+    pub fn add_item(&mut self, item: &[u8], offset: u64) -> Result<Option<usize>> {
+        let size = self.add(item, offset)?;
+        if let Some((_, Flaw(flaw))) = &self.first_bad {
+            return Err(Error::invalid(format!("this item {flaw}; correct it")).at(offset));
+        }
+        if self.picker.schema.0.is_some() {
+            let cause = "its objects have too many different keys to be rows; give columns";
+            return Err(Error::invalid(cause).at(offset));
+        }
+        Ok(size)
+    }
+
+    /// Notes the columns' types, and the columns that no row has.
     pub fn finish(self, findings: &mut Findings) -> Result<()> {
         if self.good == 0 {
             return self.refuse_bad_lines();
@@ -79,6 +95,7 @@ impl<'a> Survey<'a> {
             .filter(|(_, found)| !found)
             .map(|(it, _)| it.clone());
         findings.note_absent(absent.collect(), self.keys);
+        findings.schema = self.picker.schema.to_text();
         Ok(())
     }
 
@@ -97,14 +114,18 @@ impl<'a> Survey<'a> {
 
 /// The rows of these lines, each given with its offset in the file.
 pub(crate) fn rows<'a>(
-    lines: impl ExactSizeIterator<Item = (u64, &'a [u8])>,
+    lines: impl Iterator<Item = (u64, &'a [u8])>,
     options: &ReadOptions,
     expected_bytes: usize,
 ) -> Result<Block> {
-    let mut picker = Picker::new(&options.columns);
+    let unknown = Schema::default();
+    let mut picker = Picker::new(
+        &options.columns,
+        options.schema.as_ref().unwrap_or(&unknown),
+    );
     let defaults = options.columns.iter();
     picker.defaults = defaults.map(|it| packed_value(options, it)).collect();
-    let mut spans = Vec::with_capacity(lines.len());
+    let mut spans = Vec::with_capacity(lines.size_hint().0);
     let mut rows = buffers::take(expected_bytes);
     for (offset, line) in lines {
         let start = rows.len();
@@ -122,8 +143,9 @@ fn write_row(
     out: &mut impl Out,
     see_key: impl FnMut(&[u8]),
 ) -> Result<(), Flaw> {
+    let start = out.size();
     picker.write_row(line, out, see_key)?;
-    if out.size() > MAX_CHUNK_BYTES {
+    if out.size() - start > MAX_CHUNK_BYTES {
         let limit = MAX_CHUNK_BYTES >> 20;
         return Err(Flaw(format!("makes a row past the limit of {limit} MiB")));
     }

@@ -1,5 +1,6 @@
 //! JSON, as lines or as one array.
 
+pub(super) mod array;
 pub(super) mod columns;
 mod row;
 pub(super) mod shape;

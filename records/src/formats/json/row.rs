@@ -8,7 +8,11 @@ use memchr::memchr;
 use rmp::Marker;
 use rmp::encode::{self, ValueWriteError};
 
-use crate::formats::row::extension;
+use crate::formats::row::{extension, write_integer};
+use crate::formats::schema::{MAX_NESTED_FIELDS, Number, Schema};
+
+/// Bounds the memory of a file's schema, whose keys may all differ.
+const MAX_FIELDS: usize = 20_000;
 
 /// Why a line gives no row. It completes "this line ...".
 pub(super) struct Flaw(pub String);
@@ -40,6 +44,14 @@ pub(super) trait Out: Write + Sized {
 
     fn overwrite(&mut self, at: usize, bytes: [u8; 4]);
 
+    /// Meets a value of this type where the data has `schema`.
+    fn see(&mut self, _schema: &mut Schema, _number: Number) {}
+
+    /// The place in `schema` of the field that it meets as an object's `hint`th.
+    fn enter(&mut self, schema: &mut Schema, key: &[u8], hint: usize) -> Option<usize> {
+        schema.place_of(key, hint)
+    }
+
     /// Writes a value whose length is known only afterwards: `body` returns it.
     fn counted(
         &mut self,
@@ -64,12 +76,16 @@ impl Out for Vec<u8> {
     }
 }
 
-/// Keeps only the size of what is written.
-pub(super) struct Size(pub usize);
+/// For indexing: it keeps only the size of what is written, and widens the schema to fit.
+#[derive(Default)]
+pub(super) struct Learner {
+    pub size: usize,
+    fields: usize,
+}
 
-impl Write for Size {
+impl Write for Learner {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 += bytes.len();
+        self.size += bytes.len();
         Ok(bytes.len())
     }
 
@@ -78,17 +94,37 @@ impl Write for Size {
     }
 }
 
-impl Out for Size {
+impl Out for Learner {
     fn size(&self) -> usize {
-        self.0
+        self.size
     }
 
     fn overwrite(&mut self, _: usize, _: [u8; 4]) {}
+
+    fn see(&mut self, schema: &mut Schema, number: Number) {
+        schema.see(number);
+    }
+
+    fn enter(&mut self, schema: &mut Schema, key: &[u8], hint: usize) -> Option<usize> {
+        schema.place_of(key, hint).or_else(|| {
+            let has_room = schema.1.len() < MAX_NESTED_FIELDS && self.fields < MAX_FIELDS;
+            let name = str::from_utf8(key).ok();
+            let Some(name) = name.filter(|_| has_room && schema.0.is_none()) else {
+                schema.see(Number::Object);
+                return None;
+            };
+            self.fields += 1;
+            schema.1.push((name.to_owned(), Schema::default()));
+            Some(schema.1.len() - 1)
+        })
+    }
 }
 
-/// Picks the same columns from one line after another.
+/// Picks the same columns from one object after another. Without columns it takes all keys.
 pub(super) struct Picker<'a> {
     columns: &'a [String],
+    /// It starts with a field for each column. Where it has floats, integers become floats.
+    pub schema: Schema,
     /// Where each column's value lies in the last line.
     values: Vec<Option<Range<usize>>>,
     /// The MessagePack of each column's value in a line that lacks the key. At first all are nil.
@@ -96,9 +132,11 @@ pub(super) struct Picker<'a> {
 }
 
 impl<'a> Picker<'a> {
-    pub fn new(columns: &'a [String]) -> Self {
+    pub fn new(columns: &'a [String], known: &Schema) -> Self {
+        let field = |name: &String| (name.clone(), known.field(name.as_bytes(), 0).clone());
         Picker {
             columns,
+            schema: Schema(None, columns.iter().map(field).collect()),
             values: vec![None; columns.len()],
             defaults: vec![vec![Marker::Null.to_u8()]; columns.len()],
         }
@@ -123,21 +161,23 @@ impl<'a> Picker<'a> {
             json.parsed = &masked;
             self.find(json, &mut see_key)?;
         }
+        if self.columns.is_empty() {
+            return json.write(&mut self.schema, out);
+        }
         encode::write_map_len(out, self.columns.len() as u32)?;
-        let columns = self.columns.iter().zip(&self.defaults);
-        for ((column, default), value) in columns.zip(&self.values) {
+        let columns = self.schema.1.iter_mut().zip(&self.defaults);
+        for (((column, schema), default), value) in columns.zip(&self.values) {
             encode::write_str(out, column)?;
             match value.clone().map(|range| json.part(range)) {
                 None => out.write_all(default)?,
                 Some(Json {
                     line: [b'"', text @ .., b'"'],
                     ..
-                }) => write_string(text, out)?,
-                Some(value) => {
-                    let mut parser = value.parser();
-                    let kind = parser.peek()?;
-                    value.write_value(&mut parser, kind, out)?;
+                }) => {
+                    out.see(schema, Number::Object);
+                    write_string(text, out)?;
                 }
+                Some(value) => value.write(schema, out)?,
             }
         }
         Ok(())
@@ -154,12 +194,8 @@ impl<'a> Picker<'a> {
         }
         let mut unescaped = Vec::new();
         let mut next = parser.next_object_bytes()?.map(|key| json.original(key));
-        while let Some(mut key) = next {
-            if key.contains(&b'\\') {
-                unescaped.clear();
-                unescape(key, &mut unescaped)?;
-                key = &unescaped;
-            }
+        while let Some(key) = next {
+            let key = unescaped_key(key, &mut unescaped)?;
             see_key(key);
             let kind = parser.peek()?;
             let start = parser.current_index();
@@ -198,36 +234,68 @@ impl<'a> Json<'a> {
         &self.line[slice.as_ptr().addr() - self.parsed.as_ptr().addr()..][..slice.len()]
     }
 
+    fn write(self, schema: &mut Schema, out: &mut impl Out) -> Result<()> {
+        let mut parser = self.parser();
+        let kind = parser.peek()?;
+        self.write_value(&mut parser, kind, schema, out)
+    }
+
     /// The parser has skipped this value before, which limits its depth to 200.
-    fn write_value(self, parser: &mut Jiter, kind: Peek, out: &mut impl Out) -> Result<()> {
+    fn write_value(
+        self,
+        parser: &mut Jiter,
+        kind: Peek,
+        schema: &mut Schema,
+        out: &mut impl Out,
+    ) -> Result<()> {
         match kind {
             Peek::Null => {
                 parser.known_null()?;
                 Ok(encode::write_nil(out)?)
             }
-            Peek::True | Peek::False => Ok(encode::write_bool(out, parser.known_bool(kind)?)?),
-            Peek::String => write_string(self.original(parser.known_bytes()?), out),
+            Peek::True | Peek::False => {
+                out.see(schema, Number::Bool);
+                Ok(encode::write_bool(out, parser.known_bool(kind)?)?)
+            }
+            Peek::String => {
+                out.see(schema, Number::Object);
+                write_string(self.original(parser.known_bytes()?), out)
+            }
             Peek::Array => out.counted(Marker::Array32, |out| {
                 let (mut count, mut next) = (0, parser.known_array()?);
                 while let Some(kind) = next {
-                    self.write_value(parser, kind, out)?;
+                    self.write_value(parser, kind, schema, out)?;
                     (count, next) = (count + 1, parser.array_step()?);
                 }
                 Ok(count)
             }),
             Peek::Object => out.counted(Marker::Map32, |out| {
                 let (mut count, mut next) = (0, parser.next_object_bytes()?);
-                while let Some(key) = next {
-                    write_string(self.original(key), out)?;
+                let mut unescaped = Vec::new();
+                while let Some(key) = next.map(|key| self.original(key)) {
+                    write_string(key, out)?;
+                    let mut unknown = Schema(Some(Number::Object), Vec::new());
+                    let place = out.enter(schema, unescaped_key(key, &mut unescaped)?, count);
+                    let field = place.map_or(&mut unknown, |at| &mut schema.1[at].1);
                     let kind = parser.peek()?;
-                    self.write_value(parser, kind, out)?;
+                    self.write_value(parser, kind, field, out)?;
                     (count, next) = (count + 1, parser.next_key_bytes()?);
                 }
                 Ok(count)
             }),
-            _ => write_number(parser.known_number_bytes(kind)?, out),
+            _ => write_number(parser.known_number_bytes(kind)?, schema, out),
         }
     }
+}
+
+#[inline]
+fn unescaped_key<'a>(key: &'a [u8], room: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+    if !key.contains(&b'\\') {
+        return Ok(key);
+    }
+    room.clear();
+    unescape(key, room)?;
+    Ok(room)
 }
 
 /// A copy in which each `\udXXX` is `\u0XXX`. `None` if there is no such escape.
@@ -242,13 +310,21 @@ fn without_surrogates(line: &[u8]) -> Option<Vec<u8>> {
     copy
 }
 
-fn write_number(bytes: &[u8], out: &mut impl Out) -> Result<()> {
+fn write_number(bytes: &[u8], schema: &mut Schema, out: &mut impl Out) -> Result<()> {
     let text = str::from_utf8(bytes).map_err(io::Error::other)?;
     if let Ok(number) = text.parse() {
-        encode::write_sint(out, number)?;
-    } else if !bytes.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9')) {
-        encode::write_f64(out, text.parse().map_err(io::Error::other)?)?;
-    } else if let Ok(number) = text.parse() {
+        out.see(schema, Number::Int);
+        return Ok(write_integer(number, schema.0, out)?);
+    }
+    if !bytes.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9')) {
+        out.see(schema, Number::F64);
+        return Ok(encode::write_f64(
+            out,
+            text.parse().map_err(io::Error::other)?,
+        )?);
+    }
+    out.see(schema, Number::Object);
+    if let Ok(number) = text.parse() {
         encode::write_uint(out, number)?;
     } else {
         encode::write_ext_meta(out, bytes.len() as u32, extension::BIG_INTEGER)?;

@@ -58,7 +58,7 @@ pub(crate) fn as_only_line(line: &[u8], has_ending: bool, trust: Trust) -> Optio
     let is_list_of_rows = items.is_some_and(|items| items.trim_ascii_start().starts_with(b"{"));
     let cause = match trust {
         _ if is_list_of_rows && !has_ending => {
-            "this is one JSON list, not JSON Lines; write one row a line, as `jq -c '.[]'` does, \
+            "this is one JSON list, not JSON Lines; give the format json, \
              or, if the list is one record, end its line and name the file .jsonl"
         }
         Trust::Json if items.is_some() => {

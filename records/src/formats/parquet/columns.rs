@@ -92,17 +92,9 @@ fn find(roots: &[TypePtr], names: &[String]) -> (Vec<usize>, Findings) {
     if names.is_empty() {
         return ((0..roots.len()).collect(), findings);
     }
-    let (mut chosen, mut absent, mut others) = (Vec::new(), Vec::new(), Vec::new());
-    for name in names {
-        let before = chosen.len();
-        chosen.extend((0..roots.len()).filter(|root| roots[*root].name() == name));
-        absent.extend((chosen.len() == before).then(|| name.clone()));
-    }
-    for root in roots.iter().take(Findings::LISTED_NAMES) {
-        Findings::list(&mut others, root.name().as_bytes());
-    }
-    findings.note_absent(absent, others);
-    (chosen, findings)
+    findings.note_columns(names, roots.iter().map(|root| root.name()));
+    let named = |name| (0..roots.len()).filter(move |root| roots[*root].name() == name);
+    (names.iter().flat_map(named).collect(), findings)
 }
 
 /// The crate would round an INT96 to microseconds, or wrap it around outside the years 1677 to 2262.
