@@ -7,7 +7,7 @@ use croupier_proto::Error;
 pub(crate) enum Kind {
     /// One that reads a data set's records as they are.
     Pass,
-    /// One that mixes or packs.
+    /// One that mixes, packs or has a budget.
     Mix,
 }
 
@@ -22,8 +22,8 @@ impl Kind {
     /// What a Loader of the other kind says to a state of this one.
     pub fn refusal(self) -> Error {
         Error::DatasetMismatch(match self {
-            Self::Pass => "the state is of a Loader that has neither a Mix nor pack=".to_owned(),
-            Self::Mix => "the state is of a Loader that has a Mix or pack=".to_owned(),
+            Self::Pass => "the state is of a Loader that has no Mix, pack= or Budget".to_owned(),
+            Self::Mix => "the state is of a Loader that has a Mix, pack= or a Budget".to_owned(),
         })
     }
 }

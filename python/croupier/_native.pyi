@@ -113,7 +113,7 @@ class Progress:
     @staticmethod
     def of_mix(sources: list[tuple[str, float, Plan]], pack: _Packing | None, /) -> Progress: ...
     @staticmethod
-    def of_packed(name: str, plan: Plan, pack: _Packing, /) -> Progress: ...
+    def of_one(name: str, plan: Plan, pack: _Packing | None, /) -> Progress: ...
     @staticmethod
     def check_weights(weights: list[tuple[str, float]], /) -> None: ...
     @staticmethod
@@ -211,7 +211,8 @@ class Run:
         round: Round,
         dropped: Sequence[int],
         raised: list[tuple[list[int], str]],
-        tokens: list[int] | None,
+        sizes: Sequence[int] | None,
+        groups: Sequence[int],
         size: int,
         /,
     ) -> list[str]: ...

@@ -38,6 +38,9 @@ impl MixRun {
         if settings.skips_unread {
             schedule.skip_unread();
         }
+        settings
+            .budget
+            .inspect(|budget| schedule.use_budget(*budget));
         let names = progress.sources().iter().map(|source| source.name());
         Ok(Self {
             schedule,
@@ -123,8 +126,12 @@ impl Steps for MixRun {
         let raised = outcome.raised.iter().flat_map(|(places, _)| places);
         let lost: HashSet<_> = outcome.dropped.iter().chain(raised).collect();
         let kept = (0..round.keys().count()).filter(|place| !lost.contains(place));
-        let size = |place: usize| outcome.tokens.as_ref().map_or(1, |tokens| tokens[place]);
+        let size = |place: usize| outcome.sizes.as_ref().map_or(1, |sizes| sizes[place]);
         let report = Report {
+            groups: (kept
+                .clone()
+                .filter_map(|place| outcome.groups.get(place).copied()))
+            .collect(),
             sizes: kept.map(size).collect(),
             losses: round.losses(&outcome),
         };

@@ -8,7 +8,9 @@ mod supply;
 
 use std::sync::Arc;
 
-use croupier_plan::{Cause, Dealt, Loss, LossKind, Numbers, Raised, Shape, Share, Unopened};
+use croupier_plan::{
+    Budget, Cause, Dealt, Loss, LossKind, Numbers, Raised, Shape, Share, Unopened,
+};
 use croupier_proto::Error;
 
 use self::consumer::Advance;
@@ -25,6 +27,8 @@ use crate::{Link, Progress, RankWaits, Readers};
 pub struct Settings {
     /// The ranks and their batches.
     pub shape: Shape,
+    /// If set, the shape's `batch_size` is each rank's budget.
+    pub budget: Option<Budget>,
     /// The Loader's.
     pub seed: u64,
     /// The user's choice.
@@ -127,8 +131,10 @@ pub struct Outcome {
     pub dropped: Vec<usize>,
     /// For each error, the places of the records that it cost, and the error in words.
     pub raised: Vec<(Vec<usize>, String)>,
-    /// With packing, the tokens of the record at each place.
-    pub tokens: Option<Vec<u64>>,
+    /// With packing or a budget, the size of the record at each place.
+    pub sizes: Option<Vec<u64>>,
+    /// With a budget, the group of the record at each place.
+    pub groups: Vec<u64>,
     /// About how much memory its rows take.
     pub bytes: u64,
 }

@@ -10,7 +10,7 @@ use crate::schedule::{Shape, equal_run, gather};
 pub struct Dealt {
     /// Its batch, each row as its pieces.
     pub rows: Vec<Vec<Piece>>,
-    /// How many rows at the end are filler. They have no pieces.
+    /// How many rows at the end are filler. Packed filler has no pieces.
     pub padding: usize,
     /// The pieces to pass on, by the rank that gets them.
     pub sends: BTreeMap<usize, Vec<Piece>>,
@@ -42,16 +42,20 @@ pub(super) fn deal_packed(rows: &[Vec<Piece>], shape: Shape) -> Dealt {
     dealt
 }
 
-/// Rows may be large, such as images, so each rank keeps as many of its own as it can.
+/// Rows may be large, such as images, so each rank keeps as many of its own as it can. Only a step
+/// under a budget can be uneven, and then only a rank that has no row gets filler.
 pub(super) fn deal_unpacked(rows: &[Vec<Piece>], shape: Shape) -> Dealt {
     let held = (0..).zip(rows).map(|(at, row)| (at, row[0].holder as u32));
     let mut gathered = gather(&held.collect::<Vec<_>>(), shape);
+    let padding = usize::from(!rows.is_empty() && shape.rank >= rows.len());
+    (gathered.rows).truncate(gathered.rows.len() - gathered.padding + padding);
     gathered.rows.sort_unstable();
     let row = |at: &u64| rows[*at as usize].clone();
     let sends = gathered.sends.iter();
     Dealt {
         rows: gathered.rows.iter().map(row).collect(),
         sends: (sends.map(|(rank, sent)| (*rank, sent.iter().flat_map(row).collect()))).collect(),
+        padding,
         senders: gathered.senders.into_iter().collect(),
         ..Dealt::using_up(rows, shape.rank)
     }

@@ -4,6 +4,7 @@
 //! each record and tells the others its size, so all ranks work out the same rows, and the rows
 //! depend on nothing but the data, the weights and the seed.
 
+mod budget;
 mod dealing;
 mod feed;
 mod holders;
@@ -17,6 +18,7 @@ mod supply;
 mod tests;
 mod walk;
 
+pub use budget::Budget;
 pub use dealing::Dealt;
 pub use packing::{Packing, Piece};
 pub use progress::MixProgress;

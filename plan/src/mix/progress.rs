@@ -80,9 +80,9 @@ impl MixProgress {
         shares(weights).map(drop)
     }
 
-    /// The start of one packed data set, whose passes end.
-    pub fn of_one(name: String, plan: Arc<Plan>, packing: Packing) -> Result<Self, Error> {
-        let mut progress = Self::of_mix(vec![(name, 1.0, plan)], Some(packing))?;
+    /// The start of one data set that is packed or has a budget. Its passes end.
+    pub fn of_one(name: String, plan: Arc<Plan>, packing: Option<Packing>) -> Result<Self, Error> {
+        let mut progress = Self::of_mix(vec![(name, 1.0, plan)], packing)?;
         progress.is_endless = false;
         Ok(progress)
     }
@@ -210,6 +210,10 @@ impl MixProgress {
             source.walk(holders, self.is_endless)
         });
         Ok(walks.collect())
+    }
+
+    pub(super) fn seed(&self) -> u64 {
+        self.totals.seed.unwrap_or(0)
     }
 
     pub(super) fn count_step(&mut self) {

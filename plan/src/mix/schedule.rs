@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use croupier_proto::Error;
 
+use super::budget::{Budget, Limits};
 use super::dealing::{Dealt, deal_packed, deal_unpacked};
 use super::feed::{Feed, Halt, Row};
 use super::packing::{Packing, Piece};
@@ -66,7 +67,9 @@ pub struct Part {
 /// Says what one rank decodes, exchanges and trains on. It holds no rows.
 #[derive(Debug)]
 pub struct MixSchedule {
+    /// Under a budget, its `batch_size` is each rank's budget.
     shape: Shape,
+    budget: Option<Budget>,
     /// After the latest step that was built.
     progress: MixProgress,
     feeds: Vec<Feed>,
@@ -81,6 +84,8 @@ pub struct MixSchedule {
     rounds_ordered: usize,
     rounds_ahead: usize,
     has_decoded: bool,
+    /// Under a budget, a round is decoded after each step, so that a new window causes no wait.
+    may_decode_ahead: bool,
 }
 
 impl MixSchedule {
@@ -102,6 +107,7 @@ impl MixSchedule {
         let credits = sources.iter().map(|source| source.counts.credit).collect();
         Ok(Self {
             shape,
+            budget: None,
             progress: progress.clone(),
             feeds: feeds.collect(),
             chooser: Chooser::new(shares, credits),
@@ -112,7 +118,13 @@ impl MixSchedule {
             rounds_ordered: 0,
             rounds_ahead: rounds_ahead.max(1),
             has_decoded: false,
+            may_decode_ahead: false,
         })
+    }
+
+    /// Takes the shape's `batch_size` for each rank's budget. Call it before the first poll.
+    pub fn use_budget(&mut self, budget: Budget) {
+        self.budget = Some(budget);
     }
 
     /// Goes on without records that cannot be read, and warns of them.
@@ -129,9 +141,13 @@ impl MixSchedule {
     pub fn poll(&mut self) -> Result<MixAction, Error> {
         while !self.knows_next_action() && self.build() {}
         self.plan_rounds();
-        if !self.knows_next_action() {
+        let is_stocking = self.rounds.len() >= self.rounds_ahead && self.may_decode_ahead;
+        if !self.knows_next_action() || is_stocking {
+            self.may_decode_ahead = false;
             return Ok(MixAction::Decode);
         }
+        self.may_decode_ahead =
+            self.budget.is_some() && matches!(self.actions[0], Ok(MixAction::Step(_)));
         let mut action = match &self.actions[0] {
             Ok(MixAction::End(_)) | Err(_) => return self.actions[0].clone(),
             _ => self.actions.pop_front().unwrap_or(Ok(MixAction::Decode))?,
@@ -208,18 +224,34 @@ impl MixSchedule {
         }
     }
 
-    /// Makes a row, or finds out why not. Returns false if that takes more records.
+    /// Makes a row, or under a budget a step, or finds out why not. Returns false if that takes more records.
     fn build(&mut self) -> bool {
         let row_length = self.progress.packing.unwrap_or(Packing::NONE).length;
         let source = self.chooser.choose(row_length);
-        match self.feeds[source].fill(&mut self.row) {
-            Ok(()) => self.end_row(source),
+        let built = match self.limits_of(source) {
+            None => (self.feeds[source].fill(&mut self.row)).map(|()| self.end_row(source)),
+            Some(limits) => self.build_step(source, limits),
+        };
+        match built {
+            Ok(()) => {}
             Err(Halt::NeedsRecords) => return false,
             Err(Halt::Raised(raised)) => self.actions.push_back(Ok(MixAction::Raise(raised))),
             Err(Halt::Failed(error)) => self.actions.push_back(Err(error)),
             Err(Halt::Ended) => self.end_pass(),
         }
         true
+    }
+
+    fn limits_of(&self, source: usize) -> Option<Limits> {
+        let share = self.progress.sources[source].share;
+        Some(self.budget?.limits(self.shape.step_rows(), share))
+    }
+
+    fn build_step(&mut self, source: usize, limits: Limits) -> Result<(), Halt> {
+        self.rows = self.feeds[source].take_step(limits, self.progress.seed())?;
+        self.chooser.charge(source, self.rows.len() as u64);
+        self.end_step();
+        Ok(())
     }
 
     fn end_row(&mut self, source: usize) {
@@ -297,8 +329,13 @@ impl MixSchedule {
         let most = 2 * step_rows + SPARE_RECORDS * self.shape.ranks as u64;
         for steps in self.rounds.len() + 1..=ahead {
             let rows = step_rows.saturating_mul(steps as u64);
-            let feeds = self.feeds.iter_mut().enumerate();
-            let round = feeds.map(|(at, feed)| feed.plan(self.chooser.rows_of(at, rows), most));
+            let round = (0..self.feeds.len()).map(|at| {
+                let rows = self.chooser.rows_of(at, rows);
+                match self.limits_of(at) {
+                    None => self.feeds[at].plan(rows, most),
+                    Some(limits) => self.feeds[at].plan_window(limits, rows),
+                }
+            });
             let round: Vec<_> = round.collect();
             if round.iter().any(|numbers| !numbers.is_empty()) {
                 self.rounds.push_back(round);

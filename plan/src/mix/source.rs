@@ -19,7 +19,7 @@ use crate::state::damaged_state;
 pub struct Account {
     /// The records that are in a row, wholly or in part.
     pub records: u64,
-    /// Their tokens in rows, without padding. Zero without packing.
+    /// Their tokens in rows, without padding, or their sizes under a budget. Otherwise zero.
     pub tokens: u64,
     /// The records for which the transform gave nothing.
     pub dropped: u64,

@@ -13,6 +13,8 @@ use crate::schedule::{Loss, LossKind, bad_report};
 pub struct Report {
     /// The tokens of each that is not among the losses, in order. Zero drops the record.
     pub sizes: Vec<u64>,
+    /// The group of each of those. Empty if all have one.
+    pub groups: Vec<u64>,
     /// The records that could not be read or that raised, by their keys.
     pub losses: Vec<Loss>,
 }
@@ -31,8 +33,11 @@ impl Report {
 /// What became of a record.
 #[derive(Clone, Debug)]
 pub(super) enum Outcome {
-    /// It has this many tokens.
-    Kept(u64),
+    /// `size` counts its tokens, or what it takes of a budget.
+    Kept {
+        size: u64,
+        group: u64,
+    },
     Dropped,
     /// It could not be read, for this cause.
     Unread(Arc<str>),
@@ -42,6 +47,7 @@ pub(super) enum Outcome {
 /// Reads one rank's report, record by record.
 pub(super) struct Outcomes {
     sizes: std::vec::IntoIter<u64>,
+    groups: std::vec::IntoIter<u64>,
     lost: HashMap<u64, Outcome>,
 }
 
@@ -56,17 +62,21 @@ impl Outcomes {
             };
             lost.extend(loss.turns.into_iter().map(|key| (key, outcome.clone())));
         }
-        let sizes = report.sizes.into_iter();
-        Self { sizes, lost }
+        let (sizes, groups) = (report.sizes.into_iter(), report.groups.into_iter());
+        Self {
+            sizes,
+            groups,
+            lost,
+        }
     }
 
     /// The outcome of the rank's next record, whose key is `key`.
     pub fn next(&mut self, key: u64) -> Result<Outcome, Error> {
         match self.lost.remove(&key) {
             Some(outcome) => Ok(outcome),
-            None => match self.sizes.next() {
-                Some(0) => Ok(Outcome::Dropped),
-                Some(size @ ..=0xFFFF_FFFF_FFFF) => Ok(Outcome::Kept(size)),
+            None => match (self.sizes.next(), self.groups.next().unwrap_or(0)) {
+                (Some(0), _) => Ok(Outcome::Dropped),
+                (Some(size @ ..=0xFFFF_FFFF_FFFF), group) => Ok(Outcome::Kept { size, group }),
                 _ => Err(bad_report()),
             },
         }
@@ -86,7 +96,7 @@ pub(super) struct Supply {
 
 impl Supply {
     pub fn push(&mut self, outcome: Outcome) {
-        if let Outcome::Kept(tokens) = outcome {
+        if let Outcome::Kept { size: tokens, .. } = outcome {
             self.ready_tokens = self.ready_tokens.saturating_add(tokens);
             self.decoded_tokens += u128::from(tokens);
         }
@@ -96,21 +106,25 @@ impl Supply {
 
     pub fn pop(&mut self) -> Option<Outcome> {
         let outcome = self.ready.pop_front()?;
-        if let Outcome::Kept(tokens) = outcome {
+        if let Outcome::Kept { size: tokens, .. } = outcome {
             self.ready_tokens = self.ready_tokens.saturating_sub(tokens);
         }
         self.taken += 1;
         Some(outcome)
     }
 
-    /// About how many more records to plan, for `documents` and then `tokens`. Until it has seen
-    /// some, it takes a record to fill a row of `row_length`.
+    /// About how many more records to plan, for `documents` and then `tokens`.
     pub fn shortfall(&self, documents: u64, tokens: u64, row_length: u64) -> u64 {
-        let tokens = u128::from(tokens.saturating_sub(self.ready_tokens));
-        let seen_tokens = self.decoded_tokens + u128::from(row_length);
-        let records = (tokens * u128::from(self.decoded + 1)).div_ceil(seen_tokens);
+        let records = self.records_for(tokens.saturating_sub(self.ready_tokens), row_length);
         let documents = documents.saturating_sub(self.ready.len() as u64);
-        let records = u64::try_from(records + u128::from(documents)).unwrap_or(u64::MAX);
-        records.saturating_sub(self.planned - self.decoded)
+        (records.saturating_add(documents)).saturating_sub(self.planned - self.decoded)
+    }
+
+    /// About how many records have `tokens`. Until it has seen some, it takes a record to fill a
+    /// row of `row_length`.
+    pub fn records_for(&self, tokens: u64, row_length: u64) -> u64 {
+        let seen_tokens = self.decoded_tokens + u128::from(row_length);
+        let records = (u128::from(tokens) * u128::from(self.decoded + 1)).div_ceil(seen_tokens);
+        u64::try_from(records).unwrap_or(u64::MAX)
     }
 }

@@ -1,6 +1,6 @@
 """What the integrations need of a Loader beyond its public surface."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..torch import Loader
@@ -11,6 +11,26 @@ T = TypeVar("T")
 
 def is_packed(loader: Loader) -> bool:
     return loader._data.pack is not None
+
+
+def carried(loader: Loader) -> Sequence[str]:
+    """The keys of a packed batch that do not have its rows."""
+    return () if loader._data.pack is None else loader._data.pack.carry
+
+
+def steps_left(loader: Loader) -> int:
+    """The steps left in the pass of a Loader with `pack` or a `Budget`. It reads them all."""
+    return loader._count(*loader._upcoming()).steps
+
+
+def first_row(loader: Loader) -> Any:
+    """A row as the transforms give it, before any packing. It is the same on all ranks."""
+    # The ranks index the files together, and the index is then in the cache.
+    records(loader)
+    options = {"addr": loader._options["addr"], "client_options": loader._client_options}
+    options |= {"transform": loader.transform, "collate_fn": list, "distributed": False}
+    with Loader(loader._data.source, **options) as alone:
+        return alone.peek()[0]
 
 
 def is_endless(loader: Loader) -> bool:

@@ -11,13 +11,15 @@ from ..torch import Loader
 def check_arguments(args: Any, loader: Loader, per_device: int | None) -> None:
     """`per_device` is the Loader's batch size on each device. A default asks for nothing."""
     # For each argument: the value that agrees with the Loader, and the Loader's own argument.
-    settings = {
+    settings: dict[str, tuple[Any, str]] = {
         "data_seed": (loader.seed, "seed"),
         "dataloader_drop_last": (loader.drop_last, "drop_last"),
         "train_sampling_strategy": ("random" if loader.shuffle else "sequential", "sampler"),
     }
     if per_device is not None and not args.auto_find_batch_size:
         settings["per_device_train_batch_size"] = per_device, "batch_size"
+    if loader.budget is not None:
+        settings["per_device_train_batch_size"] = None, "Budget"
     for name, (agreeing, own) in settings.items():
         value = getattr(args, name)
         if value not in (agreeing, getattr(transformers.TrainingArguments, name)):

@@ -7,7 +7,7 @@ import copy
 import inspect
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.data import get_worker_info
@@ -17,7 +17,7 @@ from .._errors import InvalidArgument
 from ..torch import Loader
 from ..torch._seeding import run_seeded
 from ..torch._sequences import MODEL_ARGUMENTS, first_rows, keep_apart, rows_of
-from ._loaders import is_packed
+from ._loaders import carried, is_packed
 from ._replacing import replaced
 
 
@@ -107,7 +107,7 @@ class Feed:
             batch = Batch(self.arguments(given) if packed else given)
             batch.is_filler = real == 0
             # Without a batch size, each record is a whole batch.
-            is_unbatched = loader.batch_size is None and loader.batch_sampler is None
+            is_unbatched = (loader.batch_size, loader.batch_sampler, loader.budget) == (None,) * 3
             batch.rows = (find_batch_size(batch) or 1) if is_unbatched and real else real
             if packed:
                 before, tokens = tokens, _tokens(loader)
@@ -122,14 +122,22 @@ class Feed:
 
     def packed_row(self) -> dict[str, torch.Tensor]:
         """A row of the latest batch, as a `collate_fn` gets it."""
-        return (rows_of(self.latest) if self.keeper is None else self.keeper.rows)[0]
+        if self.keeper is not None:
+            return cast(dict[str, torch.Tensor], self.keeper.rows[0])
+        return rows_of(self.latest, carried(self.loader))[0]
 
     def _packed_rows(self) -> int:
         return len(self.latest["input_ids"] if self.keeper is None else self.keeper.rows)
 
     def _without_filler(self, batch: Mapping[str, Any], real: int, size: int) -> Any:
+        # Filler beside real rows is all padding, and so carries nothing.
+        whole = {key: batch[key] for key in carried(self.loader) if key in batch}
+        if carried(self.loader):
+            whole["position_ids"] = batch["position_ids"][..., :real, :]
         try:
-            return first_rows(batch, real, size)
+            return (
+                first_rows({k: v for k, v in batch.items() if k not in whole}, real, size) | whole
+            )
         except ValueError:
             # The batch has another layout, such as flattened rows.
             if (keeper := self.keeper) is None:

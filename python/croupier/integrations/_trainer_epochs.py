@@ -11,7 +11,7 @@ from transformers.trainer_utils import has_length
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from ._loaders import move, ranks, records, records_per_step, records_used
+from ._loaders import move, ranks, records, records_per_step, records_used, steps_left
 from ._trainer_batches import Batch
 
 _FILE = "loader_state.json"
@@ -69,6 +69,8 @@ class Epochs:
         self._progress = TrainerProgress(shape=(self._width, accumulation))
         # The latest step that has taken batches, and the progress before it did.
         self._before: tuple[int, TrainerProgress] | None = None
+        # For a Loader without a length: the batches that each epoch has left, if they are counted.
+        self._counted: dict[int, int] = {}
 
     @property
     def epoch(self) -> int:
@@ -103,11 +105,25 @@ class Epochs:
             # The user may have loaded a state from the middle of this pass.
             self._progress = replace(self._progress, records=records_used(self.loader))
 
+    def count_steps(self, epochs: float, step: int) -> int:
+        """The steps of a run of `epochs`, of which `step` are done. It reads each epoch to come."""
+        self.begin(self.epoch)
+        for epoch in range(self.epoch, math.ceil(epochs)):
+            is_begun = epoch == self.epoch and self.loader.step > 0
+            left = steps_left(self.loader) if is_begun else self.loader.count(epoch).steps
+            self._counted[epoch] = left
+            step += self._steps(left)
+            if (share := epochs - epoch) < 1:
+                whole = self._steps(self.loader.count(epoch).steps if is_begun else left)
+                step -= whole - math.ceil(share * whole)
+        return step
+
     def extent(self, max_steps: int) -> tuple[int, int]:
         """Returns the epoch's finished batches, rounded up to whole steps, and its most batches."""
         if not has_length(self.loader):
-            steps = self._global_step() - self._progress.first_step
-            return steps * self._accumulation, max_steps * self._accumulation
+            done = (self._global_step() - self._progress.first_step) * self._accumulation
+            left = self._counted.get(self.epoch)
+            return done, max_steps * self._accumulation if left is None else done + left
         done = self._steps(self._progress.records / self._width) * self._accumulation
         return done, done + self._left()
 

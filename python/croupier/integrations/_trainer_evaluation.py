@@ -91,7 +91,7 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
 
         def join(tensor: torch.Tensor) -> torch.Tensor:
             return gather_uneven(
-                self._accelerator, torch.atleast_1d(tensor)[: None if counts else 0]
+                self._accelerator.gather, torch.atleast_1d(tensor)[: None if counts else 0]
             )
 
         return recursively_apply(join, value)

@@ -43,7 +43,10 @@ def find_leak(
 
     def outputs(is_swapped: bool) -> list[torch.Tensor]:
         batch = collate([_row(sample, length, size, is_swapped) for _ in range(rows)])
-        given = call(dict(keep_apart(batch, cu_seqlens="cu_seqlens" in feed.latest)))
+        batch = dict(keep_apart(batch, cu_seqlens="cu_seqlens" in feed.latest))
+        if torch.is_tensor(real := feed.latest.get("position_ids")) and real.ndim == 3:
+            batch["position_ids"] = batch["position_ids"].repeat(len(real), 1, 1)
+        given = call(batch)
         return _watched(list(_floats(given)), rows, length, size)
 
     name, cure = type(feed.model).__name__, "leave out pack=, so that each row is one document"

@@ -283,7 +283,7 @@ def _gather_for_metrics(
         if accelerator.num_processes == 1:
             return tensor[: real(len(tensor))] if tensor.ndim else tensor
         tensor = torch.atleast_1d(tensor)
-        return gather_uneven(accelerator, tensor[: real(len(tensor))])
+        return gather_uneven(accelerator.gather, tensor[: real(len(tensor))])
 
     if not use_gather_object and _holds_only_tensors(input_data):
         return recursively_apply(gather_tensor, input_data)

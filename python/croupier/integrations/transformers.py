@@ -15,7 +15,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from ._loaders import is_packed
+from ._loaders import is_endless, is_packed
 from ._replacing import replaced
 from ._trainer_arguments import check_arguments, check_collator_can_be_skipped
 from ._trainer_batches import Batch, Feed, RowKeeper
@@ -31,7 +31,8 @@ __all__ = ["Trainer", "check_packing"]
 require("transformers", "5.27.1")
 
 # Without these, a run would seem to work and resume at the wrong place.
-for _hook in ("_run_epoch", "_init_training_state", "_finalize_training", "get_resumed_dataloader"):
+_HOOKS = ("_run_epoch", "_init_training_state", "_finalize_training", "_validate_args")
+for _hook in (*_HOOKS, "get_resumed_dataloader"):
     if not hasattr(transformers.Trainer, _hook):
         raise ImportError(
             f"the Trainer of transformers {transformers.__version__} has no {_hook}; "
@@ -80,6 +81,9 @@ class Trainer(_Base):  # type: ignore[misc]
     control: transformers.TrainerControl
     prediction_ids: list[Any] | None = None
 
+    # A subclass's own collators that packed rows can do without.
+    _padding_collators: tuple[type, ...] = ()
+
     # Set while a Loader trains, and while one is evaluated.
     __epochs: Epochs | None = None
     __feed: Feed | None = None
@@ -96,6 +100,13 @@ class Trainer(_Base):  # type: ignore[misc]
         # The models, collate functions and numbers of rows that have passed their trial.
         self.__tried: list[tuple[Any, ...]] = []
         super().__init__(*args, **kwargs)
+
+    def _validate_args(self) -> None:
+        # The base class wants max_steps of data that has no len(). A pass can be counted instead.
+        data = self.train_dataset
+        is_finite = isinstance(data, Loader) and not is_endless(data)
+        with replaced(self, "train_dataset", range(1) if is_finite else data):
+            super()._validate_args()
 
     def get_train_dataloader(self) -> Any:
         loader = self.train_dataset
@@ -153,11 +164,21 @@ class Trainer(_Base):  # type: ignore[misc]
         check_arguments(args, dataloader, None if size is None else self.__per_device(size))
         self.__follow_batch_size(size)
         self.__until_trained.enter_context(replaced(self, "_Trainer__epochs", epochs))
-        values = super().set_initial_training_values(args, dataloader)
+        is_counted = (
+            args.max_steps < 0 and not has_length(dataloader) and not is_endless(dataloader)
+        )
+        sized = range(1) if is_counted else dataloader
+        values = super().set_initial_training_values(args, sized)
         count, per_epoch, *sizes, max_steps = values
+        if is_counted:
+            sizes[0] = len(dataloader.dataset)
+            if args.ignore_data_skip:
+                per_epoch = math.ceil(dataloader.count(0).steps / args.gradient_accumulation_steps)
         progress, step = self.__starting_point(dataloader, per_epoch)
         epochs.start_at(progress, step)
-        if args.max_steps < 0:
+        if is_counted:
+            max_steps = epochs.count_steps(args.num_train_epochs, step)
+        elif args.max_steps < 0:
             max_steps += epochs.extra_steps
         elif has_length(dataloader):
             count = max(math.ceil((max_steps - epochs.extra_steps) / per_epoch), epochs.epoch + 1)
@@ -194,15 +215,23 @@ class Trainer(_Base):  # type: ignore[misc]
         step, count = self.state.global_step, self.args.num_train_epochs
         counts_epochs = self.args.max_steps < 0
         # A run that has ended inside an epoch may be resumed from its last checkpoint.
-        is_over = counts_epochs and epochs.total_steps(count, step) <= step
+        is_estimated = counts_epochs and has_length(epochs.loader)
+        is_over = is_estimated and epochs.total_steps(count, step) <= step
         batches, labels = ([], None) if is_over else super().get_batch_samples(*args, **kwargs)
         if not batches:
             self.control.should_epoch_stop = True
             return batches, labels
         assert self.__feed is not None
         self.__try_model(self.model_wrapped, self.__feed)
+        if epochs.loader.budget is not None and labels is None:
+            # The base class gives each batch the same weight, and these differ in their rows.
+            rows = self.__mean_of_ranks(sum(batch.rows for batch in batches))
+            for batch in batches:
+                batch.share = batch.rows * len(batches) / rows
         if counts_epochs:
-            steps = min(epochs.total_steps(count, step + 1), self.__planned_steps)
+            steps = self.__planned_steps
+            if is_estimated:
+                steps = min(epochs.total_steps(count, step + 1), steps)
             self.__follow_total(max(steps, step + 1), epochs)
         return batches, labels
 
@@ -385,12 +414,7 @@ class Trainer(_Base):  # type: ignore[misc]
         def call(batch: dict[str, Any]) -> Any:
             inputs = self._prepare_inputs(feed.arguments(batch))
             with self.compute_loss_context_manager():
-                if self.__is_evaluating and not self.label_names:
-                    return model(**inputs)
-                labels = self._get_num_items_in_batch([inputs], self.args.device)
-                return self.compute_loss(
-                    model, inputs, return_outputs=True, num_items_in_batch=labels
-                )
+                return self._trial_outputs(model, inputs)
 
         if self.get_cp_size() > 1:
             leak: str | None = (
@@ -405,6 +429,12 @@ class Trainer(_Base):  # type: ignore[misc]
                 "allow_cross_document_attention=True"
             )
         self.__tried.append(case)
+
+    def _trial_outputs(self, model: Any, inputs: dict[str, Any]) -> Any:
+        if self.__is_evaluating and not self.label_names:
+            return model(**inputs)
+        labels = self._get_num_items_in_batch([inputs], self.args.device)
+        return self.compute_loss(model, inputs, return_outputs=True, num_items_in_batch=labels)
 
     def __keeping_eval_batch_size(self) -> Any:
         """Restores the eval batch size afterwards, since `evaluation_loop` sets the Loader's."""
@@ -447,7 +477,8 @@ class Trainer(_Base):  # type: ignore[misc]
         is_default = loader.collate_fn is default_collate
         keeper = None
         if is_default and is_packed(loader):
-            check_collator_can_be_skipped(self.data_collator)
+            if type(self.data_collator) not in self._padding_collators:
+                check_collator_can_be_skipped(self.data_collator)
         elif is_default:
             keeper = self.__keeper(self.data_collator, removes_columns=True)
         elif loader.batch_size is not None:

@@ -8,6 +8,7 @@ from torch.utils.data import default_collate
 
 from .._errors import DatasetMismatch, InvalidArgument
 from .._native import Plan
+from ._budget import Budget
 from ._collating import collate_rows
 from ._decoding import AnyDecoder, Collate, Decoder, Transform, collate_alone
 from ._driver import Step
@@ -22,7 +23,7 @@ from ._session import Session, Wanted, has_master
 from ._shared_session import SharedSession
 from ._source import Source, chained, dataset_of, names_files
 
-# The name under which one packed data set is accounted for.
+# The name under which a data set outside a mix is accounted for.
 _ONLY_SOURCE = "data"
 
 
@@ -32,18 +33,20 @@ class Data:
         source: Source,
         shuffling: tuple[bool, int],
         pack: Pack | None,
+        has_budget: bool,
         sampling: Sampling | None,
         is_named: bool,
     ) -> None:
         """`source.data` may be a `Mix`. `shuffling` is `shuffle` and `seed`."""
         self.shuffling, self.pack, self.sampling = shuffling, pack, sampling
+        self.has_budget = has_budget
         self.is_mix = isinstance(source.data, Mix)
         # The map-style data set, if it is one. The user may replace it.
         self.dataset = None if self.is_mix or names_files(source.data) else source.data
         # A single data set's arguments for the binding, and the sources to mix or pack, if any.
         self._arguments: dict[str, Any] = {}
         self._sources: dict[str, Source] = {}
-        self._only = source
+        self.source = source
         if source._excluded and (self.is_mix or sampling is not None):
             cure = "give it to a Source" if self.is_mix else "have the sampler leave them out"
             raise InvalidArgument(f"exclude does not go with a Mix or a sampler; {cure}")
@@ -51,34 +54,37 @@ class Data:
             self._sources = sources_of(source.data, defaults=source)
         else:
             self._arguments = dataset_of(source, *shuffling, temporary=not is_named)
-            self._sources = {} if pack is None else {_ONLY_SOURCE: source}
+            self._sources = {_ONLY_SOURCE: source} if pack is not None or has_budget else {}
         if sampling is not None:
             self._arguments["length"] = sampling.stamp.length
         if self._sources and is_named:
-            raise InvalidArgument("a Loader that mixes or packs joins no job; label it with name=")
+            raise InvalidArgument(
+                "a Loader that mixes, packs or has a Budget joins no job; label it with name="
+            )
         # By source. A loaded state adds those of the sources that have left the mix.
         self.fingerprints: dict[str, Fingerprint] = {}
         self.refresh_fingerprints()
 
     @property
-    def mixes_or_packs(self) -> bool:
+    def has_sources(self) -> bool:
+        """Whether it mixes, packs or has a budget. Such steps follow from the records' sizes."""
         return bool(self._sources)
 
     @property
     def excluded(self) -> list[list[int]]:
         """The sorted ids that each source passes over."""
-        return [source._excluded for source in self._sources.values() or [self._only]]
+        return [source._excluded for source in self._sources.values() or [self.source]]
 
     def has_transforms(self, transform: Transform | None) -> bool:
         """`transform` is the Loader's own."""
-        sources = self._sources.values() or [self._only]
+        sources = self._sources.values() or [self.source]
         return transform is not None or any(each.transform for each in sources)
 
     def replace_dataset(self, dataset: Any) -> None:
-        if self._sources or self._only._excluded or names_files(dataset):
+        if self._sources or self.source._excluded or names_files(dataset):
             raise InvalidArgument(
-                "loader.dataset takes a map-style data set, in a Loader that does not mix, pack "
-                "or exclude; make a new Loader"
+                "loader.dataset takes a map-style data set, in a Loader that does not mix, pack, "
+                "exclude or have a Budget; make a new Loader"
             )
         self.dataset, self.fingerprints = dataset, {}
         self.refresh_fingerprints()
@@ -122,7 +128,9 @@ class Data:
             datasets = {key: dataset_of(each, *self.shuffling, True) for key, each in sources}
             weights = {key: each.weight for key, each in sources}
         kind = SharedSession if options["job"] is not None and has_master(options) else Session
-        wanted = Wanted(datasets, weights, self.pack, self.shuffling[1], self.excluded)
+        wanted = Wanted(
+            datasets, weights, self.pack, self.shuffling[1], self.excluded, self.has_sources
+        )
         return kind(ranks, options, name, batching, wanted)
 
     def check_lengths(self, plans: list[Plan]) -> None:
@@ -135,22 +143,19 @@ class Data:
         transform: Transform | None,
         collate_fn: Collate,
         has_batch_size: bool,
+        budget: Budget | None,
         plans: list[Plan],
     ) -> AnyDecoder:
         """Without `plans`, it only checks the arguments."""
         dataset, sources = self.dataset, list(self._sources.values())
         if not sources:
-            transform = chained(self._only.transform, transform)
+            transform = chained(self.source.transform, transform)
         if self.given_sampler(gives_batches=True) is not None:
             return BatchDecoder(dataset, transform, collate_fn)
         is_default = has_batch_size and collate_fn is default_collate
         kinds = {plan.record_kind if plan.has_files else "" for plan in plans}
-        if (
-            is_default
-            and not self.has_transforms(transform)
-            and len(kinds) == 1
-            and "" not in kinds
-        ):
+        needs_rows = self.has_transforms(transform) or budget or (self.pack and self.pack.carry)
+        if is_default and not needs_rows and len(kinds) == 1 and "" not in kinds:
             return NativeDecoder(kinds.pop(), plans, self.pack)
         if not has_batch_size:
             collate_fn = partial(collate_alone, collate_fn)
@@ -158,7 +163,7 @@ class Data:
             collate_fn = collate_rows
         if not sources:
             return Decoder(dataset, transform, collate_fn)
-        return MixDecoder(dataset, sources, transform, collate_fn, is_default, self.pack)
+        return MixDecoder(dataset, sources, transform, collate_fn, is_default, self.pack, budget)
 
     def followed_length(self) -> int | None:
         """The length of the data set, if that decides the length of a pass."""

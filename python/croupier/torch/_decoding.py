@@ -46,6 +46,9 @@ class Decoded(NamedTuple):
     raised: Sequence[tuple[list[int], Exception]] = ()
     # The batch in a tuple, if the rows are collated.
     batch: tuple[Any] | None = None
+    # Under a budget, each record's size, and its group if there are groups.
+    sizes: Sequence[int] | None = None
+    groups: Sequence[int] = ()
 
     def lost(self) -> set[int]:
         return {*self.dropped, *(place for places, _ in self.raised for place in places)}

@@ -116,9 +116,12 @@ class Driver:
             return
         self._decoded.append((round, decoded))
         raised = [self._note_error(round, *each) for each in decoded.raised]
-        tokens = [len(each or ()) for each in decoded.rows] if self._decoder.is_packed else None
-        size = 0 if self._ranks.size == 1 else size_of(decoded.batch or decoded.rows)
-        for warning in self._run.decoded(round, decoded.dropped, raised, tokens, size):
+        sizes = decoded.sizes
+        if self._decoder.is_packed:
+            sizes = [len(each or ()) for each in decoded.rows]
+        memory = 0 if self._ranks.size == 1 else size_of(decoded.batch or decoded.rows)
+        outcome = decoded.dropped, raised, sizes, decoded.groups, memory
+        for warning in self._run.decoded(round, *outcome):
             self._warn(warning)
 
     def _order_ahead(self) -> None:

@@ -15,6 +15,7 @@ from torch.utils.data import default_collate
 from .._arguments import whole
 from .._errors import Closed, InvalidArgument
 from .._native import Passes, Plan, Progress
+from ._budget import Budget
 from ._counting import Count, count_by_reading, discard
 from ._data import Data
 from ._decoding import Collate
@@ -33,6 +34,7 @@ class Lifecycle:
     """The base of `Loader`, which documents these attributes and sets those that are arguments."""
 
     batch_size: int | None
+    budget: Budget | None
     drop_last: bool
     _lanes: int | None
     transform: Callable[[Any], Any] | None
@@ -63,6 +65,8 @@ class Lifecycle:
         # The state at which the next session starts, as after a fork or unpickling.
         self._carried = State()
         self._passes: Passes[State] = Passes(b"")
+        # The updates that `updates` has counted, and the steps that were taken by then.
+        self._updates = (0, 0)
         self._closed = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -95,7 +99,7 @@ class Lifecycle:
         return Iteration(session, making._replace(omits_filler=is_wished(self, "omits_filler")))
 
     def _making(self, session: Session, workers: Workers) -> Making:
-        if self._data.mixes_or_packs:
+        if self._data.has_sources:
             plans = session.sources.plans
             session.ranks.together("starting", lambda: self._data.check_lengths(plans))
         options = self._worker_options()
@@ -131,7 +135,7 @@ class Lifecycle:
     def _count(self, session: Session, progress: Progress) -> Count:
         """Counts from `progress` to the end of its pass."""
         data, batching = self._data, self._batching()
-        if not (data.mixes_or_packs or data.has_transforms(self.transform)):
+        if not (data.has_sources or data.has_transforms(self.transform)):
             rows = session.records - len(data.excluded[0])
             steps = session.length(batching, rows)
             if batching.drop_last:
@@ -163,6 +167,7 @@ class Lifecycle:
             self._data.sampling.restore(state.stamp)
             session = self._resize(session, state.stamp.length)
         (session.take_back if takes_back else session.load)(state, self._batching())
+        self._updates = state.updates
         self._show(session.progress.step)
 
     def _state(self, progress: Progress | None = None) -> State:
@@ -172,7 +177,9 @@ class Lifecycle:
             progress = session.progress if progress is None else progress
             state = State(bytes(progress), progress.step, session.failed)
         stamp = self._data.sampling.stamp if self._data.sampling else None
-        return state._replace(stamp=stamp, fingerprints=self._data.fingerprints)
+        return state._replace(
+            stamp=stamp, fingerprints=self._data.fingerprints, updates=self._updates
+        )
 
     def _own_rank(self) -> int | None:
         """This process's rank, if there are others and the Loader has nothing to do with them."""
@@ -223,15 +230,23 @@ class Lifecycle:
         lanes = None if self._lanes is None else whole("lanes", self._lanes, least=1, bits=16)
         if self._data.given_sampler(gives_batches=True) is not None and self.batch_size is not None:
             raise InvalidArgument("the batch_sampler decides each batch's size; change that")
-        return Batching(size, bool(self.drop_last), lanes)
+        if isinstance(self.budget, Budget) != self._data.has_budget or (
+            self.budget and self.batch_size
+        ):
+            raise InvalidArgument("to go between a batch_size and a Budget, make a new Loader")
+        if self.budget is None:
+            return Batching(size, bool(self.drop_last), lanes, None)
+        if self.drop_last:
+            raise InvalidArgument("batches under a Budget differ in size; leave drop_last out")
+        return Batching(self.budget.amount, False, lanes, self.budget.size is not None)
 
     def _new_workers(
         self, plans: list[Plan], options: WorkerOptions, collate_fn: Collate | None = None
     ) -> Workers:
         """A `collate_fn` takes the place of the user's, and always gets a list of rows."""
-        takes_rows = self.batch_size is not None or collate_fn is not None
+        takes_rows = any(it is not None for it in (self.batch_size, self.budget, collate_fn))
         decoder = self._data.decoder(
-            self.transform, collate_fn or self.collate_fn, takes_rows, plans
+            self.transform, collate_fn or self.collate_fn, takes_rows, self.budget, plans
         )
         if isinstance(decoder, NativeDecoder):
             options = WorkerOptions(0, options.pin_memory, None, None, None, False, 0)
@@ -247,6 +262,7 @@ class Lifecycle:
             self.transform,
             self.collate_fn,
             self.batch_size is None,
+            self.budget,
             *options,
         )
         if self._workers is None or list(map(id, parts)) != list(map(id, self._workers[1])):

@@ -12,7 +12,8 @@ Behind it, from the longest-lived part to the shortest:
 docs/architecture.md defines turns and rounds.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ from .._arguments import OnFailure, ReadOptions, whole
 from .._blame import is_cut_short
 from .._errors import DatasetMismatch, Error, InvalidArgument, PassStalled, warn
 from . import _state
+from ._budget import Budget
 from ._counting import Count
 from ._data import Data
 from ._frameworks import announce, is_wished
@@ -61,7 +63,7 @@ class Loader(Lifecycle):
 
     Args:
         data: File patterns, a map-style data set, a `Source` or a `Mix`.
-        batch_size: Rows for each rank and step.
+        batch_size: Rows for each rank and step, or a `Budget`.
         sampler, batch_sampler: They give a pass of a map-style data set for all ranks together.
             Rank 0 draws it under the pass's seed, and the Loader deals it.
         transform: Makes a row of a record, or of a data set's item. `None` drops the record.
@@ -88,6 +90,7 @@ class Loader(Lifecycle):
     or `lanes`, takes effect with the next iteration, or raises.
 
     Attributes:
+        budget: The `Budget`, if it has one. `batch_size` is then `None`.
         ids: The record behind each row of the batch in hand, or behind each of its packed
             sequences. In a mix, an id is a source's name and a number.
         padding: How many rows at the end of the batch in hand are filler.
@@ -104,7 +107,7 @@ class Loader(Lifecycle):
     def __init__(
         self,
         data: Any = None,
-        batch_size: int | None = 1,
+        batch_size: int | Budget | None = 1,
         shuffle: bool | None = False,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Iterable[Any]] | None = None,
@@ -158,6 +161,11 @@ class Loader(Lifecycle):
             raise InvalidArgument("give process_group or distributed=False, not both")
         if job == "":
             raise InvalidArgument("job is empty; give a name, or None for a fresh job")
+        self.budget = None
+        if isinstance(batch_size, Budget):
+            if not (pack is None and sampler is None and batch_sampler is None):
+                raise InvalidArgument("a Budget goes with neither pack= nor a sampler")
+            self.budget, batch_size = batch_size, None
         sampling = None
         if sampler is not None or batch_sampler is not None:
             batching = batch_size not in (1, None) or drop_last
@@ -167,7 +175,7 @@ class Loader(Lifecycle):
         self.batch_size = batch_size if batch_sampler is None else None
         self.drop_last = drop_last
         self.transform = transform
-        is_unbatched = batch_size is None and batch_sampler is None
+        is_unbatched = batch_size is None and batch_sampler is None and self.budget is None
         self.collate_fn = collate_fn or (default_convert if is_unbatched else default_collate)
         self.num_workers = num_workers
         self.pin_memory = pin_memory
@@ -181,12 +189,15 @@ class Loader(Lifecycle):
         # Only for compatibility with DataLoader. Batches always come in order.
         self.in_order = in_order
         self.lanes = lanes
+        self._client_options = client_options
         options = _arguments.client_options(
             addr, job, auto_commit=False, on_failure=on_failure, **(client_options or {})
         )
         pack = pack if pack is None or isinstance(pack, Pack) else Pack(pack)
         shuffling = (self.shuffle, whole("seed", seed))
-        described = Data(source, shuffling, pack, sampling, is_named=job is not None)
+        described = Data(
+            source, shuffling, pack, bool(self.budget), sampling, is_named=job is not None
+        )
         super().__init__(described, options, name, group_of(process_group), distributed)
         announce(self, "making")
         # These two calls check the arguments.
@@ -264,12 +275,12 @@ class Loader(Lifecycle):
 
     @property
     def sources(self) -> dict[str, SourceAccount]:
-        """What each source of a mix has given so far. One packed data set is called "data"."""
+        """What each source of a mix has given so far. One data set is called "data"."""
         return self._last_or_new_session().accounts()
 
     def __len__(self) -> int:
         """The steps of a full pass, on each rank. Drops and exclusions make a pass shorter."""
-        if self._data.mixes_or_packs:
+        if self._data.has_sources:
             why = "a mix is endless" if self._data.is_mix else "only loader.count() can tell it"
             raise TypeError(f"this Loader has no len(), since {why}; train with loader.steps(n)")
         announce(self, "length")
@@ -277,7 +288,7 @@ class Loader(Lifecycle):
 
     def __bool__(self) -> bool:
         # Python would call len(), which these may lack. None of them can be empty.
-        if self._data.mixes_or_packs or self._data.sampling is not None:
+        if self._data.has_sources or self._data.sampling is not None:
             return True
         return self._last_or_new_session().length(self._batching(), self._records()) > 0
 
@@ -312,7 +323,7 @@ class Loader(Lifecycle):
         if previous is None and until > 0:
             warn(f"passes({until}) has nothing to do: the job is at pass {number}")
 
-    def steps(self, until: int) -> Iterator[tuple[int, Any]]:
+    def steps(self, until: int) -> Generator[tuple[int, Any], None, None]:
         """Yields (step, batch), across passes and from where the Loader stands, up to `until`.
 
         Steps count from 0 over all passes. A state that is loaded meanwhile takes effect.
@@ -333,6 +344,27 @@ class Loader(Lifecycle):
             # One empty pass is fine: a loaded state may have had nothing left of its pass.
             if empty_passes > 1 and not self._open().is_shared:
                 raise Error("a whole pass gave no batch, so the steps would never end")
+
+    def updates(self, until: int, accumulation: int) -> Iterator[tuple[int, list[Any]]]:
+        """Yields (update, batches) for gradient accumulation, across passes, up to `until`.
+
+        A state keeps the count of updates, so it holds when a run resumes with half of the ranks
+        and twice the accumulation. An update ends with its pass, and may then have fewer batches.
+        Only its last batch can have filler; `ids` and `padding` describe that one.
+        """
+        until, size = whole("until", until), whole("accumulation", accumulation, least=1)
+        self._take_back(self._passes.undo_looks(goes_on=True))
+        with closing(self.steps(2**63)) as steps:
+            while True:
+                counted, counted_steps = self._updates
+                update = counted + max(self._open().progress.steps - counted_steps, 0) // size
+                if update >= until:
+                    return
+                batches = [next(steps)[1]]
+                while len(batches) < size and not self.is_last:
+                    batches.append(next(steps)[1])
+                self._updates = update + 1, self._open().progress.steps
+                yield update, batches
 
     def peek(self) -> Any:
         """The next batch. It consumes nothing."""

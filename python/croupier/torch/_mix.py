@@ -1,13 +1,13 @@
 """What a Loader mixes and how it packs, as the user describes them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, SupportsFloat
 
 from .._arguments import whole
 from .._errors import Error, InvalidArgument
-from .._native import Progress
+from .._native import SEQUENCE_KEYS, Progress
 from ._source import Source, names_files, with_defaults
 
 # A source's job is named LOADER/SOURCE, which must fit the limit on a job's name.
@@ -40,6 +40,9 @@ class Pack:
             padded, and a document that is longer than a row is cut.
         pad_id: The token that pads a row.
         cu_seqlens: Adds `cu_seqlens` and `max_seqlen` to each batch.
+        carry: The keys whose values belong to a document and not to its tokens, such as
+            `pixel_values`. A batch has them joined along their first dimension, in the order of
+            the documents. It needs `split=False`.
     """
 
     length: int
@@ -47,12 +50,19 @@ class Pack:
     _: KW_ONLY
     pad_id: int = 0
     cu_seqlens: bool = False
+    carry: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.length, bool):
             raise TypeError("give the length of a packed row in tokens, such as pack=2048")
         if self.split not in (True, False):
             raise TypeError(f"split must be True or False, not {self.split!r}")
+        keys = (self.carry,) if isinstance(self.carry, str) else tuple(self.carry)
+        object.__setattr__(self, "carry", keys)
+        if keys and self.split:
+            raise InvalidArgument("what a document carries cannot be split; give split=False")
+        if own := {"input_ids", "labels", "position_ids", *SEQUENCE_KEYS}.intersection(keys):
+            raise InvalidArgument(f"a packed batch has its own {min(own)!r}; leave it out of carry")
         whole("pad_id", self.pad_id, bits=63)
         Progress.check_pack((whole("a packed row's length", self.length), bool(self.split)))
 
@@ -65,7 +75,7 @@ class SourceAccount(NamedTuple):
     # The passes that it has completed.
     passes: int
     records: int
-    # Without padding, and zero without packing.
+    # Without padding. Under a budget the sum of the sizes, and otherwise zero without packing.
     tokens: int
     dropped: int
     failed: int

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._errors import InvalidArgument
 from .._native import Plan, Round
+from ._budget import Budget, measured
 from ._decoding import AnyDecoder, Collate, Decoded, Decoder, Order, Transform
 from ._documents import to_batch, to_documents
 from ._mix import Pack
@@ -21,11 +22,13 @@ class MixDecoder(AnyDecoder):
         collate_fn: Collate,
         is_default: bool,
         pack: Pack | None,
+        budget: Budget | None,
     ) -> None:
-        if pack is not None and pack.cu_seqlens and not is_default:
-            raise InvalidArgument("cu_seqlens describes the default batch; leave collate_fn out")
+        if pack is not None and (pack.cu_seqlens or pack.carry) and not is_default:
+            option = "cu_seqlens" if pack.cu_seqlens else "carry"
+            raise InvalidArgument(f"{option} describes the default batch; leave collate_fn out")
         self.dataset = dataset
-        self._pack = pack
+        self._pack, self._budget = pack, budget
         self.is_packed = pack is not None
         self.collates_natively = self.is_packed and is_default
         # An array that is packed as it comes is one document, whatever its shape.
@@ -64,7 +67,9 @@ class MixDecoder(AnyDecoder):
             raised += [([len(rows) + at for at in lost], error) for lost, error in decoded.raised]
             rows += decoded.rows
         decoded = Decoded(rows, dropped, raised)
-        return to_documents(decoded) if self.is_packed else decoded
+        if self._pack is not None:
+            return to_documents(decoded, self._pack)
+        return decoded if self._budget is None else measured(decoded, self._budget)
 
     def collate(self, rows: list[Any], seed: int, number: int) -> Any:
         if self._pack is not None and self.collates_natively:

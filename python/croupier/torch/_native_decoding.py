@@ -22,8 +22,8 @@ class NativeDecoder(AnyDecoder):
         return round
 
     def decode(self, order: Round) -> Decoded:
-        if self.is_packed:
-            return self._documents(order)
+        if self._pack is not None:
+            return self._documents(order, self._pack)
         if not order.expects_whole:
             return Decoded(order.records())
         try:
@@ -40,11 +40,11 @@ class NativeDecoder(AnyDecoder):
             return self._layout.gather(rows)
         return to_batch(rows, self._pack)
 
-    def _documents(self, order: Round) -> Decoded:
+    def _documents(self, order: Round, pack: Pack) -> Decoded:
         documents = self._layout.documents(order)
         if None not in documents:
             return Decoded(documents)
-        return to_documents(self._unpacked(order, documents))
+        return to_documents(self._unpacked(order, documents), pack)
 
     def _unpacked(self, order: Round, known: list[Any]) -> Decoded:
         """Fills the gaps in `known` with the records as Python's values."""

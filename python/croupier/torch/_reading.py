@@ -17,9 +17,12 @@ from ._workers import Workers
 
 
 class Batching(NamedTuple):
+    # Rows, or the amount of a budget.
     batch_size: int
     drop_last: bool
     lanes: int | None
+    # Under a budget, whether rows have sizes.
+    budget: bool | None
 
 
 class Making(NamedTuple):

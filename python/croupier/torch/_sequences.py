@@ -1,7 +1,7 @@
 """The keys of a packed batch that tell a model where its sequences begin and end."""
 
 from array import array
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from operator import sub
 from typing import Any
 
@@ -32,8 +32,11 @@ def keep_apart(batch: Any, cu_seqlens: bool = False) -> Any:
     return batch
 
 
-def rows_of(batch: Mapping[str, Any]) -> list[dict[str, torch.Tensor]]:
-    columns = {key: values for key, values in batch.items() if key not in SEQUENCE_KEYS}
+def rows_of(batch: Mapping[str, Any], carried: Sequence[str] = ()) -> list[dict[str, torch.Tensor]]:
+    """The values that a packed batch has for each token."""
+    columns = {key: it for key, it in batch.items() if key not in (*SEQUENCE_KEYS, *carried)}
+    if columns["position_ids"].ndim == 3:
+        columns["position_ids"] = columns["position_ids"][0]
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

@@ -39,6 +39,8 @@ class Wanted(NamedTuple):
     seed: int
     # For each data set, the sorted ids of the records to pass over.
     excluded: list[list[int]]
+    # Whether it mixes, packs or has a budget.
+    has_sources: bool
 
 
 class Share(NamedTuple):
@@ -210,8 +212,8 @@ class Session:
             Link.close_all(links)
 
     def _open(self, options: dict[str, Any]) -> OpenSources:
-        datasets, weights, pack, _, excluded = self._wanted
-        is_mix, has_sources = weights is not None, weights is not None or pack is not None
+        datasets, weights, _, _, excluded, has_sources = self._wanted
+        is_mix = weights is not None
         via_master = options["via_master"] and self._has_master
         plans = []
         readers: list[Readers] = []
@@ -233,8 +235,8 @@ class Session:
         packing = None if pack is None else (pack.length, bool(pack.split))
         if weights is not None:
             return Progress.of_mix(list(zip(names, weights.values(), plans, strict=True)), packing)
-        if packing is not None:
-            return Progress.of_packed(names[0], plans[0], packing)
+        if self._wanted.has_sources:
+            return Progress.of_one(names[0], plans[0], packing)
         return Progress.of_pass(plans[0])
 
     def _read(self, state: State, batching: Batching) -> Progress:
@@ -267,6 +269,7 @@ class Session:
         rounds, most_workers, stays_here = self.ranks.largest(doing, mine)
         settings = {
             "shape": self._shape(batching),
+            "budget": batching.budget,
             "seed": self.seed,
             "lanes": batching.lanes,
             "rounds_ahead": rounds,
@@ -321,7 +324,7 @@ def _to_match(wanted: Wanted) -> dict[str, Any]:
         same = {name: dataset[name] for name in ("shuffle", "file_order")}
         return {"data": data, **same, **json.loads(dataset["options"])}
 
-    datasets, weights, pack, _, excluded = wanted
+    datasets, weights, pack, _, excluded, _ = wanted
     shared = {"pack": pack, "exclude": digest(excluded)}
     if weights is None:
         return of(*datasets.values()) | shared

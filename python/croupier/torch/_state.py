@@ -32,11 +32,14 @@ class State(NamedTuple):
     stamp: Stamp | None = None
     # Of each map-style data set, by its source's name.
     fingerprints: Mapping[str, Fingerprint] = {}
+    # The updates that `Loader.updates` has counted, and the steps that were taken by then.
+    updates: tuple[int, int] = (0, 0)
 
 
 def to_dict(state: State, own_rank: int | None) -> dict[str, Any]:
     """`own_rank` is this process's rank, if its Loader reads apart from the other ranks."""
     added = {"failed": state.failed, "data": state.fingerprints}
+    added |= {"updates": state.updates} if state.updates[0] else {}
     position = state.position.hex() + (json.dumps(added) if any(added.values()) else "")
     saved = {"version": _VERSION, "position": position, "step": state.step}
     if state.stamp is not None:
@@ -62,6 +65,7 @@ def from_dict(saved: Mapping[str, Any], own_rank: int | None) -> State:
 def _parse(saved: Mapping[str, Any]) -> State:
     digits, brace, rest = saved["position"].partition("{")
     added: Any = json.loads(brace + rest) if brace else {"failed": 0, "data": {}}
+    updates, steps = added.get("updates", (0, 0))
     return State(
         bytes.fromhex(digits),
         whole("step", saved["step"]),
@@ -71,4 +75,5 @@ def _parse(saved: Mapping[str, Any]) -> State:
             name: {part: list(map(int, sums)) for part, sums in fingerprint.items()}
             for name, fingerprint in added["data"].items()
         },
+        (whole("updates", updates), whole("updates", steps)),
     )

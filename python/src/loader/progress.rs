@@ -53,8 +53,8 @@ impl PyProgress {
     }
 
     #[staticmethod]
-    fn of_packed(name: String, plan: &PyPlan, pack: (u64, bool)) -> PyResult<Self> {
-        let mix = MixProgress::of_one(name, plan.0.clone(), packing(pack)?);
+    fn of_one(name: String, plan: &PyPlan, pack: Option<(u64, bool)>) -> PyResult<Self> {
+        let mix = MixProgress::of_one(name, plan.0.clone(), pack.map(packing).transpose()?);
         Ok(Self(Progress::Mix(mix.map_err(exception)?)))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use croupier_client::Position;
 use croupier_loader::{Action, Consumer, Outcome, Rows, Run, Settings, Step};
-use croupier_plan::{Numbers, Piece, Share, Unopened};
+use croupier_plan::{Budget, Numbers, Piece, Share, Unopened};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
@@ -26,6 +26,8 @@ type PieceItems = (u64, u64, u64);
 #[pyo3(from_item_all)]
 struct SettingItems {
     shape: ShapeItems,
+    /// Under a budget, whether rows have sizes.
+    budget: Option<bool>,
     seed: u64,
     lanes: Option<usize>,
     rounds_ahead: usize,
@@ -60,6 +62,7 @@ impl PyRun {
     ) -> PyResult<(Self, PyConsumer, u64)> {
         let settings = Settings {
             shape: given.shape.into(),
+            budget: given.budget.map(|has_sizes| Budget { has_sizes }),
             seed: given.seed,
             lanes: given.lanes,
             rounds_ahead: given.rounds_ahead,
@@ -106,13 +109,15 @@ impl PyRun {
         round: &mut PyRound,
         dropped: Vec<usize>,
         raised: Vec<(Vec<usize>, String)>,
-        tokens: Option<Vec<u64>>,
+        sizes: Option<Vec<u64>>,
+        groups: Vec<u64>,
         bytes: u64,
     ) -> PyResult<Vec<String>> {
         let outcome = Outcome {
             dropped,
             raised,
-            tokens,
+            sizes,
+            groups,
             bytes,
         };
         let run = self.run()?;

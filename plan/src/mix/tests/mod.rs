@@ -11,6 +11,8 @@ use super::packing::best_fit;
 use super::*;
 use crate::{Loss, LossKind, PassOrder, Plan, Shape, TaskSize, made_up_files};
 
+mod budgets;
+
 const NAMES: [&str; 4] = ["books", "code", "chat", "web"];
 
 /// The source's name, its pass, the record's id, and the tokens.
@@ -23,6 +25,8 @@ struct World {
     /// The records of each chunk of each file, by source. A single chunk is a map-style data set.
     shapes: Vec<Vec<Vec<u32>>>,
     packing: Option<Packing>,
+    /// With a budget, how many groups the records have.
+    groups: Option<u64>,
     longest: u64,
     seed: u64,
 }
@@ -50,9 +54,13 @@ impl World {
             (0, _) if id > 0 => Err(LossKind::Damaged),
             (1, _) if id > 0 => Err(LossKind::Raised),
             (2..5, _) if id > 0 => Ok(0),
-            (_, None) => Ok(1),
+            (_, None) if self.groups.is_none() => Ok(1),
             _ => Ok(1 + mix(id, self.seed) % self.longest),
         }
+    }
+
+    fn group(&self, id: u64) -> u64 {
+        mix(id, 1) % self.groups.unwrap_or(1)
     }
 
     /// The tokens of a record that are to be trained on.
@@ -91,6 +99,11 @@ impl<'a> Group<'a> {
             };
             let mut schedule = MixSchedule::begin(&mut progress, shape, None, ahead).unwrap();
             schedule.skip_unread();
+            if world.groups.is_some() {
+                schedule.use_budget(Budget {
+                    has_sizes: world.longest > 1,
+                });
+            }
             let walks = (0..progress.sources().len()).map(|at| schedule.walk(at).clone());
             let wanted = walks.map(|walk| Box::new(walk.held_by(rank)) as Box<_>);
             Rank {
@@ -152,7 +165,10 @@ impl<'a> Group<'a> {
                     rank.held.insert(key, (part.pass, id));
                     let (cause, turns) = (String::new(), vec![key]);
                     match self.world.fate(id) {
-                        Ok(size) => report.sizes.push(size),
+                        Ok(size) => {
+                            report.sizes.push(size);
+                            report.groups.push(self.world.group(id));
+                        }
                         Err(kind) => report.losses.push(Loss { kind, cause, turns }),
                     }
                 }
@@ -173,7 +189,8 @@ impl<'a> Group<'a> {
             },
         ) in steps.iter().enumerate()
         {
-            assert_eq!(dealt.rows.len(), steps[0].dealt.rows.len());
+            let slack = usize::from(self.world.groups.is_some());
+            assert!(dealt.rows.len().abs_diff(steps[0].dealt.rows.len()) <= slack);
             assert_eq!(progress.to_bytes(), steps[0].progress.to_bytes());
             for (sender, step) in steps.iter().enumerate() {
                 let sends = step.dealt.sends.contains_key(&rank);
@@ -266,6 +283,7 @@ fn worlds() -> impl Strategy<Value = World> {
     parts.prop_map(|(shapes, packing, longest, seed)| World {
         shapes,
         packing: packing.map(|(length, splits)| Packing::new(length, splits).unwrap()),
+        groups: None,
         longest,
         seed,
     })
@@ -346,7 +364,7 @@ proptest! {
     #[test]
     fn one_packed_pass_ends_with_each_token_once(world in worlds(), stints in stints()) {
         let Some(packing) = world.packing else { return Ok(()) };
-        let fresh = MixProgress::of_one("data".to_owned(), world.plan(0), packing).unwrap();
+        let fresh = MixProgress::of_one("data".to_owned(), world.plan(0), Some(packing)).unwrap();
         let (mut unbroken, mut state) = (resumed(&world, &fresh, &[], 1, 1), Vec::new());
         let mut rows = Vec::new();
         for (ranks, ahead, steps) in stints.into_iter().chain([(3, 2, usize::MAX)]) {
@@ -400,6 +418,7 @@ fn large_world(packing: Option<Packing>) -> World {
     World {
         shapes: vec![vec![vec![500; 8]; 4]; NAMES.len()],
         packing,
+        groups: None,
         longest: 20,
         seed: 3,
     }

@@ -1,5 +1,7 @@
 //! Makes one source's records into rows.
 
+mod budgeted;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,6 +27,8 @@ struct Document {
     number: u64,
     tokens: Range<u64>,
     cut_tokens: u64,
+    /// Under a budget, only records of one group share a step.
+    group: u64,
 }
 
 /// A row in the making.
@@ -54,9 +58,10 @@ pub(super) struct Feed {
     packing: Option<Packing>,
     pub walk: Arc<Walk>,
     pub supply: Supply,
-    /// The documents that packing chooses from, oldest first. All are of one pass, so that no
+    /// The documents that packing or a budget chooses from, oldest first. All are of one pass, so that no
     /// record repeats before every other has been used.
     window: VecDeque<Document>,
+    stock: budgeted::Stock,
     consecutive_losses: u64,
     last_failure: Option<Arc<str>>,
     reported_causes: BTreeSet<Arc<str>>,
@@ -83,6 +88,7 @@ impl Feed {
             walk: walk.into(),
             supply: Supply::default(),
             window: VecDeque::new(),
+            stock: Default::default(),
             consecutive_losses: 0,
             last_failure: None,
             reported_causes: BTreeSet::new(),
@@ -137,8 +143,12 @@ impl Feed {
         }
         let missing = (packing.window() - self.window.len()) as u64 * rows.min(1);
         let wanted = self.supply.shortfall(missing, tokens, packing.length);
+        self.plan_records(wanted.min(most))
+    }
+
+    fn plan_records(&mut self, count: u64) -> Range<u64> {
         let start = self.supply.planned;
-        self.supply.planned = (start + wanted.min(most)).min(self.walk.end().unwrap_or(u64::MAX));
+        self.supply.planned = (start + count).min(self.walk.end().unwrap_or(u64::MAX));
         start..self.supply.planned
     }
 
@@ -194,9 +204,9 @@ impl Feed {
         counts.cursor = counts.cursor.max(place.turn + 1);
         let begun = counts.begun.remove(&place.offset);
         let cause = match &outcome {
-            Outcome::Kept(size) => {
+            Outcome::Kept { size, group } => {
                 let start = begun.filter(|_| self.packing.is_some()).unwrap_or(0);
-                self.keep(number, start..*size);
+                self.keep(number, start..*size, *group);
                 return Ok(());
             }
             Outcome::Dropped => None,
@@ -231,7 +241,7 @@ impl Feed {
         }))
     }
 
-    fn keep(&mut self, number: u64, mut tokens: Range<u64>) {
+    fn keep(&mut self, number: u64, mut tokens: Range<u64>, group: u64) {
         (self.consecutive_losses, self.last_failure, self.has_kept) = (0, None, true);
         // Since a state was saved, the transform may have made a begun document shorter.
         if tokens.is_empty() {
@@ -244,6 +254,7 @@ impl Feed {
             number,
             tokens,
             cut_tokens,
+            group,
         });
     }
 
