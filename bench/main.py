@@ -39,6 +39,7 @@ PARTS: dict[str, Callable[[Report], None]] = {
     "remote": remote.run,
     "order": loader.costs,
     "mix": loader.mix,
+    "budget": loader.budget,
     "corpora": corpora.run,
     "shuffle": corpora.shuffle,
     "map": mapping.run,

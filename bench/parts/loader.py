@@ -20,6 +20,21 @@ def run(report: Report) -> None:
     table(["Ranks", "A step trains", "`Loader`, rows a second", "`DataLoader`", "Ratio"], rows)
 
 
+def budget(report: Report) -> None:
+    results = on_ranks("budget_ranks.py", 2)
+    rows = [
+        (name, f"{it['padding']:.1%}", f"{it['slowest']:.1%}", int(it["peak"]), spread(it["rates"]))
+        for name, it in results.items()
+    ]
+    table(
+        ["", "Padding", "Slowest rank over the mean", "Peak tokens", "Real tokens a second"], rows
+    )
+    ours, fixed = results.values()
+    report.at_most("Padding under a budget, %", 100 * ours["padding"], 10)
+    report.at_most("The slowest rank's cost over the mean, %", 100 * ours["slowest"], 5)
+    report.at_least("`Budget` ÷ fixed batches", median(ours["rates"]) / median(fixed["rates"]), 1.5)
+
+
 def cost(what: str) -> Any:
     with scratch() as folder:
         return worker("loader_costs.py", what, folder, python=os.environ["BENCH_TORCH_PYTHON"])

@@ -60,6 +60,11 @@ def run(command, **options):
     return output
 
 
+def torchrun(ranks, *arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d"]
+    return [*launcher, "--rdzv-endpoint=127.0.0.1:0", f"--nproc-per-node={ranks}", *arguments]
+
+
 def until(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (result := condition()):

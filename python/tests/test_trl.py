@@ -14,7 +14,7 @@ import torch
 import transformers
 import trl
 from chats import chats, save_model, write_chats
-from harness import PATIENCE_SECONDS, ROOT, run, started
+from harness import PATIENCE_SECONDS, ROOT, run, started, torchrun
 from rows import rows_of
 from safetensors.torch import load_file
 from torch.utils.data import DataLoader
@@ -70,11 +70,6 @@ def steps_of(loader, epochs):
         steps += [loader.ids for _ in loader]
     loader.set_epoch(0)
     return steps
-
-
-def torchrun(ranks, *arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d"]
-    return [*launcher, "--rdzv-endpoint=127.0.0.1:0", f"--nproc-per-node={ranks}", *arguments]
 
 
 def test_the_example_has_trls_loss_and_resumes_from_2_ranks_on_3(model, tmp_path):

@@ -114,8 +114,12 @@ class Decoder(AnyDecoder):
         if is_default and order.collate and (batch := _select_rows(dataset, items)):
             return Decoded(map(dataset.__getitem__, items), batch=(batch,))
         is_plain = self._transform in _PLAIN_TRANSFORMS and type(dataset) in _PLAIN_DATASETS
+        had_gpu = torch.cuda.is_initialized()
         with nullcontext() if is_plain else restoring_generators():
             decoded = self._make_rows(dataset, items, order, is_seeded=not is_plain)
+        if not (is_plain or had_gpu) and torch.cuda.is_initialized():
+            # The user's code has just started CUDA, whose generator could not be seeded before.
+            return self.decode(order)
         if not order.collate or decoded.dropped or decoded.raised:
             return decoded
         try:

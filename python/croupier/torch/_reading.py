@@ -61,7 +61,10 @@ class Reading:
         collating = 0 if jobs.decoder.collates_natively else most_workers
         self._outcomes = Driver(run, sources, ranks, jobs, collating, tell).outcomes()
         if options.pin_memory and torch.cuda.is_available():
-            self._outcomes = _pinned(self._outcomes, torch.cuda.current_device())
+            torch.cuda.init()
+            self._outcomes = _pinned(self._outcomes)
+        if looks_ahead and torch.cuda.is_initialized():
+            self._outcomes = _on_gpu(self._outcomes, torch.cuda.current_device())
         if looks_ahead:
             jobs.is_awaited = False
             self._look_ahead = LookAhead(self._outcomes, jobs.stop, ranks.thread)
@@ -118,11 +121,15 @@ def _no_outcomes() -> Outcomes:
     yield from ()
 
 
-def _pinned(outcomes: Outcomes, device: int) -> Outcomes:
+def _on_gpu(outcomes: Outcomes, device: int) -> Outcomes:
+    """A new thread would otherwise pin memory for the first GPU, and put workers' tensors there."""
+    torch.cuda.set_device(device)
+    yield from outcomes
+
+
+def _pinned(outcomes: Outcomes) -> Outcomes:
     pin: Callable[[Any], Any] = pin_memory
     for outcome in outcomes:
         if isinstance(outcome, Made) and (step := outcome.step) is not None:
-            # A new thread would otherwise make a context on the first GPU.
-            with torch.cuda.device(device):
-                outcome = outcome._replace(step=step._replace(batch=pin(step.batch)))
+            outcome = outcome._replace(step=step._replace(batch=pin(step.batch)))
         yield outcome

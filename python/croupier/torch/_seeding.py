@@ -50,22 +50,35 @@ with suppress(ImportError):
     )
 
 
+def _generators() -> list[_Generator]:
+    """With the current GPU's, once this process uses one."""
+    if not torch.cuda.is_initialized():
+        return _GENERATORS
+    gpu = torch.cuda.default_generators[torch.cuda.current_device()]
+    on_gpu = _Generator(
+        gpu.manual_seed,
+        lambda: bytearray(memory_of(gpu.get_state())),
+        lambda saved: gpu.set_state(torch.frombuffer(saved, dtype=torch.uint8)),
+    )
+    return [*_GENERATORS, on_gpu]
+
+
 def seed_all(seed: int) -> None:
-    for generator in _GENERATORS:
+    for generator in _generators():
         generator.seed(seed)
 
 
 def random_states() -> list[Any]:
-    return [generator.save() for generator in _GENERATORS]
+    return [generator.save() for generator in _generators()]
 
 
 @contextmanager
 def restoring_generators() -> Iterator[None]:
-    before = random_states()
+    before = [(generator, generator.save()) for generator in _generators()]
     try:
         yield
     finally:
-        for generator, state in zip(_GENERATORS, before, strict=True):
+        for generator, state in before:
             generator.restore(state)
 
 
