@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::connection::Connection;
 use crate::machine::{Machine, Settings, closed};
 use crate::read_ahead::{FileReader, ReaderThreads};
-use crate::shared::{INTERRUPT_CHECK_INTERVAL, Shared, State, WARN_AFTER, waiting_for_master};
+use crate::shared::{ClientCore, INTERRUPT_CHECK_INTERVAL, Shared, WARN_AFTER, waiting_for_master};
 use crate::{OnFailure, Options, WaitTimer, link};
 
 /// One trainer in one job.
@@ -66,7 +66,7 @@ impl Client {
             auto_commit: options.auto_commit,
             read_ahead_bytes: options.read_ahead_bytes,
         });
-        let state = State {
+        let state = ClientCore {
             machine,
             root: None,
             outage: None,

@@ -28,7 +28,7 @@ pub struct Shared {
     pub files: FileReader,
     pub runtime: Handle,
     pub stopped: CancellationToken,
-    pub state: Mutex<State>,
+    pub state: Mutex<ClientCore>,
     pub wake_link: Notify,
     pub readers: ReaderThreads,
     pub wake_callers: Condvar,
@@ -36,7 +36,7 @@ pub struct Shared {
     pub waits: WaitTimer,
 }
 
-pub struct State {
+pub struct ClientCore {
     pub machine: Machine,
     /// Where this trainer's own patterns found the files, which may be another mount.
     pub root: Option<String>,
@@ -53,7 +53,7 @@ pub struct State {
     pub last_heartbeat: Option<u64>,
 }
 
-impl State {
+impl ClientCore {
     /// The caller's iteration over `pass` has ended by itself.
     pub fn exhaust(&mut self, pass: u64) {
         self.exhausted_pass = Some(pass);
@@ -70,7 +70,7 @@ impl State {
 /// The locked state. Letting go of it wakes whoever the machine has work for.
 pub struct Locked<'a> {
     shared: &'a Shared,
-    guard: MutexGuard<'a, State>,
+    guard: MutexGuard<'a, ClientCore>,
 }
 
 impl Locked<'_> {
@@ -93,17 +93,17 @@ impl Locked<'_> {
 }
 
 impl Deref for Locked<'_> {
-    type Target = State;
+    type Target = ClientCore;
 
     #[inline]
-    fn deref(&self) -> &State {
+    fn deref(&self) -> &ClientCore {
         &self.guard
     }
 }
 
 impl DerefMut for Locked<'_> {
     #[inline]
-    fn deref_mut(&mut self) -> &mut State {
+    fn deref_mut(&mut self) -> &mut ClientCore {
         &mut self.guard
     }
 }

@@ -21,6 +21,6 @@ pub use own_job::OwnJob;
 pub use passes::Passes;
 pub use progress::Progress;
 pub use replica::ReplicaClient;
-pub use run::{Action, Consumer, Outcome, Part, Round, Rows, Run, Settings, Step};
+pub use run::{Action, Consumer, Outcome, Round, Rows, Run, Settings, SourceRecords, Step};
 pub use stream::Readers;
 pub use waits::RankWaits;

@@ -18,8 +18,8 @@ pub use ceiling::ChunkCount;
 pub use dataset::{PassOrder, Plan, TaskSize, made_up_files, shown_dataset};
 pub use lanes::{LaneRun, Lanes};
 pub use mix::{
-    Account, Budget, Dealt, MixAction, MixProgress, MixSchedule, MixStep, Packing, Part, Piece,
-    Place, Report, Source, Walk,
+    Account, Budget, Dealt, MixAction, MixProgress, MixSchedule, MixStep, Packing, Piece, Place,
+    Report, Source, SourceOffsets, Walk,
 };
 pub use progress::{Progress, Share};
 pub use replica::{Conclusion, Replica};

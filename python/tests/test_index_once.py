@@ -13,7 +13,8 @@ from ranks import ids, on_ranks, read
 
 import croupier
 from croupier import _indexing_line
-from croupier.torch import Loader, _indexing
+from croupier.torch import Loader
+from croupier.torch._sessions import indexing
 
 FILES, LINES, LINE_BYTES = 12, 100, 10_000
 BYTES = FILES * LINES * LINE_BYTES
@@ -125,7 +126,7 @@ class EndlessIndexing:
 
 
 def index_too_much(data):
-    _indexing.Indexing, _indexing._MEETINGS_PER_COUNT = EndlessIndexing, 1
+    indexing.Indexing, indexing._MEETINGS_PER_COUNT = EndlessIndexing, 1
     with pytest.raises(croupier.LimitExceeded, match="at least 128000002"):
         len(Loader(str(data), 1))
 

@@ -203,7 +203,7 @@ def test_a_reloaded_mix_starts_afresh_only_if_that_is_asked_for():
 @pytest.mark.parametrize("data", [plain, packed])
 def test_a_missing_callback_is_added_unless_the_run_has_resumed(data, tmp_path, monkeypatch):
     # Croupier may be installed where the tests run.
-    monkeypatch.setattr("croupier.integrations._lightning_plugin.callbacks", list)
+    monkeypatch.setattr("croupier.integrations._lightning.plugin.callbacks", list)
     whole = Run(data, has_callback=False, callbacks=[saver(tmp_path, every_n_train_steps=2)]).fit()
     assert whole.steps == Run(data).fit().steps
     assert Run(data).fit(tmp_path / "step=2.ckpt").steps == whole.steps[2:]
@@ -290,7 +290,7 @@ def test_deepspeed_learns_the_batch_size(monkeypatch):
     for data in (plain, batch_sampled, unbatched, lambda: DataLoader(range(8), 2)):
         Run(data, strategy=Asking(), max_steps=1).fit()
     assert sizes == [4, 4, 1, 2]
-    monkeypatch.setattr("croupier.integrations._lightning_plugin.callbacks", list)
+    monkeypatch.setattr("croupier.integrations._lightning.plugin.callbacks", list)
     with pytest.raises(InvalidArgument, match="with DeepSpeed, give the Trainer"):
         Run(strategy=Asking(), has_callback=False).fit()
 

@@ -20,8 +20,10 @@ from harness import until, write_numbers
 from ranks import check_pass, ids, on_ranks, read
 
 import croupier
-from croupier.torch import Loader, _indexing, _ranks
-from croupier.torch._workers import WorkerOptions
+from croupier.torch import Loader
+from croupier.torch._ranks import group as rank_group
+from croupier.torch._sessions import indexing
+from croupier.torch._workers.pool import WorkerOptions
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:This process .* is multi-threaded"
@@ -99,7 +101,7 @@ class SlowIndexing:
 
 
 def index_slowly(pattern):
-    _indexing.Indexing = SlowIndexing
+    indexing.Indexing = SlowIndexing
     dist.barrier()
     with redirect_stderr(io.StringIO()) as shown:
         steps = read(Loader(pattern, 4, process_group=dist.new_group(timeout=SHORT_TIMEOUT)))
@@ -136,7 +138,7 @@ def test_a_subgroup_needs_only_its_own_ranks_and_keeps_its_timeout():
 
 
 def iterate_alone_until_warned(warned):
-    _ranks._WARN_SECONDS = 0.2
+    rank_group._WARN_SECONDS = 0.2
     loader = Loader(range(40), 4)
     if dist.get_rank():
         until(lambda: warned.exists() and "distributed=False" in warned.read_text())

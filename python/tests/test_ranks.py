@@ -13,7 +13,8 @@ from harness import Master, damage, until, write_numbers
 from ranks import check_pass, drop_30_percent, ids, kept, on_ranks, read, seen
 
 import croupier
-from croupier.torch import Loader, _ranks
+from croupier.torch import Loader
+from croupier.torch._ranks import group as rank_group
 
 
 def read_passes(data, options, passes=2):
@@ -49,8 +50,8 @@ def test_one_file_is_shared_evenly_by_four_ranks(tmp_path, records, batch_size, 
 
 def count_exchanges():
     exchanges = []
-    exchange = _ranks.Ranks.maximum
-    _ranks.Ranks.maximum = lambda *arguments: exchanges.append(1) or exchange(*arguments)
+    exchange = rank_group.Ranks.maximum
+    rank_group.Ranks.maximum = lambda *arguments: exchanges.append(1) or exchange(*arguments)
     loader = Loader(range(2000), 2, shuffle=True)
     steps = [(seen(loader, batch), loader.state_dict()) for batch in loader]
     return len(exchanges), *zip(*steps, strict=True)
@@ -197,7 +198,7 @@ def read_in_groups(backend):
     loaders = [{"process_group": mine}, {"distributed": False}, {}]
     with torch.inference_mode():
         results = [read(Loader(range(21), 2, **options)) for options in loaders]
-    assert len(_ranks._channels) == 2
+    assert len(rank_group._channels) == 2
     return results
 
 

@@ -1,50 +1,23 @@
-//! Runs the real queue, journal and client core on a virtual clock, under faults drawn from a seed.
+//! Three simulations that run the product's pure parts on a virtual clock, under seeded faults:
+//! independent `trainers`, Loaders on a `shared_job`, and `map`.
 //!
-//! A run is a storm of faults and then a calm, in which a whole pass must end. `SIM_SEEDS` names
-//! other seeds than the usual ones, as `7` or `0..100000`. A lone seed prints its trace.
+//! `SIM_SEEDS` names other seeds than the usual ones, as `7` or `0..100000`. A lone seed prints its trace.
 //! `simulator/run.sh` runs them in an optimised build.
 
-mod checker;
-mod env;
-mod faults;
 mod map;
-mod masters;
-mod peers;
 mod rng;
-mod scenario;
 mod shared_job;
-mod store;
 mod stored_queue;
-mod world;
+mod trainers;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
-use checker::{Property, Violation};
-use env::Tally;
-use world::World;
+use trainers::{Count, run};
 
 const USUAL_SEEDS: Range<u64> = 0..200;
 const MOST_FAILURES: usize = 10;
-
-struct Run {
-    outcome: Result<(), Violation>,
-    tally: Tally,
-    trace: Vec<String>,
-}
-
-fn run(seed: u64, traced: bool) -> Run {
-    let mut world = World::new(seed, traced);
-    let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
-    let (tally, trace) = world.finish();
-    Run {
-        outcome: outcome.unwrap_or_else(|_| Err(Property::Sanity.broken("a panic"))),
-        tally,
-        trace,
-    }
-}
 
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("SIM_SEEDS").ok()?;
@@ -82,7 +55,7 @@ fn every_seed_keeps_the_promise() {
         println!("{count:>12} {what:?}");
     }
     if chosen.is_none() {
-        let missed: Vec<_> = (env::Count::ALL.iter())
+        let missed: Vec<_> = (Count::ALL.iter())
             .filter(|what| !total.contains_key(*what))
             .collect();
         assert!(missed.is_empty(), "the usual seeds never reach {missed:?}");

@@ -16,8 +16,9 @@ use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse};
 use uuid::Uuid;
 
 use crate::rng::Rng;
-use crate::scenario::JOB;
 use crate::stored_queue::{SETTINGS, StoredQueue};
+
+const JOB: &str = "train";
 
 const TICK: Millis = 10;
 const STORM: Millis = 8000;

@@ -12,7 +12,7 @@ use crate::read_ahead::{Chunks, Records, Slot};
 
 /// What is left to take of one piece.
 #[derive(Debug)]
-pub(super) struct Part {
+pub(super) struct Remainder {
     pub slot: Arc<Slot>,
     offsets: Range<u64>,
     /// The place in `order` of the first of `offsets`.
@@ -50,7 +50,7 @@ pub(super) struct HeldLease {
     /// The heartbeat that first said that all of it is accounted for.
     pub finished_in: Option<u64>,
     /// What is left to take, by chunk. No part is empty.
-    pub parts: VecDeque<Part>,
+    pub parts: VecDeque<Remainder>,
     /// How many records the parts hold.
     pub untaken: u64,
     pub placements: Arc<[Placement]>,
@@ -106,7 +106,7 @@ impl HeldLease {
                 first_offset: offsets.start,
             });
             let is_part = piece.records < piece.chunk_records;
-            parts.push_back(Part {
+            parts.push_back(Remainder {
                 slot: match may_be_trial {
                     true => chunks.new_slot(piece, &lease.root),
                     false => chunks.slot_for(piece, &lease.root, is_part),
@@ -350,7 +350,7 @@ impl HeldLease {
             .parts
             .iter()
             .position(|part| Arc::ptr_eq(&part.slot, slot))
-            && let Some(Part { offsets, .. }) = self.parts.remove(at)
+            && let Some(Remainder { offsets, .. }) = self.parts.remove(at)
         {
             self.untaken -= offsets.end - offsets.start;
             self.exclude(offsets, cause, kind);

@@ -47,12 +47,12 @@ pub trait ReadQueue: Send + Sync + 'static {
 /// The threads of one queue, or of the queues of a mix. They start others while all are busy.
 #[derive(Default)]
 pub struct ReaderThreads {
-    state: Mutex<State>,
+    state: Mutex<Activity>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Activity {
     started: usize,
     idle: usize,
     may_have_work: bool,
@@ -109,7 +109,7 @@ fn max_threads(root: Option<&str>) -> usize {
     }
 }
 
-fn spawn(queues: &[Arc<impl ReadQueue>], state: &mut State) -> io::Result<()> {
+fn spawn(queues: &[Arc<impl ReadQueue>], state: &mut Activity) -> io::Result<()> {
     let queues = queues.to_vec();
     thread::Builder::new()
         .name("croupier-reader".to_owned())

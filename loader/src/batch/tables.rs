@@ -49,10 +49,10 @@ pub(super) fn gather<'a>(records: &[&'a Record], schema: &Schema) -> Option<Colu
 }
 
 /// Some rows of a column, which their table may lack.
-type Part<'a> = (Option<&'a Values>, Range<usize>);
+type ColumnSlice<'a> = (Option<&'a Values>, Range<usize>);
 
 /// `None` unless all parts have numbers of the column's type, in lists that make tensors.
-fn of_numbers<'a>(parts: &[Part<'a>], rows: usize, schema: &Schema) -> Option<Column<'a>> {
+fn of_numbers<'a>(parts: &[ColumnSlice<'a>], rows: usize, schema: &Schema) -> Option<Column<'a>> {
     let (mut lengths, mut items) = (Lengths::default(), Vec::with_capacity(parts.len()));
     let (mut number, mut depth) = (schema.0, None);
     for (values, rows) in parts {
@@ -72,7 +72,7 @@ fn of_numbers<'a>(parts: &[Part<'a>], rows: usize, schema: &Schema) -> Option<Co
     lengths.column(rows, number?, items)
 }
 
-fn packed<'a>(parts: &[Part<'a>]) -> Vec<Cow<'a, [u8]>> {
+fn packed<'a>(parts: &[ColumnSlice<'a>]) -> Vec<Cow<'a, [u8]>> {
     let value = |values: Option<&'a Values>, row| match values {
         None => Cow::Borrowed(values::NIL),
         Some(Values::Packed(block)) => block.get(row).into(),

@@ -32,11 +32,11 @@ pub struct OwnJob {
 struct Reporter {
     shared: Arc<Shared>,
     waits: Arc<RankWaits>,
-    state: Mutex<State>,
+    state: Mutex<Outbox>,
     changed: Condvar,
 }
 
-struct State {
+struct Outbox {
     backlog: Backlog,
     /// All of the latest heartbeat but its reports.
     heartbeat: HeartbeatRequest,
@@ -52,7 +52,7 @@ struct State {
 impl OwnJob {
     /// `client` has set its data set.
     pub fn new(client: Client, waits: Arc<RankWaits>) -> Result<Self, Error> {
-        let state = State {
+        let state = Outbox {
             backlog: Backlog::new(client.dataset()?.records),
             heartbeat: group_heartbeat(&client)?,
             is_urgent: false,
@@ -199,7 +199,7 @@ impl Reporter {
         }
     }
 
-    fn warn(&self, state: &mut State, cause: &str) {
+    fn warn(&self, state: &mut Outbox, cause: &str) {
         if !std::mem::replace(&mut state.has_warned, true) {
             state.warning = Some(format!(
                 "cannot report progress to job {:?}, so its status is out of date; training goes \

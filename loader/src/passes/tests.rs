@@ -10,11 +10,11 @@ const STEPS: u64 = 4;
 const LOOP: i64 = -1;
 
 /// A pass, and how many of its steps are done.
-type State = (u64, u64);
+type Bookmark = (u64, u64);
 
 struct Loader {
-    passes: Passes<State>,
-    at: State,
+    passes: Passes<Bookmark>,
+    at: Bookmark,
     is_begun: bool,
 }
 
@@ -24,7 +24,7 @@ enum Use {
     Loop(u64),
     Steps(u64),
     SetEpoch(u64),
-    Load(State),
+    Load(Bookmark),
     Save,
 }
 
@@ -37,27 +37,27 @@ impl Loader {
         }
     }
 
-    fn go(&mut self, state: Option<State>) {
+    fn go(&mut self, state: Option<Bookmark>) {
         if let Some(state) = state {
             (self.at, self.is_begun) = (state, false);
         }
     }
 
-    fn upcoming(&self) -> State {
+    fn upcoming(&self) -> Bookmark {
         match self.is_begun {
             true => (self.at.0 + 1, 0),
             false => self.at,
         }
     }
 
-    fn step(&mut self) -> State {
+    fn step(&mut self) -> Bookmark {
         let (pass, step) = self.at;
         self.is_begun = step + 1 < STEPS;
         self.at = (pass + u64::from(!self.is_begun), (step + 1) % STEPS);
         (pass, step)
     }
 
-    fn iterate(&mut self, caller: i64, batches: u64) -> Vec<State> {
+    fn iterate(&mut self, caller: i64, batches: u64) -> Vec<Bookmark> {
         if self.passes.take_spent() {
             return Vec::new();
         }
@@ -77,7 +77,7 @@ impl Loader {
         taken
     }
 
-    fn apply(&mut self, what: Use) -> Vec<State> {
+    fn apply(&mut self, what: Use) -> Vec<Bookmark> {
         match what {
             Use::Loop(batches) => return self.iterate(LOOP, batches),
             Use::Save => return vec![self.passes.state_to_save().unwrap_or(self.at)],

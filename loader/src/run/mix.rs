@@ -10,7 +10,7 @@ use croupier_proto::Error;
 
 use super::consumer::Advance;
 use super::supply::{Origin, Supply};
-use super::{Action, Outcome, Part, Round, Rows, Settings, Step, Steps};
+use super::{Action, Outcome, Round, Rows, Settings, SourceRecords, Step, Steps};
 use crate::Readers;
 use crate::stream::open_sources;
 
@@ -103,7 +103,7 @@ impl Steps for MixRun {
         };
         let (mut parts, mut absent) = (Vec::new(), Vec::new());
         for planned in planned {
-            let mut part = Part {
+            let mut part = SourceRecords {
                 source: planned.source,
                 seed: pass_seed(self.source_seeds[planned.source], planned.pass),
                 keys: planned.keys,

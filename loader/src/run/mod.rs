@@ -101,7 +101,7 @@ pub enum Rows {
 #[derive(Debug)]
 pub struct Round {
     /// A *place* counts the records of all parts.
-    pub parts: Vec<Part>,
+    pub parts: Vec<SourceRecords>,
     /// Whether it is expected to be exactly one step, so that it may be collated at once.
     pub expects_whole: bool,
     /// The records that are excluded, or could not be read.
@@ -110,7 +110,7 @@ pub struct Round {
 
 /// The records of one source and pass.
 #[derive(Debug)]
-pub struct Part {
+pub struct SourceRecords {
     /// The source's number.
     pub source: usize,
     /// The seed of that pass.

@@ -10,7 +10,7 @@ use croupier_proto::Error;
 
 use super::consumer::{Advance, Sharer};
 use super::supply::{Origin, Supply};
-use super::{Action, Outcome, Part, Round, Rows, Settings, Step, Steps};
+use super::{Action, Outcome, Round, Rows, Settings, SourceRecords, Step, Steps};
 use crate::Readers;
 use crate::stream::Wanted;
 
@@ -97,7 +97,7 @@ impl Steps for PassRun {
             return Ok(None);
         }
         let (lanes, share) = (rounds.lanes(), rounds.share(number, self.rank));
-        let mut part = Part {
+        let mut part = SourceRecords {
             source: 0,
             seed: self.seed,
             keys: Vec::new(),

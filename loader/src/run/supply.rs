@@ -7,7 +7,7 @@ use croupier_client::read_ahead::ReaderThreads;
 use croupier_plan::{Loss, LossKind, PassOrder, Plan};
 use croupier_proto::Error;
 
-use super::Part;
+use super::SourceRecords;
 use crate::stream::RecordStream;
 
 pub(super) enum Origin {
@@ -39,7 +39,7 @@ impl Supply {
     /// excluded or cannot be read move to `absent`.
     pub fn fill(
         &mut self,
-        part: &mut Part,
+        part: &mut SourceRecords,
         pass: u64,
         offsets: impl Iterator<Item = Range<u64>>,
         absent: &mut Vec<Loss>,

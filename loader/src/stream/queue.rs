@@ -40,11 +40,11 @@ pub(super) struct Queue {
     parts: usize,
     keeps_columns: bool,
     pub threads: Arc<ReaderThreads>,
-    pub state: Mutex<State>,
+    pub state: Mutex<Pending>,
     pub read_ended: Condvar,
 }
 
-pub(super) struct State {
+pub(super) struct Pending {
     pub chunks: Chunks,
     /// The chunks whose reads have not begun, in the order of first need.
     waiting: VecDeque<Arc<Slot>>,
@@ -73,7 +73,7 @@ impl Queue {
             parts,
             keeps_columns,
             threads,
-            state: Mutex::new(State {
+            state: Mutex::new(Pending {
                 chunks: Chunks::new(budget_bytes.saturating_sub(caches)),
                 waiting: VecDeque::new(),
                 needed: None,
@@ -180,7 +180,7 @@ impl Source {
     }
 }
 
-impl State {
+impl Pending {
     /// The place in `waiting` of a chunk that may be read now.
     fn next_place(&mut self) -> Option<usize> {
         // Chunks that wait for their file's decoder are needed sooner, so they keep their room.

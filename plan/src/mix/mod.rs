@@ -22,7 +22,7 @@ pub use budget::Budget;
 pub use dealing::Dealt;
 pub use packing::{Packing, Piece};
 pub use progress::MixProgress;
-pub use schedule::{MixAction, MixSchedule, MixStep, Part};
+pub use schedule::{MixAction, MixSchedule, MixStep, SourceOffsets};
 pub use source::{Account, Source};
 pub use supply::Report;
 pub use walk::{Place, Walk};

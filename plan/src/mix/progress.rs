@@ -17,7 +17,7 @@ use crate::state::{Kind, damaged_state, seal, unseal};
 
 /// A stored format, as are its parts: change no field.
 #[derive(Serialize, Deserialize)]
-struct State {
+struct StoredMix {
     totals: Totals,
     sources: BTreeMap<String, Saved>,
 }
@@ -90,7 +90,7 @@ impl MixProgress {
     /// This mix at the state in `bytes`, and the names of that state's sources which it lacks.
     /// No bytes stand for the start.
     pub fn load(&self, bytes: &[u8]) -> Result<(Self, Vec<String>), Error> {
-        let mut state = State {
+        let mut state = StoredMix {
             totals: Totals::default(),
             sources: BTreeMap::new(),
         };
@@ -132,7 +132,7 @@ impl MixProgress {
             (source.name.to_string(), saved)
         }));
         let totals = self.totals;
-        let body = postcard::to_stdvec(&State { totals, sources });
+        let body = postcard::to_stdvec(&StoredMix { totals, sources });
         seal(Kind::Mix, &body.expect("numbers and text always encode"))
     }
 

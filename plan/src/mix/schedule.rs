@@ -53,7 +53,7 @@ pub struct MixStep {
 
 /// One rank's records of one source and pass, in a round.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Part {
+pub struct SourceOffsets {
     /// The source's place among the sorted names.
     pub source: usize,
     /// The source's pass.
@@ -164,10 +164,10 @@ impl MixSchedule {
     }
 
     /// This rank's records of the next round, if one is planned.
-    pub fn order(&mut self) -> Option<Vec<Part>> {
+    pub fn order(&mut self) -> Option<Vec<SourceOffsets>> {
         let round = self.rounds.get(self.rounds_ordered)?;
         self.rounds_ordered += 1;
-        let mut parts: Vec<Part> = Vec::new();
+        let mut parts: Vec<SourceOffsets> = Vec::new();
         for (source, (feed, numbers)) in self.feeds.iter().zip(round).enumerate() {
             let is_held = |number: &u64| feed.walk.holder(*number) == self.shape.rank;
             for number in numbers.clone().filter(is_held) {
@@ -177,7 +177,7 @@ impl MixSchedule {
                         part.keys.push(key);
                         part.offsets.push(place.offset);
                     }
-                    _ => parts.push(Part {
+                    _ => parts.push(SourceOffsets {
                         source,
                         pass: place.pass,
                         keys: vec![key],

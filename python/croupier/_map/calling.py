@@ -12,7 +12,7 @@ from .. import _native
 from .._errors import describe
 from . import inputs, values
 from .stopping import check_stop
-from .tables import Hints, Part, WrongOutput, checked_row, part_of
+from .tables import Hints, OutputRows, WrongOutput, checked_row, part_of
 from .task import Task, is_class
 
 _WAKE_SECONDS = 0.1
@@ -22,7 +22,7 @@ _WAKE_SECONDS = 0.1
 class Computed:
     batch: _native.MapBatch
     hints: Hints
-    parts: list[Part] = field(default_factory=list)
+    parts: list[OutputRows] = field(default_factory=list)
     # Each id with its cause.
     failures: list[tuple[int, str]] = field(default_factory=list)
     # The place of a record on which the function has worked.

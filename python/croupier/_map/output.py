@@ -13,7 +13,7 @@ from .._errors import Unavailable
 from .calling import Computed, located
 from .schema import Schema
 from .stopping import deferred_stop
-from .tables import Hints, Part, WrongOutput
+from .tables import Hints, OutputRows, WrongOutput
 
 # Outputs wait in memory until they make a row group. Each part costs some memory of its own.
 _GROUP_BYTES = 16 << 20
@@ -26,7 +26,7 @@ class Output:
     def __init__(self, worker: _native.MapWorker, folder: str, schema: pa.Schema | None) -> None:
         self._worker, self._folder, self._schema = worker, folder, Schema(schema)
         self._hints: Hints = {}
-        self._parts: list[Part] = []
+        self._parts: list[OutputRows] = []
         self._waiting_bytes = self._written_bytes = 0
         self._file: BinaryIO | None = None
         self._writer: pq.ParquetWriter | None = None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from . import arrow_types
-from .tables import Hints, Part, WrongOutput
+from .tables import Hints, OutputRows, WrongOutput
 
 _CURE = (
     "Return the same columns and types each time, or give schema=. "
@@ -21,7 +21,7 @@ class Schema:
         self._is_given, self._is_fixed = given is not None, False
         self._schema: pa.Schema | None = None if given is None else pa.schema(given)
 
-    def admit(self, part: Part) -> Part:
+    def admit(self, part: OutputRows) -> OutputRows:
         """Raises unless `part` fits. Once types can no longer widen, it has the schema's."""
         own = part.table.schema
         if self._schema is None:
@@ -37,7 +37,7 @@ class Schema:
             raise WrongOutput(f"an output has the new column {added[0]!r}. {_CURE}")
         if not may_widen:
             columns = [self._cast(part.table, field) for field in self._schema]
-            return Part(pa.Table.from_arrays(columns, schema=self._schema), False)
+            return OutputRows(pa.Table.from_arrays(columns, schema=self._schema), False)
         types = dict(zip(self._schema.names, self._schema.types, strict=True))
         for field in own:
             types[field.name] = _widest(field.name, types.get(field.name, field.type), field.type)

@@ -20,7 +20,7 @@ class WrongOutput(InvalidArgument):
     """The fault of the function, and not of a record."""
 
 
-class Part(NamedTuple):
+class OutputRows(NamedTuple):
     """Some output rows. They share no memory with the function, which may reuse its buffers."""
 
     table: pa.Table
@@ -28,20 +28,22 @@ class Part(NamedTuple):
     is_sparse: bool
 
 
-def part_of(output: Any, hints: Hints) -> Part:
+def part_of(output: Any, hints: Hints) -> OutputRows:
     if isinstance(output, Mapping):
-        return Part(_table(output, hints), False)
+        return OutputRows(_table(output, hints), False)
     if isinstance(output, list | tuple) and all(isinstance(row, Mapping) for row in output):
         names = dict.fromkeys(name for row in output for name in row)
         columns = {name: [row.get(name) for row in output] for name in names}
-        return Part(_table(columns, hints), True)
+        return OutputRows(_table(columns, hints), True)
     if _is_pandas(output, "DataFrame"):
         output = pa.Table.from_pandas(output, preserve_index=any(output.index.names))
     if hasattr(output, "__arrow_c_stream__") and not isinstance(output, pa.ChunkedArray):
         table = pa.table(output)
         if len(set(table.column_names)) < table.num_columns:
             raise WrongOutput(f"the function returned a column twice: {table.column_names}")
-        return Part(_table(dict(zip(table.column_names, table.columns, strict=True)), {}), False)
+        return OutputRows(
+            _table(dict(zip(table.column_names, table.columns, strict=True)), {}), False
+        )
     if inspect.iscoroutine(output):
         output.close()
         raise WrongOutput("the function returned a coroutine. Give an async def, or its partial")

@@ -2,14 +2,16 @@
 
 from ..torch import Loader
 from ..torch._frameworks import Use, Wish
-from . import _accelerate_uses, _lightning_uses, _ray_uses
+from . import _ray
+from ._accelerate import uses as accelerate
+from ._lightning import uses as lightning
 
 
 def hear(loader: Loader, use: Use) -> None:
-    _lightning_uses.hear(loader, use)
-    _accelerate_uses.hear(loader, use)
-    _ray_uses.hear(loader, use)
+    lightning.hear(loader, use)
+    accelerate.hear(loader, use)
+    _ray.hear(loader, use)
 
 
 def wishes(loader: Loader, wish: Wish) -> bool:
-    return _lightning_uses.wishes(loader, wish)
+    return lightning.wishes(loader, wish)

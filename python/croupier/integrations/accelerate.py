@@ -16,11 +16,11 @@ from torch.utils.data import default_collate
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from . import _loaders
-from ._accelerate_uses import measured
-from ._forwarding import Forwarding
-from ._gathering import gather_uneven
-from ._versions import require
+from ._accelerate.uses import measured
+from ._common import loader_access
+from ._common.forwarding import Forwarding
+from ._common.gathering import gather_uneven
+from ._common.versions import require
 
 __all__ = ["PreparedLoader", "prepare"]
 
@@ -98,7 +98,7 @@ class PreparedLoader(Forwarding):
     def total_batch_size(self) -> int | None:
         """The rows of a step on all ranks together, unless a `batch_sampler` decides them."""
         size = self._loader.batch_size
-        return None if size is None else size * _loaders.ranks(self._loader)
+        return None if size is None else size * loader_access.ranks(self._loader)
 
     @property
     def total_dataset_length(self) -> int:
@@ -250,7 +250,7 @@ class _Checkpoint:
         self._before_group, self.is_loaded = None, True
         self._has_evaluated = bool(state.get("has_evaluated"))
         if self._has_evaluated and self._loader.step:
-            _loaders.move(self._loader, _loaders.next_pass(self._loader) + 1)
+            loader_access.move(self._loader, loader_access.next_pass(self._loader) + 1)
         if "accelerator_step" in state:
             # Accelerate keeps this count for each rank, so ranks that are new would have none.
             self._accelerator.step = state["accelerator_step"]
@@ -276,7 +276,9 @@ def _gather_for_metrics(
     is_copy = _size(mesh, "tp") > 1 and mesh.get_local_rank("tp") > 0
 
     def real(length: int) -> int:
-        count = _loaders.together(prepared._loader, "gathering", lambda: prepared._real(length))
+        count = loader_access.together(
+            prepared._loader, "gathering", lambda: prepared._real(length)
+        )
         return 0 if is_copy else count
 
     def gather_tensor(tensor: torch.Tensor) -> torch.Tensor:
@@ -308,7 +310,7 @@ def _holds_only_tensors(data: Any) -> bool:
 
 
 def _count_rows(loader: Loader, batch: Any) -> int | None:
-    if not _loaders.is_packed(loader):
+    if not loader_access.is_packed(loader):
         return len(loader.ids)
     # Packed rows have an id for each sequence, and a collate_fn may give them any shape.
     return len(batch["input_ids"]) if loader.collate_fn is default_collate else None
@@ -326,7 +328,7 @@ def _skip_first_batches(accelerator: Accelerator, dataloader: Any, num_batches: 
 
 
 def _split_batches(loader: Loader) -> None:
-    ranks = _loaders.ranks(loader)
+    ranks = loader_access.ranks(loader)
     if ranks == 1:
         return
     if loader.batch_size is None or loader.batch_size % ranks:
@@ -351,7 +353,7 @@ def _check_settings(accelerator: Accelerator, loader: Loader) -> None:
             "DeepSpeed's sequence parallelism splits only a DataLoader's batches; "
             "give it a DataLoader, or use context parallelism"
         )
-    if not accelerator.even_batches and _loaders.ranks(loader) > 1 and not loader.drop_last:
+    if not accelerator.even_batches and loader_access.ranks(loader) > 1 and not loader.drop_last:
         raise InvalidArgument(
             "a Loader evens out its last step with filler, so even_batches=False cannot hold; "
             "leave that setting out, and count with accelerator.gather_for_metrics"
@@ -372,7 +374,7 @@ def _tell_deepspeed(accelerator: Accelerator, loader: Loader) -> None:
 def _check_mesh(accelerator: Accelerator, loader: Loader) -> None:
     peers = math.prod(_size(_mesh(accelerator), name) for name in ("tp", "cp"))
     wanted = accelerator.num_processes // peers
-    if peers > 1 and _loaders.ranks(loader) != wanted:
+    if peers > 1 and loader_access.ranks(loader) != wanted:
         group = 'process_group=accelerator.torch_device_mesh["dp"]'
         raise InvalidArgument(
             "tensor- and context-parallel peers need the same batches; "

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from . import _lightning_counts
-from ._lightning_fit import TrainLoaders, is_loader_state
-from ._lightning_plugin import DISTRIBUTIONS, OLDEST
-from ._lightning_uses import MISSING_CALLBACK
-from ._versions import require
+from ._common.versions import require
+from ._lightning.counts import normalize, rewind
+from ._lightning.fit import TrainLoaders, is_loader_state
+from ._lightning.plugin import DISTRIBUTIONS, OLDEST
+from ._lightning.uses import MISSING_CALLBACK
 
 if TYPE_CHECKING or "lightning.pytorch" in sys.modules:
     from lightning.pytorch import Callback
@@ -88,7 +88,7 @@ class ResumeLoaders(Callback):
         ended = [state["step"] == 0 for state in states]
         extra = checkpoint.get(_KEY, {"ended": ended, "rows_per_step": []})
         have_ended = _KEY not in checkpoint and all(ended)
-        self._resumes_before_epoch = _lightning_counts.normalize(loop, have_ended)
+        self._resumes_before_epoch = normalize(loop, have_ended)
         if self._resumes_before_epoch and len(states) == len(saved):
             # Lightning would load them first, and has no way to allow new data.
             saved.clear()
@@ -109,7 +109,7 @@ class ResumeLoaders(Callback):
             return
         for place, state in zip(places, mark.states, strict=True):
             saved[place] = state
-        _lightning_counts.rewind(loop, mark.total_batches, mark.is_last)
+        rewind(loop, mark.total_batches, mark.is_last)
         checkpoint[_KEY] = {"ended": mark.ended, "rows_per_step": mark.rows_per_step}
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:

@@ -18,18 +18,18 @@ from .._arguments import OnFailure, ReadOptions, whole
 from .._blame import may_be_a_records_fault
 from .._errors import BadData, Closed, Error, InvalidArgument, describe, of_rank
 from .._native import Plan, Replica
-from ..torch._collating import collate_rows
-from ..torch._decoding import Decoder
-from ..torch._held_rows import copy_of
-from ..torch._mix import Mix
-from ..torch._ranks import Ranks, default_group, group_of
-from ..torch._session import Location, locate_in
-from ..torch._source import Source, dataset_of, names_files
-from ..torch._workers import WorkerOptions, Workers
-from ._dealt_batches import DealtBatches
-from ._gradient_watch import GradientWatch
-from ._step_vote import LOCAL_STEPS, Optimizer, gather_claims
-from ._versions import require
+from ..torch._decoding.collating import collate_rows
+from ..torch._decoding.decoder import Decoder
+from ..torch._inputs.mix import Mix
+from ..torch._inputs.source import Source, dataset_of, names_files
+from ..torch._ranks.group import Ranks, default_group, group_of
+from ..torch._sessions.session import Location, locate_in
+from ..torch._steps.held_rows import copy_of
+from ..torch._workers.pool import WorkerOptions, Workers
+from ._common.versions import require
+from ._torchft.dealt_batches import DealtBatches
+from ._torchft.gradient_watch import GradientWatch
+from ._torchft.step_vote import LOCAL_STEPS, Optimizer, gather_claims
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -15,15 +15,15 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from ._loaders import is_endless, is_packed
-from ._replacing import replaced
-from ._trainer_arguments import check_arguments, check_collator_can_be_skipped
-from ._trainer_batches import Batch, Feed, RowKeeper
-from ._trainer_epochs import Epochs, TrainerProgress
-from ._trainer_evaluation import Evaluation
-from ._trainer_schedule import set_total
-from ._trainer_trial import find_leak
-from ._versions import require
+from ._common.loader_access import is_endless, is_packed
+from ._common.replacing import replaced
+from ._common.versions import require
+from ._transformers.arguments import check_arguments, check_collator_can_be_skipped
+from ._transformers.batches import Batch, Feed, RowKeeper
+from ._transformers.epochs import Epochs, TrainerProgress
+from ._transformers.evaluation import Evaluation
+from ._transformers.schedule import set_total
+from ._transformers.trial import find_leak
 
 __all__ = ["Trainer", "check_packing"]
 

@@ -10,12 +10,12 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from .._errors import InvalidArgument
 from ..torch import Loader
-from ._gathering import gather_uneven
-from ._loaders import carried, is_packed
-from ._replacing import replaced
-from ._trainer_batches import Batch
-from ._trl_rows import Rows
-from ._versions import require
+from ._common.gathering import gather_uneven
+from ._common.loader_access import carried, is_packed
+from ._common.replacing import replaced
+from ._common.versions import require
+from ._transformers.batches import Batch
+from ._transformers.trl_rows import Rows
 from .transformers import Trainer
 
 __all__ = ["DPOTrainer", "SFTTrainer"]

@@ -1,9 +1,9 @@
 """A stand-in for PyTorch's `DataLoader` and `DistributedSampler`."""
 
-from ._budget import Budget
-from ._counting import Count
+from ._inputs.budget import Budget
+from ._inputs.mix import Mix, Pack
+from ._inputs.source import Source
 from ._loader import Loader
-from ._mix import Mix, Pack
-from ._source import Source
+from ._sessions.counting import Count
 
 __all__ = ["Budget", "Count", "Loader", "Mix", "Pack", "Source"]

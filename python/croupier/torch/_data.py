@@ -8,20 +8,20 @@ from torch.utils.data import default_collate
 
 from .._errors import DatasetMismatch, InvalidArgument
 from .._native import Plan
-from ._budget import Budget
-from ._collating import collate_rows
-from ._decoding import AnyDecoder, Collate, Decoder, Transform, collate_alone
-from ._driver import Step
-from ._fingerprint import Fingerprint, differ, fingerprint_of, updated
-from ._mix import Mix, Pack, sources_of
-from ._mix_decoding import MixDecoder
-from ._native_decoding import NativeDecoder
-from ._ranks import Ranks
-from ._reading import Batching
-from ._sampling import BatchDecoder, Sampling
-from ._session import Session, Wanted, has_master
-from ._shared_session import SharedSession
-from ._source import Source, chained, dataset_of, names_files
+from ._decoding.collating import collate_rows
+from ._decoding.decoder import AnyDecoder, Collate, Decoder, Transform, collate_alone
+from ._decoding.mixed import MixDecoder
+from ._decoding.native import NativeDecoder
+from ._inputs.budget import Budget
+from ._inputs.mix import Mix, Pack, sources_of
+from ._inputs.source import Source, chained, dataset_of, names_files
+from ._ranks.group import Ranks
+from ._sessions.fingerprint import Fingerprint, differ, fingerprint_of, updated
+from ._sessions.sampling import BatchDecoder, Sampling
+from ._sessions.session import Session, Wanted, has_master
+from ._sessions.shared import SharedSession
+from ._steps.driver import Step
+from ._steps.reading import Batching
 
 # The name under which a data set outside a mix is accounted for.
 _ONLY_SOURCE = "data"

@@ -29,4 +29,4 @@ def _integrations() -> ModuleType:
 
 
 # Making a Loader would be too late: `accelerator.prepare(Loader(data))` looks the method up first.
-import_module("croupier.integrations._accelerate_prepare").extend_accelerate()
+import_module("croupier.integrations._accelerate.prepare").extend_accelerate()

@@ -15,19 +15,19 @@ from torch.utils.data import default_collate
 from .._arguments import whole
 from .._errors import Closed, InvalidArgument
 from .._native import Passes, Plan, Progress
-from ._budget import Budget
-from ._counting import Count, count_by_reading, discard
 from ._data import Data
-from ._decoding import Collate
-from ._driver import Step
+from ._decoding.decoder import Collate
+from ._decoding.native import NativeDecoder
 from ._frameworks import announce, is_wished
-from ._iteration import Iteration
-from ._native_decoding import NativeDecoder
-from ._ranks import Ranks, default_group, refuse_ranks_without_group
-from ._reading import Batching, Making, Reading
-from ._session import Session
-from ._state import State
-from ._workers import WorkerOptions, Workers
+from ._inputs.budget import Budget
+from ._ranks.group import Ranks, default_group, refuse_ranks_without_group
+from ._sessions.counting import Count, count_by_reading, discard
+from ._sessions.iteration import Iteration
+from ._sessions.session import Session
+from ._sessions.state import LoaderState
+from ._steps.driver import Step
+from ._steps.reading import Batching, Making, Reading
+from ._workers.pool import WorkerOptions, Workers
 
 
 class Lifecycle:
@@ -63,8 +63,8 @@ class Lifecycle:
         # The workers, and the attributes that they were made from.
         self._workers: tuple[Workers, tuple[Any, ...]] | None = None
         # The state at which the next session starts, as after a fork or unpickling.
-        self._carried = State()
-        self._passes: Passes[State] = Passes(b"")
+        self._carried = LoaderState()
+        self._passes: Passes[LoaderState] = Passes(b"")
         # The updates that `updates` has counted, and the steps that were taken by then.
         self._updates = (0, 0)
         self._closed = False
@@ -156,11 +156,11 @@ class Lifecycle:
         _, ids, padding, is_last = taken or Step(None, [], 0, False)
         vars(self).update(ids=ids, padding=padding, step=step, is_last=is_last)
 
-    def _take_back(self, before_looks: State | None) -> None:
+    def _take_back(self, before_looks: LoaderState | None) -> None:
         if before_looks is not None:
             self._move(before_looks, takes_back=True)
 
-    def _move(self, state: State, takes_back: bool = False) -> None:
+    def _move(self, state: LoaderState, takes_back: bool = False) -> None:
         session = self._open()
         if self._data.sampling is not None and state.stamp is not None:
             session.finish_iteration()
@@ -170,12 +170,12 @@ class Lifecycle:
         self._updates = state.updates
         self._show(session.progress.step)
 
-    def _state(self, progress: Progress | None = None) -> State:
+    def _state(self, progress: Progress | None = None) -> LoaderState:
         """The state at `progress`, or else where the Loader stands."""
         state = self._carried
         if (session := self._session) is not None:
             progress = session.progress if progress is None else progress
-            state = State(bytes(progress), progress.step, session.failed)
+            state = LoaderState(bytes(progress), progress.step, session.failed)
         stamp = self._data.sampling.stamp if self._data.sampling else None
         return state._replace(
             stamp=stamp, fingerprints=self._data.fingerprints, updates=self._updates
@@ -280,13 +280,13 @@ class Lifecycle:
             return self._process_group
         return default_group()
 
-    def _to_carry(self) -> State:
+    def _to_carry(self) -> LoaderState:
         """The state at which a session that replaces this one should start."""
         if self._session is None:
             return self._carried
         # The master remembers a shared job, which others may have moved on.
         if self._session.is_shared:
-            return State()
+            return LoaderState()
         looked_at = self._passes.look_origin()
         return self._state(self._session.upcoming()) if looked_at is None else looked_at[1]
 

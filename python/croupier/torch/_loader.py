@@ -25,19 +25,19 @@ from .. import _arguments
 from .._arguments import OnFailure, ReadOptions, whole
 from .._blame import is_cut_short
 from .._errors import DatasetMismatch, Error, InvalidArgument, PassStalled, warn
-from . import _state
-from ._budget import Budget
-from ._counting import Count
 from ._data import Data
 from ._frameworks import announce, is_wished
+from ._inputs.budget import Budget
+from ._inputs.mix import Pack, SourceAccount
+from ._inputs.source import Source
 from ._lifecycle import Batches, Lifecycle
-from ._mix import Pack, SourceAccount
-from ._ranks import group_of
-from ._sampling import Sampling, check_sampler
-from ._session import Location
-from ._source import Source
+from ._ranks.group import group_of
+from ._ranks.waits import Waits
+from ._sessions.counting import Count
+from ._sessions.sampling import Sampling, check_sampler
+from ._sessions.session import Location
+from ._sessions.state import from_dict, to_dict
 from ._stand_ins import Files, Sampler
-from ._waits import Waits
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -433,14 +433,14 @@ class Loader(Lifecycle):
 
     def state_dict(self) -> dict[str, Any]:
         """Small, plain data, the same on every rank. It counts the batches in hand as trained."""
-        return _state.to_dict(self._passes.state_to_save() or self._state(), self._own_rank())
+        return to_dict(self._passes.state_to_save() or self._state(), self._own_rank())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resumes from the state of any Loader with the same data, shuffle and seed.
 
         A mix may have other weights and sources than the one that saved the state.
         """
-        own = _state.from_dict(state, self._own_rank())
+        own = from_dict(state, self._own_rank())
         session = self._follow_dataset()
         saved = session.ranks.broadcast("loading a state", lambda: own)
         if (saved.stamp is None) != (self._data.sampling is None) and saved.position:

@@ -43,7 +43,7 @@ impl PyLayout {
 fn convert<'py>(py: Python<'py>, column: Column) -> PyResult<Bound<'py, PyAny>> {
     static OF_BUFFER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     columns::convert(
-        OF_BUFFER.import(py, "croupier.torch._tensors", "column_of")?,
+        OF_BUFFER.import(py, "croupier.torch._decoding.tensors", "column_of")?,
         column,
     )
 }

@@ -8,12 +8,12 @@ use pyo3::types::PyType;
 
 use crate::blocking::exception;
 
-type State = Py<PyAny>;
+type LoaderState = Py<PyAny>;
 
 #[pyclass(name = "Passes", module = "croupier._native")]
-pub struct PyPasses(Passes<Arc<State>>);
+pub struct PyPasses(Passes<Arc<LoaderState>>);
 
-fn given(py: Python<'_>, state: Option<Arc<State>>) -> Option<State> {
+fn given(py: Python<'_>, state: Option<Arc<LoaderState>>) -> Option<LoaderState> {
     state.map(|state| state.clone_ref(py))
 }
 
@@ -32,16 +32,27 @@ impl PyPasses {
         self.0.is_stepping()
     }
 
-    fn look_origin(&self, py: Python<'_>) -> Option<(u64, State)> {
+    fn look_origin(&self, py: Python<'_>) -> Option<(u64, LoaderState)> {
         let (pass, origin) = self.0.look_origin()?;
         Some((pass, origin.clone_ref(py)))
     }
 
-    fn before_iteration(&mut self, py: Python<'_>, caller: i64, upcoming: State) -> Option<State> {
+    fn before_iteration(
+        &mut self,
+        py: Python<'_>,
+        caller: i64,
+        upcoming: LoaderState,
+    ) -> Option<LoaderState> {
         given(py, self.0.before_iteration(caller, upcoming.into()))
     }
 
-    fn begin(&mut self, caller: i64, pass: u64, origin: State, unfinished: Option<State>) {
+    fn begin(
+        &mut self,
+        caller: i64,
+        pass: u64,
+        origin: LoaderState,
+        unfinished: Option<LoaderState>,
+    ) {
         (self.0).begin(caller, pass, origin.into(), unfinished.map(Arc::new));
     }
 
@@ -57,23 +68,23 @@ impl PyPasses {
         self.0.close_iteration();
     }
 
-    fn undo_looks(&mut self, py: Python<'_>, goes_on: bool) -> Option<State> {
+    fn undo_looks(&mut self, py: Python<'_>, goes_on: bool) -> Option<LoaderState> {
         given(py, self.0.undo_looks(goes_on))
     }
 
-    fn before_peek(&mut self, py: Python<'_>) -> Option<State> {
+    fn before_peek(&mut self, py: Python<'_>) -> Option<LoaderState> {
         given(py, self.0.before_peek())
     }
 
-    fn state_to_save(&self, py: Python<'_>) -> Option<State> {
+    fn state_to_save(&self, py: Python<'_>) -> Option<LoaderState> {
         given(py, self.0.state_to_save())
     }
 
-    fn restart_looks_at(&mut self, origin: State) {
+    fn restart_looks_at(&mut self, origin: LoaderState) {
         self.0.restart_looks_at(origin.into());
     }
 
-    fn before_set_epoch(&mut self, py: Python<'_>, epoch: u64) -> Option<State> {
+    fn before_set_epoch(&mut self, py: Python<'_>, epoch: u64) -> Option<LoaderState> {
         given(py, self.0.before_set_epoch(epoch))
     }
 

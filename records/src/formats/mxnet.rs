@@ -43,14 +43,14 @@ enum Join {
     Directly,
 }
 
-struct Part {
+struct Fragment {
     length: usize,
     last: bool,
 }
 
-impl Part {
+impl Fragment {
     /// `None` if the header is incomplete.
-    fn parse(bytes: &[u8], offset: u64, first: bool) -> Result<Option<Part>> {
+    fn parse(bytes: &[u8], offset: u64, first: bool) -> Result<Option<Fragment>> {
         let Some(flag_and_length) = word(bytes, 4) else {
             return Ok(None);
         };
@@ -66,7 +66,7 @@ impl Part {
             }
         };
         let length = (flag_and_length & ((1 << 29) - 1)) as usize;
-        Ok(Some(Part { length, last }))
+        Ok(Some(Fragment { length, last }))
     }
 
     fn check_split(&self, offset: u64, join: Join) -> Result<()> {
@@ -97,12 +97,12 @@ fn pass_long(record: &mut LongRecord, join: Join) -> Result<u32> {
     let mut digest = crc32fast::Hasher::new();
     loop {
         let at = record.input.position();
-        let part = Part::parse(record.input.peek(HEADER_BYTES)?, at, at == record.offset)?;
+        let part = Fragment::parse(record.input.peek(HEADER_BYTES)?, at, at == record.offset)?;
         if let Some(part) = &part {
             part.check_split(at, join)?;
         }
         // Passing an incomplete header reports the cut.
-        let size = part.as_ref().map_or(HEADER_BYTES, Part::size);
+        let size = part.as_ref().map_or(HEADER_BYTES, Fragment::size);
         record.pass(size as u64, |piece| digest.update(piece))?;
         if part.is_some_and(|part| part.last) {
             return Ok(digest.finalize());
@@ -114,7 +114,7 @@ fn measure(bytes: &[u8], offset: u64, join: Join) -> Result<Frame> {
     let mut size = 0;
     loop {
         let at = offset + size as u64;
-        let Some(part) = Part::parse(&bytes[size..], at, size == 0)? else {
+        let Some(part) = Fragment::parse(&bytes[size..], at, size == 0)? else {
             return Ok(Frame::Needs((size + HEADER_BYTES) as u64));
         };
         part.check_split(at, join)?;
@@ -138,7 +138,7 @@ fn decode(mut bytes: Vec<u8>, chunk: &Chunk, join: Join) -> Result<Block> {
         let mut end = start;
         loop {
             let (offset, data) = (chunk.offset + next as u64, next + HEADER_BYTES);
-            let part = Part::parse(&bytes[next..], offset, data == start)?
+            let part = Fragment::parse(&bytes[next..], offset, data == start)?
                 .filter(|part| part.size() <= bytes.len() - next)
                 .ok_or_else(|| Error::changed(offset, "a record overruns its chunk"))?;
             if data != start {

@@ -103,11 +103,11 @@ impl Meter for Allowance<'_> {
 /// It has `N` parts, each with its own room. They share the one overdraft, or two claims could
 /// each overdraw one part and wait in the other.
 struct Pool<const N: usize> {
-    state: Mutex<State<N>>,
+    state: Mutex<Balance<N>>,
     changed: Condvar,
 }
 
-struct State<const N: usize> {
+struct Balance<const N: usize> {
     free: [usize; N],
     overdrawn: bool,
     /// Claims grow in the order of asking, so that a data set of many files starves no other.
@@ -118,7 +118,7 @@ struct State<const N: usize> {
 impl<const N: usize> Pool<N> {
     fn new(free: [usize; N]) -> Arc<Self> {
         Arc::new(Pool {
-            state: Mutex::new(State {
+            state: Mutex::new(Balance {
                 free,
                 overdrawn: false,
                 next_ticket: [0; N],

@@ -8,12 +8,12 @@ const MAX_BYTES: usize = 4096;
 const MAX_DEPTH: usize = 8;
 
 /// A pattern with at least one group. Its names are made one at a time, since they can be many.
-pub(crate) struct Braces(Vec<Part>);
+pub(crate) struct Braces(Vec<Token>);
 
-enum Part {
+enum Token {
     Text(String),
     Range(Range),
-    Choice(Vec<Vec<Part>>),
+    Choice(Vec<Vec<Token>>),
 }
 
 struct Range {
@@ -34,10 +34,10 @@ impl Braces {
         }
         let (start, rest) = pattern.split_at(literal);
         let mut parts = parse(rest, 0);
-        if parts.iter().all(|part| matches!(part, Part::Text(_))) {
+        if parts.iter().all(|part| matches!(part, Token::Text(_))) {
             return Ok(None);
         }
-        parts.insert(0, Part::Text(start.to_owned()));
+        parts.insert(0, Token::Text(start.to_owned()));
         Braces::checked(parts).map(Some)
     }
 
@@ -51,14 +51,14 @@ impl Braces {
             return Ok(None);
         };
         let parts = vec![
-            Part::Text(format!("{name}-")),
-            Part::Range(Range::new(0, count - 1, 1, Some(5))),
-            Part::Text(format!("-of-{count:05}{ending}")),
+            Token::Text(format!("{name}-")),
+            Token::Range(Range::new(0, count - 1, 1, Some(5))),
+            Token::Text(format!("-of-{count:05}{ending}")),
         ];
         Braces::checked(parts).map(Some)
     }
 
-    fn checked(parts: Vec<Part>) -> Result<Braces> {
+    fn checked(parts: Vec<Token>) -> Result<Braces> {
         if count(&parts) > MAX_FILES {
             return Err(Error::invalid(format!(
                 "it stands for more than the {MAX_FILES} files that a data set may have; narrow it"
@@ -83,7 +83,7 @@ impl Braces {
     }
 }
 
-fn parse(text: &str, depth: usize) -> Vec<Part> {
+fn parse(text: &str, depth: usize) -> Vec<Token> {
     let first_wildcard = text.find(['*', '?', '[']).unwrap_or(text.len());
     let (mut parts, mut done) = (Vec::new(), 0);
     for (open, _) in text.match_indices('{') {
@@ -94,19 +94,19 @@ fn parse(text: &str, depth: usize) -> Vec<Part> {
             continue;
         };
         let group = match choices[..] {
-            [only] => Range::parse(only).map(Part::Range),
+            [only] => Range::parse(only).map(Token::Range),
             _ => {
                 let choices: Vec<_> = choices.iter().map(|text| parse(text, depth + 1)).collect();
                 let is_for_glob = open > first_wildcard && !choices.iter().any(|it| has_range(it));
-                (!is_for_glob).then_some(Part::Choice(choices))
+                (!is_for_glob).then_some(Token::Choice(choices))
             }
         };
         if let Some(group) = group {
-            parts.extend([Part::Text(text[done..open].to_owned()), group]);
+            parts.extend([Token::Text(text[done..open].to_owned()), group]);
             done = open + length;
         }
     }
-    parts.push(Part::Text(text[done..].to_owned()));
+    parts.push(Token::Text(text[done..].to_owned()));
     parts
 }
 
@@ -167,45 +167,48 @@ impl Range {
     }
 }
 
-impl Part {
+impl Token {
     fn count(&self) -> usize {
         match self {
-            Part::Text(_) => 1,
-            Part::Range(range) => range.count,
-            Part::Choice(choices) => {
+            Token::Text(_) => 1,
+            Token::Range(range) => range.count,
+            Token::Choice(choices) => {
                 (choices.iter().map(|parts| count(parts))).fold(0, usize::saturating_add)
             }
         }
     }
 }
 
-fn count(parts: &[Part]) -> usize {
-    parts.iter().map(Part::count).fold(1, usize::saturating_mul)
+fn count(parts: &[Token]) -> usize {
+    parts
+        .iter()
+        .map(Token::count)
+        .fold(1, usize::saturating_mul)
 }
 
-fn has_range(parts: &[Part]) -> bool {
+fn has_range(parts: &[Token]) -> bool {
     parts.iter().any(|part| match part {
-        Part::Text(_) => false,
-        Part::Range(_) => true,
-        Part::Choice(choices) => choices.iter().any(|parts| has_range(parts)),
+        Token::Text(_) => false,
+        Token::Range(_) => true,
+        Token::Choice(choices) => choices.iter().any(|parts| has_range(parts)),
     })
 }
 
-fn write(parts: &[Part], number: usize, name: &mut String) {
+fn write(parts: &[Token], number: usize, name: &mut String) {
     let mut period = count(parts);
     for part in parts {
         period /= part.count();
         let mut place = number / period % part.count();
         match part {
-            Part::Text(text) => name.push_str(text),
-            Part::Range(range) => {
+            Token::Text(text) => name.push_str(text),
+            Token::Range(range) => {
                 let value = range.first + range.step * place as i128;
                 match range.width {
                     Some(width) => name.push_str(&format!("{value:0width$}")),
                     None => name.push(char::from(value as u8)),
                 }
             }
-            Part::Choice(choices) => {
+            Token::Choice(choices) => {
                 for choice in choices {
                     let Some(later) = place.checked_sub(count(choice)) else {
                         write(choice, place, name);

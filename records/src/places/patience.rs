@@ -30,12 +30,12 @@ const MAX_ORIGINS: usize = 4096;
 pub(crate) struct Patience {
     timeout: Duration,
     warn: Box<dyn Fn(&str) + Send + Sync>,
-    state: Mutex<State>,
+    state: Mutex<Contacts>,
     stopped: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Contacts {
     is_stopped: bool,
     warned_at: Option<Instant>,
     /// The hosts and buckets that have answered, and so are not mistyped.

@@ -35,7 +35,7 @@ pub(crate) struct About {
 }
 
 /// A range's bytes, and the version that they are of.
-pub(crate) struct Part {
+pub(crate) struct Fetched {
     pub bytes: Vec<Bytes>,
     pub version: Option<String>,
 }
@@ -46,7 +46,7 @@ pub(crate) trait RemoteFile: Send + Sync {
     async fn about(&self, size: u64) -> Result<About>;
 
     /// Gives all of a range that is not empty, and checks that the file still has this size.
-    async fn get(&self, size: u64, range: Range<u64>) -> Result<Part>;
+    async fn get(&self, size: u64, range: Range<u64>) -> Result<Fetched>;
 }
 
 pub(crate) struct Remote {

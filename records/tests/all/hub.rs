@@ -25,7 +25,7 @@ fn commit(number: usize) -> String {
 }
 
 #[derive(Default)]
-struct State {
+struct Hosted {
     /// The commit that `main` is at. A file holds its name and its commit.
     main: AtomicUsize,
     /// The only signature that has not expired.
@@ -38,8 +38,8 @@ struct State {
     upsets: Mutex<Vec<Answer>>,
 }
 
-fn start(hub: &Server) -> (Arc<State>, Server) {
-    let (state, store) = (Arc::new(State::default()), Server::start());
+fn start(hub: &Server) -> (Arc<Hosted>, Server) {
+    let (state, store) = (Arc::new(Hosted::default()), Server::start());
     let (shared, store_url) = (state.clone(), store.url.clone());
     hub.answer(move |request| {
         let upset = shared.upsets.lock().unwrap().pop();
@@ -62,7 +62,7 @@ fn start(hub: &Server) -> (Arc<State>, Server) {
     (state, store)
 }
 
-impl State {
+impl Hosted {
     /// The query of a download. One that was asked for with a range is good for that range alone.
     fn signed(&self, range: Option<&String>) -> String {
         format!(

@@ -16,10 +16,10 @@ const DATE: &str = "Mon, 05 Jan 2026 10:00:00 GMT";
 /// - `stubborn` does too, but decompresses them for every client.
 pub struct MockStore {
     endpoint: String,
-    state: Arc<State>,
+    state: Arc<Hosted>,
 }
 
-struct State {
+struct Hosted {
     objects: BTreeMap<String, Vec<u8>>,
     listed: Mutex<Vec<String>>,
 }
@@ -28,7 +28,7 @@ impl MockStore {
     pub fn start(objects: impl IntoIterator<Item = (String, Vec<u8>)>) -> MockStore {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
-        let state = Arc::new(State {
+        let state = Arc::new(Hosted {
             objects: objects.into_iter().collect(),
             listed: Mutex::default(),
         });
@@ -67,7 +67,7 @@ impl MockStore {
     }
 }
 
-impl State {
+impl Hosted {
     fn serve(&self, mut peer: TcpStream) {
         let lines = BufReader::new(&peer).lines().map_while(Result::ok);
         let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();

@@ -8,16 +8,7 @@ use croupier_map::{Folder, NOTE_KEY};
 use croupier_proto::Error;
 use croupier_records::{Entry, ParquetSummary};
 
-use super::world::{Env, Process, Record};
-
-#[derive(Default)]
-pub struct File {
-    /// For an output file, its note.
-    pub bytes: Vec<u8>,
-    /// What its rows were really computed from.
-    pub records: Vec<Record>,
-    pub has_rows: bool,
-}
+use super::world::{Env, File, Process, Record};
 
 impl Env {
     /// The records whose outputs are published, each with the files that hold it.

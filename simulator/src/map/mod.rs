@@ -8,10 +8,9 @@ mod launcher;
 mod worker;
 mod world;
 
-use std::collections::BTreeMap;
-
 use self::launcher::launch;
-use self::world::{Fault, World};
+pub use self::world::Tally;
+use self::world::World;
 
 const STORM_MS: u64 = 12_000;
 /// Far more than the calm needs.
@@ -29,9 +28,6 @@ pub const PUBLISHING_STEPS: [&str; 9] = [
     "remove what is staged",
     "remove a verdict",
 ];
-
-/// How often each fault came before each kind of step.
-pub type Tally = BTreeMap<(&'static str, Fault), u64>;
 
 pub fn run(seed: u64) -> Result<Tally, String> {
     let world = World::new(seed);

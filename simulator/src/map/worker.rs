@@ -9,8 +9,7 @@ use croupier_master::queue::{Command, Reply};
 use croupier_proto::Error;
 use uuid::Uuid;
 
-use super::folder::File;
-use super::world::{Process, Record};
+use super::world::{File, Process, Record};
 
 const HEARTBEAT_MS: u64 = 120;
 

@@ -11,14 +11,23 @@ use croupier_master::queue::{Command, Millis, Reply};
 use croupier_master::store::Contents;
 use croupier_proto::Error;
 
-use super::Tally;
-use super::folder::File;
 use crate::rng::Rng;
 use crate::stored_queue::StoredQueue;
 
 /// An input file's name, and a record's number in it.
 pub type Record = (u64, u64);
 type Task = Pin<Box<dyn Future<Output = ()>>>;
+/// How often each fault came before each kind of step.
+pub type Tally = BTreeMap<(&'static str, Fault), u64>;
+
+#[derive(Default)]
+pub struct File {
+    /// For an output file, its note.
+    pub bytes: Vec<u8>,
+    /// What its rows were really computed from.
+    pub records: Vec<Record>,
+    pub has_rows: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {

@@ -10,7 +10,7 @@ use crate::queue::tests::apply;
 use crate::store::{Backend, Contents, Store, StoreError, Write};
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct Held {
     pub contents: Contents,
     /// Another master that leads.
     pub rival: Option<String>,
@@ -22,14 +22,14 @@ pub(super) struct State {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Memory(pub Arc<watch::Sender<State>>);
+pub(super) struct Memory(pub Arc<watch::Sender<Held>>);
 
 impl Memory {
-    pub fn change(&self, change: impl FnOnce(&mut State)) {
+    pub fn change(&self, change: impl FnOnce(&mut Held)) {
         self.0.send_modify(change);
     }
 
-    pub async fn until(&self, holds: impl FnMut(&State) -> bool) {
+    pub async fn until(&self, holds: impl FnMut(&Held) -> bool) {
         drop(self.0.subscribe().wait_for(holds).await);
     }
 

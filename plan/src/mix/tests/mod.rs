@@ -73,7 +73,7 @@ impl World {
 
 struct Rank {
     schedule: MixSchedule,
-    orders: VecDeque<Vec<Part>>,
+    orders: VecDeque<Vec<SourceOffsets>>,
     /// What it has told its readers that it will take, by source.
     wanted: Vec<Box<dyn Iterator<Item = Place>>>,
     /// By key, the pass and the id.

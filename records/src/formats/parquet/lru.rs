@@ -7,9 +7,9 @@ use std::sync::Arc;
 use crate::sync::Mutex;
 
 /// Keeps the values that were used last, and always the very last.
-pub(super) struct Lru<K, V>(Mutex<State<K, V>>);
+pub(super) struct Lru<K, V>(Mutex<Cached<K, V>>);
 
-struct State<K, V> {
+struct Cached<K, V> {
     entries: HashMap<K, Entry<V>>,
     by_use: BTreeMap<u64, K>,
     clock: u64,
@@ -24,7 +24,7 @@ struct Entry<V> {
 
 impl<K, V> Default for Lru<K, V> {
     fn default() -> Self {
-        Self(Mutex::new(State {
+        Self(Mutex::new(Cached {
             entries: HashMap::new(),
             by_use: BTreeMap::new(),
             clock: 0,
@@ -60,7 +60,7 @@ impl<K: Clone + Eq + Hash, V> Lru<K, V> {
     }
 }
 
-impl<K: Eq + Hash, V> State<K, V> {
+impl<K: Eq + Hash, V> Cached<K, V> {
     fn remove(&mut self, key: &K) {
         if let Some(entry) = self.entries.remove(key) {
             self.by_use.remove(&entry.used);

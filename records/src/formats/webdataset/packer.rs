@@ -13,7 +13,7 @@ use crate::formats::block::Span;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
 
 /// Some of the map's framing, and the data in the buffer that follows it.
-struct Part {
+struct Segment {
     framing: Vec<u8>,
     data: Range<usize>,
 }
@@ -42,7 +42,7 @@ pub(super) fn pack(
 }
 
 /// The key, a nil for each column that the sample lacks, and its fields. There is always a part.
-fn parts(offset: u64, sample: &Sample, columns: &[String]) -> Vec<Part> {
+fn parts(offset: u64, sample: &Sample, columns: &[String]) -> Vec<Segment> {
     let is_wanted = |name: &[u8]| columns.iter().any(|column| column.as_bytes() == name);
     let fields: Vec<_> = (sample.fields.iter())
         .filter(|field| columns.is_empty() || is_wanted(&field.name))
@@ -67,11 +67,11 @@ fn parts(offset: u64, sample: &Sample, columns: &[String]) -> Vec<Part> {
         write_text(&mut framing, &field.name);
         let _ = write_bin_len(&mut framing, data.len() as u32);
         let framing = std::mem::take(&mut framing).into_vec();
-        parts.push(Part { framing, data });
+        parts.push(Segment { framing, data });
     }
     if parts.is_empty() {
         let end = (sample.span.end - offset) as usize;
-        parts.push(Part {
+        parts.push(Segment {
             framing: framing.into_vec(),
             data: end..end,
         });
@@ -85,7 +85,7 @@ fn write_text(out: &mut ByteBuf, text: &[u8]) {
 }
 
 /// Whether each part's framing fits before its data. Only very long names can prevent that.
-fn framing_fits(mut free_from: usize, parts: &[Part]) -> bool {
+fn framing_fits(mut free_from: usize, parts: &[Segment]) -> bool {
     parts.iter().all(|part| {
         let room = part.data.start - free_from;
         free_from = part.data.end;
@@ -93,10 +93,10 @@ fn framing_fits(mut free_from: usize, parts: &[Part]) -> bool {
     })
 }
 
-fn join_in_place(buffer: &mut [u8], parts: &[Part]) -> Range<usize> {
+fn join_in_place(buffer: &mut [u8], parts: &[Segment]) -> Range<usize> {
     let largest = (0..parts.len()).max_by_key(|number| parts[*number].data.len());
     let largest = largest.expect("a sample has a part");
-    let mut place = |part: &Part, start: usize| {
+    let mut place = |part: &Segment, start: usize| {
         let data_start = start + part.framing.len();
         if data_start != part.data.start {
             buffer.copy_within(part.data.clone(), data_start);

@@ -16,7 +16,7 @@ use super::page::{Page, unusable};
 use super::transport::{RawListing, Wanted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::places::patience::Waiter;
-use crate::places::remote::{About, Executor, Part, Remote, RemoteFile};
+use crate::places::remote::{About, Executor, Fetched, Remote, RemoteFile};
 use crate::places::source::check_size;
 
 #[derive(Clone, Copy)]
@@ -107,7 +107,7 @@ impl RemoteFile for Object {
         })
     }
 
-    async fn get(&self, size: u64, range: Range<u64>) -> Result<Part> {
+    async fn get(&self, size: u64, range: Range<u64>) -> Result<Fetched> {
         get(&self.client, &self.path, size, range).await
     }
 }
@@ -129,7 +129,7 @@ async fn head(client: &Client, path: &Path) -> Result<ObjectMeta> {
         .meta)
 }
 
-async fn get(client: &Client, path: &Path, size: u64, range: Range<u64>) -> Result<Part> {
+async fn get(client: &Client, path: &Path, size: u64, range: Range<u64>) -> Result<Fetched> {
     let options = GetOptions::new().with_range(Some(range.clone()));
     let response = match request(client, path, options).await {
         Ok(response) => response,
@@ -154,7 +154,7 @@ async fn get(client: &Client, path: &Path, size: u64, range: Range<u64>) -> Resu
         let message = "the store sent an incomplete answer; check the network";
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
-    Ok(Part {
+    Ok(Fetched {
         bytes: body,
         version,
     })

@@ -12,7 +12,7 @@ use super::answer;
 use super::failure::Attempt;
 use super::http::{Caller, SILENCE_TIMEOUT, Target};
 use crate::error::{Error, ErrorKind, Result};
-use crate::places::remote::{About, Part, RemoteFile};
+use crate::places::remote::{About, Fetched, RemoteFile};
 use crate::places::source::check_size;
 use crate::sync::Mutex;
 
@@ -103,7 +103,7 @@ impl RemoteFile for WebFile {
         }
     }
 
-    async fn get(&self, size: u64, mut range: Range<u64>) -> Result<Part> {
+    async fn get(&self, size: u64, mut range: Range<u64>) -> Result<Fetched> {
         let (mut bytes, mut versions) = (Vec::new(), Vec::new());
         // A server may give less of a range than was asked for.
         while !range.is_empty() {
@@ -118,6 +118,6 @@ impl RemoteFile for WebFile {
         }
         versions.dedup();
         let version = versions.pop().flatten().filter(|_| versions.is_empty());
-        Ok(Part { bytes, version })
+        Ok(Fetched { bytes, version })
     }
 }

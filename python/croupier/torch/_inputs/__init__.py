@@ -1,0 +1,1 @@
+"""What a user describes to a Loader: sources, mixes, packing and budgets."""

@@ -1,0 +1,1 @@
+"""The ranks that step together, and the messages between them."""

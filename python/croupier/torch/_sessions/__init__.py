@@ -1,0 +1,1 @@
+"""A Loader's data once it is open: its index, its passes and its saved state."""

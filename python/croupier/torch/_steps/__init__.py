@@ -1,0 +1,1 @@
+"""Makes one iteration's steps, as the engine in Rust directs."""
