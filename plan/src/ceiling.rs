@@ -1,8 +1,8 @@
 //! Refuses a data set with too many chunks, as soon as that is certain.
 //!
 //! The formats below end a chunk at 1 MiB, so the limit on chunks is about 134 TB of short records.
-//! A longer record is a chunk by itself, up to 256 MiB. Sizes alone therefore prove only that a
-//! file has a chunk for each 256 MiB, unless it is padding or blank lines on that scale.
+//! A longer record is a chunk by itself, up to 256 MiB. So a file's size proves only that the file
+//! has one chunk for each 256 MiB, unless it holds padding or blank lines on that scale.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -42,7 +42,8 @@ pub struct ChunkCount {
 }
 
 impl ChunkCount {
-    /// Counts from the sizes of files that are to be indexed as `format`, and may refuse already.
+    /// Makes a first count from the sizes of `files`, which are to be indexed as `format`. Fails if
+    /// that count is already above the limit.
     pub fn new<'a>(
         files: impl IntoIterator<Item = &'a Listed>,
         format: Option<&str>,
@@ -74,8 +75,8 @@ impl ChunkCount {
         })
     }
 
-    /// Call it once, before `file`'s chunks are added, which replace what its size showed. A count
-    /// that has passed the limit stays there.
+    /// Removes the estimate from `file`'s size. Call this once, before adding the file's real
+    /// chunks. A count that has passed the limit stays there.
     pub fn begin(&self, file: &Listed) {
         let assumed = self.small_chunk_bytes_of(file) / MAX_CHUNK_BYTES as u64;
         let without = |least: u64| (least <= LIMIT).then(|| least.saturating_sub(assumed));

@@ -3,6 +3,16 @@
 //! What is left of the pass's order is cut into equal spans, the *lanes*. A record's *turn* is its
 //! place when the lanes are visited one after another, over and over, a record at a time. Saved
 //! states count turns, so this numbering can never change.
+//!
+//! With 10 offsets in four lanes, which are visited in the bit-reversed order 0, 2, 1, 3:
+//!
+//! ```text
+//!           lane 0   lane 1   lane 2   lane 3
+//! offset    0 1 2    3 4      5 6 7    8 9
+//! turn      0 4 8    2 6      1 5 9    3 7
+//! ```
+//!
+//! So a state whose cursor is 5 has consumed the turns 0 to 4, which are the offsets 0, 5, 3, 8, 1.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,19 +26,19 @@ use crate::{PassOrder, Plan};
 
 pub(crate) const MOST_LANES: usize = 1 << 16;
 
-/// The offsets of `position`'s pass that it has yet to consume.
+/// The offsets of `position`'s pass that are not consumed yet.
 pub(crate) fn unconsumed(position: &Position, dataset: &DatasetInfo) -> RangeSet<u64> {
     let consumed: RangeSet<u64> = position.offsets().collect();
     consumed.gaps(&(0..dataset.records)).collect()
 }
 
-/// How a state's lanes are laid. A stored format: their number, and above it one flag.
+/// How a state's lanes are laid. A stored format: the number of lanes, plus `STARTS_AT_FILES`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Laying(u64);
 
 impl Laying {
-    /// In a whole pass, each lane begins at its first file's start, and ends with what that skips.
-    /// So a lane over 10..40, with a file that starts at 25, reads 25..40 and then 10..25.
+    /// In a whole pass, each lane begins at the first start of a file in it, and reads the skipped
+    /// part last. So a lane over 10..40, with a file that starts at 25, reads 25..40, then 10..25.
     const STARTS_AT_FILES: u64 = 1 << 32;
 
     pub fn new(plan: &Plan, count: usize) -> Self {
@@ -36,7 +46,7 @@ impl Laying {
         Self(count as u64 | (Self::STARTS_AT_FILES * u64::from(has_streams)))
     }
 
-    /// Zero until the first iteration chooses.
+    /// The number of lanes. Zero until the first iteration chooses it.
     pub fn count(self) -> usize {
         (self.0 & !Self::STARTS_AT_FILES) as usize
     }
@@ -46,7 +56,7 @@ impl Laying {
         self.0 & Self::STARTS_AT_FILES != 0
     }
 
-    /// The lanes over what `start` leaves of its pass.
+    /// The lanes over the offsets that `start` has not consumed.
     pub fn over(self, plan: &Arc<Plan>, start: &Position) -> Lanes {
         let mut lanes = Lanes::new(&unconsumed(start, plan.info()), self.count());
         if self.follows_files() && start.consumed() == 0 {
@@ -120,7 +130,7 @@ impl Lanes {
         self.lanes.len()
     }
 
-    /// How many records they hold, which is also the number of turns.
+    /// How many records the lanes hold, which is also the number of turns.
     pub fn records(&self) -> u64 {
         self.records
     }

@@ -1,4 +1,5 @@
-//! What is read, in which order and by whom. It has no clock, socket, file or thread.
+//! Decides which records are read, in which order and by whom, with no clock, socket, file or
+//! thread of its own.
 //!
 //! This crate is internal, and any release may change it.
 

@@ -1,4 +1,4 @@
-//! Where a Loader stands: what its state holds, and where its next iteration starts.
+//! A Loader's progress: what its saved state holds, and where its next iteration starts.
 
 use std::sync::Arc;
 
@@ -24,19 +24,19 @@ pub struct Share {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Counts {
     lanes: Laying,
-    /// The turns below it are consumed.
+    /// The turns below the cursor are consumed.
     cursor: u64,
-    /// The size of a round, and a turn at which one starts. With these a resumed run gives each
-    /// rank the rows that an unbroken one gives it, also after drops.
+    /// The size of a round, and a turn at which a round starts. With these two, a resumed run gives
+    /// each rank the same rows as an unbroken run, even after drops.
     round_size: u64,
     round_origin: u64,
     /// The steps of all passes.
     steps: u64,
-    /// The seed of the transforms. Unless the data is shuffled, its fingerprint does not cover it.
+    /// The seed of the transforms. The data set's fingerprint covers the seed only with `shuffle`.
     seed: Option<u64>,
 }
 
-/// The same on all ranks.
+/// How far a Loader that neither mixes nor packs has read. All ranks hold the same value.
 #[derive(Clone, Debug)]
 pub struct Progress {
     plan: Arc<Plan>,
@@ -47,7 +47,7 @@ pub struct Progress {
     step: u64,
     /// An iteration has begun here, and no state was loaded since.
     is_begun: bool,
-    /// The lanes, if other trainers of a named job have some of the rest.
+    /// Lanes over only this Loader's share, if other trainers of a named job read part of the rest.
     partial: Option<Arc<Lanes>>,
 }
 
@@ -111,7 +111,7 @@ impl Progress {
         Ok(progress)
     }
 
-    /// A blob whose size depends on neither the batch size, the lanes nor the drops.
+    /// The saved state. Its size does not grow with the batch size, the lanes or the drops.
     pub fn to_bytes(&self) -> Vec<u8> {
         if self.partial.is_some() {
             let mut relaid = self.clone();
@@ -133,7 +133,7 @@ impl Progress {
         self.start.pass()
     }
 
-    /// The steps of that pass so far.
+    /// The steps of the current pass so far.
     pub fn step(&self) -> u64 {
         self.step
     }
@@ -167,7 +167,7 @@ impl Progress {
         position
     }
 
-    /// Notes the transforms' seed, and returns the one so far if that was another.
+    /// Stores the transforms' seed. Returns the previous seed if that was different.
     pub fn replace_seed(&mut self, seed: u64) -> Option<u64> {
         self.counts.seed.replace(seed).filter(|old| *old != seed)
     }
@@ -177,7 +177,8 @@ impl Progress {
         self.start_pass(self.pass() + 1);
     }
 
-    /// Has the next iteration read `pass`: from its start, unless a loaded state stands in it.
+    /// Makes the next iteration read `pass` from its start. A state that was just loaded in the
+    /// middle of `pass` keeps its place.
     pub fn set_epoch(&mut self, pass: u64) -> Result<(), Error> {
         limits::check("the pass", pass, limits::COUNTER)?;
         if pass != self.pass() || self.is_begun {
@@ -194,7 +195,7 @@ impl Progress {
         moved
     }
 
-    /// Takes in where a named job stands, unless that is where the ranks have left it.
+    /// Moves to a named job's `position`. If the ranks are there already, their lanes are kept.
     pub fn follow(&mut self, position: Position) {
         if position != self.position() {
             self.step *= u64::from(position.pass() == self.pass());
@@ -227,7 +228,8 @@ impl Progress {
         if counts.round_size != shape.step_rows() {
             (counts.round_size, counts.round_origin) = (shape.step_rows(), counts.cursor);
         }
-        // A state from another global batch must leave room for the steps to come.
+        // A state saved with another global batch size may count too many steps. The steps so far
+        // and those to come must fit in one pass.
         let to_come = shape.steps(lanes.records() - counts.cursor);
         self.step = self
             .step
@@ -259,7 +261,7 @@ impl Progress {
         (chosen.or(kept)).unwrap_or_else(|| self.plan.default_lanes())
     }
 
-    /// The turns below `cursor` are consumed, with `steps` more steps.
+    /// Marks the turns below `cursor` as consumed, and counts `steps` more steps.
     pub fn advance(&mut self, cursor: u64, steps: u64) {
         self.counts.cursor = cursor;
         self.counts.steps = self.counts.steps.saturating_add(steps);

@@ -6,7 +6,7 @@ use croupier_proto::mix;
 const TRANSFORMS: u64 = 1;
 const SAMPLERS: u64 = 2;
 
-/// What the seeds of a pass's records are derived from.
+/// The seed from which [`record_seed`] derives the seeds of a pass's records.
 pub fn pass_seed(seed: u64, pass: u64) -> u64 {
     mix(mix(seed, TRANSFORMS), pass)
 }

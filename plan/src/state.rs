@@ -2,12 +2,12 @@
 
 use croupier_proto::Error;
 
-/// Which Loader a state is of.
+/// Which kind of Loader saved a state. Each kind refuses the other's states.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// One that reads a data set's records as they are.
+    /// A Loader that reads a data set's records as they are.
     Pass,
-    /// One that mixes, packs or has a budget.
+    /// A Loader that mixes, packs or has a budget.
     Mix,
 }
 
@@ -19,7 +19,7 @@ impl Kind {
         }
     }
 
-    /// What a Loader of the other kind says to a state of this one.
+    /// The error for loading a state of this kind into a Loader of the other kind.
     pub fn refusal(self) -> Error {
         Error::DatasetMismatch(match self {
             Self::Pass => "the state is of a Loader that has no Mix, pack= or Budget".to_owned(),

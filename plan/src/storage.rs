@@ -1,10 +1,10 @@
-//! Translates between the wire's types and those of the files.
+//! Translates between the protocol's types and those of `croupier_records`.
 
 use croupier_proto::v1::SetDatasetRequest;
 use croupier_proto::{Error, v1};
 use croupier_records::{Chunk, ErrorKind, FileOrder, ReadOptions, check_format};
 
-/// A failure to list, index or read files, as callers are told of it.
+/// Converts a failure to list, index or read files into the error that callers see.
 pub fn storage_error(error: croupier_records::Error) -> Error {
     let variant = match error.kind() {
         ErrorKind::Invalid => Error::InvalidArgument,
@@ -27,7 +27,7 @@ pub fn indexed_chunk(chunk: &v1::Chunk, records: u64) -> Chunk {
     }
 }
 
-/// The format, with its options, that `request` asks its files to be indexed as, and their order.
+/// The format, with its options, in which `request` wants its files indexed, and their order.
 pub fn asked_reading(request: &SetDatasetRequest) -> Result<(Option<String>, FileOrder), Error> {
     let mut options = match &*request.options {
         "" => ReadOptions::default(),

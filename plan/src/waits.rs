@@ -1,4 +1,4 @@
-//! How much of the recent past a trainer has waited for data, and for what. It is given the time.
+//! How much of the recent past a trainer has waited for data, and for what. Callers pass the time.
 //!
 //! These figures are only shown. No row, state or order depends on them.
 
@@ -9,10 +9,11 @@ use croupier_proto::v1::WaitStatus;
 
 /// The window is the period under way and the one before it.
 const PERIOD_NANOS: u64 = 15_000_000_000;
-/// A packed share counts in these parts of the window.
+/// A share of the window is packed into 16 bits, as a number of these parts.
 const PARTS: f64 = u16::MAX as f64;
 const RANK_MASK: u32 = (1 << 30) - 1;
-/// A rank names itself, against what the ranks last agreed, once it has waited this much more.
+/// A rank reports itself as the slowest, whatever the ranks last agreed, once its share of waiting
+/// exceeds the agreed rank's by this much.
 const CLEAR_LEAD: f64 = 0.25;
 
 /// What a caller waits for.
@@ -34,7 +35,7 @@ pub struct WaitMeter {
     /// When the first wait began. Other times are nanoseconds from then.
     origin: Option<Duration>,
     counted_until: u64,
-    /// By cause, for the period before and for this one.
+    /// The time waited for each cause, in the previous period and in the current one.
     nanos: [[u64; 4]; 2],
     /// Several threads may wait at once, and their time counts once.
     callers: usize,
@@ -57,7 +58,8 @@ impl RankWaits {
         self.reading + self.decoding
     }
 
-    /// The largest share makes the largest number, and of equal ones the lowest rank does.
+    /// Packs the waits so that the largest share gives the largest number. The lowest rank wins
+    /// ties.
     fn pack(self) -> u64 {
         let parts = |share: f64| u64::from((share * PARTS) as u16);
         let rank = u64::from(RANK_MASK.saturating_sub(self.rank));
@@ -121,11 +123,12 @@ impl WaitMeter {
         self.slowest = (maximum > 0).then(|| RankWaits::unpack(maximum));
     }
 
-    /// It includes the wait under way. `None` before the first.
+    /// The recent waits, including the wait under way. `None` before the first wait.
     pub fn status(&mut self, now: Duration) -> Option<WaitStatus> {
         let shares @ [_, _, master, other_ranks] = self.shares(now)?;
         let own = self.own(shares);
-        // The ranks agree only while they step, so a pause or a hung read outdates what they said.
+        // The ranks exchange waits only while they step, so a pause or a hung read outdates
+        // `slowest`.
         let is_current =
             |slowest: &RankWaits| shares != [0.0; 4] && own.share() < slowest.share() + CLEAR_LEAD;
         let slowest = self.slowest.filter(is_current).unwrap_or(own);

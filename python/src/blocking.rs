@@ -52,13 +52,14 @@ pub fn wait<T: Send>(
     RAISED.take().map_or_else(|| result.map_err(exception), Err)
 }
 
-/// Records that were delivered must reach the caller, so an exception then waits for its next call.
+/// Like `wait`, but delivered records must reach the caller. So if a signal handler raises during a
+/// wait that gives records, the exception is kept for the next call.
 pub fn wait_for_records<T: Send>(
     py: Python<'_>,
     call: impl FnOnce() -> Result<Option<T>, Error> + Send,
 ) -> PyResult<Option<T>> {
     RAISED.take().map_or(Ok(()), Err)?;
-    // Under `list()` nothing else would, as long as each wait is short.
+    // Under `list()` no Python code runs between short waits, so nothing else checks for Ctrl-C.
     py.check_signals()?;
     match py.detach(call) {
         Ok(Some(records)) => Ok(Some(records)),

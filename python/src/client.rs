@@ -164,7 +164,7 @@ impl PyClient {
         self.call(py, Client::delete_job)
     }
 
-    // A child has nothing to close, and may leave a `with` block that its parent entered.
+    // A forked child has nothing to close, but may leave a `with` block that its parent entered.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         if self.0.inherited() {
             Ok(())
@@ -191,7 +191,8 @@ impl PyClient {
         Ok(())
     }
 
-    /// With a `crash`, the records in hand are suspected of causing it.
+    /// With a `crash` message, the records that the caller holds are suspected of causing the
+    /// crash.
     #[pyo3(signature = (crash = None))]
     fn abort(&self, py: Python<'_>, crash: Option<&str>) -> PyResult<()> {
         let Ok(client) = self.0.get() else {

@@ -8,10 +8,11 @@ use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList};
 
 use crate::values::unpack_row;
 
-/// A shorter copy is not worth waiting for the GIL again.
+/// Copies of this size release the GIL. A shorter copy is not worth the wait to get the GIL back.
 const LONG_COPY_BYTES: usize = 256 << 10;
 
-/// `of_buffer` makes a tensor or an array from a buffer, a type, a shape and a ragged one's lengths.
+/// Converts a column. `of_buffer` makes a tensor or an array from a buffer, a dtype, a shape and,
+/// for a ragged column, the rows' lengths.
 pub fn convert<'py>(of_buffer: &Bound<'py, PyAny>, column: Column) -> PyResult<Bound<'py, PyAny>> {
     let py = of_buffer.py();
     let list = |values: Vec<Cow<[u8]>>, make: &dyn Fn(&[u8]) -> PyResult<Bound<'py, PyAny>>| {

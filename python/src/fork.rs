@@ -1,4 +1,5 @@
-//! A forked child inherits objects without their threads. Using or dropping one could hang it.
+//! A forked child inherits objects without their threads. Using or dropping such an object could
+//! hang the child.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -6,7 +7,7 @@ use croupier_client::Error;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
-/// Stands in for the process id, which would cost a system call for each record.
+/// Counts forks. It stands in for the process id, which would cost a system call for each record.
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 #[pyfunction]
@@ -22,7 +23,7 @@ pub fn watch(module: &Bound<'_, PyModule>) -> PyResult<()> {
     Ok(())
 }
 
-/// A value that only the process which made it can use. A child leaks its copy.
+/// A value that only the process which made it can use. A forked child leaks its copy.
 pub struct Unshared<T> {
     value: Option<T>,
     forks: u64,

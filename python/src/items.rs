@@ -1,4 +1,4 @@
-//! The dicts of arguments that the package passes in, and what they become.
+//! The dicts of arguments that the Python package passes in, and their conversion to Rust's types.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,7 +26,8 @@ pub struct OptionItems {
     tls_ca: Option<PathBuf>,
     tls_cert: Option<PathBuf>,
     tls_key: Option<PathBuf>,
-    /// The master is the caller's own, so the variables for tokens and TLS are not meant for it.
+    /// The caller started this master itself, so the environment's tokens and TLS settings do not
+    /// apply.
     is_private: bool,
 }
 
@@ -51,7 +52,7 @@ impl OptionItems {
         options.read_ahead_bytes = self.read_ahead_bytes.unwrap_or(options.read_ahead_bytes);
         options.read_ahead_follows_data = self.read_ahead_bytes.is_none();
         options.via_master = self.via_master;
-        // Either argument replaces both variables.
+        // Either argument overrides both the token and the token file from the environment.
         if self.token.is_some() || self.token_file.is_some() {
             (options.token, options.token_file) = (self.token, self.token_file);
         }
@@ -70,7 +71,7 @@ pub struct DatasetItems {
     patterns: Vec<String>,
     length: Option<u64>,
     format: Option<String>,
-    /// JSON.
+    /// The format's options, as JSON.
     options: String,
     file_order: Option<String>,
     chunks_per_task: Option<u64>,

@@ -1,7 +1,8 @@
-//! `records()` and `batches()`. They keep the GIL while records are ready.
+//! The iterators of `records()` and `batches()`, which keep the GIL while records are ready.
 //!
-//! The next call acknowledges what this one took. So if turning records into Python's values
-//! raises, as a signal handler can, they are handed back: the caller never saw them.
+//! Each call acknowledges the records that the previous call took. So if converting records to
+//! Python's values raises, as a signal handler can, the records are handed back: the caller never
+//! saw them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,7 +18,7 @@ use crate::fork::Unshared;
 use crate::taken::PyTaken;
 use crate::values::Kind;
 
-/// The `croupier._ending.Ending` that hears who starts a loop, and of an exception that ends one.
+/// Tells a `croupier._ending.Ending` when a loop starts, and when an exception ends the loop.
 pub struct Watcher {
     ending: Py<PyAny>,
     has_taken: AtomicBool,
@@ -77,7 +78,8 @@ impl Records {
         self.watcher.loop_takes(py)?;
         let client = self.client.get().map_err(exception)?;
         let convert = |id, data: &[u8]| self.kind.convert(py, id, data);
-        // The client is locked meanwhile, so nothing that could run Python code is made there.
+        // `take_ready` converts under the client's lock, so it is used only for ids and bytes,
+        // whose conversion cannot run Python code.
         if matches!(self.kind, Kind::Ids | Kind::Records(RecordKind::Bytes))
             && let Some(ready) = client.take_ready(self.pass, convert)
         {
@@ -132,7 +134,7 @@ impl Batches {
     }
 }
 
-/// Releases the GIL only if it must wait.
+/// Takes a batch, and releases the GIL only if no records are ready.
 fn take_or_wait(
     py: Python<'_>,
     client: &Client,

@@ -30,7 +30,8 @@ fn without_secrets(text: &str) -> String {
     croupier_records::without_secrets(text)
 }
 
-/// Has the process exit with status 1, once Python has run all its handlers and closed its files.
+/// Makes the process exit with status 1, once Python has run its exit handlers and closed its
+/// files.
 #[pyfunction]
 #[allow(unsafe_code)]
 fn fail_at_exit() {

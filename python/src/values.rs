@@ -13,7 +13,7 @@ use rmp::Marker;
 use crate::blocking::exception;
 
 const VALUES: &str = "croupier._values";
-/// Rows nest no deeper than this, and a damaged one must not overflow the stack.
+/// The limit on a row's nesting, so that a damaged row cannot overflow the stack.
 const MAX_DEPTH: usize = 512;
 const KEY_SLOTS: usize = 4096;
 const LONGEST_KEPT_KEY: usize = 128;
@@ -21,13 +21,14 @@ const LONGEST_KEPT_KEY: usize = 128;
 /// A dict's key, with its bytes.
 type Key = Option<(Box<[u8]>, Py<PyAny>)>;
 
-/// Keys that were made before, each in the slot of its hash. Python keeps a string's hash too.
+/// A cache of dict keys, each in the slot of its hash. Reusing a string also saves Python from
+/// hashing it again.
 static KEYS: Mutex<[Key; KEY_SLOTS]> = Mutex::new([const { None }; KEY_SLOTS]);
 
 /// What a data set's records become.
 #[derive(Clone)]
 pub enum Kind {
-    /// The data set is a length.
+    /// The data set has only a length and no files, so its records are their ids.
     Ids,
     Records(RecordKind),
 }
@@ -60,10 +61,11 @@ impl Kind {
     }
 }
 
-/// The dict of a row's bytes.
+/// Decodes a row's MessagePack bytes into Python's values.
 #[pyfunction]
 pub fn unpack_row<'py>(py: Python<'py>, record: &[u8]) -> PyResult<Bound<'py, PyAny>> {
-    // Never wait: the holder may be waiting for the GIL, or have been left behind by a fork.
+    // Never wait for the cache: the thread that has the lock may be waiting for the GIL, or may not
+    // exist after a fork.
     let mut keys = KEYS.try_lock().ok();
     let mut unpacker = Unpacker {
         py,
@@ -173,7 +175,7 @@ impl<'a, 'py> Unpacker<'a, 'py> {
     }
 
     fn list(&mut self, length: usize, depth: usize) -> PyResult<Bound<'py, PyAny>> {
-        // A length can lie.
+        // A damaged row can claim any length, so the first allocation is capped.
         let mut items = Vec::with_capacity(length.min(1 << 13));
         for _ in 0..length {
             items.push(self.value(depth)?);

@@ -12,7 +12,7 @@ use pyo3::sync::MutexExt;
 use crate::blocking::exception;
 use crate::fork::Unshared;
 
-/// Below this, giving up the GIL costs more than the write.
+/// For a smaller record, releasing the GIL costs more than the write.
 const LARGE_RECORD_BYTES: usize = 16 << 10;
 
 #[pyclass(frozen, name = "Writer", module = "croupier._native")]

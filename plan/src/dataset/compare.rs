@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 use super::{File, Plan, Recipe, TaskSize};
 
 impl Recipe {
-    /// Covers all that decides which record stands where, but not the root or the files' versions.
-    /// Positions carry it, so it can never change.
+    /// A hash of all that decides which record stands where, but not of the root or the files'
+    /// versions. Saved positions carry the hash, so its definition can never change.
     pub(super) fn fingerprint(&self) -> String {
         let mut hash = Sha256::new();
         let (unit, size) = match self.task_size {
@@ -91,7 +91,7 @@ impl Plan {
     pub fn difference(&self, requested: &Self) -> Option<String> {
         let (ours, theirs) = (&self.recipe, &requested.recipe);
         let format_of = |file: &File| file.index.format.clone();
-        // A job from before rows had shapes goes on with flat ones.
+        // A job that an earlier release indexed without shapes keeps its flat rows.
         let is_flat = |ours: &File, theirs: &File| {
             let flat = ReadOptions::parse(&theirs.index.format).map(|(name, options)| {
                 let shape = Vec::new();

@@ -21,7 +21,8 @@ impl Recipe {
         DatasetColumns::of(locations, files.iter().map(|(_, index)| *index)).map_err(storage_error)
     }
 
-    /// Where each file is a record, an index says only its size, and there may be millions.
+    /// Where each file is a record, files of equal size share one index. Such an index holds only
+    /// the size, and there may be millions of files.
     pub(super) fn share_equal_indexes(&mut self) {
         let mut by_size = HashMap::new();
         for file in self.files.iter_mut().filter(|it| it.index.is_whole_file()) {
@@ -39,12 +40,12 @@ impl Recipe {
 }
 
 impl Plan {
-    /// Adds what listing its files had to say. That is not stored.
+    /// Attaches the warnings from listing the files. Warnings are not stored with the plan.
     pub fn with_warnings(self, warnings: Vec<String>) -> Self {
         Self { warnings, ..self }
     }
 
-    /// All that a reader must be told of a file's chunk with this number.
+    /// The format and options that a reader needs for chunk number `chunk` of `file`.
     pub(super) fn format_of(&self, file: &File, chunk: usize) -> String {
         let format = match self.columns.is_empty() {
             true => file.index.format.clone(),
@@ -66,18 +67,18 @@ impl Plan {
         }
     }
 
-    /// Whether each file is a record. Any order of those costs the same to read.
+    /// Whether each file is one record. Such files cost the same to read in any order.
     pub(super) fn has_whole_files(&self) -> bool {
         (self.recipe.files.first()).is_some_and(|file| file.index.is_whole_file())
     }
 
-    /// The fields that any of its files' rows has.
+    /// Every field that occurs in the rows of any file.
     pub fn schema(&self) -> Schema {
         let files = self.recipe.files.iter();
         Schema::of_files(files.map(|file| file.index.findings.schema.as_str()))
     }
 
-    /// What the user should know about its files.
+    /// The warnings for the user about the plan's files.
     pub fn warnings(&self) -> Vec<String> {
         let left_out = contents_warning(self.recipe.located_indexes());
         self.warnings.iter().cloned().chain(left_out).collect()

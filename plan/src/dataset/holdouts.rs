@@ -1,5 +1,15 @@
-//! A data set that is one side of a holdout. Its files seem to have only that side's records, so
-//! ids, tasks and positions need know nothing of it. A reader is told which records those are.
+//! A data set that is one *side* of a holdout: either the held-out records, or the rest.
+//!
+//! Each file's index is narrowed to that side's records, so ids, tasks and positions need not know
+//! of the holdout. Only a chunk's reader is told which records to keep. If a file has three chunks
+//! of 4 records, and its records 1, 3 and 9 are held out, the held-out side is:
+//!
+//! ```text
+//! chunk in the file      0      1       2
+//! records kept           1 3    none    9
+//! chunk of the side      0              1
+//! number in the side     0 1            2
+//! ```
 
 use std::sync::Arc;
 
@@ -9,7 +19,7 @@ use croupier_records::{Chunk, FileIndex, Holdout, ReadOptions, Selection, Sieve,
 use super::recipe::{File, Recipe};
 use crate::storage_error;
 
-/// What a file has beyond its side's records.
+/// A file's full index, and how the side's chunks and records map to it.
 #[derive(Debug)]
 pub(super) struct Whole {
     pub index: Arc<FileIndex>,
@@ -24,14 +34,15 @@ impl Recipe {
         Ok(asked.map_err(storage_error)?.1.holdouts)
     }
 
-    /// Leaves each file's index with the records that pass the holdouts.
+    /// Narrows each file's index to the records that pass the holdouts.
     pub(super) fn apply_holdouts(&mut self) -> Result<(), Error> {
         let holdouts = self.holdouts()?;
         if holdouts.is_empty() {
             return Ok(());
         }
-        // Without its folders, a name stays the same when other folders join the data set. But
-        // where each file is a record, names repeat from folder to folder.
+        // The hash takes a file's name without its folders, which stays the same when other folders
+        // join the data set. Where each file is a record, names repeat from folder to folder, so
+        // the folders are kept.
         let named = self.files.iter().map(|file| {
             let name = self.lasting_name(file);
             let own = name
@@ -91,12 +102,12 @@ fn side_of(index: &Arc<FileIndex>, sieve: &Sieve) -> (Arc<FileIndex>, Option<Box
 }
 
 impl File {
-    /// Its index as a scan gave it.
+    /// The file's index as the scan gave it, before any holdout.
     pub(super) fn whole_index(&self) -> &Arc<FileIndex> {
         self.whole.as_ref().map_or(&self.index, |it| &it.index)
     }
 
-    /// Which records are read of the side's chunk with this number, unless that is all.
+    /// Which records to keep of the side's chunk `chunk`. `None` if the side has the whole file.
     pub(super) fn selection(&self, chunk: usize) -> Option<Selection> {
         let whole = self.whole.as_ref()?;
         let (chunk, first) = whole.index.chunks.counted_at(whole.chunks[chunk] as usize);

@@ -4,14 +4,16 @@ use croupier_records::decoder_bytes;
 
 use super::Plan;
 
-/// With half as many, a model that trains on sorted classes ends three points worse. Twice as many
-/// gain nothing, and each is one more chunk to read at the start.
+/// With half as many lanes, a model that trains on sorted classes ends three points worse. Twice as
+/// many gain nothing, and each lane is one more chunk to read at the start.
 const USUAL_LANES: u64 = 256;
 /// Data this small is soon in memory as a whole, so its lanes cost nothing.
 const SMALL_DATA_BYTES: u64 = 256 << 20;
-/// On a resume, each lane decompresses its file up to where it stood.
+/// Streamed files get fewer lanes, since on a resume each lane decompresses its file up to its
+/// place.
 const LANES_OF_STREAMS: u64 = 64;
-/// For a rank that reads all lanes. That leaves room in its budget for the next chunks.
+/// The memory that all lanes together may take. A rank that reads every lane then still has room in
+/// its budget for the next chunks.
 const ALL_LANES_BYTES: u64 = 1792 << 20;
 
 impl Plan {
@@ -41,8 +43,8 @@ impl Plan {
         (self.chunk_bytes() / self.info.chunks.max(1)).saturating_add(decoder.max(1))
     }
 
-    /// If most records are in long files that can be read only from their starts: how many such a
-    /// file has on average.
+    /// The average number of records in a long streamed file, which can be read only from its
+    /// start. `None` unless such files hold most of the records.
     pub(crate) fn usual_stream_records(&self) -> Option<u64> {
         let streams = (self.indexes()).filter(|it| it.streamed && it.chunks.len() > 1);
         let (files, records) = streams.fold((0, 0), |sum, it| (sum.0 + 1, sum.1 + it.records()));

@@ -1,4 +1,4 @@
-//! A job's plan: its data set, cut into tasks. It never changes once it is made.
+//! A job's plan: its data set, cut into tasks. A plan never changes once it is made.
 
 mod compare;
 mod contents;
@@ -149,12 +149,12 @@ impl Plan {
         })
     }
 
-    /// Its recipe, for another process.
+    /// Encodes the plan's recipe, from which another process can rebuild the plan.
     pub fn to_bytes(&self) -> Vec<u8> {
         postcard::to_stdvec(&self.stored()).expect("numbers and text always encode")
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) wrote. With a `root`, its files are found there.
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. A `root` replaces the folder of the files.
     pub fn from_bytes(bytes: &[u8], root: Option<&str>) -> Result<Self, Error> {
         let recipe = Recipe::from_stored(bytes).map_err(|error| {
             Error::Internal(format!("cannot read the data set's index: {error}"))
@@ -167,7 +167,8 @@ impl Plan {
         Ok(plan)
     }
 
-    /// The file that holds record `id`, as it may be shown, and the record's number in that file.
+    /// The location, without secrets, of the file that holds record `id`, and the record's number
+    /// there.
     pub fn locate(&self, id: u64) -> Option<(String, u64)> {
         let (file, first_id) = (id < self.info.records).then(|| self.file_holding(id))??;
         let location = format!("{}{}", self.recipe.root, self.file_name(file)?);
@@ -185,12 +186,12 @@ impl Plan {
         self.recipe.format.as_ref()
     }
 
-    /// What is stored of it: the value whose encoding is [`to_bytes`](Self::to_bytes).
+    /// The stored part of the plan: the value that [`to_bytes`](Self::to_bytes) encodes.
     pub fn stored(&self) -> impl serde::Serialize {
         self.recipe.stored()
     }
 
-    /// Whether its indexes are what this release's scans give.
+    /// Whether the plan's indexes are what this release's scans give.
     pub fn has_current_indexes(&self) -> bool {
         self.recipe.scan_revision == FileIndex::SCAN_REVISION
     }
@@ -215,7 +216,7 @@ impl Plan {
         (id < self.info.records).then(|| self.piece(self.chunk_number(id), None, None))
     }
 
-    /// The chunks of its files, for [`ChunkList::spill`].
+    /// The chunk lists of the plan's files, for [`ChunkList::spill`].
     pub fn chunk_lists(&mut self) -> Vec<&mut ChunkList> {
         let files = self.recipe.files.iter_mut();
         // Lists of one chunk are not worth a file, and may be shared.
@@ -243,7 +244,7 @@ impl Plan {
         (self.firsts.partition_point(|first| first.0 <= chunk)).checked_sub(1)
     }
 
-    /// A length is one chunk.
+    /// The number of the chunk that holds record `id`. A data set without files is one chunk.
     fn chunk_number(&self, id: u64) -> usize {
         self.file_holding(id).map_or(0, |(file, first_id)| {
             self.firsts[file].0 + self.recipe.files[file].index.chunks.holding(id - first_id)
@@ -254,8 +255,8 @@ impl Plan {
         (self.file_number(chunk)).is_some_and(|file| self.recipe.files[file].index.streamed)
     }
 
-    /// The chunk's records, or those of them within `slots`. Slots are numbered as ids are, but name
-    /// places in the chunk's order.
+    /// The chunk's records, or those within `slots`. Slots are numbered as ids are, but name places
+    /// in the chunk's shuffled order.
     fn piece(
         &self,
         chunk: usize,
@@ -293,7 +294,8 @@ impl Plan {
     }
 }
 
-/// A data set's description for people, whose sample files hold no secrets and may not open.
+/// A data set's description for display. Secrets are removed from the sample files' names, so those
+/// names may no longer open.
 pub fn shown_dataset(mut info: DatasetInfo) -> DatasetInfo {
     for name in &mut info.sample_files {
         let shown = without_secrets(&format!("{}{name}", info.root));

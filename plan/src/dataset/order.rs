@@ -1,4 +1,15 @@
 //! One pass's order: which records stand at which offsets.
+//!
+//! A shuffle permutes the tasks, the chunks in each task, and the records in each chunk. For 10
+//! records in chunks of 2 and tasks of 4, one pass's order might be:
+//!
+//! ```text
+//! task      1           2       0
+//! offset    0 1  2 3    4 5     6 7  8 9
+//! id        7 6  4 5    9 8     0 1  3 2
+//! ```
+//!
+//! Each permutation is computed from the seed and the pass's number, so no order is stored.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,16 +25,16 @@ const CHUNKS: u64 = 1;
 const RECORDS: u64 = 2;
 const FILES: u64 = 3;
 
-/// The start of one in so many uneven tasks is remembered.
+/// Where tasks differ in size, the start offset is cached for one task in this many.
 const MARK_STRIDE: u64 = 16;
 
-/// Maps a pass's offsets to records. All that it keeps is a cache.
+/// Maps a pass's offsets to records. Its methods take `&mut self` only to fill caches.
 #[derive(Debug)]
 pub struct PassOrder {
     plan: Arc<Plan>,
     key: Option<u64>,
     tasks: Permutation,
-    /// The offsets at which those tasks start, as far as has been needed.
+    /// The start offset of every `MARK_STRIDE`th task in the pass's order, as far as was needed.
     marks: Vec<u64>,
     /// The offsets of the task that was looked at last, and its pieces, each with its first offset.
     current: (Range<u64>, Vec<(u64, Piece)>),
@@ -43,8 +54,8 @@ impl PassOrder {
         }
     }
 
-    /// The records at the front of `offsets`, as many as one lease can hold: it ends with its
-    /// task. The offsets must lie in the data set.
+    /// The records at the front of `offsets`, as many as one lease (a master's loan to a trainer)
+    /// can hold. A lease never goes past the end of a task. The offsets must lie in the data set.
     pub fn pieces(&mut self, offsets: Range<u64>) -> Vec<Piece> {
         if !self.current.0.contains(&offsets.start) {
             let (task, start) = self.task_at(offsets.start);

@@ -43,7 +43,7 @@ impl TaskSize {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct File {
-    /// What follows the root in its location.
+    /// What follows the root in the file's location.
     pub(super) name: String,
     pub(super) size: u64,
     pub(super) version: String,
@@ -54,19 +54,19 @@ pub(super) struct File {
     pub(super) whole: Option<Box<Whole>>,
 }
 
-/// The part of a plan that is stored and sent, as `stored.rs` says. The rest follows from it.
+/// The part of a plan that is stored and sent (see `stored.rs`). The rest is computed from it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Recipe {
     pub(super) root: String,
     pub(super) files: Vec<File>,
-    /// What the files were indexed as, unless each was recognised.
+    /// The format that the user asked for. `None` if each file's format was detected.
     pub(super) format: Option<String>,
     /// Set when there are no files.
     pub(super) length: Option<u64>,
     pub(super) task_size: TaskSize,
     /// Set when shuffled.
     pub(super) seed: Option<u64>,
-    /// The `FileIndex::SCAN_REVISION` of the release that made it, or 0 if that is not known.
+    /// The `FileIndex::SCAN_REVISION` of the release that made the indexes, or 0 if unknown.
     #[serde(skip)]
     pub(super) scan_revision: u32,
 }

@@ -1,7 +1,7 @@
 //! A recipe's bytes, which masters store and send, in postcard's encoding.
 //!
-//! The recipe comes first, with its indexes in their first layout. What indexes have gained since
-//! follows it, and so do their chunks. So the plans of earlier releases still open.
+//! The recipe comes first, with each index in `first_layout`. The scan revision and each index's
+//! findings and chunks follow. Plans of earlier releases end after the recipe, and still open.
 
 use std::sync::Arc;
 
@@ -35,7 +35,8 @@ impl Recipe {
     }
 }
 
-/// An index as its format, whether it is streamed, and in earlier releases four numbers for each chunk.
+/// An index as its format, whether it is streamed, and a list with four numbers for each chunk.
+/// Only earlier releases fill that list.
 pub(super) mod first_layout {
     use serde::{Deserializer, Serializer};
 

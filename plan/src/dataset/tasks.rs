@@ -20,9 +20,9 @@ const MAX_CHUNKS: usize = 256;
 /// Each task is a run of slots: places in file order, before a chunk's records are shuffled.
 #[derive(Debug)]
 pub(super) enum Tasks {
-    /// All have `size` records, except that the last may be short.
+    /// Every task has `size` records, except that the last may be short.
     Even { size: u64, records: u64 },
-    /// Each one's first slot, then the number of records.
+    /// Each task's first slot, followed by the data set's number of records.
     Listed(Vec<u64>),
 }
 
@@ -82,7 +82,8 @@ fn usual_size(records: u64) -> u64 {
     records.div_ceil(USUAL_TASKS).clamp(least, MAX_RECORDS)
 }
 
-/// Every part of a chunk costs a read of all of it, so only a few chunks are ever split.
+/// Splits chunks into tasks. Reading part of a chunk costs a read of the whole chunk, so this is
+/// done only for data sets with very few chunks.
 fn split_chunks(first_ids: &[u64], records: u64) -> Vec<u64> {
     let size = records.div_ceil(MIN_TASKS);
     let parts_of = |pair: &[u64]| {

@@ -1,9 +1,16 @@
 //! Cuts a window of records into steps whose rows times their largest size fit a budget.
 //!
-//! With a budget of 12, the sizes 2 6 3 5 2 3 4 are sorted to 6 5 | 4 3 3 | 2 2. The first two steps
-//! are full: 12 / 6 is two rows, and 12 / 4 is three. The last has room for six, so its records wait
-//! for the next window. Taking a whole step away changes no other step. A state therefore needs only
-//! the records that are left, and a resumed run cuts the same steps of them.
+//! A *window* is the decoded records that wait for a step. They are sorted by size, so that a step
+//! needs little padding. With a budget of 12 and a window with the sizes 2 6 3 5 2 3 4:
+//!
+//! ```text
+//! 6 5      full: 12 / 6 is two rows
+//! 4 3 3    full: 12 / 4 is three rows
+//! 2 2      has room for six rows, so these records wait for the next window
+//! ```
+//!
+//! Taking a whole step away changes no other step. A state therefore needs only the records that
+//! are left, and a resumed run cuts them into the same steps.
 
 use std::cmp::Reverse;
 
@@ -11,15 +18,15 @@ use super::shares::WHOLE;
 
 /// A window holds this many steps' worth. Long-tailed sizes then leave about 5% padding.
 const WINDOW_STEPS: u64 = 64;
-/// The same, if sorting gains nothing or the source's share is small.
+/// The smallest window, in steps. It applies if rows have no sizes or the source's share is small.
 const LEAST_WINDOW_STEPS: u64 = 8;
-/// A state names each record of a window.
+/// A window is limited, because a saved state lists every record in it.
 pub(super) const MOST_WINDOW_RECORDS: usize = 1 << 17;
 
-/// Steps are made to a budget, and not of a number of rows.
+/// Steps are filled up to a total size, and have no fixed number of rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
-    /// If not, each row's size is 1.
+    /// Whether rows have sizes of their own. If not, each row's size is 1.
     pub has_sizes: bool,
 }
 
@@ -30,12 +37,13 @@ pub(super) struct Limits {
     pub step: u64,
     /// A window is filled to this size...
     pub least: u64,
-    /// ...and further, up to this one, while it has no full step.
+    /// ...and further, up to this size, while the window has no full step.
     pub most: u64,
 }
 
 impl Budget {
-    /// A source's window grows with the root of its `share`, so that a mix of many stays small.
+    /// A source's window grows with the square root of its `share`, so that the windows of many
+    /// sources stay small together.
     pub(super) fn limits(self, step: u64, share: u64) -> Limits {
         let steps = WINDOW_STEPS * share.isqrt() / WHOLE.isqrt() * u64::from(self.has_sizes);
         Limits {
@@ -57,12 +65,12 @@ pub(super) struct Measured {
 /// The records of one step.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Cut {
-    /// The largest comes first.
+    /// The records' numbers, with the largest record first.
     pub numbers: Vec<u64>,
     pub is_full: bool,
 }
 
-/// All of `records`, as steps that each have one group.
+/// Cuts all `records` into steps. Records of different groups never share a step.
 pub(super) fn cut(mut records: Vec<Measured>, budget: u64) -> Vec<Cut> {
     records.sort_unstable_by_key(|it| (it.group, Reverse(it.size), it.number));
     let mut cuts = Vec::new();

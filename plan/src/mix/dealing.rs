@@ -1,4 +1,14 @@
 //! Gives each rank its rows of a step, and says which pieces pass between the ranks.
+//!
+//! Packed rows are dealt in order. Unpacked rows stay where they were decoded, as far as they can.
+//! With two ranks and a step of four rows:
+//!
+//! ```text
+//! row                  0  1  2  3
+//! decoded by rank      1  1  1  0
+//! packed, goes to      0  0  1  1    rows 0, 1 and 3 are sent
+//! unpacked, goes to    1  1  0  0    only row 2 is sent
+//! ```
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +18,7 @@ use crate::schedule::{Shape, equal_run, gather};
 /// One rank's part in a step.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dealt {
-    /// Its batch, each row as its pieces.
+    /// The rank's batch, each row as its pieces.
     pub rows: Vec<Vec<Piece>>,
     /// How many rows at the end are filler. Packed filler has no pieces.
     pub padding: usize,
@@ -20,7 +30,7 @@ pub struct Dealt {
     pub used_up: Vec<u64>,
 }
 
-/// Tokens are cheap to send, so the ranks' batches, one after another, are the step's rows in order.
+/// Deals the step's rows in order, an equal run to each rank, since tokens are cheap to send.
 pub(super) fn deal_packed(rows: &[Vec<Piece>], shape: Shape) -> Dealt {
     let (count, ranks) = (rows.len() as u64, shape.ranks as u64);
     let mut dealt = Dealt::using_up(rows, shape.rank);

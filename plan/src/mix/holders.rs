@@ -1,17 +1,29 @@
 //! Which rank reads and decodes a record of a source.
+//!
+//! The lanes of all sources lie side by side, and each rank takes an equal stretch. With two ranks,
+//! a source A with weight 3 and three lanes, and a source B with weight 1 and one lane:
+//!
+//! ```text
+//! lanes    | A0 | A1 | A2 | B0 |
+//! ranks    | rank 0  | rank 1  |
+//! ```
+//!
+//! Where a boundary between ranks falls inside a lane, those ranks share the lane's records.
 
 use std::ops::Range;
 
-/// A lane that ranks share is cut into at least this many slots for each of them.
+/// Lanes are cut into slots, at least this many to a rank's stretch, so ranks can share a lane.
 const SLOTS_PER_RANK: u64 = 4;
 
-/// Assigns records to ranks. No step or drop changes that, so a rank knows all that it will read.
+/// Assigns records to ranks. Steps and drops never change the assignment, so a rank knows in
+/// advance all that it will read.
 #[derive(Clone, Debug)]
 pub(super) enum Holders {
-    /// Records that cost nothing to reach go to the ranks in turn, from `first` on.
+    /// For sources without files, where any order costs the same: records go to the ranks in turn,
+    /// starting with rank `first`.
     InTurn { ranks: u64, first: u64 },
-    /// The lanes of all sources of files lie side by side on `0..total`, each as wide as its share,
-    /// and every rank has an equal stretch. So a rank opens few lanes, and has an equal load.
+    /// The sources with files lie side by side on `0..total`, and this source's lanes fill `span`.
+    /// Every rank takes an equal stretch, so it opens few lanes and has an equal load.
     ByLane {
         ranks: u64,
         span: Range<u64>,
@@ -20,7 +32,8 @@ pub(super) enum Holders {
 }
 
 impl Holders {
-    /// The rank that has the record at `place` in `lane`, of `lanes`, whose turn is `turn`.
+    /// The rank that reads the record at `place` in `lane`. `lanes` is the number of lanes, and
+    /// `turn` is the record's turn.
     pub fn of(&self, lanes: usize, lane: usize, place: u64, turn: u64) -> usize {
         match self {
             Self::InTurn { ranks, first } => ((first + turn) % ranks) as usize,

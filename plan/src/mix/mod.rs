@@ -1,8 +1,21 @@
 //! Mixes sources by weight, and packs their documents into rows.
 //!
-//! Each source gives its records in the order of their turns, pass after pass. One rank decodes
-//! each record and tells the others its size, so all ranks work out the same rows, and the rows
-//! depend on nothing but the data, the weights and the seed.
+//! Each source gives its records in the order of their turns (see `lanes.rs`), pass after pass.
+//! Which documents share a row depends on their sizes, which only decoding shows. So one rank, the
+//! record's *holder*, decodes each record and tells the others its size. All ranks then work out
+//! the same rows, and send each other the pieces. The rows depend on nothing but the data, the
+//! weights and the seed. Without packing, a record counts as one token, and a row has room for one.
+//!
+//! | Module | Decides |
+//! |---|---|
+//! | `shares` | Which source gives the next row |
+//! | `walk`, `holders` | A source's records, pass after pass, and the rank that reads each |
+//! | `supply` | How far a source is decoded ahead |
+//! | `feed`, `packing` | Which documents go into a row |
+//! | `budget` | Which records share a step, if steps have a budget and no fixed number of rows |
+//! | `dealing` | Each rank's rows, and the pieces that move between ranks |
+//! | `schedule` | When to decode a round, and when a step is complete |
+//! | `progress`, `source` | What a saved state holds |
 
 mod budget;
 mod dealing;

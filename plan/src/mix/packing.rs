@@ -1,11 +1,21 @@
 //! Which documents go into a row.
+//!
+//! With rows of 10 tokens, and documents of 4, 7, 3, 5 and 3 tokens:
+//!
+//! ```text
+//! split:  [4, 6 of the 7]  [1 of the 7, 3, 5, 1 of the 3]  [2 of the 3]
+//! whole:  [4, 3, 3]  [7]  [5]
+//! ```
+//!
+//! Split documents fill the rows in order. If documents stay whole, a row takes the oldest one that
+//! waits, and then those that fill the rest of the row best.
 
 use std::ops::Range;
 
 use croupier_proto::Error;
 use num_bigint::BigUint;
 
-/// How many documents whole-document packing chooses from. A state names them all.
+/// How many documents whole-document packing chooses from. A saved state lists them all.
 const WINDOW: usize = 128;
 const LONGEST_ROW: u64 = 1 << 24;
 
@@ -19,20 +29,20 @@ pub struct Packing {
 /// Tokens of one record, in a row. Without packing, a record is one token long.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Piece {
-    /// Its source's place among the sorted names.
+    /// The place of the record's source among the sorted names.
     pub source: usize,
-    /// Names the record among all that a schedule decodes.
+    /// Identifies the record among all records that a schedule decodes.
     pub key: u64,
-    /// The rank that has decoded it.
+    /// The rank that has decoded the record.
     pub holder: usize,
-    /// Which of its tokens.
+    /// Which of the record's tokens the piece holds.
     pub tokens: Range<u64>,
     /// No piece of the record follows.
     pub is_last: bool,
 }
 
 impl Piece {
-    /// All of a record that is not packed, in a pass. Its holder is not known.
+    /// A whole record, without packing. `source` and `holder` are placeholders.
     pub fn whole(key: u64) -> Self {
         Self {
             source: 0,
@@ -51,7 +61,7 @@ impl Packing {
         splits: true,
     };
 
-    /// Rows of `length` tokens. Unless it `splits` them, documents stay whole.
+    /// Rows of `length` tokens. With `splits`, a document may go on in the next row.
     pub fn new(length: u64, splits: bool) -> Result<Self, Error> {
         if !(1..=LONGEST_ROW).contains(&length) {
             return Err(Error::InvalidArgument(format!(
@@ -67,8 +77,8 @@ impl Packing {
     }
 }
 
-/// The places, in order, of the `sizes` that fill `room` best. The first is among them if it fits,
-/// so that no document waits for long, and of equal fits the earlier documents win.
+/// The indices, in order, of the `sizes` that fill `room` best. The first document is chosen if it
+/// fits, so that no document waits for long. Among equal fits, earlier documents win.
 pub(super) fn best_fit(sizes: &[u64], room: u64) -> Vec<usize> {
     if sizes.iter().sum::<u64>() <= room {
         return (0..sizes.len()).collect();

@@ -1,4 +1,19 @@
-//! Where a Loader that mixes or packs stands. Its state names records and counts, never tokens.
+//! The progress of a Loader that mixes or packs. Its state names records and counts, never tokens.
+//!
+//! A saved state is the tag `CRPM`, a postcard body and the body's CRC-32 (see `state.rs`). The
+//! body holds the step counts, the seed and the row's length, and for each source, by name:
+//!
+//! | Field | Holds |
+//! |---|---|
+//! | `position`, `lanes` | The position at which the lanes were cut, and their number |
+//! | `cursor` | The first turn that is not taken |
+//! | `open` | The turns before the cursor whose documents still wait for a row |
+//! | `begun` | How many tokens of each split document are in earlier rows |
+//! | `share`, `credit` | The source's weight, and how far the source is behind it |
+//! | `account` | The counts that `loader.sources` shows |
+//! | `is_in_mix` | False for a source that has left the mix, whose state is carried along |
+//!
+//! A change of weights or of the row's length clears all credits, so no source comes in a burst.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +39,7 @@ struct StoredMix {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Totals {
-    /// The steps of all passes, and of this one. A mix has only one.
+    /// `steps` counts the steps of all passes, and `step` those of this pass. A mix has one pass.
     steps: u64,
     step: u64,
     /// The seed of the transforms.
@@ -40,12 +55,12 @@ struct Saved {
     is_in_mix: bool,
 }
 
-/// The same on all ranks.
+/// How far a mix or a packed data set has been read. All ranks hold the same value.
 #[derive(Clone, Debug)]
 pub struct MixProgress {
     /// Sorted by name, so that the order in which the user lists them does not matter.
     pub(super) sources: Vec<Source>,
-    /// Sources of an earlier mix. One that comes back goes on where it was.
+    /// Sources that have left the mix. A source that comes back resumes where it was.
     absent: Arc<BTreeMap<String, Saved>>,
     pub(super) packing: Option<Packing>,
     pub(super) is_endless: bool,
@@ -80,15 +95,16 @@ impl MixProgress {
         shares(weights).map(drop)
     }
 
-    /// The start of one data set that is packed or has a budget. Its passes end.
+    /// The start of a single data set that is packed or has a budget. Unlike a mix, it is not
+    /// endless.
     pub fn of_one(name: String, plan: Arc<Plan>, packing: Option<Packing>) -> Result<Self, Error> {
         let mut progress = Self::of_mix(vec![(name, 1.0, plan)], packing)?;
         progress.is_endless = false;
         Ok(progress)
     }
 
-    /// This mix at the state in `bytes`, and the names of that state's sources which it lacks.
-    /// No bytes stand for the start.
+    /// Returns this mix at the state in `bytes`, and the names of the state's sources that this mix
+    /// lacks. Empty `bytes` mean the start.
     pub fn load(&self, bytes: &[u8]) -> Result<(Self, Vec<String>), Error> {
         let mut state = StoredMix {
             totals: Totals::default(),
@@ -136,7 +152,7 @@ impl MixProgress {
         seal(Kind::Mix, &body.expect("numbers and text always encode"))
     }
 
-    /// Sorted by name.
+    /// The sources, sorted by name.
     pub fn sources(&self) -> &[Source] {
         &self.sources
     }
@@ -149,7 +165,7 @@ impl MixProgress {
         }
     }
 
-    /// The steps of that pass so far.
+    /// The steps of the current pass so far.
     pub fn step(&self) -> u64 {
         self.totals.step
     }
@@ -159,12 +175,13 @@ impl MixProgress {
         self.totals.steps
     }
 
-    /// Whether an iteration has begun a pass that the next one would skip. A mix just goes on.
+    /// Whether an iteration has begun the current pass, whose rest the next iteration would skip.
+    /// Always false for a mix, which just goes on.
     pub fn is_begun(&self) -> bool {
         self.is_begun
     }
 
-    /// Notes the transforms' seed, and returns the one so far if that was another.
+    /// Stores the transforms' seed. Returns the previous seed if that was different.
     pub fn replace_seed(&mut self, seed: u64) -> Option<u64> {
         self.totals.seed.replace(seed).filter(|old| *old != seed)
     }
@@ -174,7 +191,8 @@ impl MixProgress {
         self.start_pass(self.pass() + 1);
     }
 
-    /// Has the next iteration read `pass`: from its start, unless a loaded state stands in it.
+    /// Makes the next iteration read `pass` from its start. A state that was just loaded in the
+    /// middle of `pass` keeps its place.
     pub fn set_epoch(&mut self, pass: u64) -> Result<(), Error> {
         limits::check("the pass", pass, limits::COUNTER)?;
         if pass != self.pass() || self.is_begun {
@@ -187,7 +205,8 @@ impl MixProgress {
     pub(super) fn begin(&mut self, ranks: usize, lanes: Option<usize>) -> Result<Vec<Walk>, Error> {
         limits::check("lanes", lanes.unwrap_or(1), MOST_LANES)?;
         let row_length = self.packing.unwrap_or(Packing::NONE).length;
-        // What a source was owed under other weights is forgiven, or it would come in a burst.
+        // Credits from other weights or another row length are cleared, or a source that was behind
+        // would come in a burst.
         let is_changed = std::mem::replace(&mut self.totals.row_length, row_length) != row_length
             || (self.sources.iter()).any(|source| source.counts.share != source.share);
         for source in &mut self.sources {

@@ -1,8 +1,8 @@
 //! One rank's way through a mix, step by step.
 //!
 //! Records are decoded in *rounds*, each about what one step needs. After each round the ranks
-//! gather each other's reports. How records fall into rounds changes no row. All that decides it is
-//! the same on every rank, so they make the same calls in the same order.
+//! gather each other's reports. How records fall into rounds changes no row. Every rank plans the
+//! rounds from the same numbers, so all ranks make the same collective calls in the same order.
 
 use std::collections::VecDeque;
 use std::iter::repeat;
@@ -21,33 +21,34 @@ use super::supply::{Outcomes, Report};
 use super::walk::Walk;
 use crate::schedule::{Raised, Shape, Unopened, bad_report, unopened};
 
-/// Beyond two steps' rows, a round has at most this many of a source's records for each rank. It
-/// bounds the memory that a wrong guess of their sizes can take.
+/// A round takes from a source at most two steps' rows, plus this many records for each rank. That
+/// bounds the memory that a wrong guess of the records' sizes can take.
 const SPARE_RECORDS: u64 = 512;
 
 /// What the driver must do next.
 #[derive(Clone, Debug)]
 pub enum MixAction {
-    /// Decode the oldest order, gather all ranks' reports, and call [`MixSchedule::decoded`].
+    /// Decode the oldest round from [`MixSchedule::order`], gather all ranks' reports, and call
+    /// [`MixSchedule::decoded`].
     Decode,
     /// Raise this error, whose `turn` is a record's key. Polling again goes on without the record.
     Raise(Raised),
     /// Give the caller a batch.
     Step(Box<MixStep>),
-    /// The pass is over. The step has no rows, and may pass records that gave none.
+    /// The pass is over. The step has no rows, but may move past records that gave none.
     End(Box<MixStep>),
 }
 
 /// One step, as one rank takes it.
 #[derive(Clone, Debug)]
 pub struct MixStep {
-    /// Its rows.
+    /// This rank's rows, and the pieces that it sends and receives.
     pub dealt: Dealt,
-    /// Where the Loader stands after it.
+    /// The Loader's progress after the step.
     pub progress: MixProgress,
     /// No step follows.
     pub is_last: bool,
-    /// For each source, the pass, the offsets and the cause of what failed on the way.
+    /// For each source, the records that failed since the previous step: pass, offsets and cause.
     pub failed: Vec<Vec<(u64, Range<u64>, String)>>,
 }
 
@@ -60,24 +61,24 @@ pub struct SourceOffsets {
     pub pass: u64,
     /// The records' keys.
     pub keys: Vec<u64>,
-    /// Where they stand in the pass's order.
+    /// The records' offsets in the pass's order.
     pub offsets: Vec<u64>,
 }
 
-/// Says what one rank decodes, exchanges and trains on. It holds no rows.
+/// Decides what one rank decodes, exchanges and trains on. The rows' data stays with the driver.
 #[derive(Debug)]
 pub struct MixSchedule {
-    /// Under a budget, its `batch_size` is each rank's budget.
+    /// Under a budget, `shape.batch_size` is each rank's budget.
     shape: Shape,
     budget: Option<Budget>,
-    /// After the latest step that was built.
+    /// The progress after the latest step that was built.
     progress: MixProgress,
     feeds: Vec<Feed>,
     chooser: Chooser,
     /// The complete rows of the next step, and the one in the making.
     rows: Vec<Vec<Piece>>,
     row: Row,
-    /// Built, and not yet polled.
+    /// The actions that are built, and that `poll` has not returned yet.
     actions: VecDeque<Result<MixAction, Error>>,
     /// The rounds that are planned and not decoded, each as the numbers of every source's records.
     rounds: VecDeque<Vec<Range<u64>>>,
@@ -89,8 +90,8 @@ pub struct MixSchedule {
 }
 
 impl MixSchedule {
-    /// Begins an iteration at `progress`. `lanes` is the user's choice. Up to `rounds_ahead` can be
-    /// ordered before the first of them is decoded; all ranks must give the same.
+    /// Begins an iteration at `progress`. `lanes` is the user's choice. Up to `rounds_ahead` rounds
+    /// can be ordered before the first is decoded. All ranks must pass the same `rounds_ahead`.
     pub fn begin(
         progress: &mut MixProgress,
         shape: Shape,
@@ -122,7 +123,7 @@ impl MixSchedule {
         })
     }
 
-    /// Takes the shape's `batch_size` for each rank's budget. Call it before the first poll.
+    /// Treats the shape's `batch_size` as each rank's budget. Call this before the first poll.
     pub fn use_budget(&mut self, budget: Budget) {
         self.budget = Some(budget);
     }
@@ -189,8 +190,8 @@ impl MixSchedule {
         Some(parts)
     }
 
-    /// Takes each rank's [`Report`] on the oldest order. Returns the files that a rank could not
-    /// open, each with that rank and its cause.
+    /// Takes each rank's [`Report`] on the oldest ordered round. Returns the files that a rank
+    /// could not open, each with that rank and the cause.
     pub fn decoded(&mut self, reports: &[Vec<u8>]) -> Result<Unopened, Error> {
         let reports = reports.iter().map(|report| Report::from_bytes(report));
         let reports: Vec<_> = reports.collect::<Result<_, _>>()?;
@@ -210,13 +211,14 @@ impl MixSchedule {
         Ok(unopened)
     }
 
-    /// What the user should know, since this was last called.
+    /// The warnings for the user that have arisen since the last call.
     pub fn take_warnings(&mut self) -> Vec<String> {
         let feeds = self.feeds.iter_mut();
         feeds.flat_map(|feed| feed.warnings.drain(..)).collect()
     }
 
-    /// A step of a pass says whether it is the last, so what follows it must be known too.
+    /// Unless the mix is endless, a step carries `is_last`, so it waits until the next action is
+    /// known.
     fn knows_next_action(&self) -> bool {
         match self.actions.front() {
             Some(Ok(MixAction::Step(_))) => self.progress.is_endless || self.actions.len() > 1,
@@ -224,7 +226,8 @@ impl MixSchedule {
         }
     }
 
-    /// Makes a row, or under a budget a step, or finds out why not. Returns false if that takes more records.
+    /// Builds one row, or under a budget one step, or queues the error or end that prevents it.
+    /// Returns false if more records must be decoded first.
     fn build(&mut self) -> bool {
         let row_length = self.progress.packing.unwrap_or(Packing::NONE).length;
         let source = self.chooser.choose(row_length);
@@ -317,7 +320,7 @@ impl MixSchedule {
         })
     }
 
-    /// Each further round stocks the sources for one more step.
+    /// Plans rounds until `rounds_ahead` are pending. Each further round supplies one more step.
     fn plan_rounds(&mut self) {
         // Nothing says how large the records are until some are decoded.
         let ahead = if self.has_decoded {

@@ -1,10 +1,21 @@
 //! Which source gives the next row: the one that is furthest behind its share.
+//!
+//! After each row, every source earns its share as credit, and the source that gave the row pays
+//! the sum. With shares of 3 for A and 1 for B, and rows of one token:
+//!
+//! ```text
+//! credits before    plus shares    chosen    credits after
+//!      0   0           3   1         A          -1   1
+//!     -1   1           2   2         A          -2   2      the first source wins a tie
+//!     -2   2           1   3         B           1  -1
+//!      1  -1           4   0         A           0   0
+//! ```
 
 use croupier_proto::Error;
 
 use super::named;
 
-/// About what the shares of a mix add up to. They are integers, so that all machines agree.
+/// The shares of a mix add up to about this. Shares are integers, so that all machines agree.
 pub(super) const WHOLE: u64 = 1 << 32;
 
 /// The share of each named weight. Only a weight of zero gets none.
@@ -41,7 +52,7 @@ impl Chooser {
         Self { shares, credits }
     }
 
-    /// The source that would be furthest behind after another's row of `tokens`.
+    /// The source that would be furthest behind its share if another source gave the next `tokens`.
     pub fn choose(&self, tokens: u64) -> usize {
         let weighted = (0..self.shares.len()).filter(|&source| self.shares[source] > 0);
         let behind = |&source: &usize| {
@@ -50,7 +61,7 @@ impl Chooser {
         weighted.rev().max_by_key(behind).unwrap_or(0)
     }
 
-    /// `source` has given a row of `tokens`.
+    /// Updates all credits after `source` has given a row of `tokens`.
     pub fn charge(&mut self, source: usize, tokens: u64) {
         let mut total = 0;
         for (credit, &share) in self.credits.iter_mut().zip(&self.shares) {

@@ -1,4 +1,4 @@
-//! Where one source of a mix stands.
+//! The progress of one source of a mix.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +19,8 @@ use crate::state::damaged_state;
 pub struct Account {
     /// The records that are in a row, wholly or in part.
     pub records: u64,
-    /// Their tokens in rows, without padding, or their sizes under a budget. Otherwise zero.
+    /// Those records' tokens in rows, without padding, or their sizes under a budget. Zero with
+    /// neither packing nor a budget.
     pub tokens: u64,
     /// The records for which the transform gave nothing.
     pub dropped: u64,
@@ -27,7 +28,7 @@ pub struct Account {
     pub failed: u64,
     /// The documents that were cut to a row's length.
     pub cut: u64,
-    /// The tokens that those lost.
+    /// The tokens that the cut documents lost.
     pub cut_tokens: u64,
 }
 
@@ -35,7 +36,7 @@ pub struct Account {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Counts {
     pub lanes: Laying,
-    /// The turns below it are used up, apart from the open ones.
+    /// The turns below the cursor are used up, except those in `open`, which wait for a row.
     pub cursor: u64,
     pub open: Vec<u64>,
     /// By offset, how many tokens of a document are in earlier rows.
@@ -46,7 +47,7 @@ pub(super) struct Counts {
     pub account: Account,
 }
 
-/// One source's data, its share, and how far it has come.
+/// One source's data set, share and progress.
 #[derive(Clone, Debug)]
 pub struct Source {
     pub(super) name: Arc<str>,
@@ -68,17 +69,17 @@ impl Source {
         }
     }
 
-    /// What the user calls it.
+    /// The user's name for the source.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its data set.
+    /// The source's data set.
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
     }
 
-    /// Whether its weight is above zero.
+    /// Whether the source's weight is above zero.
     pub fn is_read(&self) -> bool {
         self.share > 0
     }
@@ -98,12 +99,12 @@ impl Source {
         self.counts.lanes.over(&self.plan, &self.start).into()
     }
 
-    /// What it has given.
+    /// What the source has given so far.
     pub fn account(&self) -> Account {
         self.counts.account
     }
 
-    /// Its account, as a source of the mix named `mix`.
+    /// The source's account, as a status message of the mix named `mix`.
     pub fn status(&self, mix: &str) -> v1::SourceStatus {
         let account = self.account();
         croupier_proto::message!(v1::SourceStatus {
@@ -121,7 +122,7 @@ impl Source {
         })
     }
 
-    /// Goes to where a state says that it stands.
+    /// Moves the source to a saved position and counts, after checking them.
     pub(super) fn restore(&mut self, position: &[u8], counts: Counts) -> Result<(), Error> {
         let start = Position::from_bytes(position)?;
         if start.check_dataset(self.plan.info()).is_err() {
@@ -161,8 +162,8 @@ impl Source {
         self.counts.begun.clear();
     }
 
-    /// Takes its share of the user's `lanes`, or of the usual ones. With an unchanged share, it
-    /// keeps those of its state.
+    /// Sets the source's lanes to `lane_count`. If their number changes, the lanes are laid anew
+    /// over the records that are left.
     pub(super) fn choose_lanes(&mut self, lanes: Option<usize>) {
         let count = self.lane_count(lanes);
         self.counts.share = self.share;
@@ -173,7 +174,8 @@ impl Source {
         }
     }
 
-    /// How many lanes it has in the next iteration.
+    /// How many lanes the source has in the next iteration: its share of the user's `lanes`, or of
+    /// the default number. Without `lanes`, a saved number within a factor of two is kept.
     pub fn lane_count(&self, lanes: Option<usize>) -> usize {
         let kept = self.counts.lanes.count();
         let is_unchanged = self.counts.share == self.share && kept > 0;
@@ -182,7 +184,8 @@ impl Source {
         }
         let all = lanes.unwrap_or_else(|| self.plan.default_lanes());
         let count = ((all as u64 * self.share + WHOLE / 2) / WHOLE).max(1) as usize;
-        // Each new laying adds ranges to the pass's states, so a small change is not worth it.
+        // Laying the lanes anew adds ranges to every later state of the pass, so a small change is
+        // not worth it.
         let is_near = lanes.is_none() && count.max(kept) <= 2 * count.min(kept);
         if is_near { kept } else { count }
     }

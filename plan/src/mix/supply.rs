@@ -1,4 +1,4 @@
-//! Has a source's records decoded ahead of need, and keeps what became of each.
+//! Decides how far ahead a source's records are decoded, and keeps each record's outcome.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -8,19 +8,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::schedule::{Loss, LossKind, bad_report};
 
-/// What one rank has made of its records of a round.
+/// One rank's results from decoding its records of a round.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
-    /// The tokens of each that is not among the losses, in order. Zero drops the record.
+    /// The token count of each record that is not in `losses`, in order. Zero drops the record.
     pub sizes: Vec<u64>,
-    /// The group of each of those. Empty if all have one.
+    /// The group of each record in `sizes`. Empty if all records are in the same group.
     pub groups: Vec<u64>,
     /// The records that could not be read or that raised, by their keys.
     pub losses: Vec<Loss>,
 }
 
 impl Report {
-    /// For the other ranks.
+    /// Encodes the report, to send to the other ranks.
     pub fn to_bytes(&self) -> Vec<u8> {
         postcard::to_stdvec(self).expect("numbers and text always encode")
     }
@@ -33,13 +33,13 @@ impl Report {
 /// What became of a record.
 #[derive(Clone, Debug)]
 pub(super) enum Outcome {
-    /// `size` counts its tokens, or what it takes of a budget.
+    /// `size` is the record's token count, or how much of a budget the record takes.
     Kept {
         size: u64,
         group: u64,
     },
     Dropped,
-    /// It could not be read, for this cause.
+    /// The record could not be read, for this cause.
     Unread(Arc<str>),
     Raised(Arc<str>),
 }
@@ -83,7 +83,7 @@ impl Outcomes {
     }
 }
 
-/// A source's decoded records. It counts records, with `planned >= decoded >= taken`.
+/// A source's queue of decoded records. The counts are of records: `planned >= decoded >= taken`.
 #[derive(Debug, Default)]
 pub(super) struct Supply {
     pub planned: u64,
@@ -113,15 +113,16 @@ impl Supply {
         Some(outcome)
     }
 
-    /// About how many more records to plan, for `documents` and then `tokens`.
+    /// About how many more records to plan, so that `documents` records and `tokens` further tokens
+    /// are ready.
     pub fn shortfall(&self, documents: u64, tokens: u64, row_length: u64) -> u64 {
         let records = self.records_for(tokens.saturating_sub(self.ready_tokens), row_length);
         let documents = documents.saturating_sub(self.ready.len() as u64);
         (records.saturating_add(documents)).saturating_sub(self.planned - self.decoded)
     }
 
-    /// About how many records have `tokens`. Until it has seen some, it takes a record to fill a
-    /// row of `row_length`.
+    /// About how many records hold `tokens`, going by the average so far. Before any is decoded, a
+    /// record is assumed to fill a row of `row_length`.
     pub fn records_for(&self, tokens: u64, row_length: u64) -> u64 {
         let seen_tokens = self.decoded_tokens + u128::from(row_length);
         let records = (u128::from(tokens) * u128::from(self.decoded + 1)).div_ceil(seen_tokens);

@@ -1,4 +1,13 @@
 //! The records that a source will give, from a state on.
+//!
+//! A walk numbers those records from 0. For a state in pass 2 with 10 turns, whose cursor is 7 and
+//! whose turns 3 and 5 are *open*, which means that they still wait for a row:
+//!
+//! ```text
+//! number   0  1  2  3  4  5  6 ...
+//! pass     2  2  2  2  2  3  3
+//! turn     3  5  7  8  9  0  1
+//! ```
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,16 +24,16 @@ use crate::lanes::{Lanes, Laying};
 pub struct Place {
     /// The source's pass.
     pub pass: u64,
-    /// Its turn in that pass's lanes.
+    /// The record's turn in that pass's lanes.
     pub turn: u64,
-    /// Its lane.
+    /// The record's lane.
     pub lane: usize,
-    /// Where it stands in the pass's order.
+    /// The record's offset in the pass's order.
     pub offset: u64,
 }
 
-/// Numbers a source's records from 0: the open ones of a state, the rest of its pass, and then
-/// whole passes.
+/// Numbers a source's records from 0: first a state's open records, then the rest of the state's
+/// pass, and then whole passes.
 #[derive(Debug)]
 pub struct Walk {
     pub(super) first_pass: u64,
@@ -36,13 +45,15 @@ pub struct Walk {
     pub(super) holders: Holders,
 }
 
-/// The lanes of whole passes. All number their turns alike, but their offsets may differ.
+/// The lanes of the passes after the first. A turn has the same lane and place in each of those
+/// passes, but its offset may differ.
 #[derive(Debug)]
 pub(super) struct LaterPasses {
     plan: Arc<Plan>,
     laying: Laying,
     of_any_pass: Arc<Lanes>,
-    /// By pass, the last few that were laid. Reading is ahead of the steps.
+    /// The lanes of the last few passes, by pass. Reading runs ahead of the steps, so several
+    /// passes are in use at once.
     recent: Mutex<VecDeque<(u64, Arc<Lanes>)>>,
 }
 
@@ -80,7 +91,7 @@ impl Walk {
         self.place_of(pass, turn)
     }
 
-    /// All that `rank` holds, in order. It may be endless.
+    /// The records that `rank` decodes, in order. The iterator may be endless.
     pub fn held_by(self: Arc<Self>, rank: usize) -> impl Iterator<Item = Place> + Send {
         let open = self.open.iter().copied();
         let open = open.filter(|turn| self.holder_of(self.first_pass, *turn) == rank);
@@ -88,7 +99,8 @@ impl Walk {
             .map(|turn| self.place_of(self.first_pass, turn))
             .collect();
         let rest = self.clone().held_in(self.first_pass, self.cursor, rank);
-        // Later passes are dealt alike, so a rank that has nothing of one must not wait for any.
+        // All later passes are divided alike. If the rank has no record in the next pass, a search
+        // through further passes would never end.
         let next = self.first_pass + 1;
         let has_more = self.later.is_some() && self.clone().held_in(next, 0, rank).next().is_some();
         let passes = next..if has_more { u64::MAX } else { next };
@@ -127,7 +139,7 @@ impl Walk {
         rest + (pass - self.first_pass) * self.turns(pass).records()
     }
 
-    /// How many records there are, unless they are endless.
+    /// The number of records, or `None` if the source repeats endlessly.
     pub(super) fn end(&self) -> Option<u64> {
         (self.later.is_none()).then(|| self.end_of(self.first_pass))
     }
@@ -161,7 +173,8 @@ impl Walk {
         self.holders.of(lanes.count(), lane, place, turn)
     }
 
-    /// What `rank` holds of `pass`, from the turn `from` on. It looks only at the rank's lanes.
+    /// The records of `pass` that `rank` decodes, from turn `from` on. Only the rank's own lanes
+    /// are searched.
     fn held_in(self: Arc<Self>, pass: u64, from: u64, rank: usize) -> impl Iterator<Item = Place> {
         let lanes = self.turns(pass);
         let (count, records) = (lanes.count(), lanes.records());

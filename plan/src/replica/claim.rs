@@ -1,4 +1,15 @@
-//! What each replica says of a step, and what all conclude from that.
+//! Each replica's claim on a step, and the tally of all claims, which is the same on every replica.
+//!
+//! A claim is a number that holds flags, and then the bounds of ranges of offsets:
+//!
+//! ```text
+//! replica 0   [0, 0, 4]     claims 0..4
+//! replica 1   []            has only filler
+//! replica 2   [0, 2, 6]     claims 2..6, which overlaps an earlier claim
+//! ```
+//!
+//! Replica 2 is a *repeater*: offsets 2 and 3 would be trained twice. So the step does not commit,
+//! and replica 2 takes part in the next step with filler.
 
 use croupier_proto::Error;
 use rangemap::RangeSet;
@@ -11,20 +22,20 @@ const FINDS_STRAYS: i64 = 8;
 /// One replica's part in a step.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Claim {
-    /// The records behind its gradient.
+    /// The records behind the replica's gradient.
     pub offsets: RangeSet<u64>,
-    /// It has healed since it took them, and some are trained already.
+    /// The replica has healed since it took the records, and some of them are trained already.
     pub is_stale: bool,
-    /// The master does not stand where the weights do.
+    /// The master's position differs from the weights'.
     pub wants_restore: bool,
-    /// All that the weights lack of the pass has failed.
+    /// Every record of the pass that the weights are not trained on has failed.
     pub ends_pass: bool,
-    /// The master counts records that the weights do not hold.
+    /// The master counts records as done that the weights are not trained on.
     pub finds_strays: bool,
 }
 
 impl Claim {
-    /// Nothing for a replica that has nothing to say, as if its numbers had been zeroed.
+    /// An empty claim gives no numbers, the same as a claim that was zeroed with its gradient.
     pub fn to_numbers(&self) -> Vec<i64> {
         if *self == Self::default() {
             return Vec::new();
@@ -64,8 +75,8 @@ impl Claim {
     }
 }
 
-/// All claims on a step. It follows from them alone, since a replica that heals votes on the step
-/// before it knows what is trained.
+/// The sum of all claims on a step. It depends on the claims alone, because a healing replica votes
+/// on the step before it knows what is trained.
 #[derive(Debug, Default)]
 pub(super) struct Tally {
     pub offsets: RangeSet<u64>,

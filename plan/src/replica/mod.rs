@@ -1,8 +1,16 @@
 //! One replica of a job whose replicas die and rejoin, such as torchft's.
 //!
-//! The weights are the truth, and the master only deals. What the weights are trained on is kept
-//! beside them and heals with them. Each step's claims travel as its gradients do, so a claim
-//! counts exactly when its gradient does. Whatever the master deals again is filtered here.
+//! The master only deals records. What counts as consumed is what the weights are trained on. That
+//! position is kept beside the weights, and a replica that *heals* copies both from another. In
+//! each step every replica *claims* the offsets behind its gradient. Claims travel as gradients do,
+//! so a claim counts exactly when its gradient does. Records that the master deals again are
+//! filtered out here if they are trained already:
+//!
+//! ```text
+//! step 1   A claims 0..4 and B claims 4..8. The step commits, so 0..8 is trained.
+//!          B dies before it reports to the master, which deals 4..12 to A.
+//! step 2   A leaves out 4..8, and claims only 8..12.
+//! ```
 
 mod claim;
 #[cfg(test)]
@@ -18,13 +26,15 @@ use crate::Plan;
 use crate::lanes::unconsumed;
 use claim::{Claim, Tally};
 
-/// A replica that commits alone and dies leaves strays once. Another quorum does so in every pass.
+/// *Strays* are records that the master counts as done, but that these weights are not trained on.
+/// A replica that commits alone and dies leaves strays once. A second quorum on the same job leaves
+/// strays in every pass, so this many finds are an error.
 const MOST_STRAY_FINDS: u32 = 3;
 
 /// What a replica does after a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Conclusion {
-    /// The step counts, and holds records. Otherwise the optimizer must not take it.
+    /// The step was committed and holds records. Otherwise the optimizer must skip the step.
     pub trains: bool,
     /// Hand back all that the master has dealt.
     pub hands_back: bool,
@@ -32,7 +42,7 @@ pub struct Conclusion {
     pub restores: bool,
 }
 
-/// It holds no records, only their offsets.
+/// Decides which dealt records a replica trains on. It keeps their offsets, and not their data.
 #[derive(Debug)]
 pub struct Replica {
     plan: Arc<Plan>,
@@ -42,26 +52,26 @@ pub struct Replica {
     batches: BTreeMap<u64, (u64, Vec<u64>)>,
     /// The pass and the offsets of each batch that the caller has had since the last step.
     in_step: Vec<(u64, RangeSet<u64>)>,
-    /// The latest of those is still in the caller's hand.
+    /// The caller still holds the latest batch of `in_step`.
     has_one_in_hand: bool,
-    /// Its weights were current in the last step, and its gradient is expected to count.
+    /// The replica's weights were current in the last step, so its gradient is expected to count.
     is_active: bool,
     has_healed: bool,
-    /// Its last step would have trained another replica's records again.
+    /// The replica's last step would have trained records twice, so its next step is filler.
     gives_way: bool,
     was_idle: bool,
-    /// What it will say of the master in the next step.
+    /// This flag and the next two go into the replica's next claim.
     wants_restore: bool,
     ends_pass: bool,
     finds_strays: bool,
-    /// How often the master has counted strays, which are records that these weights do not hold,
-    /// since the last pass that had none. And the latest pass in which it did.
+    /// How often strays were found since the last pass without any, and the pass of the latest
+    /// find.
     stray_finds: (u32, u64),
     tally: Option<Tally>,
 }
 
 impl Replica {
-    /// Its first step is filler, since only a step tells it whether others are ahead.
+    /// A new replica's first step is filler, since only a step shows whether others are ahead.
     pub fn new(plan: Arc<Plan>) -> Self {
         Self {
             trained: Position::new(plan.info(), 0),
@@ -96,12 +106,12 @@ impl Replica {
         Ok(())
     }
 
-    /// Whether it should take records from the master.
+    /// Whether the replica should take records from the master.
     pub fn is_active(&self) -> bool {
         self.is_active && !self.wants_restore && !self.ends_pass
     }
 
-    /// Whether no replica had records in the last step, so that a wait for some delays nobody.
+    /// Whether no replica had records in the last step. Waiting for records then delays nobody.
     pub fn was_idle(&self) -> bool {
         self.was_idle
     }
@@ -111,7 +121,7 @@ impl Replica {
         self.batches.insert(number, (pass, offsets));
     }
 
-    /// The batches that the caller is yet to have, oldest first.
+    /// The batches that still have records for the caller, oldest first.
     pub fn waiting(&self) -> impl Iterator<Item = u64> {
         let numbers = self.batches.keys().copied();
         numbers.filter(|number| self.due(*number).contains(&true))
@@ -135,7 +145,7 @@ impl Replica {
         offsets.iter().map(is_due).collect()
     }
 
-    /// The caller gets what is due of a batch, or filler.
+    /// Notes that the caller gets the due records of batch `number`, or filler if that is `None`.
     pub fn hand_out(&mut self, number: Option<u64>) {
         self.has_one_in_hand = false;
         if let Some((number, (pass, offsets))) =
@@ -154,13 +164,15 @@ impl Replica {
         self.in_step.drain(..earlier);
     }
 
-    /// The master stands elsewhere than the weights, and will not get there by itself.
+    /// Notes that the master's position differs from the weights', and will not get there by
+    /// itself.
     pub fn ask_for_restore(&mut self) {
         self.wants_restore = true;
     }
 
-    /// The master has ended this pass. `are_failed` says whether these offsets all failed there.
-    /// If not, they went into weights that have died.
+    /// Notes that the master has ended this pass, though the weights lack some offsets. If
+    /// `are_failed` says that all of those failed, the pass ends here too. Otherwise they were
+    /// trained into weights that are lost, and the master must be moved back.
     pub fn master_is_ahead(&mut self, are_failed: impl FnOnce(&RangeSet<u64>) -> bool) {
         self.ends_pass = are_failed(&unconsumed(&self.trained, self.plan.info()));
         (self.wants_restore, self.finds_strays) = (!self.ends_pass, !self.ends_pass);
@@ -171,8 +183,8 @@ impl Replica {
         self.stray_finds.0 >= MOST_STRAY_FINDS
     }
 
-    /// Where to move a master that is at `master_pass`. One that lacks only the last reports of
-    /// a pass gets all of it, so that the pass has a ledger.
+    /// Where to move a master that is at `master_pass`. If the weights have just finished that
+    /// pass, the master gets the pass as complete, so that it still makes the pass's ledger.
     pub fn position_for(&self, master_pass: u64) -> Position {
         if master_pass + 1 != self.trained.pass() || self.trained.consumed() > 0 {
             return self.trained.clone();
@@ -182,7 +194,7 @@ impl Replica {
         complete
     }
 
-    /// What it says of this step, as numbers.
+    /// The replica's claim on this step, encoded as numbers.
     pub fn claim(&self) -> Vec<i64> {
         let mut claim = Claim {
             wants_restore: self.wants_restore,
@@ -203,7 +215,7 @@ impl Replica {
         Ok(self.tally.insert(Tally::new(claims)?).repeaters.is_empty())
     }
 
-    /// Ends the step. `place` is this replica's among the claims, if its gradient counted.
+    /// Ends the step. `place` is the index of this replica's claim, if its gradient counted.
     pub fn conclude(&mut self, is_committed: bool, place: Option<usize>) -> Conclusion {
         let tally = self.tally.take().unwrap_or_default();
         (self.in_step, self.has_one_in_hand) = (Vec::new(), false);
@@ -224,7 +236,7 @@ impl Replica {
         if tally.ends_pass || self.trained.consumed() == self.plan.info().records {
             self.trained = Position::new(self.plan.info(), self.trained.pass() + 1);
         }
-        // After a restore all wait for a step, by the end of which the master has moved.
+        // After a restore all replicas sit out one step, by the end of which the master has moved.
         let takes_part = place.is_some() | std::mem::take(&mut self.has_healed);
         self.is_active = takes_part && tally.restorer.is_none();
         (self.was_idle, self.wants_restore, self.ends_pass) = (!trains, false, false);
@@ -249,7 +261,7 @@ impl Replica {
         finished
     }
 
-    /// Also of another pass, which is no business of these weights.
+    /// Whether the record needs no training. Records of any other pass count as trained.
     fn is_trained(&self, pass: u64, offset: u64) -> bool {
         pass != self.trained.pass() || self.trained.overlaps(&(offset..offset + 1))
     }

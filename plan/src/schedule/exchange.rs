@@ -1,8 +1,17 @@
-//! How the ranks learn of each other's drops and errors, ahead of need.
+//! How the ranks learn of each other's drops and errors, before a step depends on them.
 //!
-//! Rounds are agreed on in blocks. For each block the ranks take the maximum of a few numbers.
-//! Only if those show a loss do they also gather each other's reports. All that decides when to
-//! send or receive is the same on every rank, so they make the same calls in the same order.
+//! The ranks agree on a *block* of rounds at a time, with one all-reduce that takes the maximum of
+//! a few numbers. Only if the maximum shows a loss do the ranks also gather each other's reports:
+//!
+//! ```text
+//!           report_bytes of
+//!           rank 0   rank 1   maximum
+//! block 0     0        0        0       every record gave a row, so nothing more is sent
+//! block 1     0        5        5       the ranks gather reports, and learn of rank 1's drop
+//! ```
+//!
+//! Every rank decides when to send and receive from the same numbers, so all ranks make the same
+//! collective calls in the same order.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -18,20 +27,20 @@ const BLOCK_BYTES: u64 = 8 << 20;
 /// Why records gave no row.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LossKind {
-    /// The transform dropped them.
+    /// The transform dropped the records.
     Dropped,
-    /// Their chunk is damaged.
+    /// The records' chunk is damaged.
     Damaged,
     /// The rank cannot open the file at this location.
     Unopened(String),
-    /// The user's code raised. A caller that goes on does so without them.
+    /// The user's code raised. If the caller goes on, the records are left out.
     Raised,
     /// The rank cannot go on.
     Fatal,
 }
 
 impl LossKind {
-    /// Whether the records' bytes could not be had.
+    /// Whether the records' bytes could not be read.
     pub(crate) fn is_unread(&self) -> bool {
         matches!(self, Self::Damaged | Self::Unopened(_))
     }
@@ -44,16 +53,16 @@ pub struct Loss {
     pub kind: LossKind,
     /// The reason in words. Empty for a drop.
     pub cause: String,
-    /// The records.
+    /// The records' turns.
     pub turns: Vec<u64>,
 }
 
 /// The values of one all-reduce, which takes their maximum over the ranks. Each block has one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Numbers {
-    /// The size of a rank's report. Zero means that it lost nothing.
+    /// The size of a rank's report. Zero means that the rank lost no record.
     pub report_bytes: u64,
-    /// The memory that one of its batches takes.
+    /// The memory that the rank's largest batch in the block takes.
     pub batch_bytes: u64,
     /// How many rounds at the end to leave to other trainers.
     pub rounds_to_leave: u64,
@@ -81,7 +90,8 @@ impl Exchange {
         self.next.batch_bytes = self.next.batch_bytes.max(batch_bytes);
     }
 
-    /// Ends the block if it is full, or if it holds the last of `rounds`.
+    /// Ends the block if it is full or holds the last of all `rounds`, and returns the numbers to
+    /// send.
     pub fn send(&mut self, rounds: u64) -> Option<Numbers> {
         let waiting = self.decoded - self.sent;
         if waiting == 0 || (waiting <= self.extra_rounds && self.decoded < rounds) {
@@ -114,7 +124,7 @@ impl Exchange {
         std::mem::replace(&mut self.agreed, end)..end
     }
 
-    /// A rank that is alone agrees with itself at once.
+    /// Agrees on all decoded rounds at once, for a single rank, which needs no exchange.
     pub fn agree_alone(&mut self) -> (Range<u64>, Numbers, Vec<Loss>) {
         self.sent = self.decoded;
         let rounds = std::mem::replace(&mut self.agreed, self.decoded)..self.decoded;

@@ -1,25 +1,35 @@
-//! Evens out a step whose rows were not decoded where they are needed.
+//! Moves rows between ranks, when drops have left some ranks with too many of a step's rows.
+//!
+//! With three ranks and a batch size of 2:
+//!
+//! ```text
+//!           has decoded   its batch
+//! rank 0    0 3 6         0 3         sends turn 6 to rank 1
+//! rank 1    4             4 6
+//! rank 2    2 5           2 5
+//! ```
 
 use super::Shape;
 use super::rounds::equal_run;
 
-/// One rank's part in such a step. Rows are named by their turns.
+/// One rank's part in a step that is not exactly a round. Rows are named by their turns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gathered {
-    /// How many more of this rank's decoded rounds it needs as rows, oldest first.
+    /// How many more of this rank's decoded rounds, oldest first, the step takes rows from.
     pub rounds: u64,
     /// The rows to pass on, by the rank that gets them.
     pub sends: Vec<(usize, Vec<u64>)>,
     /// The ranks that pass rows to this one.
     pub senders: Vec<usize>,
-    /// Its batch, in order.
+    /// This rank's batch, in order.
     pub rows: Vec<u64>,
     /// How many at the end of `rows` are filler.
     pub padding: usize,
 }
 
-/// `rows` are the step's, each with the rank that has it. Every rank keeps what it can, and the
-/// spare ones go to those that are short. The result is unsorted, apart from its filler.
+/// Divides a step's `rows`, each given with the rank that decoded it. Every rank keeps as many of
+/// its own rows as it can, and spare rows go to the ranks that are short. The batch is unsorted,
+/// except that filler comes last.
 pub(crate) fn gather(rows: &[(u64, u32)], shape: Shape) -> Gathered {
     let (count, ranks) = (rows.len() as u64, shape.ranks as u64);
     let due = |rank| equal_run(count, ranks, rank).count();
@@ -35,7 +45,7 @@ pub(crate) fn gather(rows: &[(u64, u32)], shape: Shape) -> Gathered {
             None => spare.push((holder, turn)),
         }
     }
-    // Sorted, each rank's spare rows go to few others.
+    // Sorting by holder sends each rank's spare rows to only a few other ranks.
     spare.sort_unstable();
     let short = (0..)
         .zip(room)
@@ -55,7 +65,7 @@ pub(crate) fn gather(rows: &[(u64, u32)], shape: Shape) -> Gathered {
 }
 
 impl Gathered {
-    /// Notes what it means for rank `me` that a row goes from `holder` to `rank`.
+    /// Records rank `me`'s part, if any, in moving a row from `holder` to `rank`.
     fn assign(&mut self, turn: u64, holder: usize, rank: usize, me: usize) {
         if rank == me {
             self.rows.push(turn);

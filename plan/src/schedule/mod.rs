@@ -1,8 +1,17 @@
 //! One rank's way through a pass, step by step.
 //!
 //! A step holds the next `ranks × batch_size` records that gave a row, in the order of their turns.
-//! So its rows depend only on the data and the seed. The driver calls [`Schedule::poll`], does what
-//! it says, and tells it the result.
+//! So a step's rows depend only on the data and the seed. The *driver*, which is the code that
+//! decodes and communicates, calls [`Schedule::poll`], does the action, and reports the result.
+//!
+//! With two ranks, two lanes and a batch size of 2, rank 0 decodes the even turns and rank 1 the
+//! odd turns. If the transform drops turn 1, steps no longer match rounds (see `rounds.rs`):
+//!
+//! ```text
+//!          turns      rank 0   rank 1
+//! step 0   0 2 3 4    0 2      3 4       rank 0 sends turn 4 to rank 1
+//! step 1   5 6 7 8    6 8      5 7
+//! ```
 
 mod exchange;
 mod gathering;
@@ -41,19 +50,19 @@ pub(crate) fn unread_records(cause: &str) -> Error {
     ))
 }
 
-/// The warning for the same records, if the user has.
+/// The warning for records that cannot be read, if the user has chosen to go on without them.
 pub(crate) fn skipped_records(cause: &str) -> String {
     format!("records are left out, and counted as failed: {cause}")
 }
 
-/// The ranks that step together, as one of them sees it.
+/// The ranks that step together, and this rank's place among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
-    /// How many there are.
+    /// The number of ranks.
     pub ranks: usize,
-    /// This one.
+    /// This rank's number.
     pub rank: usize,
-    /// The rows of each in a step.
+    /// Each rank's rows in a step.
     pub batch_size: u64,
     /// Whether rows that do not fill a step are left out.
     pub drop_last: bool,
@@ -81,17 +90,17 @@ impl Shape {
 pub enum Action {
     /// Decode this rank's share of the next round, and call [`Schedule::decoded`].
     Decode,
-    /// Start an all-reduce that takes the maximum of these over the ranks.
+    /// Start an all-reduce that takes the maximum of these numbers over the ranks.
     Send(Numbers),
     /// Wait for the oldest all-reduce, and call [`Schedule::received`].
     Receive,
-    /// Raise this error. Polling again goes on without its records, or raises it again.
+    /// Raise this error. Polling again goes on without its records, or repeats a fatal error.
     Raise(Raised),
     /// Raise this error on all ranks. The iteration cannot go on.
     Fail(Error),
     /// Give the caller a batch.
     Step(Step),
-    /// Nothing is left. The step has no rows, and may pass records that gave none.
+    /// Nothing is left. The step has no rows, but may move past records that gave none.
     End(Step),
 }
 
@@ -104,16 +113,16 @@ pub struct Step {
     pub cursor: u64,
     /// No step follows.
     pub is_last: bool,
-    /// The offsets that failed on the way, with their causes.
+    /// The offsets that failed since the previous step, with their causes.
     pub failed: Vec<(Range<u64>, String)>,
 }
 
-/// Says what one rank decodes, exchanges and trains on. It holds no rows.
+/// Decides what one rank decodes, exchanges and trains on. The rows' data stays with the driver.
 #[derive(Debug)]
 pub struct Schedule {
     shape: Shape,
     rounds: Rounds,
-    /// How many of the rounds are read. Others were left to other trainers.
+    /// How many rounds these ranks read. Any later rounds were left to other trainers.
     end: u64,
     exchange: Exchange,
     outcomes: Outcomes,
@@ -125,7 +134,7 @@ pub struct Schedule {
     is_aligned: bool,
     drops: u64,
     has_rows: bool,
-    /// So many drops and no row at all are an error at the end.
+    /// A pass that ends with this many drops and no row at all is an error.
     pub(crate) fatal_drops: u64,
     reported_causes: BTreeSet<String>,
     warnings: Vec<String>,
@@ -158,17 +167,17 @@ impl Schedule {
         self.outcomes.skips_unread = true;
     }
 
-    /// What the user should know, since this was last called.
+    /// The warnings for the user that have arisen since the last call.
     pub fn take_warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.warnings)
     }
 
-    /// Who decodes what.
+    /// Which rank decodes which record.
     pub fn rounds(&self) -> &Rounds {
         &self.rounds
     }
 
-    /// The turn at which it ends, if that is short of the lanes' end.
+    /// The turn at which the schedule ends, if later turns were left to other trainers.
     pub fn early_end(&self) -> Option<u64> {
         (self.end < self.rounds.count()).then(|| self.rounds.start(self.end))
     }
@@ -178,7 +187,7 @@ impl Schedule {
         round < self.end
     }
 
-    /// Whether each step so far was exactly one round. It is the same on all ranks.
+    /// Whether each step so far was exactly one round. All ranks get the same answer.
     pub fn is_aligned(&self) -> bool {
         self.is_aligned
     }
@@ -204,7 +213,7 @@ impl Schedule {
         if let Some(error) = self.outcomes.take_error(size, self.shape.rank) {
             return error;
         }
-        // A step says whether it is the last, so the start of the next must be known too.
+        // A step carries `is_last`, so the ranks must also know whether another step follows.
         let is_last = most < size + least;
         let is_known = unknown == 0 || (rows >= size && (is_last || rows + errors >= size + least));
         if !is_known {
@@ -243,13 +252,14 @@ impl Schedule {
         )
     }
 
-    /// This rank's report, for the ranks to gather if the maximum has `report_bytes`.
+    /// This rank's losses in the oldest block under way. The ranks gather these reports if the
+    /// maximum of `report_bytes` is above zero.
     pub fn report(&self) -> &[u8] {
         self.exchange.report().unwrap_or_default()
     }
 
-    /// Takes the oldest maximum, and each rank's report if there are any. Returns the files that a
-    /// rank could not open, each with that rank and its cause.
+    /// Takes the result of the oldest all-reduce, and each rank's report if reports were gathered.
+    /// Returns the files that a rank could not open, each with that rank and the cause.
     pub fn received(
         &mut self,
         maximum: Numbers,
@@ -265,7 +275,8 @@ impl Schedule {
         Ok(unopened)
     }
 
-    /// Proposes to leave equal shares of the rest to `others` trainers, or all of it if that is 0.
+    /// Proposes to split the undecoded rounds equally between these ranks and `others` more
+    /// trainers. If `others` is 0, proposes to give up all of those rounds.
     pub fn share_with(&mut self, others: u32) {
         let rest = self.end - self.exchange.decoded;
         let kept = if others == 0 {
@@ -377,7 +388,8 @@ impl Schedule {
         )))
     }
 
-    /// Passes the records before the next row, or all that are known if there is none.
+    /// A step without rows, which moves the cursor to the next row. If no row is left, the cursor
+    /// moves past all agreed rounds, unless an error is still to be raised.
     fn pass_the_rest(&mut self) -> Step {
         let cursor = match self.outcomes.next_rows(self.outcomes.rows.min(1)).first() {
             Some((turn, _)) => *turn,

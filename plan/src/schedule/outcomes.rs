@@ -1,4 +1,4 @@
-//! What the ranks have agreed became of each record ahead: a row, a drop, a failure or an error.
+//! The agreed outcome of each upcoming record: a row, a drop, a failure or an error.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -13,9 +13,9 @@ use super::{Action, unread_records};
 /// An error that every rank must raise now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Raised {
-    /// The rank that met it. That is this rank, if it met one in the same round.
+    /// The rank that met the error. If several ranks met one in a round, each names itself.
     pub rank: usize,
-    /// The first record that it cost.
+    /// The turn of the first record that the error cost.
     pub turn: u64,
     /// The error in words.
     pub cause: String,
@@ -23,18 +23,18 @@ pub struct Raised {
 
 #[derive(Debug, Default)]
 struct Round {
-    /// For each of its turns, whether it gave no row. Empty if all gave one.
+    /// For each turn of the round, whether the record gave no row. Empty if all gave a row.
     lost: Vec<bool>,
-    /// The rank that has each turn's row. Empty until that is needed.
+    /// The rank that has each turn's row. Filled on first use.
     holders: Vec<u32>,
 }
 
 #[derive(Debug)]
 pub(super) struct Outcomes {
     rounds: Rounds,
-    /// All turns below it are part of a step, or were lost on the way to one.
+    /// All turns below the cursor are part of a step, or gave no row.
     pub cursor: u64,
-    /// From the cursor's round on.
+    /// The agreed rounds, from the cursor's round on.
     agreed: VecDeque<Round>,
     /// How many rows those rounds hold from the cursor on.
     pub rows: u64,
@@ -119,7 +119,7 @@ impl Outcomes {
         Some(Action::Raise(Raised { rank, turn, cause }))
     }
 
-    /// The turns of the cursor's round, if it is untouched and gave a row for each.
+    /// The turns of the cursor's round, if the cursor is at its start and every turn gave a row.
     pub fn whole_round(&self) -> Option<Range<u64>> {
         let turns = self.rounds.whole(self.rounds.holding(self.cursor));
         (self.agreed.front()?.lost.is_empty() && turns.start == self.cursor).then_some(turns)
@@ -167,7 +167,7 @@ impl Outcomes {
 }
 
 impl Round {
-    /// Those of its `turns` that gave a row, from `cursor` on.
+    /// Those of the round's `turns` that gave a row, from `cursor` on.
     fn rows(&self, turns: Range<u64>, cursor: u64) -> impl Iterator<Item = u64> {
         let gave_row =
             move |turn: &u64| self.lost.get((turn - turns.start) as usize) != Some(&true);

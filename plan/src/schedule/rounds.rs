@@ -1,7 +1,15 @@
 //! Which rank decodes which record.
 //!
-//! A *round* is as many turns as a step has rows. Its records are sorted by lane, and each rank
-//! gets an equal run of them, so a rank keeps reading the same few lanes.
+//! A *round* is as many turns as a step has rows. A round's records are sorted by lane, and each
+//! rank gets an equal run of them, so a rank keeps reading the same few lanes. With four lanes,
+//! two ranks and a batch size of 4, the turns are divided like this:
+//!
+//! ```text
+//!               rank 0             rank 1
+//!            lane 0  lane 1     lane 2  lane 3
+//! round 0     0  4    2  6       1  5    3  7
+//! round 1     8 12   10 14       9 13   11 15
+//! ```
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,12 +39,12 @@ impl Rounds {
         }
     }
 
-    /// The lanes that they go through.
+    /// The lanes that the rounds go through.
     pub fn lanes(&self) -> &Arc<Lanes> {
         &self.lanes
     }
 
-    /// How many there are. The last may be short.
+    /// The number of rounds. The last round may be short.
     pub fn count(&self) -> u64 {
         if self.first >= self.lanes.records() {
             return 0;
@@ -65,7 +73,8 @@ impl Rounds {
         let (turns, lanes) = (self.whole(round), self.lanes.count() as u64);
         let records = turns.end - turns.start;
         let wanted = equal_run(records, self.ranks, rank as u64);
-        // If all lanes have as many, those of lower ranks need not be counted one by one.
+        // If the round has equally many records in every lane, skip straight to this rank's first
+        // lane.
         let (first_lane, mut before) = match records / lanes {
             each if each > 0 && records % lanes == 0 => {
                 (wanted.start / each, wanted.start / each * each)
@@ -110,7 +119,8 @@ impl Rounds {
     }
 }
 
-/// The part of `0..count` that falls to `rank`. The first ranks get one more.
+/// The part of `0..count` that falls to `rank`. If the parts are uneven, the first ranks get one
+/// more.
 pub(crate) fn equal_run(count: u64, ranks: u64, rank: u64) -> Range<u64> {
     let start = |rank: u64| rank * (count / ranks) + rank.min(count % ranks);
     start(rank)..start(rank + 1)

@@ -11,7 +11,7 @@ use super::source::PyPlan;
 use crate::blocking::exception;
 use crate::columns;
 
-/// What the records of some data sets hold. All are of one kind.
+/// The record kind and the merged schema of one or more data sets, which all have the same kind.
 #[pyclass(frozen, name = "Layout", module = "croupier._native")]
 pub struct PyLayout(RecordKind, Schema);
 

@@ -48,7 +48,8 @@ impl PyLink {
         wait(py, || Ok(self.0.get()?.client().plan()?.to_bytes()))
     }
 
-    /// `links` has one for each source, or none.
+    /// Moves each link to its source's place in `progress`. `links` has a link per source, or is
+    /// empty.
     #[staticmethod]
     fn move_all(links: Vec<Py<Self>>, progress: &PyProgress) -> PyResult<()> {
         let places = (!links.is_empty()).then(|| progress.0.places());
@@ -89,7 +90,7 @@ impl PyLink {
         self.call_named(py, |job| job.failures(pass))
     }
 
-    /// Side by side, since each waits a moment for a master that is away.
+    /// Closes the links in parallel, since each waits a moment if the master is unreachable.
     #[staticmethod]
     fn close_all(py: Python<'_>, links: Vec<Py<Self>>) -> PyResult<()> {
         wait(py, || {
@@ -97,7 +98,7 @@ impl PyLink {
             let links: Vec<_> = links.collect::<Result<_, _>>()?;
             std::thread::scope(|scope| {
                 for link in links.iter().skip(1) {
-                    // Without a thread, it is closed when it is dropped.
+                    // If no thread can be started, the link is closed when it is dropped.
                     let closing = std::thread::Builder::new().spawn_scoped(scope, || link.close());
                     closing.ok();
                 }

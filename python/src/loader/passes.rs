@@ -1,4 +1,4 @@
-//! Where a Loader's next iteration starts. Its states are Python's objects.
+//! Where a Loader's next iteration starts. The Loader's states are kept as opaque Python objects.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Where a Loader stands.
+//! A Loader's progress, which its saved state holds.
 
 use croupier_client::Position;
 use croupier_loader::Progress;

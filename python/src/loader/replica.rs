@@ -1,4 +1,4 @@
-//! What rank 0 of a torchft replica group drives.
+//! The calls that rank 0 of a torchft replica group makes to choose and account for its batches.
 
 use std::sync::Mutex;
 
@@ -14,7 +14,8 @@ use crate::items::{DatasetItems, OptionItems};
 
 /// The ids, and the records, which are empty for a map-style data set.
 type Records<'py> = (Vec<u64>, Vec<Bound<'py, PyBytes>>);
-/// The batches that are not finished, and the next one with which of its records are due.
+/// The numbers of the unfinished batches, and the next batch with a flag for each record to train
+/// on.
 type Batches = (Vec<u64>, Option<(u64, Vec<bool>)>);
 
 #[pyclass(frozen, name = "Replica", module = "croupier._native")]
@@ -119,7 +120,8 @@ impl PyReplica {
         self.call(py, |client| client.fail(&ids, cause))
     }
 
-    /// With a `crash`, the records in hand are suspected of causing it.
+    /// With a `crash` message, the records that the caller holds are suspected of causing the
+    /// crash.
     fn close(&self, py: Python<'_>, crash: Option<&str>) -> PyResult<()> {
         self.call(py, |client| {
             match crash {

@@ -5,7 +5,7 @@ use croupier_loader::batch::Record;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyType};
 
-/// The source, its pass's seed, the ids, and the records unless they are the ids.
+/// The source, its pass's seed, the ids, and the records. A map-style data set has only ids.
 type PartItems<'py> = (usize, u64, Vec<u64>, Option<Vec<Bound<'py, PyBytes>>>);
 
 #[pyclass(name = "Round", module = "croupier._native")]
@@ -43,7 +43,7 @@ impl PyRound {
         self.all_records().cloned().map(PyRecord).collect()
     }
 
-    /// The round keeps no records, and so no chunks.
+    /// Moves the records out as copies, so that the round no longer keeps their chunks in memory.
     fn take_parts<'py>(&mut self, py: Python<'py>) -> Vec<PartItems<'py>> {
         let parts = self.0.parts.iter_mut().map(|part| {
             let copy = |record: Record| PyBytes::new(py, &record.bytes());

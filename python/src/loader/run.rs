@@ -1,4 +1,4 @@
-//! One iteration: the run that a driver polls, its steps, and the caller's end.
+//! One iteration of a Loader: the run that a driver polls, the run's steps, and their consumer.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -38,7 +38,7 @@ struct SettingItems {
     job: String,
 }
 
-/// The lock only makes it `Sync`. Python's own borrow keeps other threads out.
+/// The mutex only makes the class `Sync`. PyO3's borrow check keeps other threads out.
 #[pyclass(name = "Run", module = "croupier._native")]
 pub struct PyRun(Mutex<Unshared<Run>>);
 
@@ -210,7 +210,8 @@ impl PyStep {
         self.0.collate_seed
     }
 
-    /// `None` unless its rows are exactly a round.
+    /// Whether the step's round was expected to be a whole step. `None` if the step is not one
+    /// round.
     #[getter]
     fn was_expected(&self) -> Option<bool> {
         match self.0.rows {

@@ -27,7 +27,8 @@ impl PyWaitTimer {
         self.0.timer.end();
     }
 
-    /// The ranks exchange numbers while they wait for the master, which then stays the cause.
+    /// Starts or ends a wait for the other ranks. If that happens during a wait for the master, the
+    /// master stays the cause.
     fn await_ranks(&self, waits: bool) {
         self.0.set(Cause::OtherRanks, waits);
     }

@@ -1,4 +1,4 @@
-//! A batch of inputs. Its values are made anew for each call, since a function may change them.
+//! A batch of inputs. Each call makes new Python values, since the user's function may change them.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ impl PyMapBatch {
         }
     }
 
-    /// It holds a copy, and so keeps no chunk in memory.
+    /// A batch of one record. The record is copied, so that the batch keeps no chunk in memory.
     pub fn of_one(id: u64, record: &[u8], order: Arc<Order>) -> Self {
         Self {
             batch: Batch::default(),

@@ -76,7 +76,8 @@ impl PyMapWorker {
         Ok(proven.map(|(id, block, place)| PyMapBatch::of_one(id, block.get(place), order)))
     }
 
-    /// With a `crash`, the batches that are not added are suspected of causing it.
+    /// With a `crash` message, the batches not yet passed to `add` are suspected of causing the
+    /// crash.
     fn close(&mut self, py: Python<'_>, crash: Option<&str>) {
         py.detach(|| {
             if let (Ok(worker), Some(cause)) = (self.0.get(), crash) {

@@ -8,7 +8,7 @@ use super::{Feed, Halt};
 use crate::mix::budget::{Cut, Limits, MOST_WINDOW_RECORDS, Measured, cut};
 use crate::mix::packing::Piece;
 
-/// What a feed keeps between steps. All of it follows from the window, so no state holds it.
+/// What a feed keeps between steps. It can be rebuilt from the window, so it is not saved.
 #[derive(Debug, Default)]
 pub(super) struct Stock {
     /// The window's full steps. The next one is last.
@@ -20,7 +20,7 @@ pub(super) struct Stock {
 }
 
 impl Feed {
-    /// The rows of its next step. `seed` orders a window's steps.
+    /// The rows of the source's next step. `seed` shuffles a window's steps.
     pub fn take_step(&mut self, limits: Limits, seed: u64) -> Result<Vec<Vec<Piece>>, Halt> {
         while self.open_records_left() > 0 {
             self.take()?;
@@ -50,7 +50,8 @@ impl Feed {
         Ok(rows)
     }
 
-    /// The records to decode next, so that the next window is ready once `size` more is given.
+    /// The records to decode next, so that the next window is ready by the time that steps have
+    /// taken `size` more out of this window.
     pub fn plan_window(&mut self, limits: Limits, size: u64) -> Range<u64> {
         let window = (self.stock.goal.unwrap_or(self.stock.reached)).max(limits.least);
         let missing = (window + size).saturating_sub(self.window_size());

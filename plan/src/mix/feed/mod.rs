@@ -52,14 +52,14 @@ pub(super) enum Halt {
 
 #[derive(Debug)]
 pub(super) struct Feed {
-    /// Its place among the sources, and how many those are.
+    /// The source's place among the sources, and the number of sources.
     place: (usize, usize),
     source: Source,
     packing: Option<Packing>,
     pub walk: Arc<Walk>,
     pub supply: Supply,
-    /// The documents that packing or a budget chooses from, oldest first. All are of one pass, so that no
-    /// record repeats before every other has been used.
+    /// The documents that packing or a budget chooses from, oldest first. All are of one pass, so
+    /// that no record repeats before every other has been used.
     window: VecDeque<Document>,
     stock: budgeted::Stock,
     consecutive_losses: u64,
@@ -100,7 +100,7 @@ impl Feed {
         }
     }
 
-    /// The key of the record with this number.
+    /// The key of the source's record `number`. No two sources share a key.
     pub fn key(&self, number: u64) -> u64 {
         number * self.place.1 as u64 + self.place.0 as u64
     }
@@ -134,7 +134,7 @@ impl Feed {
         }
     }
 
-    /// The numbers of the records to decode next, so that it can give `rows`. At most `most`.
+    /// The numbers of at most `most` records to decode next, so that the source can give `rows`.
     pub fn plan(&mut self, rows: u64, most: u64) -> Range<u64> {
         let packing = self.packing();
         let mut tokens = rows.saturating_mul(packing.length);
@@ -152,7 +152,7 @@ impl Feed {
         start..self.supply.planned
     }
 
-    /// The source's state. It is complete enough to resume from only between two rows.
+    /// The source's current state. A run can resume from it only if it is taken between two rows.
     pub fn standing(&self) -> Source {
         let mut source = self.source.clone();
         let counts = &mut source.counts;
@@ -191,7 +191,7 @@ impl Feed {
         })
     }
 
-    /// Moves the next record to the window, unless it is lost.
+    /// Moves the next decoded record to the window, or counts the record as dropped or failed.
     fn take(&mut self) -> Result<(), Halt> {
         let records = self.source.plan.info().records;
         // A small source may lose two passes to a random filter by chance.
