@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use croupier_master::{Config, Tls};
 
-/// It has no flag, because any user can read a command line.
+/// The token has no flag of its own, because any user can read a command line.
 const TOKEN_VARIABLE: &str = "CROUPIER_TOKEN";
 const TOKEN_BYTES: usize = 4096;
 

@@ -53,7 +53,7 @@ pub struct ClientFlags {
 impl ClientFlags {
     /// For a trainer, which waits out a master's restart.
     pub fn trainer_options(&self) -> Options {
-        // These already hold CROUPIER_TOKEN and CROUPIER_TOKEN_FILE.
+        // The defaults already include CROUPIER_TOKEN and CROUPIER_TOKEN_FILE.
         let mut options = Options::default();
         options.addr = self.addr.clone();
         options.job = self.job.clone().unwrap_or(options.job);

@@ -78,7 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     } else {
         index(&storage, files.clone(), format, &output)?
     };
-    // A copy in UTF-8 keeps the columns that the folders of the user's file name.
+    // Take columns from the folder names of the user's files, not those of their UTF-8 copies.
     let locations = || files.iter().map(|file| file.location.as_str());
     let columns = DatasetColumns::of(locations(), inputs.iter().map(|(_, index)| index))?;
     for (location, (_, index)) in locations().chain([""]).zip(&mut inputs) {
@@ -146,7 +146,7 @@ fn read(
     Ok(())
 }
 
-/// How many records each output file gets. None gets zero.
+/// How many records each output file gets. No file is empty.
 fn records_in_each_file(total: u64, args: &Args) -> anyhow::Result<Vec<u64>> {
     let files = match args.records_per_file {
         Some(size) => total.div_ceil(size.get()),
@@ -193,7 +193,7 @@ fn index(
             DecodeReaderBytes::new(File::open(&file.location)?),
             &path,
         )?;
-        // The first refusal names the user's file, and not our copy.
+        // On failure report the first error, which names the user's file rather than the copy.
         let index = storage.index(&text, format, &|_| {}).map_err(|_| refusal)?;
         Ok((text, index))
     };

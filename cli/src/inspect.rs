@@ -182,7 +182,7 @@ fn format_name(index: &FileIndex) -> &str {
     ReadOptions::parse(&index.format).map_or(&index.format, |(name, _)| name)
 }
 
-/// A list is of no use without its URLs' signatures, so it goes only to a file, and a private one.
+/// Makes sure that stdout is a private file, because the list includes its URLs' signatures.
 fn make_output_private() -> anyhow::Result<()> {
     let output = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
     ensure!(

@@ -179,7 +179,7 @@ fn save(position: &Position, file: &Path) -> anyhow::Result<()> {
         return terminal::print(bytes).map(drop);
     }
     let replace = || {
-        // A link or a device, such as /dev/stdout, must stay what it is.
+        // Renaming would replace a link or a device, such as /dev/stdout, so write through it.
         if file.symlink_metadata().is_ok_and(|found| !found.is_file()) {
             return std::fs::write(file, &bytes);
         }

@@ -17,10 +17,11 @@ use tokio_util::sync::CancellationToken;
 use crate::stop::Stop;
 use crate::{master, terminal};
 
-/// Each death of a worker holds up its records for this long, and a deadly record causes several.
+/// The trainer timeout of a volatile master. It is short, because each death of a worker holds up
+/// its records for this long, and a deadly record causes several deaths.
 const OWN_WORKERS_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// It serves until it is finished.
+/// A master on a thread of this process. It serves until `finish` is called.
 pub struct PrivateMaster {
     address: SocketAddr,
     shutdown: CancellationToken,
@@ -29,7 +30,7 @@ pub struct PrivateMaster {
 }
 
 impl PrivateMaster {
-    /// If the master fails later, it asks the run to stop.
+    /// Starts a master on a state folder. If the master fails later, it requests `stop`.
     pub(crate) fn start(
         state_dir: Option<PathBuf>,
         config: Config,
@@ -79,7 +80,7 @@ impl PrivateMaster {
         })
     }
 
-    /// Where it listens.
+    /// The address that the master listens on.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -93,7 +94,7 @@ impl PrivateMaster {
         options
     }
 
-    /// Stops it, and says why if it had failed.
+    /// Stops the master, and returns its error if it had failed.
     pub fn finish(self) -> anyhow::Result<()> {
         self.shutdown.cancel();
         self.serving

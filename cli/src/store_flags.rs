@@ -70,7 +70,7 @@ impl StoreFlags {
     }
 }
 
-/// A mistake would otherwise show only when a standby redirects a trainer.
+/// Checks `--advertise` now, or a mistake would show only when a standby redirects a trainer.
 fn advertised(text: &str) -> Result<String, croupier_client::Error> {
     croupier_client::check_address(text).map(|()| text.to_owned())
 }

@@ -26,7 +26,7 @@ pub fn without_irrelevant(command: Command, args: &[OsString]) -> Command {
     let lenient = without_any(command.clone()).ignore_errors(true);
     match lenient.try_get_matches_from(args) {
         Ok(typed) => prune(command, &typed),
-        // A request for help, which lists all variables.
+        // The user asked for help, which should list all variables.
         Err(_) => command,
     }
 }
@@ -52,7 +52,8 @@ fn prune(mut command: Command, matches: &ArgMatches) -> Command {
                 .any(|other| is_typed(other) && (excludes(arg, other) || excludes(other, arg)))
     };
     let in_use = |id: &&str| args().any(|arg| arg.get_id() == id && (is_typed(arg) || is_set(arg)));
-    // The variable is about a master that is away, and `job wait --timeout` about the whole wait.
+    // CROUPIER_TIMEOUT limits the wait for an absent master, but `job wait --timeout` limits the
+    // whole wait, so the variable must not set that flag.
     let means_otherwise =
         |arg: &Arg| arg.get_id() == "timeout" && matches.subcommand_name() == Some("wait");
     let relevant: HashSet<_> = args()

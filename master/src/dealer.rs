@@ -1,6 +1,6 @@
-//! One term's turns: feed the queue, store its changes, and only then let the replies out.
+//! Runs the queue in *turns*: feed it commands, store its changes, and only then send the replies.
 //!
-//! It needs no runtime and reads no clock, so the driver and the simulator both run it.
+//! The dealer needs no runtime and reads no clock, so the driver and the simulator both run it.
 
 use std::sync::Arc;
 
@@ -18,11 +18,12 @@ pub struct Dealer {
     journal: Journal,
     last_turn: Millis,
     deadline: Option<Millis>,
-    /// A longer time between turns means that trainers could not be heard.
+    /// A longer gap between turns means that this master stalled and could not hear its trainers,
+    /// so all timeouts start afresh.
     stall_after: Millis,
 }
 
-/// What one turn has decided. It must be committed before the next, or the term must end.
+/// What one turn has decided. Commit it before the next turn, or end the term.
 #[derive(Debug)]
 #[must_use]
 pub struct Turn {
@@ -50,7 +51,8 @@ impl Dealer {
             queue,
             journal,
             last_turn: now,
-            // The stored leases' timeouts run already, so a stall before the first turn counts too.
+            // The stored leases' timeouts are already running, so a stall before the first turn
+            // counts.
             deadline: Some(now),
             stall_after: settings.trainer_timeout / 4,
         }
@@ -101,12 +103,12 @@ impl Dealer {
 }
 
 impl Turn {
-    /// What it will say. Nobody may be told before the commit.
+    /// The turn's output. No reply in it may be sent before the commit.
     pub fn preview(&self) -> &Output {
         &self.output
     }
 
-    /// Returns the replies, once all that they say is stored.
+    /// Stores the turn's changes, and then returns its replies.
     pub async fn commit(self, store: &mut dyn Store) -> Result<Output, StoreError> {
         for write in self.writes {
             store.write(write).await?;
@@ -124,8 +126,9 @@ pub(crate) fn plans_left(output: &Output) -> impl Iterator<Item = &(JobId, Arc<P
     dropped.filter(|(_, plan)| journal::is_large(plan))
 }
 
-/// A deposed master whose clock stood still believes that it leads until it asks the store. So even
-/// with nothing to store, only a status is given without an empty write, which checks the lead.
+/// Whether the store must confirm the lead before `reply` is sent, even with nothing to store. A
+/// master whose clock stood still, as in a paused virtual machine, learns only from the store that
+/// another leads. An empty write makes that check. Only a status may skip it.
 fn needs_fence(reply: &Result<Reply, Error>) -> bool {
     !matches!(reply, Ok(Reply::Status(_)))
 }

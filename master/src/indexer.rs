@@ -16,10 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 use croupier_plan::{ChunkCount, Plan, TaskSize, storage_error};
 
+/// The memory for cached file indexes, which spare later requests a scan of unchanged files.
 const CACHE_BYTES: u64 = 512 << 20;
 /// What a cached file costs beyond its name and its chunks.
 const CACHE_ENTRY_BYTES: usize = 512;
-/// The most different requests that are worked on at once. Any more are told to try again.
+/// The most different requests that are indexed at once, since each takes a thread. Further
+/// callers are told to try again.
 const RUNS: usize = 32;
 
 /// All that decides a plan over files, and the job that it is for.
@@ -47,14 +49,22 @@ struct Progress {
 
 /// The work on one request, in rounds that each list the files once.
 ///
-/// A listing that began before a caller came could hide a change from it. So all who come during a
-/// round share the next, which indexes only if the listing differs.
+/// A listing that began before a caller arrived could miss the caller's newest files. So callers
+/// that arrive during a round share the next round, which indexes only if its listing differs.
+///
+/// ```text
+/// A asks            round 1 lists and indexes the files
+/// B and C ask       both wait for round 2
+/// round 1 ends      A gets its plan, and round 2 lists the files again
+/// nothing changed   B and C get the same plan, without indexing
+/// ```
 #[derive(Default)]
 struct Run {
     progress: Arc<Progress>,
     this_round: Answer,
-    /// While this round lists its files, how many callers it began with. If one has gone, its retry
-    /// may join in its place. Otherwise a deadline shorter than a listing would never see an answer.
+    /// How many callers this round began with, or zero once its listing is done. If a caller has
+    /// timed out, its retry may take its place in this round. Otherwise a caller whose deadline is
+    /// shorter than a listing would never get an answer.
     callers_at_start: usize,
     next_round: Answer,
 }
@@ -90,13 +100,14 @@ impl Indexer {
         })
     }
 
-    /// Has these plans' files put in the cache, so that they are not scanned again. The next run
-    /// does that, so that a new leader is not held up.
+    /// Remembers loaded plans, so that their files need not be scanned again. The next run copies
+    /// their indexes into the cache, since doing it now would hold up a new leader.
     pub fn cache_later<'a>(&self, plans: impl Iterator<Item = &'a Arc<Plan>>) {
         *self.uncached_plans.lock() = plans.map(Arc::downgrade).collect();
     }
 
-    /// Callers with the same request share one run. It outlives them, so a retry joins it again.
+    /// Makes a plan. Callers with equal requests share one run, which outlives them so that a retry
+    /// can rejoin it.
     pub async fn plan(self: &Arc<Self>, request: PlanRequest) -> Result<Arc<Plan>, Error> {
         let mut outcome = self.join_or_start(request)?;
         let outcome = outcome
@@ -129,7 +140,7 @@ impl Indexer {
         all
     }
 
-    /// A damaged chunk may only differ from a stale index, so its file is scanned again next time.
+    /// Marks files with reported damage to be scanned again, since the fault may be a stale index.
     pub fn note_damage(&self, reports: &[LeaseReport]) {
         let damage = reports.iter().flat_map(|report| &report.damaged);
         let causes: HashSet<_> = damage.map(|damage| &damage.cause).collect();
@@ -206,7 +217,7 @@ impl Indexer {
         }
     }
 
-    /// Answers the round's callers, and says whether any wait for another.
+    /// Answers the round's callers, and returns whether other callers wait for the next round.
     fn end_round(&self, request: &PlanRequest, outcome: Outcome) -> bool {
         let mut runs = self.runs.lock();
         let Some(run) = runs.get_mut(request) else {
@@ -269,7 +280,8 @@ impl Indexer {
         })
     }
 
-    /// `count` adds chunks to the run's total, and says whether to go on. Returns `None` if not.
+    /// Indexes one file. `count` adds chunks to the run's total, and returns false to stop the
+    /// scan. The result is then `None`.
     fn index(
         &self,
         file: &Listed,

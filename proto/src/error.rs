@@ -39,11 +39,11 @@ macro_rules! errors {
 }
 
 errors! {
-    /// The pass is behind the master's: break.
+    /// The job is past the requested pass, so the caller should leave its loop.
     PassFinished = "PASS_FINISHED", OutOfRange;
-    /// All of the pass is dealt, but a task may come back: wait.
+    /// All of the pass is dealt, but a task may come back, so the caller should wait.
     NoMoreTasks = "NO_MORE_TASKS", FailedPrecondition;
-    /// The pass is ahead of the master's: wait.
+    /// The job has not reached the requested pass, so the caller should wait.
     PassNotStarted = "PASS_NOT_STARTED", FailedPrecondition;
     /// Every task of the pass failed. The message gives the causes.
     AllTasksFailed = "ALL_TASKS_FAILED", DataLoss;
@@ -110,7 +110,7 @@ impl From<Status> for Error {
                 return Self::Internal("the server does not know this call; check that it is a Croupier master, of this release".to_owned());
             }
             Code::Unimplemented => Self::Internal,
-            // A reason from a later version is an answer, not a fault that will pass.
+            // An unknown reason comes from a newer master. Retrying would not help.
             _ if info.is_some() => Self::Internal,
             // Broken connections surface under many codes.
             _ => Self::Unavailable,

@@ -96,7 +96,7 @@ impl Ledger {
 
 #[doc(hidden)]
 impl WaitStatus {
-    /// The parts of its share, by name.
+    /// The share of time spent waiting, split by cause.
     pub fn causes(&self) -> [(&'static str, f64); 3] {
         [
             ("reading", self.reading),

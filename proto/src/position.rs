@@ -1,4 +1,13 @@
 //! Positions: which records of which pass are consumed.
+//!
+//! A position holds ranges of offsets in the pass's order. It names no trainer or rank, so any
+//! number of them can resume from it. With 1,000 records:
+//!
+//! ```text
+//! saved      pass 2, offsets 0..300 and 400..450, so `consumed()` is 350
+//! restored   pass 2 deals 300..400 and 450..1000
+//! as bytes   "CRPP", the version, a postcard `Body`, and a CRC-32 of all those
+//! ```
 
 use std::ops::Range;
 
@@ -20,7 +29,7 @@ pub struct Position {
     consumed: RangeSet<u64>,
 }
 
-/// What stands between the version and a CRC-32 of all before it, in postcard's encoding.
+/// The encoded part of a position, between the version byte and the CRC-32.
 #[derive(Serialize, Deserialize)]
 struct Body {
     fingerprint: String,

@@ -9,7 +9,7 @@ use crate::Error;
 
 /// Raise it whenever a client and a master of different releases would misunderstand each other.
 pub const NUMBER: u32 = 2;
-/// The number of the release that sends none.
+/// The protocol number of a peer that states none.
 const UNSTATED: u32 = 1;
 /// The metadata that carries the number, in requests and in answers.
 pub const KEY: &str = "croupier-protocol";

@@ -1,7 +1,7 @@
 //! The shuffle. Leases and positions are ranges in its order, so it can never change.
 
 const ROUNDS: usize = 6;
-/// Tiny Feistel networks reach only some permutations, so short runs borrow a wider one.
+/// Tiny Feistel networks reach only some permutations, so short lengths use at least this width.
 const MIN_BITS: u32 = 6;
 
 /// Derives a key from `key` and `value`, with SplitMix64's finaliser.
@@ -12,9 +12,18 @@ pub fn mix(key: u64, value: u64) -> u64 {
     x ^ (x >> 31)
 }
 
-/// An order of the numbers below a length that needs no memory, so a billion cost what ten do.
+/// A shuffled order of `0..length`. Each place is computed on demand, so a billion numbers take no
+/// more memory than ten.
 ///
-/// It is a Feistel network over the next power of two, applied again until the result fits.
+/// A Feistel network permutes the numbers below the next power of two, which is at least 64. A
+/// result that is not below `length` goes through the network again. With length 10 and key 1:
+///
+/// ```text
+/// place   0  1  2  3  4  5  6  7  8  9
+/// number  1  6  9  7  3  8  0  4  2  5
+///
+/// at(3) walks 3 -> 43 -> 11 -> 7, and stops at the first result below 10
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Permutation {
     length: u64,
@@ -24,7 +33,7 @@ pub struct Permutation {
 }
 
 impl Permutation {
-    /// The order that `key` picks, or the natural one.
+    /// The order that `key` picks. Without a key, the numbers stay in order.
     pub fn new(length: u64, key: Option<u64>) -> Self {
         let bits = (u64::BITS - length.saturating_sub(1).leading_zeros()).max(MIN_BITS);
         Self {

@@ -1,5 +1,5 @@
-//! The files of one conversion. They are made in a hidden folder and named together at the end,
-//! because the first half of a data set looks just like a whole one.
+//! The output files of one conversion. They are written in a hidden folder and renamed together at
+//! the end, because half a data set would look just like a whole one.
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};

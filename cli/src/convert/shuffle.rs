@@ -1,7 +1,13 @@
 //! Shuffles more records than fit in memory, so that every order is equally likely.
 //!
-//! Records that outgrow the memory are scattered at random over files, and each of those is then
-//! shuffled by itself in the same way.
+//! Records that outgrow the memory are scattered at random over 128 files, the *piles*. Each pile
+//! is then shuffled by itself in the same way. With 128 MiB of memory:
+//!
+//! ```text
+//! 100 MiB   shuffled in memory
+//! 10 GiB    128 piles of about 80 MiB, each shuffled in memory
+//! 100 GiB   128 piles of about 800 MiB, each scattered again into piles of about 6 MiB
+//! ```
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
@@ -16,7 +22,7 @@ const PILES: usize = 128;
 const PILE_BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Shuffler {
-    /// The start of its temporary files' paths.
+    /// The start of the piles' paths.
     prefix: PathBuf,
     memory: usize,
     random: Rng,
@@ -76,7 +82,7 @@ impl Shuffler {
         self.prefix.with_added_extension(number.to_string())
     }
 
-    /// Moves what is in memory to the piles, the first time.
+    /// Creates the piles, and moves the records in memory to them. Later calls do nothing.
     fn spill(&mut self) -> std::io::Result<()> {
         for number in self.piles.len()..PILES {
             let file = File::create(self.pile(number))?;

@@ -68,7 +68,7 @@ pub fn find<'a>(
     bail!("there is no record {id}: the files hold {records}, and ids start at 0")
 }
 
-/// Indexes files until they hold record `id` and each of the columns with its type, or one of them fails.
+/// Indexes files until record `id` is reached and every column's type is known, or a file fails.
 fn index_as_far_as<'a>(
     storage: &Storage,
     files: &'a [Listed],

@@ -41,7 +41,7 @@ fn state(job: &JobStatus) -> &'static str {
     }
 }
 
-/// In the current pass, and in those whose ledgers the master still has.
+/// The failed records of the current pass, and of the passes whose ledgers the master still has.
 fn failed_records(job: &JobStatus) -> u64 {
     let ended = job.ledgers.iter().map(|ledger| ledger.failed);
     ended.fold(job.failed, u64::saturating_add)

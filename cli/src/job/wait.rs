@@ -45,7 +45,8 @@ pub fn run(flags: &ClientFlags) -> anyhow::Result<Exit> {
     bail!("job {name:?} did not finish within --timeout. {standing}")
 }
 
-/// Trainers that have read beyond the stated passes may only be between two.
+/// Whether to stop waiting. A job that has gone beyond its stated passes may only be between two
+/// passes, so it is over only once its trainers have left.
 fn is_over(job: &JobStatus) -> bool {
     job.finished && (job.passes == Some(job.pass) || job.trainers.is_empty())
 }

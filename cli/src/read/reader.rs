@@ -27,7 +27,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(mut options: Options, stop: &Arc<Stop>) -> Result<Reader, Error> {
-        // The exit status tells of failed records.
+        // Only warn of failed records, since the exit status reports them.
         options.on_failure = OnFailure::Warn;
         let closing = Arc::new(AtomicBool::new(false));
         options.interrupted = Some(Arc::new({

@@ -23,7 +23,7 @@ use crate::terminal;
 /// The time between asking a trainer to stop and killing it.
 const GRACE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
-/// These would turn TLS on, which the private master does not speak.
+/// Variables that trainers must not inherit: they turn on TLS, which the private master lacks.
 const TLS_VARIABLES: [&str; 3] = [
     "CROUPIER_TLS_CA",
     "CROUPIER_TLS_CLIENT_CERT",
@@ -83,7 +83,7 @@ impl Program {
     }
 }
 
-/// Covers a SIGKILL of the run, which leaves it no time to stop its trainers.
+/// Has the kernel kill the trainer if the run is ended by SIGKILL, which allows no cleanup.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn die_with_this_thread(command: &mut Command) {

@@ -32,7 +32,7 @@ pub fn passes(count: u64) -> String {
     format!("{count} pass{}", if count == 1 { "" } else { "es" })
 }
 
-/// How much of the pass that the job is shown at is behind it.
+/// The percentage of the current pass that is done, failed or processed. 100 if the job has ended.
 pub fn percent(job: &JobStatus) -> u64 {
     let (left, over) = (job.todo + job.pending, job.done + job.failed);
     let (left, over) = (left.saturating_sub(job.processed), over + job.processed);

@@ -1,8 +1,10 @@
-//! Large plans, which are stored and removed a write at a time between turns, so that other jobs
-//! never wait for more than one such write.
+//! Stores and removes large plans one write at a time, between turns, so that other jobs never wait
+//! for more than one such write.
 //!
-//! A job is created only once its whole plan is stored, and its plan is removed only after it is
-//! deleted. So a term that ends midway leaves nothing but orphans, which the next one removes.
+//! The queue reserves the job's id, and another thread encodes the plan. The job's commands are
+//! held until the last page is stored, and only then is the job created. A plan is removed only
+//! after its job is deleted. So a term that ends midway leaves only orphans, which the next term
+//! removes.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -23,13 +25,14 @@ pub(super) struct Backlog {
     /// The commands that were held for jobs whose plans are stored by now.
     released: Vec<Envelope>,
     encoding: JoinSet<PlanWrites>,
-    /// They take turns, so that a smaller plan does not wait for all of a larger one.
+    /// The plans with writes left. They take turns, so that a small plan need not wait for a large
+    /// one.
     pending: VecDeque<PlanWrites>,
 }
 
 struct PlanWrites {
     writes: VecDeque<Write>,
-    /// The job that waits for them.
+    /// The job that waits for these writes. `None` when a plan is being removed.
     job: Option<String>,
 }
 
@@ -73,7 +76,7 @@ impl Backlog {
         });
     }
 
-    /// Takes on the large plan of a job whose deletion is stored.
+    /// Queues the removal of a large plan, once its job's deletion is stored.
     pub fn remove(&mut self, id: JobId, plan: &Plan) {
         self.pending.push_back(PlanWrites {
             writes: Layout::default().remove_plan(id, plan).into(),

@@ -1,4 +1,5 @@
-//! Lets reports that nobody waits for share a commit, which costs as much as a heartbeat.
+//! Delays a commit briefly, so that heartbeats whose senders are not waiting can share it. A commit
+//! costs about as much as handling a heartbeat.
 
 use std::time::Duration;
 

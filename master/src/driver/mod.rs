@@ -1,4 +1,17 @@
-//! The one task that owns the queue: it leads, loads, serves and resigns, over and over.
+//! The one task that owns the queue: it wins the lead, loads the state, serves, and resigns.
+//!
+//! A request takes this path:
+//!
+//! ```text
+//! 1. The service checks the request, and puts a command in the driver's bounded inbox.
+//! 2. The driver gives the queue all waiting commands, and the queue ticks.
+//! 3. The journal turns the resulting changes into one commit, usually one write.
+//! 4. Once the commit is durable, and this master still leads, the replies go out.
+//! ```
+//!
+//! Commands that arrive during a write share the next one, so a busier master makes larger writes
+//! rather than more of them. A master that loses the lead drops its queue, and loads the state
+//! again before it next leads.
 
 mod backlog;
 mod envelope;
@@ -30,7 +43,7 @@ pub(crate) enum Role {
     Standby { leader: Option<String> },
 }
 
-/// The way to the queue.
+/// Sends commands to the driver's queue, and tells whether this master leads.
 #[derive(Clone)]
 pub(crate) struct Handle {
     inbox: mpsc::Sender<Envelope>,
@@ -39,7 +52,7 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
-    /// Returns once all that the reply says is stored.
+    /// Runs `command`, and returns its reply once the changes behind the reply are stored.
     pub async fn ask(&self, job: &str, command: Command) -> Result<Reply, Error> {
         let (replier, reply) = oneshot::channel();
         let sent = self.inbox.try_send(Envelope {

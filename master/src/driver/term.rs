@@ -47,8 +47,8 @@ impl<'a> Term<'a> {
         self.dealer.queue()
     }
 
-    /// Empties `batch`, and stores all that comes of it in one commit. Then it makes one write of
-    /// the backlog.
+    /// Runs the commands in `batch`, stores their changes in one commit, and replies. Then makes
+    /// one write of the backlog.
     pub async fn turn(&mut self, batch: &mut Vec<Envelope>) -> Result<(), StoreError> {
         let admitted = self.backlog.admit(batch, &mut self.dealer);
         let mut spent: Vec<_> = admitted.iter().filter_map(large_plan).cloned().collect();

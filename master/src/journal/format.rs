@@ -1,4 +1,4 @@
-//! The stored keys, and how values are sealed. Changing any of it takes a new version.
+//! The stored keys, and how values are sealed with a checksum. Any change needs a new `VERSION`.
 
 use croupier_proto::text::{printable, shorten};
 use serde::de::DeserializeOwned;
@@ -8,7 +8,7 @@ use crate::queue::JobId;
 use crate::store::Contents;
 
 pub(super) const HEAD: &str = "head";
-/// Every version starts its head with this and then its number, as one byte.
+/// In every version, the head starts with these bytes, and then the version as one byte.
 const MAGIC: &[u8] = b"CRPS";
 const CHECKSUM_BYTES: usize = 4;
 pub(super) const VERSION: u8 = 3;
@@ -16,13 +16,13 @@ pub(super) const VERSION: u8 = 3;
 /// Why stored state is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LoadError {
-    /// A later version wrote it.
+    /// A later version of Croupier wrote the state.
     #[error(
         "the stored state has format version {0}, and this Croupier reads up to {VERSION}. It is left \
          untouched: run a newer Croupier"
     )]
     Newer(u8),
-    /// It is not what a master wrote.
+    /// The state is not what a master wrote.
     #[error(
         "the stored state is damaged: {0}. It is left untouched: restore it from a backup, or start with \
          another --state-dir or --etcd-prefix and restore each job from its last position"
@@ -36,7 +36,7 @@ impl LoadError {
     }
 }
 
-/// Says which values make up the state.
+/// The commit point: says which snapshot and journal entries make up the state.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Head {
     /// Counts snapshots. Generation 0 starts from nothing.
@@ -50,7 +50,7 @@ impl Head {
         seal(HEAD, [MAGIC, &[VERSION]].concat(), self)
     }
 
-    /// Also returns the version of the values that it leads to.
+    /// Returns the head, and the format version of the state that it points to.
     pub fn decode(bytes: &[u8]) -> Result<(Self, u8), LoadError> {
         match bytes.strip_prefix(MAGIC).and_then(<[u8]>::first) {
             Some(&version @ 1..=VERSION) => Ok((
@@ -131,7 +131,7 @@ impl Value {
     }
 }
 
-/// It covers the name too, so that a value under the wrong key is noticed.
+/// Covers the value's name as well as its bytes, so that a value under the wrong key is noticed.
 fn checksum(name: &str, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(name.as_bytes());

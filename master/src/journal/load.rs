@@ -1,4 +1,8 @@
-//! Reads the snapshot, replays the journal, and trusts neither.
+//! Loads the snapshot, replays the journal, and verifies both.
+//!
+//! Loading checks every checksum, that each change was possible, and that each record ends up in
+//! exactly one queue. State that fails, or has a newer version, is refused and left untouched.
+//! Versions 1 and 2 are read through types of their own, and replaced at the first commit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,19 +15,19 @@ use crate::queue::{Change, JobId, JobState, Millis, Queue, Settings, version_1, 
 use crate::store::{Contents, Op, Write};
 use croupier_plan::Plan;
 
-/// The start of a term.
+/// The stored state, loaded for a new term of leadership.
 #[derive(Debug)]
 pub struct Loaded {
     /// The jobs, as they were stored.
     pub queue: Queue,
     /// Stores the queue's changes from here on.
     pub journal: Journal,
-    /// To be written before the first commit, which may use an orphan's keys again.
+    /// Writes that delete orphans. Make them before the first commit, which may reuse those keys.
     pub cleanup: Vec<Write>,
 }
 
 impl Journal {
-    /// Goes on from `contents`, which may be empty.
+    /// Builds the queue and its journal from a store's `contents`, which may be empty.
     pub fn load(
         contents: &Contents,
         layout: Layout,
@@ -52,7 +56,7 @@ impl Journal {
         }
         let mut cleanup = jobs.remove_orphans(head, contents)?;
         if contents.is_empty() {
-            // The head comes first of all, so pages without one are always damage.
+            // The head is written before any page, so pages without a head always mean damage.
             cleanup.push(Op::Put(HEAD.to_owned(), head.encode()));
         }
         let planned = jobs.states.into_iter().map(|(id, state)| {

@@ -1,9 +1,32 @@
-//! Turns the queue's changes into writes, and a store's contents back into a queue.
+//! Turns the queue's changes into writes, and a store's contents back into a queue. Like the queue,
+//! this module has no clock, socket or file.
 //!
-//! Like the queue it is pure. A commit is a list of writes, to be made in order: first pages that
-//! nothing refers to yet, then the head, which is the commit point, then deletions. So a crash
-//! between any two leaves the old state or the new, and at worst orphans, which loading removes.
-//! `docs/architecture.md` describes the keys.
+//! | Key | Holds |
+//! |---|---|
+//! | `head` | `CRPS`, the format version, the current generation and its number of entries |
+//! | `plan/JOB/PAGE` | A job's files and their chunks, written once |
+//! | `snapshot/GENERATION/PAGE` | All jobs' queues and ledgers. Generation 0 has none |
+//! | `journal/GENERATION/ENTRY/PAGE` | The changes of one commit since that snapshot |
+//!
+//! Keys hold numbers, never a user's text. A value is postcard, followed by a CRC-32 of its key's
+//! prefix and its bytes. Values are cut into pages of 250 KiB, and one write holds at most 1 MiB
+//! and 100 operations.
+//!
+//! A commit is a list of writes, to be made in order: first pages that nothing refers to yet, then
+//! the head, which is the commit point, then deletions. A crash between two writes leaves the old
+//! state or the new, and at worst *orphans*: unreachable pages, which the next leader deletes.
+//!
+//! ```text
+//! The head is at generation 2, with 5 entries. The next commit is one of these:
+//! an entry    put journal/2/5/0; put head (2, 6)
+//! a snapshot  put snapshot/3/0;  put head (3, 0); delete snapshot/2/ and journal/2/
+//! ```
+//!
+//! A commit is a snapshot once the journal exceeds both 1 MiB and three times the last snapshot,
+//! counting 256 bytes extra for each entry. That keeps the bytes written for each change flat, and
+//! a small job's journal within about 4,000 keys.
+//!
+//! A plan of over about 1 MiB is not part of a commit. `driver::backlog` stores it beforehand.
 
 mod format;
 mod load;
@@ -17,10 +40,10 @@ use crate::queue::{Change, JobId, Output, Queue};
 use crate::store::{MAX_WRITE_BYTES, MAX_WRITE_OPS, Op, Write};
 use croupier_plan::Plan;
 
-/// What an entry costs a store beyond its value, so that many tiny entries also bring a snapshot.
+/// Added to each entry's size, so that many tiny entries also trigger a snapshot.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
 
-/// About how many bytes a plan takes in a store. It is cheap to work out, unlike the true number.
+/// A cheap estimate of a plan's stored size. The true size is known only after encoding.
 fn rough_bytes(plan: &Plan) -> u64 {
     plan.info().chunks * 16 + plan.info().files * 256
 }
@@ -30,7 +53,7 @@ pub(crate) fn is_large(plan: &Plan) -> bool {
     rough_bytes(plan) > MAX_WRITE_BYTES as u64
 }
 
-/// How state is cut up. Any layout loads what any other wrote.
+/// How the state is cut into pages and writes. State written with one layout loads with any other.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     /// The most bytes under one key, except the head.
@@ -54,7 +77,7 @@ impl Default for Layout {
     }
 }
 
-/// Where the stored state stands, for one term.
+/// Tracks the stored head and the journal's size, for one term of leadership.
 #[derive(Debug)]
 pub struct Journal {
     layout: Layout,

@@ -1,4 +1,4 @@
-//! Answers the requests that have news, or have been held long enough.
+//! Answers each held request once there is news for its trainer, or its hold has run out.
 
 use std::collections::BTreeSet;
 
@@ -15,15 +15,15 @@ use super::types::Millis;
 /// The most ledgers in one heartbeat's reply.
 const FAILED_PASSES: usize = 8;
 
-/// The facts about the current pass from which each trainer's standing follows.
+/// Facts about the current pass, from which each trainer's `Standing` (its verdict) is derived.
 struct PassSummary {
     pass: u64,
-    /// The most company that any range of todo allows, if there is todo.
+    /// The `Company` of the least restricted range in todo. `None` if there is nothing to deal.
     todo: Option<Company>,
     max_failures: u32,
     all_failed: bool,
     stalled: bool,
-    // The rest are set only once todo is empty.
+    // These two fields are set only once todo is empty.
     stalemate: bool,
     only_holder: Option<Uuid>,
 }
@@ -41,7 +41,7 @@ impl PassSummary {
             Some(_) if takes_todo => Verdict::Dealing,
             Some(_) => Verdict::NoMoreTasks,
         };
-        // Only a blocked caller cares, and the others should not be woken for it.
+        // These flags matter only to a blocked caller. Setting them would wake other trainers.
         let waits = verdict == Verdict::NoMoreTasks && viewpoint.is_blocked;
         Standing {
             pass: self.pass,
@@ -96,7 +96,7 @@ impl Job {
         candidates
     }
 
-    /// The standing to answer a trainer with, if it has a request and that is due.
+    /// The standing to answer a trainer with. `None` unless the trainer has a request that is due.
     fn due_standing(&self, now: Millis, id: Uuid, summary: &PassSummary) -> Option<Standing> {
         let trainer = self.trainers.get(&id)?;
         let (request, viewpoint) = (trainer.request.as_ref()?, trainer.viewpoint()?);
@@ -121,7 +121,7 @@ impl Job {
             let Some(mut request) = request.flatten() else {
                 continue;
             };
-            // A restore or a timeout may have come after these were put in the reply.
+            // A restore or a timeout may have taken back leases that were already in the reply.
             request
                 .leases
                 .retain(|lease| self.state().lease(id, lease.id).is_some());

@@ -1,6 +1,22 @@
-//! Decides what a damaged read or a trainer's death costs the records that it concerns.
+//! Decides which records to blame for a damaged read or for a trainer's death.
 //!
-//! `history` has the ladder on which the records in hand at a death are narrowed down to one.
+//! A dead trainer cannot say which record killed it. So the records that it held are dealt again in
+//! ever smaller lots, until one record is left. `history` defines the steps of this ladder.
+//!
+//! Example: offset 700 kills every trainer before it can report, and `max_failures` is 3.
+//!
+//! ```text
+//! death  lease held  crashes  what happens to those records
+//! 1      0..1000     0 -> 1   dealt as usual
+//! 2      0..1000     1 -> 2   now suspects, dealt in lots of 256
+//! 3      512..768    2 -> 3   dealt in lots of 16
+//! 4      688..704    3 -> 4   dealt one at a time
+//! 5      700..701    4 -> 5   first strike: dealt only to a trainer that holds nothing else
+//! 6      700..701    5 -> 6   second strike
+//! 7      700..701    6 -> 7   third strike: the record fails, and other suspects are cleared
+//! ```
+//!
+//! Fewer deaths are needed if the lease is small, or if the trainer reports its own crash.
 
 use std::ops::Range;
 
@@ -15,17 +31,17 @@ use super::job::{Context, Job};
 use super::ranges::size;
 use super::state::Lease;
 
-/// How much is known of a trainer's last moment.
+/// How much the master knows about what a trainer was doing when it died.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Death {
-    /// It may have gone on after its last report.
+    /// The trainer timed out. It may have read further than its last report says.
     TimedOut,
-    /// Its last report left exactly the records in hand.
+    /// The trainer reported its own crash, and kept exactly the records that it was working on.
     Reported,
 }
 
 impl Job {
-    /// Ends the attempt at the part of lease `id` that its trainer will not consume.
+    /// Removes a damaged range from lease `id`. The range is parked, failed or dealt again.
     pub(super) fn take_damage(
         &mut self,
         cx: &mut Context,
@@ -113,10 +129,11 @@ impl Job {
     }
 }
 
-/// Each lease's step on the ladder, after their trainer's death.
+/// The new `History::crashes` of each of a dead trainer's leases.
 fn steps_after(leases: &[(u64, Lease)], death: Death, max_failures: u32) -> Vec<u32> {
     let records = |lease: &Lease| size(lease.remaining.iter());
-    // A first attempt is delivered before the master hears of its start.
+    // On a first attempt, a trainer delivers records before the master hears that the lease has
+    // started. So `started` is reliable only for a range that has seen a crash.
     let was_in_hand =
         |lease: &Lease| death == Death::Reported || (lease.started && lease.history.crashes > 0);
     let leases = || leases.iter().map(|(_, lease)| lease);

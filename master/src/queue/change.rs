@@ -27,7 +27,7 @@ pub(crate) enum JobChange {
         id: u64,
         change: LeaseChange,
     },
-    /// Whatever is not done or failed counts as skipped.
+    /// Ends the pass. Records that are neither done nor failed count as skipped.
     PassEnded {
         at: Millis,
     },
@@ -40,7 +40,7 @@ pub(crate) enum JobChange {
     FailedRetried,
     SaveGrant(Option<SaveGrant>),
     Settings(JobSettings),
-    /// What `range` holds of the file's parked ranges can be dealt again.
+    /// The file's parked offsets within `range` can be dealt again.
     Unparked {
         file: usize,
         range: Range<u64>,
@@ -64,19 +64,21 @@ pub(crate) enum JobChange {
         trainer: Uuid,
         records: u64,
     },
-    /// A record has failed for ending its trainers, which explains the other suspects' deaths.
+    /// A record has failed for killing its trainers. That explains the deaths, so the other
+    /// suspects are cleared.
     SuspectsCleared,
     Passes(u64),
     /// A trainer without leases has consumed these ranges, which were never dealt.
     ReportedDone(Vec<Range<u64>>),
-    /// Such a trainer has gone on without them.
+    /// A trainer without leases has given up on these ranges.
     ReportedFailed {
         ranges: Vec<Range<u64>>,
         cause: String,
     },
 }
 
-/// Except in a deal, a range means whatever part of it the lease still holds.
+/// A change to one lease. Except in `Dealt`, a range covers only the offsets that the lease still
+/// holds, so `EVERYTHING` means the rest of the lease.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum LeaseChange {
     Dealt {
@@ -86,7 +88,7 @@ pub(crate) enum LeaseChange {
     Started,
     Consumed(Range<u64>),
     HandedBack(Range<u64>),
-    /// Goes back to todo for another attempt.
+    /// The range goes back to todo for another attempt.
     Lost {
         range: Range<u64>,
         failures: u32,
@@ -106,9 +108,9 @@ pub(crate) enum LeaseChange {
     },
     /// The next change takes the lease from its trainer, which may still commit it.
     TakenBack,
-    /// A commit of what was taken back. No other lease holds any of that.
+    /// The trainer commits offsets that were taken back from it. No other lease may hold them.
     ConsumedLate(Range<u64>),
-    /// As `Failed`, by its trainer's own choice.
+    /// Like `Failed`, but the trainer chose to give the range up.
     GivenUp {
         range: Range<u64>,
         cause: String,
@@ -117,7 +119,7 @@ pub(crate) enum LeaseChange {
     Overtaken(Range<u64>),
 }
 
-/// All that a lease can hold.
+/// A range that covers every offset of any lease.
 pub(crate) const EVERYTHING: Range<u64> = 0..u64::MAX;
 
 impl JobState {
@@ -183,7 +185,8 @@ impl JobState {
                 self.fresh.clear();
                 self.skipped = self.records - ended.done - ended.failed;
                 self.ledger = Ledger {
-                    // The time between its end and the retry is no part of its duration.
+                    // The time between the pass's end and the retry does not count towards its
+                    // duration.
                     began: at.saturating_sub(ended.ended.saturating_sub(ended.began)),
                     ended: 0,
                     ..ended
@@ -235,7 +238,8 @@ impl JobState {
         }
     }
 
-    /// Keeps the state small when many passes have many failures. The latest list always stays.
+    /// Drops the oldest passes' lists of failed records, to keep the state small. The latest list
+    /// always stays.
     fn drop_old_lists(&mut self) {
         let mut weight = 0;
         for (age, ledger) in self.ledgers.iter_mut().rev().enumerate() {
@@ -378,7 +382,8 @@ impl JobState {
         claims.leases.entry(id).or_default()
     }
 
-    /// The lease has one history for all its ranges, which says only whether the group lost any.
+    /// Merges all of todo within `range` into one lease. The lease's single history records only
+    /// whether this group lost any of those offsets before.
     fn deal_to_group(&mut self, trainer: Uuid, id: u64, range: &Range<u64>) {
         let retries = self.retries.overlapping(range);
         let mut again: Vec<_> = retries

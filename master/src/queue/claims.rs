@@ -1,7 +1,8 @@
-//! What a trainer's commits have won, and what it may still commit after losing a lease. Stored.
+//! Claims: the offsets that a trainer's commits have won, and those that it may still commit after
+//! losing a lease. Claims are stored. `commits` has an example.
 //!
-//! A reply can be lost, so a claim outlives its lease, and even its pass, until the trainer shows
-//! that it has heard. Without a claim, the answer to a commit is no.
+//! A reply can be lost, so a claim outlives its lease, and even its pass, until a heartbeat shows
+//! that the trainer has its answer. A commit with neither a lease nor a claim does not count.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +15,8 @@ use super::ranges::decode_set;
 pub(crate) struct Claims {
     /// By lease id.
     pub leases: BTreeMap<u64, Claim>,
-    /// How many repeats the current pass's ledger expects of records that the trainer was given
-    /// and has not committed.
+    /// This trainer's part of the ledger's `redealt`: an estimate of the records that it received
+    /// but did not commit. A late commit corrects the estimate.
     pub expected_repeats: u64,
 }
 
@@ -32,7 +33,7 @@ pub(crate) struct Claim {
 }
 
 impl Claims {
-    /// A pass has ended or the job was restored, so no later commit counts.
+    /// Stops late commits from counting, because the pass has ended or the job was restored.
     pub fn expire(&mut self) {
         self.expected_repeats = 0;
         self.leases.retain(|_, claim| {

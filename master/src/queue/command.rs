@@ -11,7 +11,7 @@ use super::failed_ranges::FailedRanges;
 use super::state::JobSettings;
 use super::types::Millis;
 
-/// A request about one job. Each names the [`Reply`] that it gets.
+/// A request about one job. Each variant's comment names the [`Reply`] that it gets.
 #[derive(Clone, Debug)]
 pub enum Command {
     /// Creates or joins the job: `Pass`.
@@ -24,25 +24,25 @@ pub enum Command {
     Poll(Uuid, Poll),
     /// A caller without heartbeats reports on its lease: `Done`.
     Report(Uuid, LeaseReport),
-    /// The connection with this number, on which a caller without heartbeats asked, has ended: `Done`.
+    /// A polling caller's connection, given by its number, has ended: `Done`.
     Disconnected(Uuid, u64),
-    /// `Status`.
+    /// Describes the job: `Status`.
     Status,
-    /// `Plan`.
+    /// Fetches the job's files and chunks: `Plan`.
     Plan,
-    /// `Position`.
+    /// Asks which records are consumed: `Position`.
     Position,
-    /// With the call's UUID: `Pass`.
+    /// Moves the job to a position. The UUID identifies retries of the call: `Pass`.
     Restore(Uuid, Position),
-    /// `Pass`.
+    /// Ends this pass, unless it is over already: `Pass`.
     SkipPass(u64),
-    /// For a pass, from an offset on: `Failed`.
+    /// Lists a pass's failed records, from an offset on: `Failed`.
     ListFailed(u64, u64),
-    /// For that pass, or the one that suits: `Retried`.
+    /// Deals a pass's failed records again. With `None`, the queue picks the pass: `Retried`.
     RetryFailed(Option<u64>),
-    /// `Done`.
+    /// Removes the job: `Done`.
     Delete,
-    /// For a trainer and a period: `Granted`.
+    /// A trainer asks to be the only one that saves the model for this period: `Granted`.
     RequestSaveModel(Uuid, Millis),
 }
 
@@ -51,17 +51,17 @@ pub enum Command {
 pub struct Poll {
     /// The caller's label.
     pub name: String,
-    /// The pass that it wants records of.
+    /// The pass that the caller wants records of.
     pub pass: u64,
-    /// A lease that it has consumed, or zero.
+    /// The id of a lease that the caller has consumed, or zero.
     pub finished: u64,
     /// The most records that a new lease may hold.
     pub max_records: u64,
     /// How long to hold the reply, at most, if there is nothing to deal.
     pub wait: Millis,
-    /// It leaves, and is answered `Done`.
+    /// The caller is leaving. The reply is then `Done`.
     pub closing: bool,
-    /// The number of the connection that it came on. Never zero.
+    /// The number of the connection that carried the poll. Never zero.
     pub connection: u64,
 }
 

@@ -1,5 +1,14 @@
-//! The rule for commits: the first that is stored for a record counts, however late, until the
-//! pass ends or the job is restored.
+//! Decides which commit counts. A commit is a trainer's report that it has consumed some records.
+//!
+//! The first commit that is stored for a record wins, even if its trainer has lost the lease. Late
+//! commits stop counting when the pass ends or the job is restored.
+//!
+//! ```text
+//! A holds 0..100, and commits 0..40   A wins 0..40
+//! A falls silent                      40..100 is taken back, and dealt to B
+//! A returns, and commits 40..60       A wins 40..60; B loses its lease; 60..100 is todo
+//! B commits 40..70                    B wins 60..70, and is told that 40..60 does not count
+//! ```
 
 use std::ops::Range;
 
@@ -14,15 +23,15 @@ use super::ranges::{clip, size};
 use super::state::Holder;
 
 impl Job {
-    /// Takes in that `trainer` has consumed `range` of lease `id`, which it may have lost. For a
-    /// lost lease, call [`make_way`](Self::make_way) first.
+    /// Records that `trainer` has consumed `range` of lease `id`. If the trainer may have lost that
+    /// lease, call [`make_way`](Self::make_way) first.
     pub(super) fn commit(&mut self, cx: &mut Context, trainer: Uuid, id: u64, range: Range<u64>) {
         let is_held = self.holds(trainer, id, &range);
         let is_late = self.late_parts(trainer, id, range.clone()).next().is_some();
         if !is_held && !is_late {
             return;
         }
-        // What was processed has been counted for the rates already.
+        // Records that were reported as processed already count in the rates.
         let before = self.state().ledger.done + self.processed_within(trainer, id, &range);
         if is_held {
             self.note_read(cx, trainer, id);
@@ -45,9 +54,9 @@ impl Job {
         });
     }
 
-    /// Takes back every lease that holds a record which these reports commit late. Its holder
-    /// hears of that, stops reading it, and can still commit what it has read. A group commits
-    /// nothing late, so it loses only those records.
+    /// Takes back every lease that holds a record which these reports commit late. The lease's
+    /// holder is told and stops reading, but can still commit what it has read. A group never
+    /// commits late, so a group loses only the contested records.
     pub(super) fn make_way(&mut self, cx: &mut Context, trainer: Uuid, reports: &[LeaseReport]) {
         let mut late = RangeSet::new();
         for report in reports {
@@ -85,7 +94,7 @@ impl Job {
         }
     }
 
-    /// The consumed offsets of a report that do not count, if there are any.
+    /// The consumed offsets in `report` that the trainer did not win, if there are any.
     pub(super) fn uncounted(&self, trainer: Uuid, report: &LeaseReport) -> Option<Uncounted> {
         let none = RangeSet::new();
         let won = (self.state().claim(trainer, report.id)).map_or(&none, |claim| &claim.won);
@@ -99,13 +108,13 @@ impl Job {
         (!spans.is_empty()).then_some(Uncounted { lease, spans })
     }
 
-    /// Whether all of a finished lease counts for `trainer`.
+    /// Whether `trainer` has won every record of its finished lease `id`.
     pub(super) fn has_won(&self, trainer: Uuid, id: u64) -> bool {
         let claim = self.state().claim(trainer, id);
         claim.is_some_and(|claim| !claim.has_lost && claim.taken_back.is_empty())
     }
 
-    /// Forgets the chosen claims of a trainer, which will not ask about them again.
+    /// Forgets the trainer's claims under the `chosen` leases, which it will not report again.
     pub(super) fn settle(&mut self, cx: &mut Context, trainer: Uuid, chosen: impl Fn(u64) -> bool) {
         let claims = self.state().claims.get(&trainer);
         let ids = claims.into_iter().flat_map(|claims| claims.leases.keys());
@@ -132,7 +141,7 @@ impl Job {
         }
     }
 
-    /// How many of the records that were taken from `trainer` the ledger expects to come twice.
+    /// The ledger's estimate of how many records taken back from `trainer` will be delivered twice.
     pub(super) fn expected_repeats(&self, trainer: Uuid) -> u64 {
         let claims = self.state().claims.get(&trainer);
         claims.map_or(0, |claims| claims.expected_repeats)

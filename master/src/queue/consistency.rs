@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::ranges::size;
 use super::state::JobState;
 
-/// No count gets near this in use, and below it no sum overflows.
+/// A bound on stored counts. Real counts stay far below it, and sums of them cannot overflow.
 const LARGEST_COUNT: u64 = 1 << 62;
 
 impl JobState {

@@ -1,4 +1,14 @@
-//! Deals todo to the trainers that want it, and asks for the tail back when todo is empty.
+//! Deals todo to the trainers that want leases. Once todo is empty, asks holders to share.
+//!
+//! Only a holder knows which records it has delivered, so the master never cuts the end off a lease
+//! by itself. The master asks, and the holder hands back offsets that it will not deliver.
+//!
+//! ```text
+//! todo is 0..300, in tasks of 100. A is blocked and wants two leases, and B wants one.
+//! dealing  A gets 0..100, B gets 100..200, A gets 200..300
+//! sharing  C blocks, and todo is empty. A can spare 150 records and B 60, so A is asked.
+//!          If A hands back 250..300, that range is todo again, and C gets it.
+//! ```
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -13,11 +23,12 @@ use super::history::{Company, History};
 use super::job::{Context, Job};
 use super::types::Millis;
 
-/// How long a holder has to hand back, before another is asked in its place.
+/// How long a holder has to hand records back, before another holder is asked instead.
 const SHARE_TIMEOUT_MS: Millis = 100;
 
 impl Job {
-    /// Deals one lease to each in turn, starting with those whose callers have waited longest.
+    /// Deals one lease to each trainer in turn, starting with the one that has been blocked
+    /// longest.
     pub(super) fn deal(&mut self, cx: &mut Context) {
         if !self.state().has_todo() {
             return;
@@ -32,7 +43,7 @@ impl Job {
             if has_suspects && takes(Company::NoOtherSuspect) {
                 has_suspects = self.suspects().next().is_some();
                 let fitting = (self.suspects()).filter(|(_, it)| takes(it.company(max_failures)));
-                // The most suspect goes first, so that the search ends and the others are cleared.
+                // The range with the most crashes goes first: finding the culprit clears the rest.
                 let chosen = fitting.min_by_key(|(_, history)| Reverse(history.crashes));
                 suspect = chosen.map(|(range, _)| range.clone());
             }
@@ -57,17 +68,19 @@ impl Job {
         }
     }
 
-    /// The groups, or the other trainers, that can be dealt a lease now. The longest blocked is first.
+    /// The trainers that can be dealt a lease now, longest blocked first. `groups` selects either
+    /// groups of ranks or single trainers.
     pub(super) fn ready_for_lease(&self, groups: bool) -> Vec<Uuid> {
         let wanting = self.trainers.wanting(self.state().pass(), groups);
-        // A trainer that has lost leases first hears of that: its caller may be stuck.
+        // A trainer that has lost leases gets no new one until it is told: its caller may be stuck.
         wanting
             .filter(|&id| self.lost_leases(id).next().is_none())
             .collect()
     }
 
-    /// The next range of todo, if the trainer's newest lease was full in the middle of a file that
-    /// is compressed as a whole. Another trainer would have to decompress all that comes before.
+    /// The next range of todo, if the trainer's newest lease hit the chunk limit in the middle of a
+    /// file that is compressed as a whole. The same trainer should go on, because any other would
+    /// have to decompress the file from its start.
     fn rest_of_stream(&mut self, trainer: Uuid, others_want: bool) -> Option<Range<u64>> {
         let known = &self.trainers[&trainer];
         let dealt = &known.request.as_ref()?.leases;
@@ -86,8 +99,8 @@ impl Job {
         (next.file == last.file).then_some(rest)
     }
 
-    /// The next range that is no suspect. Retries come first. One that this trainer lost is left
-    /// to others, if others want work.
+    /// The next range of todo that is not a suspect, retries first. If `others_want` work, skips
+    /// the ranges that this trainer lost.
     fn choose(&self, trainer: Uuid, others_want: bool) -> Option<Range<u64>> {
         let suits = |history: &History| {
             !history.is_suspect() && (!others_want || history.lost_by != Some(trainer))
@@ -100,7 +113,7 @@ impl Job {
         (self.state().retries.iter()).filter(|(_, history)| history.is_suspect())
     }
 
-    /// The most company that any range of todo allows. `None` if there is nothing to deal.
+    /// The `Company` of the least restricted range in todo. `None` if there is nothing to deal.
     pub(super) fn easiest_todo(&self, cx: &Context) -> Option<Company> {
         if self.choose(Uuid::nil(), false).is_some() {
             return Some(Company::Any);
@@ -110,7 +123,8 @@ impl Job {
         companies.min()
     }
 
-    /// Leases the front of `range`, unless the trainer holds all that it may. Returns the id.
+    /// Leases the front of `range`, and returns the lease's id. `None` if the trainer has no
+    /// request, or is at its limit of leases.
     pub(super) fn grant(
         &mut self,
         cx: &mut Context,
@@ -135,11 +149,12 @@ impl Job {
         Some(id)
     }
 
-    /// `None` if the trainer has no request, or holds all that it may.
+    /// The id for the trainer's next lease. `None` if it has no request, or is at its limit.
     pub(super) fn next_lease_id(&self, trainer: Uuid) -> Option<u64> {
         let newest = self.trainers[&trainer].request.as_ref()?.newest;
         let last_held = self.state().leases_of(trainer).next_back();
-        // The trainer's own count matters when this master started from an older or empty state.
+        // If this master started from an older or empty state, the trainer may have seen higher ids
+        // than the master remembers.
         let last = newest.max(last_held.map_or(0, |(id, _)| id));
         (self.leases_held(trainer) < limits::LEASES)
             .then(|| self.state().leases_dealt.max(last) + 1)
@@ -227,7 +242,7 @@ impl Job {
         listed.filter(move |&id| self.state().lease(trainer, id).is_none())
     }
 
-    /// Asks as many holders as there are blocked callers, those with the most to spare first.
+    /// Asks one holder to share for each blocked caller. Holders with the most to spare come first.
     pub(super) fn ask_to_share(&mut self, cx: &Context) {
         if self.state().has_todo() {
             return;

@@ -44,7 +44,7 @@ impl Job {
         Ok(Reply::Retried { pass, records })
     }
 
-    /// The pass that has just ended if nothing stands in the way, or else the current one.
+    /// The previous pass if it can be reopened, or else the current one.
     fn pass_to_retry(&self) -> u64 {
         let current = self.state().pass();
         let can_reopen =
@@ -70,7 +70,8 @@ impl Job {
         })
     }
 
-    /// The job has one pass counter, so going back must not undo or disturb any later work.
+    /// Refuses to reopen `pass` once any work on a later pass has begun, because a job can be at
+    /// only one pass at a time.
     fn check_reopening(&self, pass: u64) -> Result<(), Error> {
         let (state, current) = (self.state(), self.state().pass());
         let mut live = self.trainers.values().filter(|trainer| !trainer.closed);

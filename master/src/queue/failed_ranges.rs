@@ -21,7 +21,7 @@ pub struct FailedRanges {
 }
 
 impl FailedRanges {
-    /// Looks up each record. That is too slow for the queue's own turn.
+    /// Looks up each record's id and file. This is slow, so it runs outside the queue's turn.
     pub fn into_page(self) -> ListFailedResponse {
         let mut order = PassOrder::new(self.plan.clone(), self.pass);
         let (mut page, mut bytes) = (ListFailedResponse::default(), 0);

@@ -6,11 +6,12 @@ use uuid::Uuid;
 use super::change::LeaseChange;
 use super::job::{Context, Job};
 
-/// The most separate ranges that a group is dealt. Any position has fewer gaps.
+/// The most separate ranges that a group may hold. It exceeds the gaps of any position, so a
+/// restored pass fits in one lease.
 pub(super) const GROUP_RANGES: usize = 2 * limits::RANGES;
 
 impl Job {
-    /// Gives what other trainers have left to the group that has waited longest.
+    /// Gives the rest of todo to the group that has waited longest.
     pub(super) fn deal_to_groups(&mut self, cx: &mut Context) {
         if self.state().todo().next().is_none() {
             return;

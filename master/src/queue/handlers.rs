@@ -12,7 +12,7 @@ use super::state::{JobSettings, SaveGrant};
 use super::types::{Millis, Ticket};
 
 impl Job {
-    /// `None` means that the reply comes from `tick`.
+    /// Runs one command. `Ok(None)` means that the reply is held, and `tick` will send it.
     pub(super) fn handle(
         &mut self,
         cx: &mut Context,
@@ -50,17 +50,18 @@ impl Job {
             Command::Plan => Ok(Some(Reply::Plan(self.plan.clone()))),
             Command::Delete => Err(Error::Internal("only the queue deletes jobs".to_owned())),
         };
-        // At once, so that the next command in this batch does not see a pass that is empty.
+        // Advance now, so that the next command in this batch does not see a pass with nothing
+        // left.
         self.advance(cx);
         reply
     }
 
-    /// Returns when it must be called again.
+    /// Applies timeouts, deals and answers. Returns when the next tick is due.
     pub(super) fn tick(&mut self, cx: &mut Context) -> Option<Millis> {
         self.expire(cx);
         self.try_unreadable(cx);
         self.advance(cx);
-        // A new pass starts every wait afresh.
+        // Check again, because `advance` may have begun a new pass, which restarts every wait.
         self.expire(cx);
         self.deal(cx);
         self.deal_to_groups(cx);
@@ -84,7 +85,7 @@ impl Job {
             "pass finished in {} ms: {} records done, {} dealt again, {} failed, {} skipped",
             ledger.duration_ms, ledger.done, ledger.redealt, ledger.failed, ledger.skipped
         );
-        // A tiny source of a mix finishes passes all the time.
+        // A tiny source of a mix finishes passes so often that logging each would flood the log.
         if self.source.is_none() || ledger.failed > 0 {
             cx.output.notices.push(Notice {
                 warning: ledger.failed > 0,

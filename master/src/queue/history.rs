@@ -1,12 +1,12 @@
 //! A range's earlier attempts, which are stored, and how they limit its next lease.
 //!
-//! Each death that a range may have caused takes it a step up this ladder:
+//! Each death that a range may have caused takes it up this ladder. `blame` has an example.
 //!
 //! | `crashes` | The range is dealt |
 //! |---|---|
-//! | 1 | As usual, but its trainer has the start of the lease stored before it delivers any |
+//! | 1 | As usual, but its trainer delivers nothing until the lease's start is stored |
 //! | 2, 3, 4 | As a *suspect*, in lots of 256, 16 and 1. A trainer holds one lot at a time |
-//! | 5 or more | With nothing else. Each step from 4 on is a *strike* against its one record |
+//! | 5 or more | With nothing else. Each step above 4 is a *strike* against its one record |
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -19,15 +19,15 @@ pub(super) const NARROWED_CRASHES: u32 = SUSPECT_CRASHES + LOTS.len() as u32 - 1
 /// What is known about a range's earlier attempts in this pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct History {
-    /// Reads in a row that found it damaged.
+    /// How many reads in a row found the range damaged.
     pub failures: u32,
-    /// Its step on the ladder.
+    /// The range's step on the ladder above.
     pub crashes: u32,
-    /// Who lost it last. `None` on a first attempt.
+    /// The trainer that lost the range last. `None` on a first attempt.
     pub lost_by: Option<Uuid>,
 }
 
-/// What may be in a trainer's hand beside a range. Later variants allow less.
+/// What else a trainer may hold together with a range. Later variants allow less.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Company {
     #[default]
@@ -46,8 +46,9 @@ impl History {
         self.crashes.saturating_sub(NARROWED_CRASHES)
     }
 
-    /// A record fails only by a death with nothing else in hand. Before its first strike it is
-    /// most likely healthy, and holds up no other record.
+    /// What else the range's trainer may hold. A record may fail only by killing a trainer that
+    /// held nothing else. Before its first strike a record is probably healthy, so it may travel
+    /// with records that are not suspects.
     pub(super) fn company(&self, max_failures: u32) -> Company {
         match self.crashes {
             NARROWED_CRASHES.. if self.strikes() > 0 || max_failures == 1 => Company::None,
@@ -68,15 +69,15 @@ impl History {
         }
     }
 
-    /// The step after a death with the range among this many `suspects`: the first above its own
-    /// whose lots divide them.
+    /// The range's next step, after a death with `suspects` records in hand. Steps whose lots would
+    /// not split those records are skipped: with 100 suspects, the next lots hold 16, not 256.
     pub(super) fn narrowed(&self, suspects: u64) -> u32 {
         let whole = LOTS.iter().filter(|lot| **lot >= suspects).count() as u32;
         let dividing = (SUSPECT_CRASHES + whole).min(NARROWED_CRASHES);
         dividing.max(self.crashes.saturating_add(1))
     }
 
-    /// The culprit is found, so only a record with a strike of its own stays a suspect.
+    /// Clears the range once the culprit is found, unless the range has a strike of its own.
     pub(super) fn clear_suspicion(&mut self) {
         if self.strikes() == 0 {
             self.crashes = self.crashes.min(1);

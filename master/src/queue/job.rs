@@ -40,9 +40,9 @@ pub(super) struct Job {
     pub granted_at: Millis,
     /// Records reported since this queue began, for rates.
     pub consumed: u64,
-    /// Its counts as a source of a mix. It is not stored, since every heartbeat brings it.
+    /// The job's counts as a source of a mix. Not stored, since every heartbeat repeats them.
     pub source: Option<SourceStatus>,
-    /// When its next tick is due, as entered in the queue's agenda.
+    /// When the job's next tick is due, as entered in the queue's agenda.
     pub due: Option<Millis>,
 }
 
@@ -80,7 +80,7 @@ impl Job {
         &self.state
     }
 
-    /// Makes a change, and has it stored.
+    /// Applies a change to the state, and adds it to the output for the journal to store.
     pub fn record(&mut self, cx: &mut Context, change: JobChange) {
         self.state.apply(&change);
         match change {
@@ -162,7 +162,7 @@ impl Job {
         }
     }
 
-    /// Nothing is left to do and nothing was done, so the pass waits for an operator.
+    /// Whether every record of the pass has failed. Such a pass waits for an operator.
     pub fn all_failed(&self) -> bool {
         self.state.ledger.failed == self.state.records
     }

@@ -39,7 +39,7 @@ pub(crate) struct Ledger {
 /// Which offsets have failed, and why.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FailedList {
-    /// Each with its place in `causes`.
+    /// Each failed range, with the index of its cause in `causes`.
     #[serde(deserialize_with = "decode_map")]
     pub ranges: RangeMap<u64, usize>,
     pub causes: Vec<String>,
@@ -63,7 +63,8 @@ impl Ledger {
         self.list.insert(cause, parts);
     }
 
-    /// The failed records in `range` have been consumed after all. Returns them.
+    /// Removes the failures within `range`, because a late commit has consumed those records.
+    /// Returns the removed ranges.
     pub fn withdraw_failures(&mut self, range: &Range<u64>) -> Vec<Range<u64>> {
         let failed = self.list.ranges.overlapping(range);
         let failed: Vec<_> = failed.map(|(part, at)| (clip(part, range), *at)).collect();
@@ -85,7 +86,7 @@ impl Ledger {
         failed.into_iter().map(|(part, _)| part).collect()
     }
 
-    /// Whether its list names all its failed records.
+    /// Whether `list` still names every failed record of the pass.
     pub fn is_listed(&self) -> bool {
         size(self.list.offsets()) == self.failed
     }
@@ -105,14 +106,14 @@ impl FailedList {
         self.ranges.iter().map(|(range, _)| range)
     }
 
-    /// Roughly its stored size, counted in ranges.
+    /// The list's rough stored size, counted in ranges.
     pub fn weight(&self) -> usize {
         self.ranges.len() + self.causes.iter().map(String::len).sum::<usize>() / 8
     }
 }
 
-/// Where `cause` stands among the `known` ones, or would be added, and under which text. Past
-/// `limit`, new causes share one entry.
+/// The index and text under which to count `cause`. For a new cause, the index is just past the
+/// `known` ones. Beyond `limit`, new causes share one entry.
 fn place_of<'a, 'b>(
     cause: &'a str,
     known: impl ExactSizeIterator<Item = &'b str> + Clone,

@@ -1,11 +1,24 @@
 //! The queue: a pure state machine with no clock, socket, file or lock.
 //!
-//! Its driver feeds it commands with [`Queue::handle`], then calls [`Queue::tick`], stores the
-//! changes that this returns, and only then sends the replies.
+//! The driver feeds the queue commands with [`Queue::handle`], then calls [`Queue::tick`], stores
+//! the changes that the tick returns, and only then sends the replies.
 //!
-//! `job` holds one job's data. The files of rules add methods to it, and each uses only those after
-//! it in this list: `handlers`, `reports`, `answers`, `timeouts`, `blame`, `commits`, `unreadable`,
-//! `groups`, `dealing`, `failed`, `status`.
+//! A job tracks ranges of *offsets*, which are places in the pass's order. Each offset is in
+//! exactly one of four queues:
+//!
+//! | Queue | Holds |
+//! |---|---|
+//! | todo | Ranges that were never dealt, came back, or are parked for an unreadable file |
+//! | pending | The unconsumed ranges of each lease |
+//! | failed | Ranges that the pass goes without, and their causes |
+//! | done | All other offsets. Only their count is stored |
+//!
+//! So the state grows with the work in flight, not with the data set. A pass ends when todo and
+//! pending are both empty, unless every record failed.
+//!
+//! `job` holds one job's data. The files of rules add methods to `Job`, and each uses only the
+//! files after it in this list: `handlers`, `reports`, `answers`, `timeouts`, `blame`, `commits`,
+//! `unreadable`, `groups`, `dealing`, `failed`, `status`.
 
 mod answers;
 mod blame;
@@ -130,7 +143,7 @@ impl Queue {
         }
     }
 
-    /// Applies timeouts, advances passes, deals tasks and answers those who have news.
+    /// Applies timeouts, advances passes, deals tasks, and answers the requests that are due.
     pub fn tick(&mut self, now: Millis) -> Output {
         let due: Vec<_> = self
             .agenda
@@ -167,7 +180,7 @@ impl Queue {
         }
     }
 
-    /// What `Status` and `Position` would say of a job. Unlike them, it makes no turn due.
+    /// A job's status and position. Unlike the commands for those, this schedules no tick.
     pub fn inspect(&self, now: Millis, name: &str) -> Option<(JobStatus, Position)> {
         let job = &self.jobs[self.ids.get(name)?];
         Some((job.status(now), job.position()))
@@ -188,8 +201,8 @@ impl Queue {
         self.jobs.values().map(|job| &job.plan)
     }
 
-    /// Sets an id aside for a new job, unless `name` has one. The caller must store the plan under
-    /// it before the `SetDataset` that creates the job.
+    /// Sets an id aside for a new job, unless `name` already has one. The caller must store the
+    /// plan under that id before it sends the `SetDataset` that creates the job.
     pub(crate) fn reserve(&mut self, name: &str) -> Result<Option<JobId>, Error> {
         if self.ids.contains_key(name) || self.reserved.contains_key(name) {
             return Ok(None);

@@ -34,9 +34,9 @@ pub struct Notice {
     pub job: String,
     /// The job's pass.
     pub pass: u64,
-    /// The trainer's label, if it is about one.
+    /// The trainer's label, if the notice is about a trainer.
     pub trainer: Option<String>,
-    /// The first offset of the task, if it is about one.
+    /// The task's first offset, if the notice is about a task.
     pub task: Option<u64>,
     /// What happened.
     pub text: String,
@@ -49,10 +49,11 @@ pub struct Output {
     pub(crate) plans: Vec<(JobId, Arc<Plan>)>,
     /// The plans of the jobs that `changes` deletes.
     pub(crate) dropped_plans: Vec<(JobId, Arc<Plan>)>,
-    /// An id was reserved or a reserved one was used, which only a snapshot can store.
+    /// A job id was reserved, or a reserved id was used. Only a snapshot can store that, because
+    /// journal entries create jobs in the order of their ids.
     pub(crate) needs_snapshot: bool,
     pub(crate) changes: Vec<Change>,
-    /// Every command gets exactly one, in this output or a later one.
+    /// Every command gets exactly one reply, in this output or a later one.
     pub replies: Vec<(Ticket, Result<Reply, Error>)>,
     /// For the log.
     pub notices: Vec<Notice>,

@@ -1,7 +1,7 @@
-//! Records that a trainer has processed, and commits later.
+//! Records that a trainer has processed but will commit later.
 //!
-//! A worker that commits once a minute holds many records that it has long survived. Those are not
-//! blamed for its death, and do not keep the next lot of suspects from it.
+//! A worker that commits once a minute holds many records that it has already survived. Those
+//! records are not blamed if the worker dies, and do not stop it from being dealt more suspects.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

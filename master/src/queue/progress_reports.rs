@@ -1,4 +1,5 @@
-//! Takes in where a Loader stands. It holds no lease, since it decides by itself what it reads.
+//! Follows the progress that a Loader reports. A Loader computes its own schedule, and so needs no
+//! lease.
 
 use std::ops::Range;
 
@@ -56,7 +57,7 @@ impl Job {
         }
     }
 
-    /// Whether an earlier copy of `report` has ended its pass.
+    /// Whether `report` repeats an earlier report that already ended its pass.
     fn has_ended_with(&self, report: &PassReport, passed: u64) -> bool {
         let mut ledgers = self.state().ledgers.iter();
         (report.ended || passed == self.state().records)

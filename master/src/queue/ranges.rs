@@ -18,7 +18,7 @@ pub(crate) fn clip(range: &Range<u64>, bounds: &Range<u64>) -> Range<u64> {
     range.start.max(bounds.start)..range.end.min(bounds.end)
 }
 
-/// rangemap's own decoding panics on an empty range.
+/// Refuses an empty range, on which rangemap's own decoding would panic.
 fn checked<E: Error>((start, end): (u64, u64)) -> Result<Range<u64>, E> {
     if start < end {
         Ok(start..end)

@@ -1,4 +1,18 @@
-//! Takes in what trainers report. Every report can be repeated, or arrive late.
+//! Applies what trainers report. Any report may be repeated, or arrive late.
+//!
+//! A client uses one call, `Heartbeat`, to report, to ask for leases and to wait. Each heartbeat
+//! carries the trainer's whole state, so the next one makes up for any that is lost.
+//!
+//! | The heartbeat says | The master |
+//! |---|---|
+//! | What happened to each lease | Applies what is new; names lost leases and uncounted commits |
+//! | The newest lease id received | Resends later leases; takes back unlisted earlier ones |
+//! | Which leases are started, or a crash | Suspects those records if the trainer dies |
+//! | How many more leases it wants | Deals them, first to blocked callers |
+//! | That its caller is blocked | Starts the holders' task timeout; may ask one to share |
+//! | How many records it could spare | Asks the holders with the most to share first |
+//! | The standing that it last saw | Holds the reply until there is news, or the hold ends |
+//! | A rising sequence number | Refuses a late request, and releases a held one |
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -18,9 +32,11 @@ use super::types::{Millis, Ticket};
 /// The longest that a reply is held. The next heartbeat follows the reply, so an idle trainer is
 /// heard from at least once a second.
 const USUAL_HOLD_MS: Millis = 800;
-/// The same for a trainer that reports its progress without waiting for the reply.
+/// The longest hold with `hold_long`. Such a trainer sends its next report without waiting for the
+/// reply, usually before the hold ends, and so needs about one heartbeat for each task.
 const LONG_HOLD_MS: Millis = 1500;
-/// A first connection that ends this soon after its lease was made for that one call.
+/// If a caller's first connection ends this soon after its lease was dealt, the caller probably
+/// connects anew for each call, and has not died.
 const BRIEF_CONNECTION_MS: Millis = 500;
 
 impl Job {
@@ -99,7 +115,7 @@ impl Job {
             self.take_back(cx, id, |_| true);
         }
         self.take_back(cx, id, is_dropped);
-        // Forgetting can wait, and is not worth a write of its own.
+        // Dropping old claims is not worth a write of its own, so it waits for another change.
         if heartbeat.closing || cx.output.changes.len() > changes {
             self.settle(cx, id, |lease| heartbeat.closing || is_dropped(lease));
         }
@@ -198,7 +214,7 @@ impl Job {
         });
     }
 
-    /// A report that comes by itself, from a caller without heartbeats.
+    /// Applies a report that a caller without heartbeats sends outside a poll.
     pub(super) fn lone_report(
         &mut self,
         cx: &mut Context,
@@ -238,14 +254,14 @@ impl Job {
         let changes = cx.output.changes.len();
         self.make_way(cx, trainer, std::slice::from_ref(report));
         self.apply_report(cx, trainer, report);
-        // Such a caller works on one lease at a time, so it is done with all the earlier ones.
+        // A polling caller works on one lease at a time, so its earlier claims can be dropped.
         if cx.output.changes.len() > changes && !report.consumed.is_empty() {
             self.expect_repeats(cx, trainer, 0);
             self.settle(cx, trainer, |lease| lease < report.id);
         }
     }
 
-    /// Returns the leases that the trainer believes it still holds, and what does not count.
+    /// Returns the leases that the trainer believes it still holds, and its uncounted commits.
     fn apply_reports(
         &mut self,
         cx: &mut Context,
@@ -267,8 +283,8 @@ impl Job {
         (listed, uncounted)
     }
 
-    /// Notes how many records would come twice if the trainer died now, and corrects what was
-    /// expected when it lost leases.
+    /// Notes how many records would be delivered twice if the trainer died now. Also lowers the
+    /// ledger's estimate of repeats for leases that the trainer has already lost.
     fn note_exposure(
         &mut self,
         cx: &mut Context,
@@ -296,7 +312,7 @@ impl Job {
         (self.trainers).update(trainer, |known| known.exposure = exposure);
     }
 
-    /// Notes that a trainer is alive, and lets go of the request that its new one replaces.
+    /// Notes that a trainer is alive, and answers its previous request, if that is still held.
     fn note_request(
         &mut self,
         cx: &mut Context,
@@ -306,7 +322,7 @@ impl Job {
     ) -> Result<(), Error> {
         if !self.trainers.contains_key(&id) {
             if self.trainers.len() >= limits::TRAINERS {
-                // Those that have left are only remembered in case a late request of theirs comes.
+                // Make room. Closed trainers are kept only to recognise their late requests.
                 let left = self.trainers.iter().filter(|(_, trainer)| {
                     trainer.closed && trainer.request.is_none() && !trainer.is_holder
                 });

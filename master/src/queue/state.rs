@@ -13,7 +13,7 @@ use super::ledger::Ledger;
 use super::ranges::{decode_map, decode_set, size};
 use super::types::Millis;
 
-/// What a job has chosen instead of the master's settings.
+/// A job's overrides of the master's settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobSettings {
     /// Replaces the master's task timeout.
@@ -26,7 +26,7 @@ pub struct JobSettings {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Lease {
-    /// Not yet consumed. Never empty.
+    /// The offsets that are not yet consumed. Never empty.
     #[serde(deserialize_with = "decode_set")]
     pub remaining: RangeSet<u64>,
     pub history: History,
@@ -38,7 +38,7 @@ pub(crate) struct Lease {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Holder {
     Client,
-    /// It sends no heartbeats.
+    /// A caller that polls for leases, and sends no heartbeats.
     Poller,
     Group,
 }
@@ -63,20 +63,21 @@ pub(crate) struct SaveGrant {
     pub duration: Millis,
 }
 
-/// Ranges are offsets in the current pass. What is in no queue here is done, or was skipped.
+/// A job's queues, as ranges of offsets in the current pass. An offset that is in none of them is
+/// done, or was skipped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct JobState {
     pub name: String,
     pub records: u64,
     pub settings: JobSettings,
     pub ledger: Ledger,
-    /// Todo, for the first time. Its last range starts at the pass's cursor.
+    /// The part of todo that has no failed attempt behind it.
     #[serde(deserialize_with = "decode_set")]
     pub fresh: RangeSet<u64>,
-    /// Todo, again.
+    /// The part of todo that a trainer lost, with each range's history.
     #[serde(deserialize_with = "decode_map")]
     pub retries: RangeMap<u64, History>,
-    /// Todo, once somebody can open the file. By the file's number.
+    /// The part of todo that waits until some trainer can open its file. By the file's number.
     pub parked: BTreeMap<usize, Parked>,
     /// Pending, by trainer and lease id. A trainer without leases has no entry.
     pub holders: BTreeMap<Uuid, BTreeMap<u64, Lease>>,
@@ -88,7 +89,7 @@ pub(crate) struct JobState {
     pub save_grant: Option<SaveGrant>,
     /// By trainer. A trainer without claims has no entry.
     pub claims: BTreeMap<Uuid, Claims>,
-    /// The job is finished after this many.
+    /// How many passes the job is to have, if anyone has said.
     pub passes: Option<u64>,
 }
 
@@ -132,7 +133,7 @@ impl JobState {
         self.claims.get(&trainer)?.leases.get(&id)
     }
 
-    /// Whether it has had all its passes, and nothing of another is dealt.
+    /// Whether the job has had all its passes, and no record of a further pass has been dealt.
     pub fn is_finished(&self) -> bool {
         self.passes.is_some_and(|passes| passes <= self.pass())
             && size(self.fresh.iter()) == self.records

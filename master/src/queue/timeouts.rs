@@ -1,4 +1,4 @@
-//! All that happens because time passes.
+//! Timeouts: what the queue does when time passes, and when it must next wake.
 
 use std::collections::BTreeSet;
 
@@ -37,7 +37,8 @@ impl Job {
         {
             self.revoke(cx, id, Death::TimedOut, cause);
         }
-        // A caller without heartbeats was kept only for the lease that it may just have lost.
+        // A silent polling caller is kept only while it holds a lease, and it may just have lost
+        // that.
         self.remove_silent(cx);
     }
 
@@ -58,13 +59,14 @@ impl Job {
     }
 
     pub(super) fn next_deadline(&self, cx: &Context) -> Option<Millis> {
-        // Of the task timeouts, only the first is out of order.
+        // `task_timeouts` is sorted except for its first item, so the soonest is among the first
+        // two.
         let timeouts = (self.trainers.indexes().request_deadlines.iter().take(1))
             .chain(self.trainer_timeouts(cx).take(1))
             .chain(self.disconnection_timeouts(cx).take(1))
             .chain(self.task_timeouts(cx, Millis::MAX - 1).take(2))
             .map(|(at, _)| at);
-        // These two only change an answer, so once they have passed there is nothing to wake for.
+        // A stall or a stalemate only changes replies, so one that has begun needs no further tick.
         let answers = [self.stalls_at(cx), self.stalemate_at(cx)]
             .into_iter()
             .flatten();
@@ -153,9 +155,9 @@ impl Job {
         })
     }
 
-    /// The holders that, by `until`, will have consumed nothing for the task timeout while another
-    /// waited, and when. Both must last that long, or the first trainer back from a shared pause
-    /// would take the leases of the rest.
+    /// Each holder whose task timeout falls by `until`, and when. A holder times out once it has
+    /// consumed nothing, and another trainer has waited, both for the whole timeout. Otherwise the
+    /// first trainer back from a shared pause would take the leases of the rest.
     ///
     /// The trainer that has waited longest comes first, since its own wait does not count against
     /// it. The others follow soonest first.

@@ -12,28 +12,29 @@ use super::types::{Millis, Ticket};
 #[derive(Debug, Default)]
 pub(super) struct Trainer {
     pub name: String,
-    /// It sends no heartbeats, so silence costs it no lease.
+    /// The trainer polls and sends no heartbeats, so silence does not cost it a lease.
     pub polled: bool,
     /// The connection of its last poll, or zero.
     pub connection: u64,
-    /// Its last two polls came on different connections, so the end of one says nothing. `None`
-    /// after its first poll.
+    /// Whether the last two polls came on different connections. If so, a closed connection is no
+    /// sign of death. `None` after the first poll.
     pub reconnects: Option<bool>,
     /// When the connection of its last poll ended, unless it reconnects.
     pub disconnected_at: Option<Millis>,
-    /// It is a group of ranks, which takes all of todo at once.
+    /// The trainer is a group of ranks, which takes all of todo at once.
     pub group: bool,
-    /// It reports its progress, and the rest of the pass is shown as its own.
+    /// The trainer is a Loader that only reports progress. The status shows the rest of the pass as
+    /// pending with it.
     pub reads_without_leases: bool,
-    /// It has left. The entry stays for a while, so that its late requests are known as late.
+    /// The trainer has left. Its entry stays for a while, to recognise its late requests.
     pub closed: bool,
-    /// Whether the job's state has a lease of it.
+    /// Whether the trainer holds a lease in the job's state.
     pub is_holder: bool,
     /// The `crashes` of its most suspect lease that is not processed, or zero if none is suspect.
     pub suspicion: u32,
     /// By lease, the offsets that its caller has processed and will commit later.
     pub processed: BTreeMap<u64, RangeSet<u64>>,
-    /// All that it holds is processed.
+    /// Every record that the trainer holds is processed.
     pub has_processed_all: bool,
     pub sequence: u64,
     pub heard_at: Millis,
@@ -43,21 +44,22 @@ pub(super) struct Trainer {
     /// The pass that its caller last asked for.
     pub pass: Option<u64>,
     pub blocked_since: Option<Millis>,
-    /// Its last request showed that the reply with a lease had not reached it. So its lack of
-    /// progress says nothing about its caller.
+    /// The last request showed that a reply with a lease was lost. The trainer's lack of progress
+    /// then does not mean that its caller is idle.
     pub missed_a_lease: bool,
     /// Its waits for data, from its last heartbeat.
     pub waits: Option<WaitStatus>,
-    /// How many records it would hand back. After a deal or a restart this is 1, until it says.
+    /// How many records the trainer would hand back. After a deal or a master's restart, 1 is
+    /// assumed until the next heartbeat.
     pub spare: u64,
-    /// When it was asked to hand back records. Its next request answers, and clears this.
+    /// When the trainer was asked to hand back records. Its next request clears this.
     pub asked_to_share_at: Option<Millis>,
-    /// The lease that its last lone report of a failure ended, so that the report can be repeated.
+    /// The last lease that a report outside a poll ended. A repeat of that report is accepted.
     pub last_finished: u64,
     /// About how many records its caller has been given, or soon will be, and has not consumed.
     /// `None` if it has not said.
     pub exposure: Option<u64>,
-    /// Files that it could not open and another has read, until it is told.
+    /// Files that this trainer could not open but another has read. The next reply names them.
     pub read_by_others: Vec<String>,
     pub request: Option<Request>,
 }
@@ -66,7 +68,7 @@ pub(super) struct Trainer {
 #[derive(Debug, Default)]
 pub(super) struct Request {
     pub ticket: Ticket,
-    /// When it is answered even without news.
+    /// When the request is answered even without news.
     pub until: Millis,
     /// The highest lease id that the trainer has received.
     pub newest: u64,
@@ -77,27 +79,27 @@ pub(super) struct Request {
     /// The leases that the reply will carry.
     pub leases: Vec<Lease>,
     pub uncounted: Vec<Uncounted>,
-    /// How many blocked callers the reply will ask it to share with.
+    /// How many blocked callers the reply will ask the trainer to share with.
     pub share_with: u32,
     pub seen: Option<Standing>,
     /// Whether the reply must describe the data set.
     pub describe: bool,
 }
 
-/// What decides whether a waiting trainer must be answered: what it asked, and what it last heard.
-/// The queue decides that once for all trainers with equal viewpoints. Only the trainer that
-/// holds all of a job's leases needs a look of its own.
+/// What a waiting trainer asked, and what it last heard. Together they decide whether there is news
+/// for it, so the queue checks once for all trainers with equal viewpoints. Only a job's sole
+/// holder needs a check of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Viewpoint {
     pub pass: Option<u64>,
     pub is_blocked: bool,
     pub polled: bool,
     pub hand: Hand,
-    /// The fields of the standing that it last saw, since `Standing` has no order.
+    /// The fields of the `Standing` that the trainer last saw. `Standing` itself is not `Ord`.
     seen: Option<(u64, i32, bool, bool)>,
 }
 
-/// What a trainer holds, as far as that limits what it may be dealt.
+/// The facts about a trainer's leases that limit which ranges it may be dealt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Hand {
     is_empty: bool,
@@ -105,7 +107,7 @@ pub(super) struct Hand {
 }
 
 impl Hand {
-    /// Whether a range that needs this `company` may be added.
+    /// Whether the trainer may also be dealt a range that allows only this `company`.
     pub fn takes(&self, company: Company, max_failures: u32) -> bool {
         let most_suspect = History {
             crashes: self.suspicion,
@@ -161,8 +163,8 @@ impl Trainer {
         }
     }
 
-    /// Notes what its caller is doing, and which leases have yet to reach it. A wait for another
-    /// pass is a new wait.
+    /// Notes which pass the trainer's caller wants, whether the caller is blocked, and whether any
+    /// lease has yet to reach it. Asking for another pass restarts the wait.
     pub fn ask(&mut self, now: Millis, pass: Option<u64>, waits: bool, undelivered: &[Lease]) {
         self.missed_a_lease = !undelivered.is_empty();
         let blocked = waits && !self.missed_a_lease && !self.closed;
@@ -174,7 +176,7 @@ impl Trainer {
         self.pass = pass;
     }
 
-    /// The pass of which it could be dealt a lease right now.
+    /// The pass of which the trainer wants a lease right now, if any.
     pub fn wanted_pass(&self) -> Option<u64> {
         let request = self.request.as_ref()?;
         self.pass.filter(|_| request.want > 0)
@@ -189,12 +191,13 @@ impl Trainer {
         self.pass.zip(self.blocked_since)
     }
 
-    /// If its caller is blocked, that counts from `now`.
+    /// Restarts the caller's wait at `now`, if the caller is blocked.
     pub fn restart_wait(&mut self, now: Millis) {
         self.blocked_since = self.blocked_since.and(Some(now));
     }
 
-    /// Silence is expected of one that waits for a reply, and of a holder without heartbeats.
+    /// Whether silence means that the trainer is gone. It does not while the master holds the
+    /// trainer's request, nor while a polling caller holds a lease.
     pub fn can_time_out(&self) -> bool {
         self.request.is_none() && !(self.polled && self.is_holder)
     }

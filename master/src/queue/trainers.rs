@@ -13,12 +13,12 @@ use super::index::Index;
 use super::trainer::{Trainer, Viewpoint};
 use super::types::Millis;
 
-/// It can be read as a map from ids to trainers.
+/// A job's trainers. Dereferences to a read-only map from ids to trainers.
 #[derive(Debug, Default)]
 pub(super) struct Trainers {
     by_id: BTreeMap<Uuid, Trainer>,
     indexes: Indexes,
-    /// Those with a request that were updated since the job last answered requests.
+    /// Trainers with a request that were updated since the job last answered requests.
     updated: BTreeSet<Uuid>,
 }
 
@@ -32,7 +32,7 @@ macro_rules! indexes {
             pub live: usize,
         }
 
-        /// One trainer's part of the indexes. The default is that of a trainer that is not there.
+        /// One trainer's entries in the indexes. The default stands for an absent trainer.
         #[derive(Default)]
         struct Entries {
             $($name: Option<($key, $value)>,)*
@@ -55,11 +55,11 @@ macro_rules! indexes {
 }
 
 indexes! { |id, trainer|
-    /// Those that want a lease, by pass and by whether they are groups. The longest blocked is first.
+    /// Trainers that want a lease, by pass and by whether they are groups, longest blocked first.
     wanting: (u64, bool) => (Millis, Uuid) = trainer.wanted_pass().map(|pass| {
         ((pass, trainer.group), (trainer.blocked_since.unwrap_or(Millis::MAX), id))
     });
-    /// Those whose callers are blocked, by pass, and since when.
+    /// Trainers whose callers are blocked, by pass, and since when.
     blocked: u64 => (Millis, Uuid) = trainer.blocked().map(|(pass, since)| (pass, (since, id)));
     /// Those of `blocked` that want a lease.
     blocked_wanting: u64 => Uuid =
@@ -72,16 +72,16 @@ indexes! { |id, trainer|
     /// Holders whose connection has ended, by when.
     disconnected: Millis => Uuid =
         trainer.disconnected_at.filter(|_| trainer.is_holder).map(|at| (at, id));
-    /// Holders with records to spare, by whether they have a request. The one with most is first.
+    /// Holders with records to spare, by whether they have a request, most records first.
     sparing: bool => (Reverse<u64>, Uuid) = (trainer.is_holder && trainer.spare > 0)
         .then_some((trainer.request.is_some(), (Reverse(trainer.spare), id)));
-    /// Those that were asked to share and have not answered, by when they were asked.
+    /// Trainers that were asked to share and have not answered, by when they were asked.
     asked_to_share: Millis => Uuid = trainer.asked_to_share_at.map(|at| (at, id));
-    /// Those that silence would remove, by when they were last heard from.
+    /// Trainers that can time out, by when they were last heard from.
     silent: Millis => Uuid = trainer.can_time_out().then_some((trainer.heard_at, id));
-    /// Those with a request, by when it is answered even without news.
+    /// Trainers with a request, by when it is answered even without news.
     request_deadlines: Millis => Uuid = trainer.request.as_ref().map(|request| (request.until, id));
-    /// Those with a request, by what decides whether a standing is news to them.
+    /// Trainers with a request, by their `Viewpoint`.
     viewpoints: Viewpoint => Uuid = trainer.viewpoint().map(|viewpoint| (viewpoint, id));
 }
 
@@ -130,12 +130,13 @@ impl Trainers {
         }
     }
 
-    /// Those that were updated while they had a request, since the last call.
+    /// The trainers that were updated while they had a request, since the last call.
     pub fn take_updated(&mut self) -> BTreeSet<Uuid> {
         std::mem::take(&mut self.updated)
     }
 
-    /// The groups, or the other trainers, that want a lease of `pass`. The longest blocked is first.
+    /// The trainers that want a lease of `pass`, longest blocked first. `groups` selects either
+    /// groups of ranks or single trainers.
     pub fn wanting(&self, pass: u64, groups: bool) -> impl Iterator<Item = Uuid> {
         self.indexes.wanting.get((pass, groups)).map(|(_, id)| id)
     }

@@ -1,8 +1,18 @@
-//! Finds out whether a file that a trainer cannot open is gone, or only that trainer's trouble.
+//! Finds out whether a file that one trainer cannot open is gone, or fails only for that trainer.
 //!
-//! The file's ranges are parked, and one of its records is dealt as a *trial* to each live trainer
-//! in turn. One that reads it frees the rest. If round after round finds nobody, they fail.
-//! None of this is stored: a new master starts the rounds afresh.
+//! The file's ranges are *parked*, and one of its records is dealt as a *trial* to each live
+//! trainer in turn. If any trainer reads the record, all the ranges return to todo. If every
+//! trainer fails, round after round, the ranges fail. The rounds are not stored: a new master
+//! starts them afresh.
+//!
+//! Example, with a trainer timeout of 10 s and `max_failures` of 3:
+//!
+//! ```text
+//! A cannot open the file of 100..200   100..200 is parked, and B is dealt 100..101
+//! either B reads the record            101..200 is todo again, and A is told
+//! or B cannot open the file            the round ends, and the next begins 1 s later
+//! all fail a round begun after 30 s    100..200 fails (30 s = 3 x 10 s)
+//! ```
 
 use std::ops::Range;
 
@@ -37,7 +47,7 @@ impl Job {
         let entry = self.unreadable.entry(file);
         let known = entry.or_insert_with(|| UnreadableFile::new(cx.now));
         let was_trial = known.trial.take_if(|trial| *trial == (trainer, id));
-        // Any other read may have been made before this round began.
+        // After the first round only trials count: another read may predate this round.
         if was_trial.is_some() || known.round_begins == known.since {
             known.failed_this_round.insert(trainer);
         }
@@ -67,8 +77,8 @@ impl Job {
         }
     }
 
-    /// `trainer` has consumed `range` of lease `id`, so the time for its files starts afresh.
-    /// That frees nothing, since the records may have been read before their file went away.
+    /// Restarts the clock of each unreadable file that `range` of lease `id` was consumed from.
+    /// Nothing is unparked, since the records may have been read before their file went away.
     pub(super) fn note_consumed(
         &mut self,
         now: Millis,

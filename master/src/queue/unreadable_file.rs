@@ -10,7 +10,7 @@ use super::types::Millis;
 #[derive(Debug, Default)]
 pub(super) struct UnreadableFile {
     pub since: Millis,
-    /// It lies ahead during the pause between two rounds.
+    /// When the current round began. During the pause between rounds, when the next will begin.
     pub round_begins: Millis,
     pub failed_this_round: BTreeSet<Uuid>,
     pub failed_ever: BTreeSet<Uuid>,

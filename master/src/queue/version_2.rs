@@ -1,4 +1,4 @@
-//! A job's state as format version 2 has it. Its other parts and its changes are still the same.
+//! A job's state as format version 2 has it. The types that are not repeated here are unchanged.
 
 use std::collections::{BTreeMap, VecDeque};
 

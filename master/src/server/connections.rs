@@ -35,14 +35,16 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// Pings find the connections of machines that vanished. Leases do not depend on them.
 const PING_AFTER: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);
+/// Bounds the calls that one connection can keep open. Its client holds back any more.
 const REQUESTS_PER_CONNECTION: u32 = 1024;
+/// Headers are buffered before the guard sees them, so strangers must not send large ones.
 const HEADER_BYTES: usize = 64 << 10;
 /// The least time between two log lines about refusals, which anyone can cause.
 const LOG_PAUSE: Duration = Duration::from_secs(10);
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// All that stands behind the master's port.
+/// The guard and the services behind the master's port.
 pub(super) struct Port {
     pub guard: Guard,
     pub tls: Option<Tls>,
@@ -143,7 +145,8 @@ impl Port {
         let _ = timeout(DRAIN_TIMEOUT, connection).await;
     }
 
-    /// A master with TLS takes plain connections too, to answer probes and tell others what it needs.
+    /// Starts TLS if the peer does. A master with TLS also takes plain connections, to answer
+    /// probes and to tell other callers that TLS is needed.
     async fn handshake(
         &self,
         stream: TcpStream,

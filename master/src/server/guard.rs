@@ -36,7 +36,7 @@ pub(super) enum Refusal {
 }
 
 pub(super) struct Guard {
-    /// Digests are compared, so that the time taken does not tell the token's length either.
+    /// The token's SHA-256. Comparing digests keeps the timing from revealing the token's length.
     token_digest: Option<[u8; 32]>,
     least_transport: Transport,
     on_loopback: bool,
@@ -109,8 +109,8 @@ impl Guard {
     }
 }
 
-/// No web page can send such a request: browsers speak HTTP/2 only over TLS, and ask the
-/// server's leave before they send this content type to another site.
+/// Whether a request is gRPC. No web page can forge one: browsers speak HTTP/2 only over TLS, and
+/// ask the server's permission before they send this content type to another site.
 pub(super) fn is_grpc<B>(request: &Request<B>) -> bool {
     let content_type = request.headers().get(header::CONTENT_TYPE);
     request.version() == Version::HTTP_2
@@ -135,7 +135,8 @@ fn token_of<B>(request: &Request<B>) -> Option<Vec<u8>> {
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(value.trim().into());
     }
-    // A browser's password prompt. Browsers repeat the answer unasked, so it can only read.
+    // Basic comes from a browser's password prompt. Browsers resend it unasked, so it opens only
+    // the read-only pages, and not gRPC.
     if scheme.eq_ignore_ascii_case("basic") && !is_grpc(request) {
         let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
         return pair.splitn(2, |&byte| byte == b':').nth(1).map(Vec::from);
@@ -145,7 +146,7 @@ fn token_of<B>(request: &Request<B>) -> Option<Vec<u8>> {
 
 fn names_this_machine<B>(request: &Request<B>) -> bool {
     let Some(host) = request.headers().get(header::HOST) else {
-        // Browsers always send one.
+        // Browsers always send a Host header, so this request is not from a web page.
         return true;
     };
     Authority::try_from(host.as_bytes()).is_ok_and(|authority| {

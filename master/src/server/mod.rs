@@ -30,7 +30,7 @@ use crate::service::Service;
 use crate::store::{Backend, StoreError};
 use crate::web::{self, Traffic};
 
-/// Anyone may send a probe, so it gets little room.
+/// The largest health request. It is small, because anyone may send one.
 const PROBE_BYTES: usize = 1024;
 const SHORTEST_TRAINER_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -47,11 +47,11 @@ pub struct Config {
     /// The folders and URLs that data sets must lie under. Without any, the master indexes
     /// whatever it can read, and serves no records itself.
     pub data_roots: Vec<String>,
-    /// The bearer token that all but probes must give.
+    /// The bearer token that every request must give, except health probes.
     pub token: Option<String>,
     /// Without a token or client certificates, lets in anyone, and not only this process's user.
     pub insecure: bool,
-    /// With this, all but probes must use TLS.
+    /// If set, every request must use TLS, except health probes.
     pub tls: Option<Tls>,
     /// The data roots that were last resolved, and the storage under them.
     pub(crate) resolved: Option<(Vec<String>, Arc<Storage>)>,
@@ -73,7 +73,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Finds what [`serve`] would refuse, before a store is made for it.
+    /// Checks the settings as [`serve`] would, so that a mistake shows before a store is created.
     pub fn check(&mut self) -> Result<(), ServeError> {
         self.settings()?;
         self.storage().map(drop)
@@ -88,7 +88,8 @@ impl Config {
         }
         let storage = Storage::with_roots(&self.data_roots)
             .map_err(|error| ServeError::Config(error.to_string()))?;
-        // After that the caller is told, and its client warns and asks again until its own timeout.
+        // After 20 s of storage trouble the caller gets the error. Its client warns, and retries
+        // until its own timeout.
         let storage = storage.with_patience(Duration::from_secs(20), |why| tracing::warn!("{why}"));
         let storage = Arc::new(storage.with_index_cache());
         self.resolved = Some((self.data_roots.clone(), storage.clone()));

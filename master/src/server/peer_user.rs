@@ -11,7 +11,7 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, So
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const NLM_F_REQUEST: u16 = 1;
 const REQUEST_BYTES: u32 = 72;
-/// Where an answer, a `nlmsghdr` and an `inet_diag_msg`, has these fields.
+/// Byte offsets of fields in the kernel's answer, which is a `nlmsghdr` and an `inet_diag_msg`.
 const KIND_AT: usize = 4;
 const REMOTE_PORT_AT: usize = 22;
 const USER_AT: usize = 80;
@@ -27,7 +27,8 @@ struct Entry {
 /// Whether this process's user owns the socket at `peer` that is connected to `local`.
 pub(super) fn is_own(peer: SocketAddr, local: SocketAddr) -> bool {
     let (peer, local) = (canonical(peer), canonical(local));
-    // The tables are slow to read, and serve kernels and sandboxes that lack the direct question.
+    // The tables in /proc are slow to read, so they are only a fallback for kernels and sandboxes
+    // without sock_diag.
     let entry = ask_kernel(peer, local)
         .ok()
         .or_else(|| search_tables(peer, local));

@@ -1,4 +1,4 @@
-//! Turns away clients of another protocol, and states this master's in every answer.
+//! Refuses clients with another protocol number, and adds this master's number to every answer.
 
 use axum::body::Body;
 use axum::extract::{Request, State};

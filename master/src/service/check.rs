@@ -149,7 +149,7 @@ pub(super) fn dataset(request: &SetDatasetRequest) -> Result<(TaskSize, JobSetti
         return invalid("max failures must be at least 1");
     }
     let task_size = TaskSize::from(request.task_size);
-    // Now, rather than after the files are indexed.
+    // Check now, so that a bad size is refused before the files are indexed.
     task_size.check()?;
     let (task_timeout, max_failures) = (request.task_timeout_ms, request.max_failures);
     Ok((

@@ -27,7 +27,8 @@ impl Service {
     }
 }
 
-/// A trainer's own exceptions may name a signed URL, and causes are stored, logged and shown.
+/// Removes URL signatures from causes. A trainer's exception may quote a signed URL, and causes are
+/// stored, logged and shown.
 fn hide_secrets_in_causes(request: &mut HeartbeatRequest) {
     let damages = request.leases.iter_mut().flat_map(|it| &mut it.damaged);
     let causes = damages.map(|damage| &mut damage.cause);
@@ -147,7 +148,7 @@ impl Master for Service {
         let GetPositionRequest { job } = request.into_inner();
         self.answer(async {
             let position = content!(self.ask(&job, Command::Position).await?, Position)?;
-            // Better no position now than one that is refused when it is needed.
+            // Refuse now, rather than hand out a position that a restore would refuse.
             limits::check(
                 "ranges in the position",
                 position.offsets().count(),

@@ -31,7 +31,7 @@ impl JobLimiter {
         if let Some(in_use) = by_job.get(job).and_then(Weak::upgrade) {
             return in_use;
         }
-        // Sweeping only before the map would grow keeps the cost for each call constant.
+        // Sweeping unused semaphores only when the map is full keeps the average cost constant.
         if by_job.len() == by_job.capacity() {
             by_job.retain(|_, semaphore| semaphore.strong_count() > 0);
         }

@@ -35,7 +35,7 @@ const COSTLY_AT_ONCE: usize = 4;
 /// How often a call that waits for the status looks whether the store has stalled.
 const STALL_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Takes the content of the one reply that a command can get.
+/// Unwraps the one `Reply` variant that a command can get.
 macro_rules! content {
     ($reply:expr, $variant:ident) => {
         match $reply {
@@ -61,7 +61,7 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    /// `served` is the storage whose records callers may have.
+    /// `served` is the storage from which callers may read records through this master.
     pub fn new(
         driver: Handle,
         stalls: Stalls,
@@ -160,7 +160,7 @@ impl Service {
         let plan = match length {
             Some(length) => Arc::new(Plan::of_length(length, task_size, seed)?),
             None => {
-                // A standby must say so before it spends minutes on the files.
+                // A standby must refuse now, before it spends minutes indexing the files.
                 if let Err(error @ Error::Unavailable(_)) = self.plan(&job).await {
                     return Err(error);
                 }
@@ -191,8 +191,8 @@ impl Service {
         })
     }
 
-    /// The lease of a caller without heartbeats. The queue holds a poll for under a second, so a
-    /// caller that has gone soon stops counting as one that waits.
+    /// Polls for a lease for a caller without heartbeats, until `until`. The queue holds each poll
+    /// for under a second, so a caller that has gone soon stops counting as waiting.
     async fn lease(
         &self,
         job: &str,

@@ -1,4 +1,4 @@
-//! Sends plans a page at a time. A large one takes long to encode, so that is done once.
+//! Sends plans a page at a time. Encoding a large plan is slow, so the encoding is cached.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,8 @@ const PAGE_BYTES: usize = 3 << 20;
 const CACHED_PLANS: u64 = 16;
 const CACHE_IDLE: Duration = Duration::from_secs(30);
 
-/// Encodings by their plan's address. Each keeps its plan, so that no other gets that address.
+/// Encoded plans, by the plan's memory address. Each entry keeps its plan alive, so that the
+/// address is not reused.
 #[derive(Clone)]
 pub(super) struct Plans(Cache<usize, (Arc<Plan>, Bytes)>);
 

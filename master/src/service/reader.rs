@@ -1,4 +1,5 @@
-//! Reads chunks for callers that cannot, a few at a time, so that dispatch is never starved.
+//! Reads chunks for callers that cannot read the files. Only a few reads run at once, so that
+//! dealing is never starved.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,21 +16,24 @@ use tokio::sync::Semaphore;
 
 use super::limiter::JobLimiter;
 
+/// Each read takes a thread and a chunk of memory, so further reads wait their turn.
 const READS_AT_ONCE: usize = 16;
-/// Fewer, so that a job whose storage hangs leaves room for the others.
+/// Below `READS_AT_ONCE`, so that a job whose storage hangs leaves room for other jobs.
 const READS_PER_JOB: usize = 8;
-/// The largest chunk must fit, or each of its batches would read all of it again. So none counts as
-/// more than half of this, though a Parquet chunk can take more.
+/// The largest chunk must fit in the cache, or every batch from it would read it again. So no chunk
+/// is weighed at more than half of this, though a decoded Parquet chunk can be larger.
 const CACHE_BYTES: u64 = 2 * MAX_CHUNK_BYTES as u64;
 /// A chunk is wanted for a run of batches, and then not until the next pass.
 const CACHE_IDLE: Duration = Duration::from_secs(10);
-/// The most that is kept of what a decoder passes on its way to a chunk.
+/// The most bytes of skipped chunks that are cached while a decoder advances to the wanted chunk.
+/// More would crowd out the chunks in use.
 const PASSED_BYTES: u64 = CACHE_BYTES / 4;
+/// The same bound as a count, for files with tiny chunks.
 const PASSED_CHUNKS: usize = 1024;
-/// More than the storage keeps decoders for.
+/// The most decoder positions that are tracked. The storage keeps fewer decoders than this.
 const MAX_PLACES: usize = 1024;
 
-/// A file's location, and the number in it of the record that a decoder has come to.
+/// A decoder's position: a file's location, and the number of the next record in that file.
 type Place = (String, u64);
 
 /// The root, the chunk and its record count.
@@ -39,7 +43,7 @@ type Key = (String, Chunk, u64);
 pub(super) struct Reader {
     storage: Arc<Storage>,
     cache: Cache<Key, Arc<Block>>,
-    /// Where reading stands in the files that are compressed as a whole, and not read to the end.
+    /// The decoders' positions in partly read files that are compressed as a whole.
     places: Arc<Mutex<BTreeSet<Place>>>,
     permits: Arc<Semaphore>,
     limiter: JobLimiter,
@@ -149,7 +153,8 @@ impl Blocking {
         self.read_then(root, chunk, records, || {})
     }
 
-    /// Calls `was_read` if the chunk came from the storage, before any who wait for it go on.
+    /// Reads a chunk through the cache. After a cache miss, calls `was_read` before other callers
+    /// that wait for the chunk go on.
     fn read_then(
         &self,
         root: &str,

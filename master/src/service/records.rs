@@ -71,7 +71,8 @@ impl Service {
                     token,
                 });
             }
-            // The token acknowledges the whole lease, so that must first shrink to the batch.
+            // The caller's token will acknowledge the whole lease, so shrink the lease to this
+            // batch.
             let mut report = LeaseReport {
                 id: token,
                 keep_until: Some(end),
@@ -150,7 +151,8 @@ impl Service {
                             ..ReadChunkResponse::default()
                         }),
                         Ok(_) => Err(Error::BadData(error.to_string())),
-                        // From this call, BAD_DATA means that the chunk is to blame.
+                        // To a caller of `ReadChunk`, BAD_DATA blames the chunk, which is not at
+                        // fault.
                         Err(Error::BadData(why)) => Err(Error::Unavailable(why)),
                         Err(refusal) => Err(refusal),
                     };
@@ -171,7 +173,7 @@ impl Service {
         self.reader.as_ref().ok_or_else(no_data_root)
     }
 
-    /// As much of the lease's front as fits in a reply and can be read.
+    /// Reads the front of the lease, until the reply is full or a read fails.
     async fn read_lease(&self, job: &str, lease: Lease) -> Result<(Batch, Option<Unread>), Error> {
         let mut batch = Batch::default();
         if lease.pieces.iter().all(|piece| piece.chunk.is_none()) {
@@ -181,7 +183,7 @@ impl Service {
                 .all(|piece| batch.push_piece(piece, |_| Bytes::new()));
             return Ok((batch, None));
         }
-        // The plan costs a turn of the queue, and only compressed files need it.
+        // Fetching the plan costs a turn of the queue, and only compressed files need it.
         let mut chunks = lease.pieces.iter().flat_map(|piece| &piece.chunk);
         let plan = match chunks.any(|chunk| chunk.streamed) {
             true => Some(self.plan(job).await?),
@@ -195,8 +197,8 @@ impl Service {
     }
 }
 
-/// How a failed read is reported against its records, or the caller's error if it is the master's
-/// own trouble.
+/// The kind of damage to report for a failed read. If the fault is the master's and not the data's,
+/// returns the error for the caller instead.
 fn damage_kind(fault: Fault, error: &croupier_records::Error) -> Result<DamageKind, Error> {
     match fault {
         Fault::Damage => Ok(DamageKind::Unspecified),

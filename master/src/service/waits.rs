@@ -1,4 +1,5 @@
-//! Times the callers of `NextRecord`, which send no heartbeats. They wait while they are in a call.
+//! Measures how long callers of `NextRecord` wait for data. They send no heartbeats, so all their
+//! time inside a call counts as waiting.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -54,8 +55,8 @@ impl Waits {
         Some(Call { waits: self, key })
     }
 
-    /// Gives the callers among the trainers of `jobs` their waits. The page's sampling calls this
-    /// about once a second, so it also forgets those that have gone.
+    /// Fills in `waits` for the trainers of `jobs` that call `NextRecord`. The status page calls
+    /// this about once a second, so it also forgets the callers that have gone.
     pub fn add_to(&self, jobs: &mut [JobStatus]) {
         let mut callers = self.callers.lock();
         let now = self.began.elapsed();
@@ -75,7 +76,7 @@ impl Waits {
 }
 
 impl Call<'_> {
-    /// From now on it waits for `cause`.
+    /// Attributes the rest of the call's wait to `cause`.
     pub fn switch(&self, cause: Cause) {
         self.update(|meter, now| meter.switch(now, cause));
     }

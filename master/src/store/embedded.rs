@@ -18,12 +18,12 @@ use tokio_util::sync::CancellationToken;
 use super::{Backend, Contents, Op, Stalls, Store, StoreError, Write};
 
 const STATE_FILE: &str = "state.redb";
-/// The state file gets its name once it is whole, so a crash leaves at most this.
+/// A new state file has this name until it is complete, so a crash leaves no partial `STATE_FILE`.
 const UNFINISHED_FILE: &str = "state.redb.new";
 /// Locked by the master. It is empty until the state file exists.
 const LOCK_FILE: &str = "lock";
 const OWN_FILES: [&str; 3] = [STATE_FILE, UNFINISHED_FILE, LOCK_FILE];
-/// The state names the data, with the signatures of its URLs, so it is private to its user.
+/// The state holds the data's URLs, signatures included, so only its owner may read it.
 const FILE_MODE: u32 = 0o600;
 const FOLDER_MODE: u32 = 0o700;
 /// The mode bit of a folder that is meant for all users, such as /tmp.
@@ -117,7 +117,7 @@ impl Store for Term {
         let write = Arc::new(write);
         let Embedded { dir, stalls, .. } = &self.store;
         let (mut refusals, mut stall) = (0, None);
-        // A refused write may have reached the file. Applying it again changes nothing more.
+        // Retrying is safe: a refused write may have reached the file, but writes are idempotent.
         loop {
             let write = write.clone();
             let mut writing = pin!(self.blocking(move |folder| folder.write(&write)));
@@ -177,7 +177,7 @@ struct Folder {
     verified: Option<Contents>,
     /// Opened by the first write, because redb changes a file as it opens it.
     database: Option<Database>,
-    /// Last, so that it is released after the database has closed.
+    /// The last field, so that the lock is released after the database has closed.
     lock: Lock,
 }
 
@@ -226,7 +226,7 @@ impl Folder {
 
     fn write(&mut self, write: &[Op]) -> Result<(), redb::Error> {
         self.verified = None;
-        // After an error redb must be opened afresh, so only success puts it back.
+        // After an error redb must be opened afresh, so the handle is kept only on success.
         let database = match self.database.take() {
             Some(database) => database,
             None => Database::builder()
@@ -262,12 +262,13 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing is not enough while a child that is being started shares the descriptor.
+        // Closing the file would not unlock it while a newly forked child shares the descriptor.
         let _ = self.0.unlock();
     }
 }
 
-/// The folders above it may come to hold other things, so they get the usual mode.
+/// Creates `dir` as a private folder. Its parents may hold other things, so they get the usual
+/// mode.
 fn create_folder(dir: &Path) -> io::Result<()> {
     dir.parent().map_or(Ok(()), fs::create_dir_all)?;
     DirBuilder::new()
@@ -276,7 +277,7 @@ fn create_folder(dir: &Path) -> io::Result<()> {
         .create(dir)
 }
 
-/// Takes all access from other users: to the store's files, and to a folder that holds no others.
+/// Removes other users' access to the store's files, and to the folder unless it is shared.
 fn make_private(dir: &Path) -> io::Result<()> {
     let mode = |path: &Path| fs::metadata(path).map(|it| it.permissions().mode());
     let restrict = |path: &Path| match mode(path)? {
@@ -289,7 +290,7 @@ fn make_private(dir: &Path) -> io::Result<()> {
         if !OWN_FILES.iter().any(|name| entry.file_name() == *name) {
             is_shared = true;
         } else if let Err(error) = restrict(&entry.path()) {
-            // Such as on a file system without modes. The jobs in it must still go on.
+            // This happens on file systems without modes. Only warn, so that the stored jobs go on.
             let file = entry.path();
             tracing::warn!(
                 "other users may read {file:?}, whose mode cannot be set ({error}); make this user its owner, or move the state folder"
@@ -303,7 +304,8 @@ fn make_private(dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Refuses a folder of other things, where a mistyped path would start every job afresh.
+/// Refuses a folder that holds other files and no state. Otherwise a mistyped path would silently
+/// start every job afresh.
 fn refuse_foreign(dir: &Path) -> Result<(), StoreError> {
     let names = fs::read_dir(dir)
         .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
@@ -345,7 +347,7 @@ fn copy_to_memory(path: &Path) -> Result<InMemoryBackend, redb::Error> {
     }
 }
 
-/// Checks every page. What redb repairs on the way, it repairs in the copy.
+/// Verifies every page, and reads all keys. Any repair by redb changes only the copy.
 fn read_verified(copy: InMemoryBackend) -> Result<Contents, redb::Error> {
     let database = Database::builder()
         .set_cache_size(CACHE_BYTES)

@@ -71,12 +71,13 @@ pub trait Store: Send {
     /// Reads all keys, as of one moment.
     async fn load(&mut self) -> Result<Contents, StoreError>;
 
-    /// Returns once `write` is durable and has taken effect exactly once. It waits out faults
-    /// that can pass, for as long as the term lasts. An empty write stores nothing, and shows that
-    /// no other master has taken over.
+    /// Returns once `write` is durable and has taken effect exactly once. Waits out temporary
+    /// faults for as long as the term lasts. An empty write stores nothing, but confirms that no
+    /// other master has taken over.
     async fn write(&mut self, write: Write) -> Result<(), StoreError>;
 
-    /// Whether no other master can be leading yet. Asked before every answer, so it is local.
+    /// Whether this master is sure that it still leads. Asked before every answer, so it must not
+    /// use the network.
     fn is_leading(&self) -> bool;
 
     /// Cancelled when the term ends.

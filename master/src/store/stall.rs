@@ -1,5 +1,5 @@
-//! Why a store is waiting out a fault. The queue waits with it, so operators must learn the cause
-//! by another way.
+//! Tracks the faults that a store is waiting out. The queue is blocked meanwhile, so the cause must
+//! reach operators without going through the queue.
 
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -18,7 +18,7 @@ pub struct Stalls(Arc<Mutex<Vec<Weak<Stall>>>>);
 /// A fault that a call is waiting out. It ends when that call drops it.
 pub(crate) struct Stall {
     since: Instant,
-    /// Names no path or host, so anyone may see it.
+    /// A summary that names no path or host, so that open probes may show it.
     pub brief: &'static str,
     /// The cause and its cure.
     detail: String,

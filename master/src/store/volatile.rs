@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Backend, Contents, Store, StoreError, Write};
 
-/// Its master always leads. The one term never ends, so no write is ever read back.
+/// A store that discards writes. Its master leads for one endless term, so nothing is read back.
 #[derive(Default)]
 pub struct Volatile;
 

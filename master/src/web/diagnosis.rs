@@ -8,9 +8,9 @@ use croupier_proto::v1::{Failure, JobStatus, Ledger, TrainerStatus};
 use super::rates::Meter;
 use super::waits::advice;
 
-/// Three heartbeats in a row are missing.
+/// A trainer is shown as silent after this long, which is three missed heartbeats.
 pub(super) const SILENT_MS: u64 = 3_000;
-/// A holder that consumes nothing for this long is worth naming.
+/// The status names a holder that has consumed nothing for this long.
 const IDLE_MS: u64 = 30_000;
 /// A rate over less time than this says too little to compare.
 const COMPARABLE_SECONDS: f64 = 5.0;
@@ -19,11 +19,11 @@ const COMPARABLE_SECONDS: f64 = 5.0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Condition {
     Silent,
-    /// It has records, and consumes them at under half the median rate of those that do.
+    /// Holds records, and consumes them at under half the median rate of the active trainers.
     Straggler,
     Working,
     Waiting,
-    /// It has no records, and asks for none.
+    /// Holds no records, and asks for none.
     Idle,
 }
 
@@ -218,7 +218,7 @@ fn hold_up(job: &JobStatus) -> (String, bool) {
     with_waits(said, advised())
 }
 
-/// Adds to what is `said` that one of the `trainers` waits for data, if so.
+/// Appends advice to `said` if one of the `trainers` spends much of its time waiting for data.
 fn with_waits<'a>(
     said: (String, bool),
     trainers: impl Iterator<Item = &'a TrainerStatus>,
@@ -262,7 +262,7 @@ pub fn mix_trainer<'a>(jobs: &[&'a JobStatus]) -> Option<&'a TrainerStatus> {
     trainers.min_by_key(|trainer| trainer.silent_ms)
 }
 
-/// This pass and its failures, or else the latest pass that had any.
+/// The current pass and its failures. If it has none, the latest pass that had any.
 pub fn latest_failures(job: &JobStatus) -> (u64, &[Failure]) {
     match job.ledgers.iter().rfind(|ledger| ledger.failed > 0) {
         Some(ledger) if job.failures.is_empty() => (ledger.pass, &ledger.failures),

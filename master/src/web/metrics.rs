@@ -37,7 +37,7 @@ pub(crate) struct Traffic {
 }
 
 impl Traffic {
-    /// A call that fails has its status among the `headers` of its response.
+    /// Counts a gRPC call by method and code. Only a failed call has a status in its `headers`.
     pub fn count_call(&self, path: &str, headers: &HeaderMap) {
         let code = headers
             .get("grpc-status")

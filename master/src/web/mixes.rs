@@ -9,7 +9,8 @@ pub fn mix_of(job: &JobStatus) -> Option<&str> {
     job.source.as_ref().map(|source| source.mix.as_str())
 }
 
-/// One list for each mix, where its first job stands, and one for each other job. None is empty.
+/// Groups `jobs` into one list for each mix, and one for each other job, in order of first
+/// appearance. No list is empty.
 pub fn by_mix<T>(jobs: &[T], status: impl Fn(&T) -> &JobStatus) -> Vec<Vec<&T>> {
     let (mut lists, mut places) = (Vec::new(), HashMap::new());
     for job in jobs {

@@ -135,8 +135,8 @@ async fn metrics(State(sources): State<Sources>) -> impl IntoResponse {
     )
 }
 
-/// A standby that knows the leader is ready: it sends trainers there, and can take over. If only
-/// the leader were, a rolling update would wait for ever on its first new master.
+/// A standby that knows the leader counts as ready: it redirects trainers, and can take over. If
+/// only the leader were ready, a rolling update would wait for ever on its first new master.
 async fn readiness(State(sources): State<Sources>) -> impl IntoResponse {
     const NOT_READY: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
     let (code, role) = match sources.service.role() {

@@ -20,7 +20,7 @@ const PAUSE_PER_ITEM: Duration = Duration::from_micros(20);
 
 pub(super) struct Sample {
     pub taken: Instant,
-    /// Those with trainers first, then by name.
+    /// Jobs with trainers come first, then by name.
     pub jobs: Vec<Job>,
     pub indexing: Vec<IndexingStatus>,
 }
@@ -29,8 +29,8 @@ pub(super) struct Job {
     pub status: JobStatus,
     pub meter: Meter,
     pub history: History,
-    /// When a record was last consumed, as far as this master has seen. For a source, in any of its
-    /// mix's.
+    /// When this master last saw a record consumed. For a source of a mix, in any of the mix's
+    /// jobs.
     pub progress_at: Instant,
     /// In the order of the status's trainers.
     pub trainers: Vec<(Meter, Condition)>,

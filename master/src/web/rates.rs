@@ -53,7 +53,8 @@ impl Meter {
     }
 }
 
-/// Rates since the start, ever coarser, until they cover a night. Then the oldest are dropped.
+/// The rates for a plot. When the marks run out, every second mark is dropped, until they span a
+/// night. From then on, the oldest is dropped.
 #[derive(Clone, Debug)]
 pub(super) struct History {
     marks: Vec<Mark>,

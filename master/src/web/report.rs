@@ -189,7 +189,7 @@ fn printable_source(source: &SourceStatus) -> SourceStatus {
     })
 }
 
-/// Those in trouble come first, so that they show however many trainers there are.
+/// A job's trainers. Those in trouble come first, so that they show even if the list is cut.
 fn trainers(job: &Job, wanted: &Wanted) -> Value {
     let all_match = wanted.matches(&job.status.name);
     let all = job.status.trainers.iter().zip(&job.trainers);

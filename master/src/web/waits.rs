@@ -3,7 +3,7 @@
 use croupier_proto::text::printable;
 use croupier_proto::v1::{TrainerStatus, WaitStatus};
 
-/// A smaller share is not worth a sentence.
+/// A trainer that waits for a smaller share of its time gets no advice.
 const NOTABLE_SHARE: f64 = 0.2;
 /// Every trainer waits at its start, so a shorter window says too little.
 const LEAST_WINDOW_MS: u64 = 5_000;
@@ -34,7 +34,8 @@ pub(super) fn advice<'a>(
         let (name, waits) = notable.max_by(|a, b| share(&a.1).total_cmp(&share(&b.1)))?;
         Some((printable(name), percent(share(waits)), waits))
     };
-    // Those that have run out of records may only be waiting for one that is slow to get its own.
+    // Slow reading is checked first: trainers that wait for the master may only be waiting for a
+    // slow reader to finish.
     if let Some((who, share, waits)) = worst(|waits| waits.reading + waits.decoding) {
         let who = match waits.slowest_rank {
             Some(rank) => format!("Rank {rank} of {who}"),

@@ -18,7 +18,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use super::options::EtcdOptions;
 use crate::store::{Stalls, StoreError};
 
-/// A call's first deadline. It doubles at each miss, so that a slow etcd still gets its turn.
+/// A call's first deadline. It doubles at each miss, so that a slow etcd can still answer.
 const FIRST_DEADLINE: Duration = Duration::from_secs(1);
 const LAST_DEADLINE: Duration = Duration::from_secs(16);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -199,7 +199,8 @@ impl Cluster {
             .with_auto_token_refresh(true);
         let mut client = Client::from_channel(channel, Some(options)).await?;
         match client.update_user(self.user.clone()).await {
-            // Masters get their credentials before etcd starts to ask for them.
+            // Not an error: masters may be given credentials before etcd's authentication is turned
+            // on.
             Err(Error::GRpcStatus(status))
                 if status.message().ends_with("authentication is not enabled") => {}
             other => other?,
@@ -212,7 +213,7 @@ impl Cluster {
         Ok(client)
     }
 
-    /// etcd uses one code for unlike faults, so its fixed messages tell them apart.
+    /// Classifies an error by its message, because etcd uses one status code for different faults.
     fn classify(&self, error: &Error) -> Fault {
         let status = match error {
             Error::GRpcStatus(status) => status,

@@ -71,14 +71,15 @@ impl Etcd {
             let lease = Duration::from_secs(self.lease_seconds as u64);
             let (leader, mut changes) = match tokio::time::timeout(lease, &mut look).await {
                 Ok(seen) => seen?,
-                // The leader that it last saw may be gone by now, and probes go by this.
+                // etcd is not answering, so the last known leader may be gone. Forget it, since the
+                // readiness probe relies on the hint.
                 Err(_) => {
                     publish(None);
                     look.await?
                 }
             };
             if let Some(leader) = leader {
-                // This master's own address is left from its last term, or from before a restart.
+                // If the key holds this master's own address, it is left over from an earlier term.
                 let address = String::from_utf8_lossy(leader.value()).into_owned();
                 publish(Some(address).filter(|address| *address != self.advertise));
                 wait_for_change(&mut changes).await;
@@ -93,7 +94,8 @@ impl Etcd {
         }
     }
 
-    /// Watches from now and then reads, so no change is missed and no old revision is needed.
+    /// Starts a watch on the leader's key, and then reads the key. In that order no change is
+    /// missed, and no old revision is needed.
     async fn look(
         &self,
         mut client: Client,
@@ -118,7 +120,8 @@ impl Etcd {
             ])
             .or_else([TxnOp::get(&*keys.leader, None)]);
         let answer = lease.transact(claim).await?;
-        // The lease tells who won, also when the first try won and its answer was lost.
+        // Check the key's lease, not the transaction's outcome: an earlier try may have won, and
+        // its answer been lost.
         let Some(won) = key_read_by(&answer).filter(|leader| leader.lease() == lease.id) else {
             return Ok(None);
         };

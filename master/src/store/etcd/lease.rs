@@ -18,7 +18,7 @@ const TRUSTED_SHARE: f64 = 0.95;
 const PAUSE_AFTER_FAULT: Duration = Duration::from_millis(100);
 const LONGEST_RELEASE: Duration = Duration::from_secs(3);
 
-/// Dropping it ends the lease, and revokes it in the background.
+/// An etcd lease, unrelated to a trainer's. Dropping it revokes it in the background.
 pub(super) struct Lease {
     pub(super) id: i64,
     keeper: Arc<Keeper>,
@@ -29,11 +29,12 @@ struct Keeper {
     cluster: Arc<Cluster>,
     id: i64,
     ttl: Duration,
-    /// Counted from when a renewal was sent, which is before etcd counts from.
+    /// When the lease may expire. Counted from the sending of a renewal, so it errs on the early
+    /// side.
     holds_until: Mutex<Instant>,
     leader_key: OnceLock<String>,
     ended: CancellationToken,
-    /// Why it ended, if the keeper ended it.
+    /// Why the lease ended, if the keeper ended it.
     cause: OnceLock<String>,
 }
 
@@ -119,14 +120,16 @@ impl Keeper {
             let _ = self.cause.set(cause);
             self.ended.cancel();
         }
-        // Worth waiting for: an etcd that comes back gives every lease its whole TTL again.
+        // Keep trying to revoke: a restarted etcd gives every lease its whole TTL again, which
+        // would delay the next leader.
         let id = self.id;
         let revoke = |mut client: Client| async move { client.lease_revoke(id).await };
         let _ = self.cluster.retry(revoke).await;
     }
 
-    /// Renews until that fails, and says why. A late renewal is not given up: the next one goes over
-    /// a new connection beside it, so neither a frozen member nor a slow one costs the term.
+    /// Renews the lease until that fails, and returns why. When a renewal is late, the next is sent
+    /// on a new connection while the first stays open. So neither a frozen member nor a slow one
+    /// ends the term.
     async fn keep(self: &Arc<Self>) -> String {
         let interval = self.ttl / RENEWALS_PER_TTL;
         let mut renewals = JoinSet::new();
@@ -161,7 +164,8 @@ impl Keeper {
         format!("the etcd lease could not be renewed within {:?}", self.ttl)
     }
 
-    /// A lease that has run out stays so, because others may have acted on that.
+    /// Extends the lease after a renewal. An expired lease stays expired, because another master
+    /// may have taken over.
     fn extend_from(&self, sent_at: Instant) -> bool {
         let mut holds_until = self.holds_until.lock();
         let still_holds = Instant::now() < *holds_until;

@@ -63,11 +63,12 @@ impl Term {
 
 #[async_trait]
 impl Store for Term {
-    /// Each page is fenced, and only the leader writes. So the pages are of one moment without a
-    /// pinned revision, which a compaction could take away.
+    /// Reads the state in pages. Each read checks that this master leads, and only the leader
+    /// writes, so the pages are consistent. A pinned revision would do too, but a compaction could
+    /// remove it.
     async fn load(&mut self) -> Result<Contents, StoreError> {
         let state = &self.keys.state;
-        // '0' follows '/'.
+        // The end of the prefix's key range: '0' is the byte after '/'.
         let end = format!("{}0", state.trim_end_matches('/'));
         let mut from = state.clone().into_bytes();
         let page_keys = AtomicI64::new(FIRST_PAGE_KEYS);
@@ -108,13 +109,19 @@ impl Store for Term {
         }
     }
 
-    /// A try that got no answer may commit at any later time. All tries expect the same sequence
-    /// value and replace it, so only one can commit, and the others find that it has.
+    /// Writes exactly once, although a try that got no answer may commit at any later time. Every
+    /// try expects the same sequence value and replaces it, so only one can commit.
+    ///
+    /// ```text
+    /// try 1  if the sequence is 7, write, and set it to 8   commits, but the answer is lost
+    /// try 2  if the sequence is 7, write, and set it to 8   finds 8, so the write is done
+    /// ```
     async fn write(&mut self, write: Write) -> Result<(), StoreError> {
-        // A write that fails or is dropped stays in doubt, and only a new term finds out whether it was made.
+        // If this write fails or is dropped, end the term: only a reload shows whether it was made.
         let in_doubt = self.lease.ended().clone().drop_guard();
         if write.is_empty() {
-            // A read adds no revision. Without one, any member would answer from its own copy.
+            // An empty transaction could be answered from a member's stale copy. A read prevents
+            // that, and adds no revision.
             let read = TxnOp::get(&*self.keys.leader, None);
             let check = Txn::new().when([self.fence()]).and_then([read]);
             if !self.lease.transact(check).await?.succeeded() {
