@@ -12,7 +12,7 @@ use crate::read_ahead::Records;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Record {
-    /// Its number in file order.
+    /// The record's number in file order.
     pub id: u64,
     /// Empty when the data set is only a length.
     pub data: Bytes,
@@ -28,25 +28,25 @@ pub struct Batch {
     /// in the batch. Their bytes are empty.
     #[doc(hidden)]
     pub table_rows: Vec<(usize, Arc<Table>, usize)>,
-    /// The leases and offsets that committing it acknowledges.
+    /// The leases and offsets that committing this batch acknowledges.
     #[doc(hidden)]
     pub spans: Vec<(u64, Range<u64>)>,
-    /// The client that delivered it. Lease ids mean nothing to another.
+    /// The client that delivered the batch. Lease ids mean nothing to another client.
     pub(crate) trainer: uuid::Uuid,
 }
 
 impl Batch {
-    /// How many records it holds.
+    /// How many records the batch holds.
     pub fn len(&self) -> usize {
         self.ids.len()
     }
 
-    /// Whether it holds no records.
+    /// Whether the batch holds no records.
     pub fn is_empty(&self) -> bool {
         self.ids.is_empty()
     }
 
-    /// The pass that it belongs to.
+    /// The pass that the batch belongs to.
     pub fn pass(&self) -> u64 {
         self.pass
     }

@@ -1,4 +1,4 @@
-//! A client's life: its start and its waits.
+//! Starts a client's threads, and makes its callers wait for them.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -19,9 +19,10 @@ use crate::{OnFailure, Options, WaitTimer, link};
 
 /// One trainer in one job.
 ///
-/// Its calls block. Its own threads read ahead, send heartbeats and reconnect. Dropping it hands
-/// back all that is not acknowledged, the record in hand included: to keep that, call
-/// [`close`](Self::close). If a panic drops it, the records in hand are suspected of causing it.
+/// Calls block, while background threads read ahead, send heartbeats and reconnect. Dropping a
+/// client hands back all that is not acknowledged, including the record in hand. Call
+/// [`close`](Self::close) to have that record count. If a panic drops the client, the master
+/// suspects the records in hand of causing the panic.
 pub struct Client {
     #[doc(hidden)]
     pub shared: Arc<Shared>,
@@ -109,7 +110,7 @@ impl Client {
         Ok(client)
     }
 
-    /// Repeats `attempt` after each event, until it has a result or the master stays away.
+    /// Repeats `attempt` after each event, until it has a result or no master answers in time.
     #[doc(hidden)]
     pub fn wait_for<T>(
         &self,

@@ -18,7 +18,7 @@ use crate::Options;
 use crate::credentials::{self, Bearer};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Together, how long a frozen or cut-off master goes unnoticed.
+/// The interval plus the timeout is how long a frozen or cut-off master goes unnoticed.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// The pauses after each round in which all addresses have failed.
@@ -47,7 +47,7 @@ pub struct Search {
     causes: BTreeMap<String, String>,
     /// The addresses that have failed in this round, and whether their TLS was at fault.
     round: BTreeMap<String, bool>,
-    /// How many connections it has opened to each address.
+    /// How many connections this search has opened to each address.
     dials: BTreeMap<String, usize>,
     hint: Option<String>,
     /// A count and not the backoff itself, which cannot be cloned.
@@ -137,7 +137,8 @@ impl Connection {
         };
         search.hint = leader_hint(&status);
         let error = Error::from(status.clone());
-        // Only the leader's own answers count, and those have details. An overtaken call has them too.
+        // Check the protocol only on the leader's own errors, which have details. An overtaken
+        // call's error has details too, but is made by this client.
         let is_leaders = !matches!(
             error,
             Error::Unavailable(_) | Error::Unauthenticated(_) | Error::Interrupted(_)
@@ -227,7 +228,7 @@ impl Connection {
     }
 }
 
-/// Fails unless a client would take `address` for a master's.
+/// Fails unless `address` is a valid address for a master.
 pub fn check_address(address: &str) -> Result<(), Error> {
     parse_address(address, "http").map(drop)
 }

@@ -14,7 +14,7 @@ pub struct Dataset {
     pub patterns: Vec<String>,
     /// The records are the numbers below this, and trainers look them up themselves.
     pub length: Option<u64>,
-    /// The files' format, if it is not to be recognised.
+    /// The files' format. By default it is detected.
     pub format: Option<String>,
     /// The columns of a table, or the fields of WebDataset, to keep. Empty for all.
     pub columns: Vec<String>,
@@ -31,15 +31,16 @@ pub struct Dataset {
     pub chunks_per_task: Option<u64>,
     /// The task size, in records.
     pub records_per_task: Option<u64>,
-    /// Whether each pass has another order.
+    /// Whether each pass reads the records in a different random order.
     pub shuffle: bool,
-    /// Picks those orders.
+    /// The seed of the shuffle.
     pub seed: u64,
     /// Replaces the master's task timeout for this job.
     pub task_timeout: Option<Duration>,
     /// Replaces the master's failure cap for this job.
     pub max_failures: Option<u32>,
-    /// The job is finished after this many passes. [`Client::passes`](crate::Client::passes) says so too.
+    /// The job is finished after this many passes. [`Client::passes`](crate::Client::passes) also
+    /// sets the number.
     pub passes: Option<u64>,
     /// The master removes the job once no trainer has been heard from for its task timeout.
     #[doc(hidden)]

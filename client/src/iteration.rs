@@ -10,7 +10,8 @@ use crate::machine::{Attempt, Call, Machine, Wait};
 use crate::{Batch, Client, Record};
 
 impl Client {
-    /// The next record of `pass`. Unless commits are explicit, it acknowledges the one before.
+    /// The next record of `pass`. Unless commits are explicit, the call acknowledges the previous
+    /// record.
     ///
     /// Break on [`Error::PassFinished`]. After [`Error::NoMoreTasks`] or
     /// [`Error::PassNotStarted`], call again: that call waits for news, for about a second.
@@ -21,23 +22,24 @@ impl Client {
         })
     }
 
-    /// This trainer's records of `pass`. It does the waiting, and ends with the pass or after an
-    /// error. A later call goes on where it stopped.
+    /// This trainer's records of `pass`. The iterator waits when it must, and ends with the pass or
+    /// after an error. A later call goes on where this one stopped.
     pub fn records(&self, pass: u64) -> impl Iterator<Item = Result<Record, Error>> {
         until_error(move || Ok(self.take(pass, 1, Wait::Any)?.and_then(only_record)))
     }
 
-    /// As [`records`](Self::records), in batches of `size`. A batch is short when the master has
-    /// no more to deal for now, as around a record that is suspected of ending trainers.
+    /// As [`records`](Self::records), in batches of `size`. A batch is short when the master has no
+    /// more to deal for now, as around a record that is suspected of crashing trainers.
     ///
-    /// With explicit commits it ends before the pass if that may be waiting for this trainer's open
-    /// batches. Commit those inside a loop over [`passes`](Self::passes), which then comes back.
+    /// With explicit commits, the iterator ends early if the pass may be waiting for this trainer's
+    /// uncommitted batches. Commit them inside a loop over [`passes`](Self::passes), which then
+    /// yields the same pass again.
     pub fn batches(&self, pass: u64, size: usize) -> impl Iterator<Item = Result<Batch, Error>> {
         until_error(move || self.take(pass, size, Wait::Fill))
     }
 
-    /// The master's pass, each time it is asked, until that is `until`. The job is then finished,
-    /// unless it is to have more passes.
+    /// Yields the job's current pass at each step, until the job reaches pass `until`. The job is
+    /// then finished, unless more passes were asked for.
     pub fn passes(&self, until: u64) -> impl Iterator<Item = Result<u64, Error>> {
         let mut previous = None;
         until_error(move || {
@@ -49,8 +51,8 @@ impl Client {
     /// Acknowledges all that was delivered, and waits until the master has stored that.
     ///
     /// The first commit that is stored for a record counts, however late, until its pass ends or
-    /// the job is restored. Returns whether this trainer's was the first for every record that it
-    /// has acknowledged since it last called this.
+    /// the job is restored. Returns whether this trainer's commit was the first for every record
+    /// that it has acknowledged since the last call.
     pub fn commit(&self) -> Result<bool, Error> {
         self.synchronise(Machine::ack_all)?;
         Ok(!self.shared.lock().machine.take_uncounted())
@@ -64,7 +66,8 @@ impl Client {
         Ok(self.uncounted(batch).is_empty())
     }
 
-    /// The ids in a committed batch that do not count for this trainer. The others do.
+    /// The ids in a committed batch whose commit does not count for this trainer, as when another
+    /// trainer committed them first.
     pub fn uncounted(&self, batch: &Batch) -> Vec<u64> {
         self.shared.lock().machine.uncounted(batch)
     }
@@ -199,7 +202,7 @@ impl Client {
             self.shared.lock().exhaust(previous);
         }
         let comes_too_late = previous.is_none() && pass >= until && until > 0;
-        // A trainer that the last record ended must not succeed just because it was restarted.
+        // A trainer that crashed on the last record must hear of that failure after its restart.
         if comes_too_late {
             self.learn_of_pass(self.status()?, until - 1);
         }

@@ -37,7 +37,7 @@ impl Client {
     /// Every trainer may call it.
     pub fn set_dataset(&self, dataset: &Dataset) -> Result<u64, Error> {
         let request = dataset.to_request(&self.job())?;
-        // Indexing takes as long as it takes. Pings find a master that has died meanwhile.
+        // Indexing can take any time, so there is no timeout. Pings detect a master that dies.
         let reply = call!(self.set_dataset(request), Duration::MAX)?;
         let described = reply.dataset.ok_or_else(incomplete)?;
         reply.warnings.iter().for_each(|warning| self.warn(warning));
@@ -91,8 +91,8 @@ impl Client {
         }
     }
 
-    /// Says which records are consumed, the caller's own first, as if it had come back for more.
-    /// It is exact once all other trainers have committed and paused.
+    /// A bookmark of the consumed records. Unless commits are explicit, the records in hand are
+    /// acknowledged first. The position is exact once all other trainers have committed and paused.
     pub fn position(&self) -> Result<Position, Error> {
         self.synchronise(Machine::come_back)?;
         Position::from_bytes(
@@ -122,7 +122,7 @@ impl Client {
             pass
         }))?
         .pass;
-        // The answer takes away what was read ahead.
+        // The answer to this heartbeat revokes the leases that were read ahead.
         self.synchronise(|_| {})?;
         Ok(current)
     }
@@ -173,8 +173,8 @@ impl Client {
         Ok(records)
     }
 
-    /// Has the current pass's failed records dealt again, and says how many there were. If nothing
-    /// of that pass is dealt or asked for yet, it means the pass before.
+    /// Has the current pass's failed records dealt again, and returns how many there were. If
+    /// nothing of that pass is dealt or asked for yet, the previous pass is retried instead.
     pub fn retry_failed(&self) -> Result<u64, Error> {
         self.retry(None)
     }

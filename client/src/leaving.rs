@@ -1,4 +1,5 @@
-//! A client's end. It is a success only if the pass that its caller read to the end has ended too.
+//! Closes a client. If the caller's loop over a pass ran out, closing succeeds only once that pass
+//! has ended on the master too.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -20,9 +21,9 @@ impl Client {
     /// Acknowledges the records in hand, unless commits are explicit, and hands back the rest.
     /// Returns once the master has stored that. During a panic it acknowledges nothing.
     ///
-    /// With explicit commits, an iteration can end before its pass does. This then waits for the
-    /// pass, and gives [`Error::PassStalled`] if nobody is left to finish it. It gives
-    /// [`Error::TasksFailed`] for a pass whose failures the caller has not been told of.
+    /// With explicit commits, an iteration can end before its pass does. `close` then waits for the
+    /// pass, and gives [`Error::PassStalled`] if nobody is left to finish it. A pass whose failures
+    /// the caller has not been told of gives [`Error::TasksFailed`].
     pub fn close(&self) -> Result<(), Error> {
         if thread::panicking() {
             self.crash("a panic");

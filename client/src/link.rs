@@ -52,7 +52,7 @@ async fn exchange(
 ) -> (Search, Result<HeartbeatResponse, Error>) {
     let (sequence, state) = (request.sequence, &shared);
     let send = |mut stub: Stub| async move {
-        // The master turns away what was overtaken, which must not count against the connection.
+        // The master refuses an overtaken heartbeat, which is no fault of the connection.
         stub.heartbeat(request).await.map_err(|status| {
             let is_overtaken = state.lock().machine.is_overtaken(sequence);
             if is_overtaken {

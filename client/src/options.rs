@@ -32,16 +32,17 @@ pub struct Options {
     pub job: String,
     /// This trainer's label. By default it names the host, the process and the rank.
     pub name: String,
-    /// How long to wait for a master, or out a storage outage: 10 minutes.
+    /// How long to wait for a master, or for a storage outage to end: 10 minutes.
     pub timeout: Duration,
-    /// Whether coming back for more acknowledges what came before. Turn it off if several
+    /// Whether asking for more records acknowledges those delivered before. Turn it off if several
     /// threads take records, or if the work on them finishes later.
     pub auto_commit: bool,
     /// What to do about a pass that ended with failed records. By default that is an error.
     pub on_failure: OnFailure,
-    /// The memory for decoded chunks: 256 MiB. One more chunk may be held beyond it.
+    /// The memory for decoded chunks: 256 MiB. One more chunk may be held beyond this budget.
     pub read_ahead_bytes: usize,
-    /// For a Loader whose user has named no budget: it may be larger, if the lanes need that.
+    /// Lets a Loader exceed `read_ahead_bytes` if its lanes need more. Set when the user has named
+    /// no budget.
     #[doc(hidden)]
     pub read_ahead_follows_data: bool,
     /// Have the master read the files, which must be under its data roots.
@@ -50,8 +51,8 @@ pub struct Options {
     pub token: Option<String>,
     /// A file that holds the token, in place of `token`: `CROUPIER_TOKEN_FILE`.
     pub token_file: Option<PathBuf>,
-    /// Use TLS, and trust this PEM authority: `CROUPIER_TLS_CA`. An `https://` address without
-    /// it trusts the system's.
+    /// Use TLS, and trust this PEM authority: `CROUPIER_TLS_CA`. Without one, an `https://` address
+    /// trusts the system's authorities.
     pub tls_ca: Option<PathBuf>,
     /// Use TLS, and show this PEM certificate: `CROUPIER_TLS_CLIENT_CERT`.
     pub tls_cert: Option<PathBuf>,
@@ -63,13 +64,14 @@ pub struct Options {
     /// Takes warnings in place of the log, on the caller's thread.
     #[doc(hidden)]
     pub on_warning: Option<WarningHook>,
-    /// Asked on the caller's thread during a wait. True ends it with `Interrupted`.
+    /// Called on the caller's thread during a wait. True ends the wait with `Interrupted`.
     #[doc(hidden)]
     pub interrupted: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl Options {
-    /// The defaults for a private master. The variables for tokens and TLS are meant for another.
+    /// The defaults for a private master, without the token and TLS variables, which are meant for
+    /// a shared master.
     #[doc(hidden)]
     pub fn without_credentials() -> Self {
         Self {
@@ -140,7 +142,7 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Under PyTorchJob a rank may be the pod's, so the host and the process come too.
+/// Under PyTorchJob, `RANK` may number the pod, so the name includes the host and the process.
 fn trainer_name() -> String {
     let mut name = format!(
         "{}:{}",

@@ -40,14 +40,14 @@ pub struct ClientCore {
     pub machine: Machine,
     /// Where this trainer's own patterns found the files, which may be another mount.
     pub root: Option<String>,
-    /// The heartbeats' search, while they fail.
+    /// While heartbeats fail: their search for a master.
     pub outage: Option<Search>,
-    /// From another thread, for a caller to pass on.
+    /// A warning from a background thread, for the caller's thread to show.
     pub warning: Option<String>,
     pub warned_of_unreadable: bool,
-    /// The pass that held no more for the caller's latest take.
+    /// The pass in which the caller's latest take found no more records.
     pub exhausted_pass: Option<u64>,
-    /// The caller has not seen that pass end.
+    /// The caller has not yet seen `exhausted_pass` end on the master.
     pub ended_early: bool,
     /// The heartbeat that says that this trainer leaves.
     pub last_heartbeat: Option<u64>,
@@ -60,14 +60,15 @@ impl ClientCore {
         self.ended_early = self.machine.master_pass() <= Some(pass);
     }
 
-    /// The pass that outlasts the caller's iteration over it, as far as this trainer has heard.
+    /// The pass that is still open on the master, as last heard, though the caller's iteration over
+    /// it has ended.
     pub fn unfinished_pass(&self) -> Option<u64> {
         let goes_on = |pass: &u64| self.ended_early && self.machine.master_pass() <= Some(*pass);
         self.exhausted_pass.filter(goes_on)
     }
 }
 
-/// The locked state. Letting go of it wakes whoever the machine has work for.
+/// The locked state. Unlocking wakes the threads that the machine has work for.
 pub struct Locked<'a> {
     shared: &'a Shared,
     guard: MutexGuard<'a, ClientCore>,
@@ -85,7 +86,7 @@ impl Locked<'_> {
         }
     }
 
-    /// Lets go of the state until `signal` comes, or for `longest`.
+    /// Unlocks the state until `signal` comes, or for `longest` at most.
     pub fn sleep(&mut self, signal: &Condvar, longest: Duration) {
         self.wake();
         signal.wait_for(&mut self.guard, longest);

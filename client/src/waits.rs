@@ -31,7 +31,7 @@ impl WaitTimer {
         self.meter.lock().end(self.began.elapsed());
     }
 
-    /// If the wait under way is for `from`, it is now for `to`. Returns whether it was.
+    /// If the current wait's cause is `from`, changes the cause to `to` and returns true.
     pub fn switch(&self, from: Cause, to: Cause) -> bool {
         let mut meter = self.meter.lock();
         let applies = meter.cause() == Some(from);

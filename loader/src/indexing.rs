@@ -16,14 +16,14 @@ use serde::{Deserialize, Serialize};
 /// Opening a file takes about as long as scanning this much of it.
 const OPENING_BYTES: u64 = 64 << 10;
 
-/// One rank's part in indexing a data set. What it returns as bytes goes to the other ranks.
+/// One rank's part in indexing a data set. Methods that return bytes make messages for other ranks.
 #[derive(Debug)]
 pub struct Indexing {
     request: SetDatasetRequest,
     format: Option<String>,
     file_order: Option<FileOrder>,
     storage: Storage,
-    /// Of this rank's files.
+    /// Counts the chunks of this rank's files.
     count: OnceLock<ChunkCount>,
     bytes: AtomicU64,
     bytes_done: AtomicU64,
@@ -70,7 +70,7 @@ impl Indexing {
         Ok((encode(&catalog), warning))
     }
 
-    /// What the other ranks need to know of this one's cache.
+    /// What the other ranks need to know of this rank's index cache.
     pub fn survey(&self, listing: &[u8]) -> Result<Vec<u8>, Error> {
         let catalog = decode(listing)?;
         let files = unindexed(&catalog);
@@ -114,7 +114,7 @@ impl Indexing {
         Ok(encode(&share.ok_or_else(stopped)?))
     }
 
-    /// How many bytes of its files [`index`](Self::index) has covered, and of how many.
+    /// How many bytes of this rank's files [`index`](Self::index) has covered, and their total.
     pub fn progress(&self) -> (u64, u64) {
         (self.bytes_done.load(Relaxed), self.bytes.load(Relaxed))
     }
@@ -130,8 +130,8 @@ impl Indexing {
         self.storage.stop_waiting();
     }
 
-    /// Caches what ranks with other caches found, so that a start on other ranks scans nothing.
-    /// Ranks that share a cache split this work.
+    /// Caches the indexes made by ranks with other caches, so that a later start scans nothing,
+    /// however the files fall to its ranks. Ranks that share a cache split this work.
     pub fn keep(&self, rank: usize, surveys: &[Vec<u8>], shares: &[Vec<u8>]) -> Result<(), Error> {
         let surveys = decode_each::<Survey>(surveys)?;
         let Some(cache) = surveys.get(rank).ok_or_else(garbled)?.cache else {
@@ -184,7 +184,10 @@ fn unindexed(catalog: &Catalog) -> &[Listed] {
     }
 }
 
-/// The numbers of `rank`'s files. From the largest down, each goes to the rank that has least.
+/// The numbers of `rank`'s files. From the largest down, each file goes to the rank that has the
+/// fewest bytes so far.
+///
+/// Of files of 9, 5, 4 and 2 MiB, rank 0 gets 9 and 2, and rank 1 gets 5 and 4.
 fn deal(files: &[Listed], rank: usize, ranks: usize) -> Vec<usize> {
     let mut numbers: Vec<_> = (0..files.len()).collect();
     numbers.sort_by_key(|&number| Reverse(files[number].size));

@@ -15,12 +15,13 @@ use crate::{OwnJob, RankWaits};
 /// and the cause.
 pub(crate) type Failure = (u64, Range<u64>, String);
 
-/// Where a source stands: it has passed `start`, and the turns of `lanes` below `cursor`.
+/// Where a source stands in its pass. It has passed all of `start`, and the turns of `lanes` below
+/// `cursor`. A *turn* is a record's number when the lanes give one record each in rotation.
 #[derive(Clone, Debug)]
 pub struct Place {
-    /// What was passed when the lanes were laid.
+    /// The offsets that were already passed when the lanes were laid out.
     pub start: Arc<Position>,
-    /// They cover the rest of that pass.
+    /// The lanes, which cover the rest of that pass.
     pub lanes: Arc<Lanes>,
     /// The first turn that is not passed.
     pub cursor: u64,
@@ -38,12 +39,12 @@ impl Place {
     }
 }
 
-/// The ranks are one trainer of either kind of job.
+/// A link to either kind of job. To the master, all ranks are one trainer.
 #[derive(Debug)]
 pub enum Link {
-    /// It only shows the Loader's progress.
+    /// The Loader's own job, which only shows its progress.
     Own(OwnJob),
-    /// Other trainers may share it, and it decides what the Loader reads.
+    /// A job that other trainers may share. Its master decides what the Loader reads.
     Named(NamedJob),
 }
 
@@ -74,7 +75,7 @@ impl Link {
         }
     }
 
-    /// The Loader goes on from `place`, wherever it stood.
+    /// Moves the job's view of the Loader to `place`, from wherever the Loader stood.
     pub fn move_to(&self, place: Place) {
         match self {
             Self::Own(job) => job.move_to(place),

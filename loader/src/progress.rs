@@ -8,7 +8,7 @@ use croupier_proto::v1::SourceStatus;
 
 use crate::Place;
 
-/// The same on all ranks.
+/// A Loader's progress, which is the same on all ranks.
 #[derive(Clone, Debug)]
 pub enum Progress {
     /// One data set, each of whose records gives a row.
@@ -27,7 +27,8 @@ macro_rules! either {
 }
 
 impl Progress {
-    /// Where a state stands in the same data, and the names of its sources that this mix lacks.
+    /// Reads a saved state of the same data. Returns its progress, and the names of its sources
+    /// that this mix lacks.
     pub fn load(
         &self,
         bytes: &[u8],
@@ -44,7 +45,7 @@ impl Progress {
         }
     }
 
-    /// What a state holds.
+    /// The progress as bytes, for a saved state.
     pub fn to_bytes(&self) -> Vec<u8> {
         either!(self, it => it.to_bytes())
     }
@@ -69,7 +70,7 @@ impl Progress {
         either!(self, it => it.is_begun())
     }
 
-    /// Notes the transforms' seed, and returns the one so far if that was another.
+    /// Stores the transforms' seed. Returns the previous seed if that was different.
     pub fn replace_seed(&mut self, seed: u64) -> Option<u64> {
         either!(self, it => it.replace_seed(seed))
     }
@@ -84,7 +85,7 @@ impl Progress {
         either!(self, it => it.set_epoch(pass))
     }
 
-    /// What only a Loader that neither mixes nor packs has.
+    /// The progress of a Loader that neither mixes nor packs. Fails for any other.
     pub fn of_pass(&mut self) -> Result<&mut croupier_plan::Progress, Error> {
         match self {
             Self::Pass(pass) => Ok(pass),

@@ -1,4 +1,5 @@
-//! A replica's dealings with its master. Other replicas wait for its steps, so its waits are short.
+//! The client of one torchft replica group. The other replicas wait for this one's steps, so its
+//! waits for the master are short.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -33,11 +34,11 @@ pub struct ReplicaClient {
     client: Client,
     dataset: Dataset,
     plan: Arc<Plan>,
-    /// It decides. Its batches have the numbers of these.
+    /// Decides which batches are trained on, and when. Knows each batch by its key in `batches`.
     pub replica: Replica,
     batches: BTreeMap<u64, Batch>,
     taken: u64,
-    /// How many of those `take` has returned.
+    /// How many of the `taken` batches `take` has returned.
     returned: u64,
     /// The take under way, and the order of its pass.
     call: Option<Call>,
@@ -45,7 +46,8 @@ pub struct ReplicaClient {
     /// Whether the master's position has been compared with the one that was last loaded.
     has_compared: bool,
     conclusion: Conclusion,
-    /// Asks for failed records. Unlike `client`, it does not wait for a master that is away.
+    /// A second client, which asks for failed records. Unlike `client`, it does not wait for a
+    /// master that is away.
     inquirer: Client,
     inquired_at: Instant,
     /// The latest pass whose failures the caller has been told of.
@@ -84,7 +86,7 @@ impl ReplicaClient {
         &self.plan
     }
 
-    /// For leaving the job.
+    /// The client, for leaving the job.
     pub fn client(&self) -> &Client {
         &self.client
     }
@@ -96,14 +98,15 @@ impl ReplicaClient {
         Ok(())
     }
 
-    /// Takes batches of `size` until `ahead` of them wait, and returns the new ones. It waits only
-    /// for the first, and not for one that the master may never deal.
+    /// Takes batches of `size` until `ahead` of them are waiting, and returns the new ones with
+    /// their numbers. Blocks only while no batch is waiting, and not for a batch that the master
+    /// may never deal.
     pub fn take(&mut self, size: usize, ahead: usize) -> Result<Vec<(u64, Batch)>, Error> {
         self.client.shared.waits.begin(Cause::Reading);
         let outcome = self.take_until(size, ahead);
         self.client.shared.waits.end();
         match outcome {
-            // The master has lost its state, which the weights can make up for.
+            // The master has lost the job. Create it again, and restore the weights' position.
             Err(Error::UnknownJob(_)) => {
                 self.client.set_dataset(&self.dataset)?;
                 self.call = None;
@@ -125,7 +128,7 @@ impl ReplicaClient {
         self.tell_of(self.replica.trained().pass(), first)
     }
 
-    /// The batches that are not finished.
+    /// The numbers of the batches that are not finished.
     pub fn held(&self) -> Vec<u64> {
         self.batches.keys().copied().collect()
     }
@@ -151,8 +154,9 @@ impl ReplicaClient {
         ))
     }
 
-    /// Ends a step, as [`Replica::conclude`] does, and returns whether the optimizer takes it. That
-    /// must not hang on the master, so all that needs one is left to the next take.
+    /// Ends a step, as [`Replica::conclude`] does, and returns whether the optimizer takes the
+    /// step. The answer must not depend on the master, so calls to the master are left to the next
+    /// take.
     pub fn conclude(&mut self, is_committed: bool, place: Option<usize>) -> Result<bool, Error> {
         self.conclusion = self.replica.conclude(is_committed, place);
         self.acknowledge()?;
@@ -199,7 +203,7 @@ impl ReplicaClient {
         }
         self.look_for_failures(pass)?;
         match self.client.shared.options.on_failure {
-            // The sum of each pass.
+            // Warns of each ended pass's total of failed records.
             OnFailure::Warn => self.client.tell_failures(),
             _ => Ok(()),
         }
@@ -211,7 +215,7 @@ impl ReplicaClient {
         if !is_due || !self.replica.is_active() || self.client.shared.lock().outage.is_some() {
             return Ok(());
         }
-        // Without an answer, the next look or the end of the pass finds them.
+        // If the master does not answer, the next check or the pass's end finds the failures.
         let failed = self.inquirer.failed(pass).unwrap_or_default();
         self.inquired_at = Instant::now();
         self.tell_of(pass, failed.first().map(|it| (it.id, &*it.cause)))
@@ -236,7 +240,7 @@ impl ReplicaClient {
         Ok(())
     }
 
-    /// With the time at which its wait `began`, it may wait.
+    /// Tries to take one batch. Waits only if given `began`, the time at which the wait started.
     fn take_one(
         &mut self,
         size: usize,
@@ -311,7 +315,7 @@ impl ReplicaClient {
         let (pass, order) = &mut self.order;
         let failed = match self.client.failed(*pass) {
             Ok(failed) => failed,
-            // The master is so far ahead that it has forgotten.
+            // The master is so far ahead that it has forgotten this pass's failures.
             Err(Error::InvalidArgument(_)) => Vec::new(),
             Err(error) => return Err(error),
         };
@@ -323,7 +327,8 @@ impl ReplicaClient {
         self.tell_of(self.order.0, failed.first().map(|it| (it.id, &*it.cause)))
     }
 
-    /// Only a trainer that leaves can hand back what it has delivered, so it comes again as another.
+    /// Hands back all batches. Only a trainer that leaves can hand back delivered records, so the
+    /// client is replaced by a new one.
     fn hand_back(&mut self) -> Result<(), Error> {
         (self.batches, self.call) = (BTreeMap::new(), None);
         if !self.client.shared.lock().machine.holds_leases() {

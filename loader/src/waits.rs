@@ -1,4 +1,5 @@
-//! Times one rank's waits for batches. Each is put down to what the driver is doing meanwhile.
+//! Times one rank's waits for batches. Each wait is blamed on what the driver, the code that polls
+//! the `Run`, is doing meanwhile.
 
 use croupier_client::WaitTimer;
 use croupier_plan::{Cause, WaitMeter};
@@ -6,7 +7,7 @@ use croupier_records::sync::Mutex;
 
 /// The driver may run on another thread than the one that waits.
 pub struct RankWaits {
-    /// Has the figures.
+    /// Holds the measured times.
     pub timer: WaitTimer,
     activity: Mutex<Cause>,
 }
@@ -25,8 +26,8 @@ impl RankWaits {
         self.timer.begin(*self.activity.lock());
     }
 
-    /// The driver starts or stops waiting for `cause`. All that has no other cause is decoding, and
-    /// a wait within another changes nothing.
+    /// The driver starts or stops waiting for `cause`. Time with no other cause counts as decoding,
+    /// and a wait that begins inside another wait changes nothing.
     pub fn set(&self, cause: Cause, is_waiting: bool) {
         let (from, to) = match is_waiting {
             true => (Cause::Decoding, cause),

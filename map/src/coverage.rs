@@ -1,4 +1,12 @@
-//! What is done, as the footers of the published files say.
+//! Finds which input records are done, from the footers of the published files.
+//!
+//! Footers name files and rows, so they stay true when the input grows:
+//!
+//! ```text
+//! a footer says     b.jsonl, rows 0..60
+//! first run         inputs: b.jsonl (100 records)                  done: ids 0..60
+//! later run         inputs: a.jsonl (50 records), then b.jsonl     done: ids 50..110
+//! ```
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -16,7 +24,7 @@ pub const NOTE_KEY: &str = "croupier.map";
 const NOTE_VERSION: u32 = 1;
 /// Arrow's writers keep a file's schema here.
 const SCHEMA_KEY: &str = "ARROW:schema";
-/// So many footers are held at once.
+/// At most this many footers are in memory at once.
 const FOOTERS_AT_ONCE: usize = 1024;
 
 /// The inputs whose outputs a file holds, as JSON.
@@ -60,13 +68,13 @@ fn foreign(folder: &impl Folder, name: &str) -> Error {
 /// The footers that have been read. A published file never changes, so each is read once.
 #[derive(Default)]
 pub(crate) struct Coverage {
-    /// By name, the rows of a file and the inputs that it covers.
+    /// For each published file, by name: its number of rows, and the inputs that it covers.
     files: BTreeMap<String, (u64, Vec<Covered>)>,
     schema: Option<String>,
 }
 
 impl Coverage {
-    /// Follows the folder, and removes the files of rounds before `since`.
+    /// Reads the footers of new files, and removes the files of rounds before `since`.
     pub async fn refresh(&mut self, folder: &impl Folder, since: u64) -> Result<(), Error> {
         let (mut known, mut unread) = (std::mem::take(&mut self.files), Vec::new());
         let mut is_marked = true;
@@ -115,13 +123,13 @@ impl Coverage {
         (self.files.values()).fold(0, |sum, (rows, _)| sum.saturating_add(*rows))
     }
 
-    /// Their Arrow schema in base64, if any has rows.
+    /// The published files' Arrow schema in base64, if any file has rows.
     pub fn schema(&self) -> Option<&str> {
         self.schema.as_deref()
     }
 
-    /// The ids of the records of `inputs` that are done. `may_have_moved` is asked about the old
-    /// location of a file that looks like one of them.
+    /// The ids of the records of `inputs` that are done. If an input looks like a file that a
+    /// footer names elsewhere, `may_have_moved` is asked about that old location.
     pub fn ids_in(
         &self,
         inputs: &Inputs,

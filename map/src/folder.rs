@@ -1,17 +1,17 @@
-//! What the rules ask of an output folder.
+//! The operations that `map` needs from an output folder.
 
 use croupier_plan::storage_error;
 use croupier_proto::Error;
 use croupier_records::{Entry, OutputFolder, ParquetSummary};
 
-/// Each call is one step. Its caller may die or freeze between any two, so the simulator's are
-/// `async`. The real ones block.
+/// Each call is one step, and a process may die or freeze between any two. The calls are `async` so
+/// that the simulator can do that. A real folder's calls block.
 #[allow(async_fn_in_trait)]
 pub trait Folder {
-    /// For messages.
+    /// The folder's path or URL, for messages.
     fn location(&self) -> &str;
 
-    /// What lies directly in a folder within.
+    /// The entries directly in the subfolder `folder`.
     async fn list(&self, folder: &str) -> Result<Vec<Entry>, Error>;
 
     /// A small file's content, if it exists.
@@ -20,7 +20,7 @@ pub trait Folder {
     /// Returns false if a file exists that may not be replaced.
     async fn write(&self, name: &str, bytes: &[u8], replace: bool) -> Result<bool, Error>;
 
-    /// Need not be atomic: it may copy and then remove. Returns false if `from` is missing.
+    /// Need not be atomic: a rename may copy and then remove. Returns false if `from` is missing.
     async fn rename(&self, from: &str, to: &str) -> Result<bool, Error>;
 
     /// A missing file is no error.
@@ -29,7 +29,7 @@ pub trait Folder {
     /// The footers of Parquet files, with `None` for those that are gone.
     async fn summaries(&self, files: &[Entry]) -> Result<Vec<Option<ParquetSummary>>, Error>;
 
-    /// Proposes a file's content, and returns that of the first proposal.
+    /// Writes `proposal` unless the file exists, and returns the content that was written first.
     async fn agree(&self, name: &str, proposal: &[u8]) -> Result<Vec<u8>, Error> {
         loop {
             if self.write(name, proposal, false).await? {

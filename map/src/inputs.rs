@@ -1,4 +1,5 @@
-//! The input files, as output files name them. Ids mean nothing there, since a new file moves them.
+//! Describes input records by file and row, for the footers of output files. Record ids would not
+//! do there, since adding an input file shifts them.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -10,13 +11,14 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// What tells an input file from any other. Footers hold it, so it can never change.
+/// What tells an input file from any other. Footers store these fields, so they must never change.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub file: String,
     size: u64,
     records: u64,
-    /// Of the counts and digests of its chunks, as in a data set's fingerprint.
+    /// A hash of the file's size and its chunks' counts and digests, as in a data set's
+    /// fingerprint.
     digest: String,
 }
 
@@ -54,7 +56,7 @@ impl Inputs {
         }
     }
 
-    /// How many records they hold.
+    /// How many records the input files hold.
     pub fn records(&self) -> u64 {
         self.0.last().map_or(0, |(first, it)| first + it.records)
     }
@@ -69,7 +71,7 @@ impl Inputs {
         (self.0).partition_point(|(first, input)| first + input.records <= id)
     }
 
-    /// Whether they include these files, at these sizes.
+    /// Whether the inputs include these files, at these sizes.
     pub(crate) fn include(&self, files: &[Listed]) -> bool {
         let sizes = self.0.iter().map(|(_, it)| (&it.file, it.size));
         let sizes: HashMap<_, _> = sizes.collect();
@@ -119,8 +121,9 @@ pub(crate) struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// Its ids, or `None` if it is no input now. `has_outputs` tells whether a location is named by
-    /// any output, and `may_have_moved` whether a file that looks the same can be taken for `wanted`.
+    /// The current ids of the file `wanted`, or `None` if it is no longer an input. `has_outputs`
+    /// tells whether any output names a location, and `may_have_moved` whether a file that looks
+    /// the same can be taken for `wanted`.
     pub fn ids_of(
         &self,
         wanted: &Identity,

@@ -21,7 +21,7 @@ const WATCH_INTERVAL_MS: Millis = 100;
 const ROUND_CHECK_INTERVAL_MS: Millis = 2000;
 /// How long workers that have not left a finished job get to publish what they have won.
 const PUBLISHING_MS: Millis = 10_000;
-/// So many rounds in a row that publish nothing are no bad luck.
+/// After this many rounds in a row that publish nothing, the launcher gives up with an error.
 const MAX_FRUITLESS_ROUNDS: u32 = 20;
 
 /// What a launcher asks of the master and of its own process. A job that is gone is `UnknownJob`.
@@ -31,7 +31,7 @@ pub trait Master {
     async fn create(&mut self, job: &str) -> Result<(), Error>;
     /// The job's files.
     async fn plan(&mut self, job: &str) -> Result<Arc<Plan>, Error>;
-    /// Says what is done already.
+    /// Tells the job which records are done already.
     async fn restore(&mut self, job: &str, position: Position) -> Result<(), Error>;
     /// The job's queues and trainers.
     async fn status(&mut self, job: &str) -> Result<JobStatus, Error>;
@@ -43,9 +43,10 @@ pub trait Master {
     fn can_open(&self, location: &str) -> bool;
     /// A name for a job that no launcher will come up with again.
     fn new_job_name(&mut self) -> String;
-    /// Starts or stops calling [`beat`](crate::beat). The first beat is written when it returns.
+    /// Starts or stops calling [`beat`](crate::beat). The first beat is written before this
+    /// returns.
     async fn keep_beating(&mut self, is_on: bool) -> Result<(), Error>;
-    /// Since 1970.
+    /// The time in milliseconds since 1970.
     fn now(&self) -> Millis;
     /// Fails if the user interrupts.
     async fn sleep(&mut self, period: Millis) -> Result<(), Error>;
@@ -53,7 +54,7 @@ pub trait Master {
 
 /// What the caller of `map` has asked for.
 pub struct Wishes {
-    /// The same for launchers that may work together.
+    /// A hash of the arguments. Launchers work together only if theirs are equal.
     pub request: String,
     /// Whether to remove the outputs of earlier runs.
     pub overwrite: bool,
@@ -64,26 +65,27 @@ pub struct Wishes {
 /// All that a worker needs to know of a round.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {
-    /// It is ready.
+    /// The round, which is ready for workers.
     pub round: Round,
-    /// Those of its job.
+    /// The input files of the round's job.
     pub inputs: Inputs,
-    /// As `DatasetInfo` has it.
+    /// The kind of the input's records, as `DatasetInfo` names it.
     pub record_kind: String,
-    /// If not, as in Parquet, a new file can have the digests of an old one.
+    /// Whether equal digests mean equal content. In Parquet they do not, so a new file can have the
+    /// digests of an old one.
     digests_cover_content: bool,
     /// The fields of the input's rows.
     pub schema: Schema,
 }
 
-/// The account of a folder, once nothing is left to try.
+/// The result of a run, once nothing is left to try.
 #[derive(Debug)]
 pub struct Outcome {
-    /// The inputs whose outputs are published.
+    /// How many input records have their outputs published.
     pub done: u64,
     /// The rows in the folder.
     pub rows: u64,
-    /// All other inputs.
+    /// The input records that are not done.
     pub failed: Vec<FailedRecord>,
 }
 
@@ -94,16 +96,17 @@ pub struct Launcher<F, M> {
     master: M,
     wishes: Wishes,
     coverage: Coverage,
-    /// Of the round that it entered last.
+    /// The order of the round that this launcher entered last.
     order: Option<Order>,
     round_checked_at: Millis,
     job_ended_at: Option<Millis>,
-    /// How many records were done at the last conclusion, and at how many in a row.
+    /// How many records were done at the last conclusion, and how many conclusions in a row have
+    /// added none.
     fruitless: (u64, u32),
 }
 
 impl<F: Folder, M: Master> Launcher<F, M> {
-    /// Touches nothing yet.
+    /// Makes a launcher, without touching the folder or the master.
     pub fn new(folder: Arc<F>, master: M, wishes: Wishes) -> Self {
         Self {
             folder,
@@ -206,7 +209,7 @@ impl<F: Folder, M: Master> Launcher<F, M> {
         Ok(Some(order))
     }
 
-    /// The ids that are done. Unless they are all, the folder loses its mark.
+    /// The ids that are done. Removes `_SUCCESS` unless all are.
     async fn survey(&mut self, order: &Order) -> Result<RangeSet<u64>, Error> {
         (self.coverage.refresh(&*self.folder, order.round.since)).await?;
         let may_have_moved = |old: &str| order.digests_cover_content && !self.master.can_open(old);
@@ -266,7 +269,7 @@ impl<F: Folder, M: Master> Launcher<F, M> {
         if failed.is_empty() {
             folder.write(SUCCESS, b"", true).await?;
         }
-        // A later round may have more input, and may have looked for the mark too early.
+        // A later round may have more input, and may have removed `_SUCCESS` before this write.
         let is_latest = order.round.is_latest(folder).await?;
         if !is_latest {
             folder.remove(SUCCESS).await?;
@@ -300,7 +303,7 @@ impl Order {
     }
 }
 
-/// A pass in which everything has failed does not end.
+/// A pass in which everything has failed does not end, so a job with nothing left is over too.
 fn is_over(job: &JobStatus) -> bool {
     job.pass > 0 || job.todo + job.pending == 0
 }

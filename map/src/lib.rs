@@ -9,8 +9,9 @@
 //!    a new job in which 0..60 is done.
 //! 3. The frozen worker wakes, finds that its round is over, and publishes nothing.
 //!
-//! So the master keeps the files of one round apart, and the folder keeps the rounds apart. All but
-//! `run` and `worker` is pure: the simulator drives it through [`Folder`] and [`Master`].
+//! So the master keeps the files of one round from overlapping, and the folder does the same
+//! between rounds. All modules but `run` and `worker` are pure: the simulator drives them through
+//! [`Folder`] and [`Master`].
 //!
 //! This crate is internal, and any release may change it.
 

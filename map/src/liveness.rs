@@ -1,5 +1,5 @@
 //! Tells whether another launcher is alive, so that a newcomer does not end its round for nothing.
-//! A wrong guess costs work, and never an output.
+//! A wrong guess can repeat work, but never loses or repeats an output.
 
 use croupier_client::machine::Millis;
 use croupier_proto::Error;
@@ -21,7 +21,7 @@ pub(crate) enum Liveness {
     Unknown,
     Silent,
     Beating,
-    /// For too long to be the last beats of launchers whose job is gone.
+    /// The beats have gone on for too long to be the last ones of launchers whose job is gone.
     Lasting,
 }
 
@@ -49,7 +49,7 @@ impl Watch {
             self.changed = Some(now);
         }
         self.last = last;
-        // The other clock may be ahead, so the beat is at least as old as our sight of it.
+        // The writer's clock may be ahead, so date a beat no later than when it was first seen.
         let beaten_at = self.changed.or(last.map(|last| last.min(self.began)));
         Ok(match self.changed {
             _ if last.is_none() => Liveness::Silent,

@@ -5,7 +5,7 @@ use uuid::Uuid;
 pub const SUCCESS: &str = "_SUCCESS";
 /// The time at which a launcher last showed that it is alive.
 pub const BEAT: &str = ".croupier/alive";
-/// These hold files whose names start with a round's number.
+/// This folder and the next three hold files whose names start with a round's number.
 pub const ROUNDS: &str = ".croupier/rounds";
 pub const SCHEMAS: &str = ".croupier/schemas";
 pub const STAGED: &str = ".croupier/staged";
@@ -28,9 +28,9 @@ pub fn round_of(name: &str) -> Option<u64> {
 /// One output file, whether it is staged or published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OutputName {
-    /// The round in which it was written.
+    /// The round in which the file was written.
     pub round: u64,
-    /// Never used by another.
+    /// Unique to this file.
     pub id: Uuid,
 }
 
@@ -49,7 +49,7 @@ impl OutputName {
         format!("{:05}-{}", self.round, self.id.simple())
     }
 
-    /// Where it is written.
+    /// Where the file is written, before it is published.
     pub fn staged(&self) -> String {
         format!("{STAGED}/{}", self.stem())
     }

@@ -1,9 +1,18 @@
 //! From a staged file to a published one.
 //!
-//! A worker stages its file before it checks that its round is the latest, and a round exists before
-//! it sweeps. So a file that passes the check is seen by every later sweep. Worker and sweep then
-//! race to write its *verdict*, and both obey the first. A file that is to be published may be
-//! published by anyone, at any time and more than once: it has one name and one content.
+//! A worker stages its file before it checks that its round is the latest, and a new round is
+//! claimed before its launcher *sweeps* away the staged files. So every later sweep sees a file
+//! that passed the check. Worker and sweep then race to write the file's *verdict*, and both obey
+//! the first one written. Once the verdict is to publish, anyone may publish the file, at any time
+//! and more than once, since it has one name and one content.
+//!
+//! A worker of round 1 has committed ids 60..100 and passed the check, when round 2 sweeps:
+//!
+//! ```text
+//! first to write   verdict    the staged file             ids 60..100 in round 2
+//! the worker       publish    either of them renames it   done
+//! the sweep        discard    either of them removes it   dealt again
+//! ```
 
 use croupier_proto::Error;
 
@@ -14,8 +23,8 @@ const PUBLISH: &[u8] = b"publish";
 const PUBLISH_WITHOUT_ROWS: &[u8] = b"publish without rows";
 const DISCARD: &[u8] = b"discard";
 
-/// Commits the records of a file that is staged, and publishes it if that was their first commit.
-/// Otherwise a later round deals what the master takes for done.
+/// Commits the records of a staged file, and publishes the file if that was their first commit.
+/// Otherwise the file is removed, and a later round deals again any record left without output.
 pub async fn publish(
     folder: &impl Folder,
     round: &Round,
@@ -40,7 +49,7 @@ pub async fn publish(
     Ok(())
 }
 
-/// Afterwards, no file of a round up to `last` can appear that is not published yet.
+/// Settles the staged files of rounds up to `last`. Afterwards those rounds can publish no more.
 pub(crate) async fn sweep(folder: &impl Folder, last: u64) -> Result<(), Error> {
     for entry in folder.list(STAGED).await? {
         if let Some(name) = OutputName::parse(&entry.name).filter(|name| name.round <= last) {

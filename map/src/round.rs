@@ -1,4 +1,13 @@
-//! Rounds. Only the one with the highest number may have files published.
+//! A round is one attempt to compute the missing outputs, with a job of its own on the master. Only
+//! the round with the highest number may publish files.
+//!
+//! A launcher claims a round by being the first to write its file:
+//!
+//! ```text
+//! 1. Launchers A and B both find round 3 abandoned, and write .croupier/rounds/00004.
+//! 2. A's write is first. A creates the job, marks what is done, and declares round 4 ready.
+//! 3. B's claim fails. B waits until round 4 is ready, and joins it.
+//! ```
 
 use croupier_proto::Error;
 use serde::{Deserialize, Serialize};
@@ -6,18 +15,19 @@ use serde::{Deserialize, Serialize};
 use crate::Folder;
 use crate::names::{self, ROUNDS, SCHEMAS, VERDICTS};
 
-/// As the folder has it. Releases share folders, so keep each field's name.
+/// A round, as stored in the folder. Different releases share folders, so keep each field's name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Round {
-    /// Rises.
+    /// Higher than that of any earlier round.
     pub number: u64,
-    /// Its job on the master. Only the launcher that began the round creates it, and only once.
+    /// The round's job on the master. Only the launcher that began the round creates the job, and
+    /// only once.
     pub job: String,
-    /// Stands for the arguments that all its launchers must share.
+    /// A hash of the arguments that all launchers of the round must share.
     pub request: String,
-    /// The outputs of rounds before this one are overwritten.
+    /// The outputs of rounds below this number are removed, because a run asked to overwrite them.
     pub since: u64,
-    /// Its job knows what earlier rounds have done.
+    /// The job has been told what earlier rounds have done, so workers may start.
     pub is_ready: bool,
 }
 
@@ -54,7 +64,8 @@ impl Round {
             return Ok(false);
         }
         let replaces = folder.write(&name, &bytes, false).await?;
-        // A later round may have removed the file, which then proves nothing.
+        // A later round may have removed the file. Only otherwise does a second successful write
+        // prove that the store ignores conditions.
         match (self.is_latest(folder).await?, replaces) {
             (true, true) => Err(Error::InvalidArgument(format!(
                 "the store of {} ignores conditional writes (If-None-Match), without which an \
@@ -81,7 +92,8 @@ impl Round {
         folder.agree(&name, proposal).await
     }
 
-    /// Removes what was noted about rounds before the last. Their staged files must be swept.
+    /// Removes the verdicts, schemas and round files from before the previous round. The staged
+    /// files of those rounds must already be swept.
     pub(crate) async fn forget_earlier(&self, folder: &impl Folder) -> Result<(), Error> {
         for within in [VERDICTS, SCHEMAS, ROUNDS] {
             for entry in folder.list(within).await? {

@@ -23,7 +23,7 @@ use crate::{BEAT_INTERVAL_MS, Launcher, Master, Outcome, OutputName, Wishes, bea
 pub struct Run(Launcher<OutputFolder, RealMaster>);
 
 impl Run {
-    /// Lists the input, and writes nothing. The jobs' names start with that in `options`.
+    /// Lists the input, and writes nothing. The name of each round's job starts with `options.job`.
     pub fn new(
         mut options: Options,
         mut dataset: Dataset,
@@ -109,7 +109,7 @@ impl RealMaster {
         Ok(self.client.insert(client))
     }
 
-    /// Returns whether it was beating.
+    /// Returns whether the beating thread was running.
     fn stop_beating(&mut self) -> bool {
         let thread = self.beating.take().map(|(_stop, thread)| thread);
         thread.map(JoinHandle::join).is_some()
@@ -120,7 +120,7 @@ impl Master for RealMaster {
     async fn create(&mut self, job: &str) -> Result<(), Error> {
         let dataset = self.dataset.clone();
         self.client_of(job)?.set_dataset(&dataset)?;
-        // That made the client one of the job's trainers.
+        // `set_dataset` made the client one of the job's trainers, which a launcher must not be.
         self.client = None;
         Ok(())
     }
@@ -184,7 +184,7 @@ impl Master for RealMaster {
 }
 
 impl Drop for RealMaster {
-    /// Without the beat, the next run need not wait to see whether this one is alive.
+    /// Removes the beat, so that the next run need not wait to see whether this one is alive.
     fn drop(&mut self) {
         self.folder.stop_waiting();
         if self.stop_beating() {

@@ -8,15 +8,15 @@ use rangemap::RangeSet;
 use crate::Inputs;
 use crate::coverage::note_for;
 
-/// Large enough for readers to be quick.
+/// A file closes at this size, which is large enough to be read efficiently.
 const BYTES: u64 = 128 << 20;
-/// The most work that a crash costs.
+/// A file closes at this age, which bounds the work that a crash costs.
 const AGE_MS: Millis = 60_000;
 /// Each heartbeat lists all of a shard's leases and failures, and the master limits both.
 const LEASES: usize = 1000;
 const FAILURES: usize = 10_000;
 
-/// A job of `map` is not shuffled, so a record's offset is its id.
+/// The records of one open file. A job of `map` is not shuffled, so a record's offset is its id.
 #[derive(Default)]
 pub struct Shard {
     by_lease: BTreeMap<u64, RangeSet<u64>>,
@@ -25,7 +25,8 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Takes in a batch whose outputs are written. `failures` are the ids that have none, with causes.
+    /// Adds a batch whose outputs are written. `failures` are the ids that gave no output, with
+    /// causes.
     pub fn add(
         &mut self,
         machine: &mut Machine,
@@ -50,14 +51,14 @@ impl Shard {
         }
     }
 
-    /// Whether it covers no record.
+    /// Whether the shard covers no record.
     pub fn is_empty(&self) -> bool {
         self.by_lease.is_empty()
     }
 
-    /// Whether its file, of this many bytes, should close now.
+    /// Whether the shard's file, of this many bytes, should close now.
     pub fn is_due(&self, machine: &Machine, bytes: u64, now: Millis) -> bool {
-        // A late commit counts only if it comes before that of whoever got the records next.
+        // After a lost lease, hurry: the commit counts only if it beats the next holder's.
         self.opened_at.is_some_and(|opened_at| {
             machine.has_lost_open_records()
                 || bytes >= BYTES
@@ -67,12 +68,12 @@ impl Shard {
         })
     }
 
-    /// What its file's footer must hold under [`NOTE_KEY`](crate::NOTE_KEY).
+    /// What the file's footer must hold under [`NOTE_KEY`](crate::NOTE_KEY).
     pub fn note(&self, inputs: &Inputs) -> String {
         note_for(inputs, &self.spans().into_iter().map(|it| it.1).collect())
     }
 
-    /// What to commit.
+    /// The leases and offsets to commit.
     pub fn spans(&self) -> Vec<LeaseSpan> {
         let leases = self.by_lease.iter();
         (leases.flat_map(|(lease, ids)| ids.iter().map(|ids| (*lease, ids.clone())))).collect()

@@ -1,5 +1,5 @@
 //! One worker's part in one round, with a real client and a real folder. The caller computes the
-//! outputs, and writes them into the file that this opens.
+//! outputs, and writes them into the file that the worker opens.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -16,23 +16,24 @@ use uuid::Uuid;
 
 use crate::{Order, OutputName, Round, Shard, publish};
 
-/// A shorter wait for the master may be that for the next lot of suspects, and closes no file.
+/// A worker closes its file after waiting this long for records. A shorter wait may only be the
+/// pause before the master deals more suspect records.
 const IDLE_AFTER: Duration = Duration::from_millis(200);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a worker should do now.
 pub enum Next {
-    /// Compute its outputs.
+    /// Compute this batch's outputs.
     Batch(Batch),
-    /// See to what is in hand, and ask again.
+    /// No batch yet: finish the batches in hand, close the file if it is due, and ask again.
     Pending,
-    /// The same, but the master has nothing more: close the file once nothing else is in hand.
+    /// As `Pending`, but the master has nothing more: close the file once no batch is in hand.
     Idle,
-    /// Leave.
+    /// The round is over, so leave.
     Over,
 }
 
-/// Dropping it hands back all that is not published.
+/// One worker of a round. Dropping it hands back all records whose outputs are not published.
 pub struct Worker {
     client: Client,
     folder: OutputFolder,
@@ -74,12 +75,13 @@ impl Worker {
         })
     }
 
-    /// Its round and its inputs.
+    /// The worker's round and inputs.
     pub fn order(&self) -> &Arc<Order> {
         &self.order
     }
 
-    /// Waits for a batch, but only briefly if the caller `has_batches` that are not added, or a file.
+    /// Waits for a batch. The wait is brief if the caller has other work: it `has_batches` that are
+    /// not added yet, or its file has records to publish.
     pub fn take(&mut self, has_batches: bool) -> Result<Next, Error> {
         let new_call = || (Call::new(0, self.batch_size, Wait::Fill), Instant::now());
         let (mut call, began) = self.call.take().unwrap_or_else(new_call);
@@ -108,7 +110,8 @@ impl Worker {
         next
     }
 
-    /// Takes in a batch whose outputs are written. `failures` are the ids that have none, with causes.
+    /// Adds a batch whose outputs are written. `failures` are the ids that gave no output, with
+    /// causes.
     pub fn add(&mut self, batch: &Batch, failures: &[(u64, String)]) {
         let (now, machine) = (self.client.shared.now(), &mut self.client.shared.lock());
         (self.shard).add(&mut machine.machine, &batch.spans, failures, now);
@@ -138,7 +141,8 @@ impl Worker {
         (!self.shard.is_empty()).then(|| self.shard.note(&self.order.inputs))
     }
 
-    /// Commits the batches of the file, which is complete, and publishes it if that was first.
+    /// Commits the records of the finished file, and publishes the file if no other worker
+    /// committed any of them first.
     pub fn publish(&mut self, has_rows: bool) -> Result<(), Error> {
         let Some((name, file)) = &self.staged else {
             return Ok(());
@@ -158,8 +162,8 @@ impl Worker {
         block_on(publish(&self.folder, round, name, has_rows, commit))
     }
 
-    /// A record on which the function has worked: its id, its chunk and its place there. If other
-    /// workers have only processed some, this waits for their commit.
+    /// A record on which the user's function is known to have succeeded: its id, its chunk and its
+    /// place there. If other workers have processed records but committed none, waits for a commit.
     pub fn proven_record(&self) -> Result<Option<(u64, Block, usize)>, Error> {
         let id = loop {
             let has_processed = self.client.status()?.processed > 0;
@@ -188,7 +192,7 @@ impl Worker {
         Ok(Some((id, block.map_err(storage_error)?, place)))
     }
 
-    /// Leaves, and has the batches that are not added suspected of causing this.
+    /// Leaves after an error. The master suspects the batches that are not added of causing it.
     pub fn crash(&self, cause: &str) {
         self.client.crash(cause);
     }
@@ -198,7 +202,7 @@ impl Drop for Worker {
     fn drop(&mut self) {
         self.folder.stop_waiting();
         if let Some((name, _)) = self.staged.take() {
-            // The next sweep does it otherwise.
+            // If this fails, the next sweep removes the file.
             OutputFolder::remove(&self.folder, &name.staged()).ok();
         }
     }

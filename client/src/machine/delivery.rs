@@ -1,4 +1,15 @@
-//! What lies between the leases and the caller: the batch being filled, and the last one given.
+//! Fills the caller's next batch from the leases, and remembers the last batch until it is
+//! acknowledged.
+//!
+//! With batches of 4, automatic commits, and leases of offsets 0..6 and 50..56, read one by one:
+//!
+//! ```text
+//! call     acknowledges    gathers         result
+//! first    nothing         0..4            delivers 0..4
+//! second   0..4            4..6            waits for the second lease's chunk
+//!   ...                    50..52          delivers 4..6 and 50..52
+//! third    4..6, 50..52    52..56          delivers 52..56
+//! ```
 
 use uuid::Uuid;
 
@@ -9,7 +20,7 @@ use super::time::Millis;
 use crate::Batch;
 use crate::read_ahead::Records;
 
-/// The most room that a batch is given before its records arrive.
+/// A batch reserves room for at most this many records before they arrive.
 const RESERVED_RECORDS: usize = 1 << 16;
 /// A caller that loops on `next_record` counts as blocked for this long after each call.
 const STILL_BLOCKED_MS: Millis = 1500;
@@ -31,7 +42,7 @@ pub(super) struct Delivery {
     pub starved_at: Option<Millis>,
     /// The last call ended by telling the caller to wait.
     pub told_to_wait: bool,
-    /// Since when records have been counted for the pace, and how many were delivered.
+    /// When the current measurement of the pace began, and how many records were delivered since.
     window: (Option<Millis>, u64),
     pace: Option<u64>,
 }
@@ -58,7 +69,7 @@ impl Delivery {
         self.gathered.len()
     }
 
-    /// How many more it needs.
+    /// How many more records the batch needs.
     #[inline]
     pub fn missing(&self) -> usize {
         self.batch_size.saturating_sub(self.gathered())
@@ -70,15 +81,15 @@ impl Delivery {
         self.starved_at.is_some_and(is_recent) && leases.untaken() == 0
     }
 
-    /// About how many records the caller takes between two reports. Until that has been timed, it
-    /// is as many as it has taken so far.
+    /// About how many records the caller takes between two reports. Until that has been timed, the
+    /// estimate is the number taken so far, or one batch if that is more.
     pub fn pace(&mut self, now: Millis) -> u64 {
         let (began, delivered) = &mut self.window;
         // The time before the first record, or of a pause, says nothing of the caller's speed.
         if *delivered == 0 {
             *began = None;
         } else if now >= *began.get_or_insert(now) + PACE_WINDOW_MS {
-            // It falls slowly, since a caller that was slow for a moment may be quick again.
+            // The pace falls by half at most, since a slow caller may soon be quick again.
             self.pace = Some(self.pace.map_or(0, |pace| pace / 2).max(*delivered));
             self.window = (Some(now), 0);
         }
@@ -104,7 +115,7 @@ impl Delivery {
         lease.take(most as u64, push)
     }
 
-    /// Gives out the batch, however full it is.
+    /// Hands the batch to the caller, even if it is not full.
     pub fn deliver(&mut self, pass: u64, leases: &mut Leases) -> Batch {
         let mut batch = Batch {
             pass,
@@ -164,8 +175,8 @@ impl Delivery {
         }
     }
 
-    /// Gives up the batch being filled, and hands back the undelivered rest of each lease that it
-    /// drew on. Returns whether there was one.
+    /// Drops the batch being filled, and hands back the undelivered rest of each lease that the
+    /// batch drew on. Returns whether a batch was being filled.
     pub fn hand_back_gathered(&mut self, leases: &mut Leases) -> bool {
         if self.gathered_from.is_empty() {
             return false;

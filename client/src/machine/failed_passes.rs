@@ -10,12 +10,12 @@ use super::Machine;
 #[derive(Debug, Default)]
 pub(super) struct FailedPasses {
     pub recent: VecDeque<Ledger>,
-    /// Those that the caller has yet to be told of.
+    /// The ledgers that the caller has yet to be told of.
     pub unreported: VecDeque<Ledger>,
 }
 
 impl Machine {
-    /// Takes the ledger of a pass whose end no heartbeat has brought.
+    /// Records the ledger of an ended pass, for when no heartbeat's answer has brought it.
     pub fn learn_of(&mut self, ledger: Ledger) {
         if ledger.failed > 0 {
             self.failed_passes.insert(ledger);

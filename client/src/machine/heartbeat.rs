@@ -12,7 +12,7 @@ use super::link::{Hold, Outcome};
 use super::time::Millis;
 
 impl Machine {
-    /// Whether it is a trainer yet. A client that only manages jobs sends no heartbeats.
+    /// Whether the client has become a trainer. One that only manages jobs sends no heartbeats.
     pub fn is_active(&self) -> bool {
         self.link.is_active()
     }
@@ -32,7 +32,8 @@ impl Machine {
         self.link.flush()
     }
 
-    /// Whether the master has stored that heartbeat or a later one. Fails if it refused.
+    /// Whether the master has stored heartbeat `sequence` or a later one. Fails if the master
+    /// refused the heartbeat.
     pub fn confirms(&self, sequence: u64) -> Result<bool, Error> {
         self.link.confirms(sequence)
     }
@@ -81,7 +82,7 @@ impl Machine {
         }
     }
 
-    /// Takes the master's answer to heartbeat `sequence`. `Unavailable` is no answer.
+    /// Takes the master's answer to heartbeat `sequence`. `Unavailable` means that none came.
     pub fn answered(&mut self, sequence: u64, answer: Result<HeartbeatResponse, Error>) {
         if !self.link.awaits_answer_to(sequence) {
             return;
@@ -124,7 +125,8 @@ impl Machine {
         Ok((response.standing.unwrap_or_default(), response.explanation))
     }
 
-    /// Notes what does not count, and drops the leases that there is no more to say about.
+    /// Notes the records that do not count for this trainer, and drops the leases that have nothing
+    /// left to report.
     fn take_verdicts(&mut self, uncounted: &[Uncounted], lost: &[u64]) {
         for Uncounted { lease, spans } in uncounted {
             if let Some(lease) = self.leases.find(*lease) {

@@ -1,4 +1,12 @@
 //! Interleaves the records of several leases: chooses the lease that the next record comes from.
+//!
+//! Each record comes from a lease drawn at random, so that a batch mixes many parts of the files.
+//! With three leases that have 60, 30 and 10 records left, the chances are:
+//!
+//! ```text
+//! while more leases may come     1/3   1/3   1/3
+//! once no more will come         60%   30%   10%    so that all three end together
+//! ```
 
 use croupier_proto::mix;
 use croupier_proto::v1::{DatasetInfo, Verdict};
@@ -14,9 +22,9 @@ const WIDTH: usize = 16;
 /// Why there is no record to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NoRecord {
-    /// No lease has any left.
+    /// No lease has records left.
     Starved,
-    /// A read or a confirmation is under way.
+    /// A chunk is still being read, or the master has yet to confirm a heartbeat.
     NotReady,
 }
 
@@ -24,7 +32,7 @@ pub(super) enum NoRecord {
 pub(super) struct Interleaver {
     /// How many leases are read at once.
     width: usize,
-    /// Their indexes among the leases. Empty when they must be chosen again.
+    /// The indexes of the leases being read. Empty when they must be chosen again.
     members: Vec<usize>,
     /// Set once no more leases will join. Drawing in proportion to what each has left makes all
     /// end together, so the last batches are as well shuffled as the first.
@@ -62,7 +70,7 @@ impl Interleaver {
         self.members.len() == 1
     }
 
-    /// Has its members chosen again before the next draw.
+    /// Makes the next draw choose afresh which leases are read.
     pub fn reset(&mut self) {
         self.members.clear();
     }
@@ -113,8 +121,8 @@ impl Interleaver {
         members[before.count()]
     }
 
-    /// Waits for the drawn lease's chunk. If there is no memory for that chunk yet, it picks a
-    /// lease that is ready, because only taking records frees memory.
+    /// Waits for the drawn lease's chunk. If there is no memory for that chunk yet, picks a lease
+    /// that is ready instead, because only taking records frees memory.
     #[cold]
     fn wait_or_substitute(
         &self,
@@ -142,7 +150,8 @@ impl Interleaver {
     fn choose_members(&mut self, leases: &mut Leases, link: &mut Link) -> Result<(), NoRecord> {
         let runs = leases.runs().take(self.width);
         let members: Vec<_> = runs.map(|run| run.start).collect();
-        // The master blames a death on the leases that it knows to be started.
+        // If this trainer dies, the master suspects only the leases that it knows were started. So
+        // the start of a lease that is dealt again is stored before any delivery.
         for &at in &members {
             if leases[at].retry && !leases[at].started {
                 leases[at].started = true;

@@ -1,5 +1,5 @@
-//! For a caller that works through many batches before it commits them together. It names records
-//! by lease and offset, since a record that was dealt again can be in hand twice.
+//! Calls for a caller that works through many batches before it commits them together. Records are
+//! named by lease and offset, since one that was dealt again can be in hand twice.
 
 use std::ops::Range;
 
@@ -14,21 +14,21 @@ use super::lease::HeldLease;
 pub type LeaseSpan = (u64, Range<u64>);
 
 impl Machine {
-    /// Tells the master that the work on these records is over. It is no commit.
+    /// Tells the master that the work on these records is over, without committing them.
     pub fn mark_processed(&mut self, spans: &[LeaseSpan]) {
         for (id, offsets) in spans {
             let Some(lease) = self.leases.find(*id) else {
                 continue;
             };
             self.link.records_consumed();
-            // The next lot of suspects may be waiting for this.
+            // The master may be withholding more suspect records until this lease is processed.
             if lease.mark_processed(offsets.clone()) {
                 self.link.lease_finished();
             }
         }
     }
 
-    /// Has one delivered record counted as failed.
+    /// Reports one delivered record as failed.
     pub fn give_up_at(&mut self, lease: u64, offset: u64, cause: &str) {
         let cause = shorten(&without_secrets(cause), limits::CAUSE_BYTES);
         let give_up = |lease: &mut HeldLease| lease.give_up(offset..offset + 1, &cause);
@@ -43,8 +43,8 @@ impl Machine {
         }
     }
 
-    /// Whether this trainer's commit is the first for all these records. It is final once the
-    /// master has confirmed a later heartbeat than their acknowledgement.
+    /// Whether this trainer's commit is the first for all these records. The answer is final once
+    /// the master has confirmed a heartbeat made after they were acknowledged.
     pub fn counts(&self, spans: &[LeaseSpan]) -> bool {
         (spans.iter()).all(|(id, offsets)| self.verdicts.counts(*id, offsets))
     }

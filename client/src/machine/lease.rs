@@ -10,7 +10,7 @@ use rangemap::RangeSet;
 
 use crate::read_ahead::{Chunks, Records, Slot};
 
-/// What is left to take of one piece.
+/// The records that are left to take from one piece, which is a lease's part of one chunk.
 #[derive(Debug)]
 pub(super) struct Remainder {
     pub slot: Arc<Slot>,
@@ -20,7 +20,7 @@ pub(super) struct Remainder {
     order: Permutation,
 }
 
-/// Where one piece's records stand in the pass. It outlives the piece's chunk.
+/// Maps one piece's offsets to record ids, even after the piece's chunk is freed.
 #[derive(Debug)]
 pub(super) struct Placement {
     ids: Range<u64>,
@@ -36,18 +36,29 @@ impl Placement {
     }
 }
 
-/// Its records are first *taken* for a batch, then *delivered* with it, then acknowledged.
+/// A lease that this trainer holds. Its records are first *taken* for a batch, then *delivered*
+/// with the batch, then acknowledged.
+///
+/// For a lease of offsets 0..100, of which 80..100 was handed back for another trainer:
+///
+/// ```text
+/// 0 ............. 20 ............. 40 ............. 50 ............. 80 ............. 100
+///   acknowledged     delivered        taken for the    untaken          handed back
+///                                     next batch
+///    resolved_until = 20, delivered_until = 40, taken_until = 50, end = 80
+/// ```
 #[derive(Debug)]
 pub(super) struct HeldLease {
     pub id: u64,
     pub pass: u64,
     pub retry: bool,
-    /// The master has taken it back. It is kept until its delivered records are committed.
+    /// The master has taken the lease back. The trainer keeps it until its delivered records are
+    /// committed.
     pub is_lost: bool,
     pub started: bool,
-    /// The lease that it goes on from, in a file that is compressed as a whole.
+    /// The lease that ends where this one starts, in a file that is compressed as a whole.
     pub continues: Option<u64>,
-    /// The heartbeat that first said that all of it is accounted for.
+    /// The first heartbeat that reported this lease as finished.
     pub finished_in: Option<u64>,
     /// What is left to take, by chunk. No part is empty.
     pub parts: VecDeque<Remainder>,
@@ -69,7 +80,7 @@ pub(super) struct HeldLease {
     /// How many records were resolved at that heartbeat.
     resolved_when_reported: u64,
     given_up: RangeSet<u64>,
-    /// The caller's work on these is over, and it acknowledges them later.
+    /// Offsets that the caller has finished working on, and will acknowledge later.
     processed: RangeSet<u64>,
 }
 
@@ -144,7 +155,7 @@ impl HeldLease {
         })
     }
 
-    /// Whether it starts where `earlier` ends, in a file that is compressed as a whole.
+    /// Whether this lease starts where `earlier` ends, in a file that is compressed as a whole.
     pub fn is_continuation_of(&self, earlier: &HeldLease) -> bool {
         let (Some(last), Some(first)) = (earlier.parts.back(), self.parts.front()) else {
             return false;
@@ -200,13 +211,13 @@ impl HeldLease {
         self.delivered_until < self.taken_until
     }
 
-    /// Counts all that was taken as delivered. The offsets that it returns may span damage.
+    /// Counts all taken records as delivered. The returned offsets may include damaged ones.
     #[inline]
     pub fn deliver(&mut self) -> Range<u64> {
         std::mem::replace(&mut self.delivered_until, self.taken_until)..self.taken_until
     }
 
-    /// The parts of `offsets` that are not damaged.
+    /// Calls `each` with the parts of `offsets` that are not damaged.
     pub fn intact(&self, offsets: Range<u64>, mut each: impl FnMut(Range<u64>)) {
         if self.damaged.is_empty() {
             return each(offsets);
@@ -262,12 +273,12 @@ impl HeldLease {
         self.resolved_until >= self.end
     }
 
-    /// Whether the caller has records of it that are not acknowledged.
+    /// Whether any record of this lease is delivered and not yet acknowledged.
     pub fn is_open(&self) -> bool {
         self.resolved_until < self.delivered_until
     }
 
-    /// The offsets that the caller has and that are not acknowledged.
+    /// The offsets that are delivered and not yet acknowledged.
     pub fn open_offsets(&self) -> Vec<Range<u64>> {
         match self.is_open() {
             true => (self
@@ -291,7 +302,7 @@ impl HeldLease {
         }
     }
 
-    /// Whether the last heartbeat said all that the caller has done with it.
+    /// Whether the last heartbeat reported every offset that is resolved by now.
     pub fn is_reported(&self) -> bool {
         self.resolved_count() == self.resolved_when_reported
     }
@@ -322,10 +333,10 @@ impl HeldLease {
         self.exclude(offsets, cause, DamageKind::GivenUp);
     }
 
-    /// The master has stored the last report. What was given up is no longer part of the lease
-    /// there, so reports can pass over it and stay short.
+    /// The master has stored the last report, and has removed the given-up records from the lease.
+    /// Later reports need not list those records, and so stay short.
     pub fn report_stored(&mut self) {
-        // The master would take a span that passes over them for a late commit.
+        // In a lost lease, the master would take a span over given-up records for their commit.
         if self.is_lost {
             return;
         }
@@ -344,7 +355,7 @@ impl HeldLease {
         self.resolve(offsets);
     }
 
-    /// Reports its untaken records in `slot` as damaged.
+    /// Reports the lease's untaken records in `slot` as damaged.
     pub fn damage(&mut self, slot: &Arc<Slot>, cause: &str, kind: DamageKind) {
         while let Some(at) = self
             .parts
@@ -357,7 +368,7 @@ impl HeldLease {
         }
     }
 
-    /// Hands back up to `most` untaken records from its end, and says how many.
+    /// Hands back up to `most` untaken records from the lease's end, and returns how many.
     pub fn hand_back(&mut self, most: u64) -> u64 {
         let mut left = most;
         while let Some(part) = self.parts.back_mut().filter(|_| left > 0) {
@@ -381,7 +392,7 @@ impl HeldLease {
         self.end = self.delivered_until;
     }
 
-    /// Hands back all from the first of `ids` on, if they are the last that it delivered.
+    /// Hands back the lease from the first of `ids` on, if `ids` were the last records delivered.
     pub fn undeliver(&mut self, ids: &[u64]) {
         let offsets = ids.iter().filter_map(|&id| self.open_offset(id));
         if let Some((first, last)) = offsets.clone().min().zip(offsets.max())
@@ -392,7 +403,7 @@ impl HeldLease {
         }
     }
 
-    /// Hands back all from its first unacknowledged offset on.
+    /// Hands back the lease from its first unacknowledged offset on.
     pub fn hand_back_open(&mut self) {
         if let Some(open) = self.open_offsets().first() {
             self.resolved.remove(open.start..u64::MAX);

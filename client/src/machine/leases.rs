@@ -16,20 +16,21 @@ use crate::read_ahead::{Chunks, Slot};
 
 /// How many leases are held beyond those being read: at first, and at most.
 const AHEAD: RangeInclusive<usize> = 3..=48;
-/// How many more a steady trainer asks for, so that it asks only once in eight leases.
+/// How many extra leases a steady trainer asks for, so that it asks only once in eight leases.
 const STEADY_EXTRA: usize = 7;
-/// No more are asked for once this many are unread, however few runs they make.
+/// A trainer with this many unread leases asks for no more, however few runs they make.
 const MAX_UNREAD: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Leases {
-    /// By id.
+    /// Sorted by id.
     held: Vec<HeldLease>,
     newest: u64,
     ahead: usize,
     /// Leases were lost, so the caller may be stuck: fetch nothing until it returns.
     pub is_prefetch_paused: bool,
-    /// It has handed back part of this pass, and must not fetch that again to read ahead.
+    /// The trainer has handed back part of this pass for others, and must not fetch that part again
+    /// just to read ahead.
     has_shared: bool,
     /// A lease was lost while the caller had records of it in hand.
     lost_open_records: bool,
@@ -89,13 +90,16 @@ impl Leases {
             .any(|lease| lease.is_open() && !lease.is_lost)
     }
 
-    /// Whether any has records left to take from this chunk.
+    /// Whether any lease has records left to take from this chunk.
     pub fn need(&self, slot: &Arc<Slot>) -> bool {
         let mut parts = self.held.iter().flat_map(|lease| &lease.parts);
         parts.any(|part| Arc::ptr_eq(&part.slot, slot))
     }
 
     /// How many more leases to ask for, if `width` runs are read at once.
+    ///
+    /// With a width of 16, 3 leases ahead and 17 runs unread, a trainer asks for 16 + 3 - 17 = 2. A
+    /// steady trainer asks for 2 + 7 = 9.
     pub fn wanted(&self, width: usize, is_steady: bool) -> usize {
         let unread = self.unread().count();
         if self.is_prefetch_paused || (self.has_shared && unread > 0) {
@@ -132,7 +136,7 @@ impl Leases {
             held.hand_back_undelivered();
             link.make_urgent();
         }
-        // A suspect lease is read soon, since the next one waits for it.
+        // The master's next suspect lease waits for this one, so it must not queue in a run.
         let earlier = self.held.last().filter(|_| !is_suspect);
         held.continues = earlier
             .filter(|it| held.is_continuation_of(it))
@@ -163,7 +167,7 @@ impl Leases {
         }
     }
 
-    /// Has records that are delivered, and not yet acknowledged, counted as failed.
+    /// Reports records as failed. They must be delivered, and not yet acknowledged.
     pub fn give_up(&mut self, ids: &[u64], cause: &str, link: &mut Link) -> Result<(), Error> {
         let mut by_lease = BTreeMap::<_, RangeSet<u64>>::new();
         for &id in ids {
@@ -207,8 +211,12 @@ impl Leases {
         (self.has_shared, self.lost_open_records) = (false, false);
     }
 
-    /// How many untaken records `others` could have. This trainer keeps an equal share, and at
-    /// least the caller's next batch, so that no range bounces between trainers for ever.
+    /// How many untaken records could go to `others` other trainers. This trainer keeps an equal
+    /// share, and at least the caller's next batch, so that no range bounces between trainers for
+    /// ever.
+    ///
+    /// With 100 untaken records and 3 others, an equal share is 25, so 75 are spare. If the next
+    /// batch needs 32, only 68 are.
     pub fn spare(&self, others: u64, next_batch: u64) -> u64 {
         let untaken = self.untaken();
         untaken.saturating_sub(untaken.div_ceil(others + 1).max(next_batch))
@@ -230,7 +238,7 @@ impl Leases {
         self.held.iter_mut().map(HeldLease::report).collect()
     }
 
-    /// The master has stored the last reports, and names the leases that it has taken away.
+    /// The master has stored the last reports, and has taken back the `lost` leases.
     pub fn reports_stored(&mut self, lost: &[u64], link: &mut Link) {
         for lease in &mut self.held {
             if lease.finished_in.is_none() && lost.contains(&lease.id) {

@@ -29,7 +29,7 @@ pub(super) enum Hold {
 /// What has become of the latest heartbeat.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Latest {
-    /// It reached no master, or there has been none.
+    /// The heartbeat reached no master, or none has been sent yet.
     #[default]
     Failed,
     UnderWay(Hold),
@@ -95,19 +95,19 @@ impl Link {
         std::mem::take(&mut self.must_wake)
     }
 
-    /// Has the next heartbeat sent without waiting for a reply that the master holds.
+    /// Makes the next heartbeat go out without waiting for a reply that the master holds.
     pub fn make_urgent(&mut self) {
         self.must_wake |= !self.is_urgent();
         self.needs_answer = true;
     }
 
-    /// Has the end of a lease reported at once.
+    /// Makes a heartbeat report the end of a lease at once.
     pub fn lease_finished(&mut self) {
         self.must_wake |= !self.is_urgent();
         self.has_finished_lease = true;
     }
 
-    /// Has consumed records reported within a second.
+    /// Makes a heartbeat report the consumed records within a second.
     #[inline]
     pub fn records_consumed(&mut self) {
         if !self.has_progress {
@@ -190,7 +190,8 @@ impl Link {
         (self.confirmed, self.seen) = (self.sequence, standing);
     }
 
-    /// Keeps the latest heartbeat's outcome and returns true, unless it is about another pass.
+    /// Keeps the latest heartbeat's outcome and returns true, unless that heartbeat asked about
+    /// another pass.
     pub fn keep_answer(&mut self, outcome: Outcome) -> bool {
         let is_current = self.sequence > self.asked_after;
         self.answer = is_current.then_some((self.sequence, outcome));
@@ -203,7 +204,7 @@ impl Link {
         self.pace = Pace::default();
     }
 
-    /// The latest answer, if it is to a later heartbeat than `sequence`.
+    /// The latest answer, if it answers a heartbeat after number `sequence`.
     pub fn answer_after(&self, sequence: u64) -> Option<&Outcome> {
         let (answered, outcome) = self.answer.as_ref()?;
         (*answered > sequence).then_some(outcome)
@@ -215,7 +216,8 @@ impl Link {
         Some(standing.verdict())
     }
 
-    /// Whether the master has stored that heartbeat or a later one. Fails if it refused.
+    /// Whether the master has stored heartbeat `sequence` or a later one. Fails if the master
+    /// refused the heartbeat.
     pub fn confirms(&self, sequence: u64) -> Result<bool, Error> {
         match &self.answer {
             _ if self.confirmed >= sequence => Ok(true),

@@ -4,7 +4,7 @@
 //! [`Machine::ack`]. The link to the master sends [`Machine::heartbeat`] and brings back the
 //! answer. Readers ask for [`Machine::next_read`] and bring back the records.
 //!
-//! Its state is kept by parts that each have one job. The machine passes events between them.
+//! The state is split into parts that each have one job. The machine passes events between them.
 
 mod delivery;
 mod failed_passes;
@@ -45,16 +45,16 @@ pub use take::{Attempt, Call, Wait};
 pub use time::Millis;
 use verdicts::Verdicts;
 
-/// Who a machine is, and how it behaves.
+/// A trainer's identity and options.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The job's name.
     pub job: String,
-    /// Never used by another.
+    /// The trainer's id, which no other trainer ever uses.
     pub trainer: Uuid,
     /// A label for people.
     pub name: String,
-    /// Whether coming back for more acknowledges what came before.
+    /// Whether asking for more records acknowledges those delivered before.
     pub auto_commit: bool,
     /// The memory for chunks.
     pub read_ahead_bytes: usize,
@@ -80,10 +80,11 @@ pub struct Machine {
     passes: Option<u64>,
     /// Why this trainer can read nothing, until the caller is told.
     broken: Option<Error>,
-    /// The caller has kept suspects waiting for its commits, so it is not waited for again.
+    /// The master has had to withhold suspect records because the caller commits late. Later takes
+    /// end at once in that case, so that the caller can commit.
     commits_late: bool,
     closing: bool,
-    /// The error that made it close, if one did.
+    /// The error that closed the client. Empty if there was none.
     crash: String,
 
     link: Link,
@@ -117,7 +118,7 @@ impl Machine {
         }
     }
 
-    /// Says who must be woken, once.
+    /// Says which threads must be woken, and clears those flags.
     #[inline]
     pub fn wakes(&mut self) -> Wakes {
         Wakes {
@@ -131,7 +132,7 @@ impl Machine {
         self.dataset.as_ref()
     }
 
-    /// Works on this data set from now on, and on no other of the same job name.
+    /// Ties the trainer to this data set, even if the job's name is later reused for another.
     pub fn set_dataset(&mut self, dataset: DatasetInfo) {
         if self
             .dataset()
@@ -154,7 +155,7 @@ impl Machine {
         self.passes = Some(until).filter(|until| (1..=limits::COUNTER).contains(until));
     }
 
-    /// Fails once it is closed.
+    /// Fails once the client is closed.
     pub fn check_open(&self) -> Result<(), Error> {
         if self.closing { Err(closed()) } else { Ok(()) }
     }
@@ -175,8 +176,8 @@ impl Machine {
         Ok(())
     }
 
-    /// The ids of an acknowledged batch that do not count for this trainer. It is final once the
-    /// master has confirmed a later heartbeat than the acknowledgement.
+    /// The ids of an acknowledged batch that do not count for this trainer. The answer is final
+    /// once the master has confirmed a heartbeat made after the acknowledgement.
     pub fn uncounted(&self, batch: &Batch) -> Vec<u64> {
         self.verdicts.uncounted_ids(batch)
     }
@@ -186,7 +187,7 @@ impl Machine {
         self.verdicts.take_news()
     }
 
-    /// Has records that are delivered, and not yet acknowledged, counted as failed.
+    /// Reports records as failed. They must be delivered, and not yet acknowledged.
     pub fn give_up(&mut self, ids: &[u64], cause: &str) -> Result<(), Error> {
         self.leases.give_up(ids, cause, &mut self.link)
     }
@@ -196,7 +197,7 @@ impl Machine {
         self.leases.ack_all(&mut self.link);
     }
 
-    /// The caller is back, which acknowledges the last delivery unless commits are explicit.
+    /// The caller asks for more, which acknowledges the last delivery unless commits are explicit.
     #[inline]
     pub fn come_back(&mut self) {
         self.delivery.ack_in_hand(&mut self.leases, &mut self.link);
@@ -210,17 +211,17 @@ impl Machine {
             && self.leases.iter().any(|lease| !lease.is_lost)
     }
 
-    /// Whether the master has no more to deal for now, and all that it has dealt here is taken.
+    /// Whether the master has no more to deal for now, and this trainer has taken all its records.
     pub fn has_run_dry(&self) -> bool {
         self.link.verdict() == Some(Verdict::NoMoreTasks) && self.leases.untaken() == 0
     }
 
-    /// Whether any record that it was dealt is still to be taken.
+    /// Whether any lease has records left to take.
     pub fn has_untaken(&self) -> bool {
         self.leases.untaken() > 0
     }
 
-    /// Whether it has a lease whose end the master has not confirmed.
+    /// Whether the trainer has a lease whose end the master has not confirmed.
     pub fn holds_leases(&self) -> bool {
         !self.leases.is_empty()
     }
@@ -242,7 +243,7 @@ impl Machine {
         self.link.make_urgent();
     }
 
-    /// Hands back the records in hand, which the caller's return would acknowledge.
+    /// Hands back the last delivery, which the caller's next take would have acknowledged.
     pub fn hand_back_in_hand(&mut self) {
         self.drop_gathered();
         self.delivery.hand_back_in_hand(&mut self.leases);
@@ -269,7 +270,7 @@ impl Machine {
         }
     }
 
-    /// Whether [`next_failed_pass`](Self::next_failed_pass) has one.
+    /// Whether [`next_failed_pass`](Self::next_failed_pass) would return a ledger.
     #[inline]
     pub fn has_failures_to_tell(&self) -> bool {
         !self.failed_passes.unreported.is_empty()
@@ -296,7 +297,7 @@ impl Machine {
         self.leases.need(slot)
     }
 
-    /// Takes the result of a read. There may then be another to begin.
+    /// Takes the result of a read. Ask [`next_read`](Self::next_read) again afterwards.
     pub fn read_done(&mut self, slot: &Arc<Slot>, result: Result<Records, ReadFailure>) {
         match self.reading.finish(slot, result, &self.leases) {
             None => {}

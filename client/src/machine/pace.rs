@@ -11,7 +11,7 @@ use super::time::Millis;
 /// The time between the ends of a steady trainer's leases. A faster trainer already reports
 /// several in each heartbeat, and a slower one would save little.
 const STEADY_GAP_MS: RangeInclusive<Millis> = 100..=3000;
-/// How many such gaps in a row make it steady.
+/// How many such gaps in a row make a trainer steady.
 const STEADY_GAPS: u32 = 3;
 
 #[derive(Debug, Default)]

@@ -57,7 +57,7 @@ impl Reading {
         self.wake();
     }
 
-    /// Tries once more those of `files` that it could not open, now that others have read them.
+    /// Other trainers have read `files`. Retries those that this trainer could not open.
     pub fn recheck(&mut self, files: &[String]) {
         self.must_wake |= self.unreadable.recheck(files);
     }
@@ -118,6 +118,9 @@ impl Reading {
 }
 
 /// The first suitable chunk, in the order in which the caller will come to them.
+///
+/// With a width of 16, that order is the first chunk of each of 20 runs, then the second of each,
+/// then the third: 60 chunks. With a width of 1, it is the next 64 chunks.
 fn first_ahead(
     leases: &Leases,
     width: usize,

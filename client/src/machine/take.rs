@@ -8,16 +8,16 @@ use super::interleaving::NoRecord;
 use super::time::Millis;
 use crate::Batch;
 
-/// How long the master may withhold suspects for the caller's open batches before a take ends, so
-/// that a caller which commits only afterwards can.
+/// The master may withhold suspect records until the caller commits its open batches. A take ends
+/// after waiting this long for that, since the caller may commit only after its loop.
 const COMMIT_WAIT_MS: Millis = 10_000;
 
 /// What a take waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// As `Fill`, but where that would wait or fail, this gives an empty batch.
+    /// Nothing: where `Fill` would wait or fail, the take gives an empty batch.
     Never,
-    /// One record, or the master's answer, even if that is to wait.
+    /// One record, or the master's answer, even if that answer is to wait.
     Answer,
     /// One record, or the end of the pass.
     Any,
@@ -31,9 +31,10 @@ pub struct Call {
     pass: u64,
     size: usize,
     wait: Wait,
-    /// Only answers to later heartbeats can end it: a restore may have outdated the others.
+    /// Only answers to heartbeats after this one can end the take. A restore may have outdated
+    /// earlier answers.
     after: Option<u64>,
-    /// When it first found no lease to take from.
+    /// When the take first found no lease with records left.
     starved_at: Option<Millis>,
 }
 
@@ -53,7 +54,7 @@ impl Call {
 /// How an attempt to take ended.
 #[derive(Debug)]
 pub enum Attempt {
-    /// Never empty.
+    /// A batch, which is never empty.
     Batch(Batch),
     /// The pass has ended, or holds nothing more for this caller until it commits.
     Over,
@@ -118,7 +119,7 @@ impl Machine {
         }
         let attempt = match why {
             NoRecord::Starved => self.without_leases(now, call),
-            // It may be waiting for a heartbeat to be stored, so it fails if the master refuses.
+            // The take may be waiting for a heartbeat to be stored, so a refusal must fail it.
             NoRecord::NotReady => self
                 .confirms(*call.after.get_or_insert(self.link.sequence()) + 1)
                 .map(|_| Attempt::Pending),
@@ -147,7 +148,7 @@ impl Machine {
         (self.interleaver).choose(&mut self.leases, &mut self.reading, &mut self.link)
     }
 
-    /// Fills the batch to `size`, or as far as it can.
+    /// Fills the batch to `size`, or as far as the records in memory allow.
     fn fill_batch(&mut self, size: usize) -> Result<(), NoRecord> {
         self.delivery.batch_size = size;
         if self.delivery.gathered() > size {

@@ -26,7 +26,7 @@ impl Unreadable {
         }
     }
 
-    /// Others have read `files`. Returns whether that leaves something to read.
+    /// Other trainers have read `files`. Returns whether any chunk now waits for a recheck.
     pub fn recheck(&mut self, files: &[String]) -> bool {
         let known = files.iter().filter_map(|file| self.chunks.remove(file));
         self.rechecks
@@ -39,7 +39,7 @@ impl Unreadable {
         if let Some(chunk) = &slot.piece.chunk
             && (self.chunks.get(&chunk.file)).is_some_and(|known| Arc::ptr_eq(known, slot))
         {
-            // It may hold records now, which must not be kept in memory.
+            // The slot may hold records now, and this map must not keep them in memory.
             self.chunks.remove(&chunk.file);
         }
         let before = self.rechecks.len();

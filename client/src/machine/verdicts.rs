@@ -1,4 +1,12 @@
-//! Which of the delivered records do not count for this trainer. All others that it commits do.
+//! Remembers the delivered records whose commit does not count for this trainer, as when another
+//! trainer committed them first. All its other commits count.
+//!
+//! ```text
+//! 1. Lease 7 delivers offsets 0..100, and the trainer stalls.
+//! 2. The master deals them again, and another trainer commits 0..40.
+//! 3. This trainer wakes and commits 0..100. The master answers that 0..40 is uncounted.
+//! 4. counts(7, 40..100) is true, and counts(7, 30..50) is false.
+//! ```
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,7 +27,7 @@ struct Uncounted {
 #[derive(Debug, Default)]
 pub(super) struct Verdicts {
     by_lease: BTreeMap<u64, Uncounted>,
-    /// Nothing is known of the leases up to this one any more, so none of them counts.
+    /// The verdicts on leases up to this id may have been dropped, so none of those leases counts.
     forgotten_until: u64,
     has_news: bool,
 }

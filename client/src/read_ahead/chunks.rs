@@ -18,16 +18,16 @@ const MAX_RECENT_CHUNKS: usize = 256;
 /// Why a chunk could not be read.
 #[derive(Debug)]
 pub enum ReadFailure {
-    /// The fault is the chunk's, and counts against it.
+    /// The chunk itself is bad, so any trainer would fail on it.
     Damage(String),
-    /// Its file cannot be opened from here, though others may be able to.
+    /// This trainer cannot open the chunk's file, though other trainers may be able to.
     Unreadable(String),
-    /// The fault is this trainer's, and its caller gets the error.
+    /// This trainer is at fault, so its caller gets the error.
     Trainer(Error),
 }
 
-/// One chunk, shared by the leases or lanes that need it. Its memory counts until the last one
-/// lets go.
+/// One chunk, shared by the leases or lanes that need it. Its memory counts against the budget
+/// until the last of them drops the slot.
 #[derive(Debug)]
 pub struct Slot {
     /// Names the chunk, and the range of its records that its first user asked for.
@@ -35,24 +35,24 @@ pub struct Slot {
     /// What comes before the file's name, as the master sees it.
     pub root: String,
     pub records: OnceLock<Records>,
-    /// Set if it will never be read. A lease gives its chunk up instead.
+    /// Set if a Loader has given up reading the chunk. A lease reports the failure instead.
     pub failure: OnceLock<ReadFailure>,
     /// Only the records that `piece` names are kept.
     pub(super) is_slice: bool,
-    /// The bytes that it counts against the budget. Zero until its read begins.
+    /// The bytes that the chunk counts against the budget. Zero until its read begins.
     charge: AtomicUsize,
     total: Arc<AtomicUsize>,
 }
 
 impl Slot {
-    /// Whether it is read, being read or given up.
+    /// Whether the chunk is read, being read or given up.
     pub fn is_begun(&self) -> bool {
         self.charge.load(Relaxed) > 0
             || self.records.get().is_some()
             || self.failure.get().is_some()
     }
 
-    /// Passes `records` if they are as many as the index says.
+    /// Returns `records` if they are as many as the index says.
     pub fn check(&self, records: Records) -> Result<Records, ReadFailure> {
         let expected = self.piece.chunk_records;
         if records.count().is_none_or(|count| count == expected) {
@@ -64,7 +64,7 @@ impl Slot {
         )))
     }
 
-    /// What it keeps of the whole chunk's `records`.
+    /// The part of the whole chunk's `records` that this slot keeps: all, unless it is a slice.
     pub fn keep(&self, records: Records) -> Result<Records, ReadFailure> {
         let records = self.check(records)?;
         Ok(if self.is_slice {
@@ -74,7 +74,7 @@ impl Slot {
         })
     }
 
-    /// Its file, if that is compressed as a whole.
+    /// The chunk's file, if that is compressed as a whole.
     pub fn streamed_file(&self) -> Option<&str> {
         self.piece
             .chunk
@@ -104,7 +104,8 @@ pub struct Chunks {
     memory: Arc<AtomicUsize>,
     /// Chunks that several leases or lanes may share, by their first id.
     shared: BTreeMap<u64, Weak<Slot>>,
-    /// Shared chunks that were read, or found damaged. They make way for any that is needed.
+    /// Shared chunks that were read, or found damaged, kept in case another lease or lane wants
+    /// them. They are dropped first when memory is short.
     recent: VecDeque<Arc<Slot>>,
     reading: Vec<Arc<Slot>>,
     /// Bytes in memory for each stored byte of the last chunk.
@@ -124,7 +125,7 @@ impl Chunks {
         }
     }
 
-    /// The slot of `piece`'s chunk. With `is_shared`, a new one is found by later calls.
+    /// The slot of `piece`'s chunk. With `is_shared`, later calls for that chunk reuse a new slot.
     pub fn slot_for(&mut self, piece: Piece, root: &str, is_shared: bool) -> Arc<Slot> {
         let first_id = piece.first_id;
         let same = |slot: &Arc<Slot>| {
@@ -193,7 +194,8 @@ impl Chunks {
         true
     }
 
-    /// A file that is compressed as a whole has one reader, or each would start from its top.
+    /// Whether `slot` must wait for another read of its file. A file that is compressed as a whole
+    /// has one reader at a time, or each would decompress it from the start.
     pub fn must_queue(&self, slot: &Slot) -> bool {
         let file = slot.streamed_file();
         file.is_some()
@@ -265,7 +267,7 @@ impl Chunks {
         (stored_size(piece) as f64 * self.inflation.unwrap_or(1.0)) as usize
     }
 
-    /// The memory that reading it takes: the chunk, its pages, and any copy that is made of it.
+    /// The peak memory of reading `slot`: the chunk, its Parquet pages, and any copy of the chunk.
     pub fn estimate(&self, slot: &Slot) -> usize {
         let (piece, bytes) = (&slot.piece, self.decoded_size(&slot.piece));
         let copy = match slot.is_slice {
@@ -273,7 +275,7 @@ impl Chunks {
             false => bytes * usize::from(is_reordered(piece, bytes)),
         };
         let has_pages = (piece.chunk.as_ref()).is_some_and(|it| it.format.starts_with("parquet"));
-        // As they are stored, and decompressed. They are gone before the copy is made.
+        // Pages are held both compressed and decompressed, and are freed before the copy is made.
         (bytes + copy.max(2 * bytes * usize::from(has_pages))).max(1)
     }
 }

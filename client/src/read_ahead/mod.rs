@@ -1,6 +1,6 @@
 //! Reading chunks ahead of the caller, within a budget of memory.
 //!
-//! It knows nothing of leases or lanes. A [`ReadQueue`] says what is read next.
+//! This module knows nothing of leases or lanes. A [`ReadQueue`] says what is read next.
 
 mod chunks;
 mod files;

@@ -9,7 +9,7 @@ use croupier_records::{Block, Table};
 use prefetch_index::prefetch_index;
 
 /// Shuffled records this small, in chunks this small, are copied into the pass's order when they
-/// are read. The caller would otherwise wait for memory at each one.
+/// are read. The caller would otherwise suffer a cache miss at each record.
 const REORDERED_RECORD_BYTES: u64 = 1 << 10;
 const REORDERED_CHUNK_BYTES: usize = 2 << 20;
 const NUMBERS_IN_CACHE_LINE: usize = 16;
@@ -17,23 +17,23 @@ const NUMBERS_IN_CACHE_LINE: usize = 16;
 /// A chunk's records.
 #[derive(Debug)]
 pub enum Records {
-    /// Read from a file, in its order.
+    /// Read from a file, in file order.
     Block(Block),
-    /// Read from a file and put in the pass's order, with each one's number in the file's.
+    /// Read from a file and put in the pass's order, with each record's number in the chunk.
     Shuffled(Block, Vec<u32>),
     /// Some consecutive records of the pass's order. The rest of the chunk was let go.
     Slice {
         /// The records.
         block: Block,
-        /// The place of the first in the chunk's order.
+        /// The first record's place in the chunk's shuffled order.
         first_place: u64,
         /// The memory that the whole chunk took.
         chunk_bytes: usize,
     },
-    /// Columns. They give no bytes: only a reader that asked for them gets them.
+    /// A table's columns. The records have no bytes, so only a reader that asks gets this form.
     Table {
         table: Arc<Table>,
-        /// If the rows are in the pass's order, the place of the first.
+        /// If the rows are in the pass's order, the first row's place in the chunk's order.
         first_place: Option<u64>,
         /// The memory that the whole chunk took.
         chunk_bytes: usize,
@@ -60,7 +60,7 @@ impl Records {
                 let numbers = piece.order().all();
                 Self::Shuffled(block.select(&numbers), numbers)
             }
-            // A batch would otherwise wait for memory at each column of each row.
+            // A batch would otherwise suffer a cache miss at each column of each row.
             Self::Table {
                 table, chunk_bytes, ..
             } if has_small_shuffled_records(piece, *chunk_bytes) => Self::Table {
@@ -92,6 +92,14 @@ impl Records {
     }
 
     /// For the record at `place` in `order`: its number in the chunk, and its index here.
+    ///
+    /// If the chunk's order is 2, 0, 3, 1, then place 2 is record number 3. Its index is:
+    ///
+    /// ```text
+    /// 3  in a Block, which is in file order
+    /// 2  in Shuffled, which is in the pass's order
+    /// 0  in a Slice whose first_place is 2
+    /// ```
     #[inline]
     pub fn locate(&self, order: &Permutation, place: u64) -> (u64, usize) {
         if let Self::Shuffled(block, numbers) = self {

@@ -16,7 +16,7 @@ const SERVER_THREADS: usize = 16;
 /// wait for one round trip together.
 const OBJECT_STORE_THREADS: usize = 64;
 
-/// What reader threads work for: a client's leases, or a schedule's stream.
+/// The source of the reader threads' work: a client's leases, or a Loader's stream.
 pub trait ReadQueue: Send + Sync + 'static {
     fn threads(&self) -> &ReaderThreads;
 
@@ -44,7 +44,8 @@ pub trait ReadQueue: Send + Sync + 'static {
     }
 }
 
-/// The threads of one queue, or of the queues of a mix. They start others while all are busy.
+/// The threads of one queue, or of the queues of a mix. Another thread starts whenever all are
+/// busy, up to a limit.
 #[derive(Default)]
 pub struct ReaderThreads {
     state: Mutex<Activity>,
@@ -60,7 +61,7 @@ struct Activity {
 }
 
 impl ReaderThreads {
-    /// Starts the first thread for `queues`, which share these threads, unless it runs.
+    /// Starts the first thread for `queues`, which share these threads, unless one has started.
     pub fn start(&self, queues: &[Arc<impl ReadQueue>]) -> io::Result<()> {
         let mut state = self.state.lock();
         match state.started {
@@ -129,7 +130,7 @@ fn run(queues: &[Arc<impl ReadQueue>]) {
             threads.wake();
             let mut state = threads.state.lock();
             if state.idle == 0 && state.started < max_threads(root.as_deref()) {
-                // If no thread can be had, those that run do the work.
+                // If no thread can be started, the running threads do the work.
                 spawn(queues, &mut state).ok();
             }
             drop(state);

@@ -69,12 +69,13 @@ impl Sequence {
     }
 }
 
-/// Sequences of one length, among them `input_ids`.
+/// Named sequences of equal length, one of which is `input_ids`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Document(Vec<(String, Sequence)>);
 
 impl Document {
-    /// Applies the masks. A packed batch gets new positions and has no mask, so masked tokens go.
+    /// Applies the label masks. Tokens that `attention_mask` hides are removed, since a packed
+    /// batch has no such mask, and gets new positions.
     pub fn new(sequences: Vec<(String, Sequence)>) -> Result<Self, Error> {
         let mut document = Self(sequences);
         document.check()?;
@@ -137,31 +138,31 @@ impl Document {
         Self::new(sequences).ok()
     }
 
-    /// How many tokens it has.
+    /// How many tokens the document has.
     pub fn tokens(&self) -> usize {
         self.get(TOKENS).map_or(0, Sequence::len)
     }
 
-    /// The names of its sequences.
+    /// The names of the document's sequences.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(key, _)| key.as_str())
     }
 
-    /// Whether both can be in one batch. Only `labels` is optional.
+    /// Whether the two documents can be in one batch: their keys must match, except for `labels`.
     pub fn has_keys_of(&self, other: &Self) -> bool {
         let covers =
             |one: &Self, two: &Self| two.keys().all(|it| it == LABELS || one.get(it).is_some());
         covers(self, other) && covers(other, self)
     }
 
-    /// How many of its tokens a loss would count.
+    /// How many of the document's tokens a loss would count.
     pub fn count_labels(&self) -> usize {
         let labels = self.or_tokens(LABELS);
         let counts = |at: &usize| labels.at(*at) != IGNORED as f64;
         (1..labels.len()).filter(counts).count()
     }
 
-    /// A copy of some of its tokens.
+    /// A copy of a range of the document's tokens.
     pub fn piece(&self, tokens: Range<usize>) -> Self {
         let cut = |sequence: &Sequence| each_kind!(sequence, it => it[tokens.clone()].to_vec());
         Self(
@@ -172,7 +173,7 @@ impl Document {
         )
     }
 
-    /// For another process.
+    /// The document as bytes, to send to another process.
     pub fn to_bytes(&self) -> Vec<u8> {
         postcard::to_stdvec(self).expect("numbers and text always encode")
     }
@@ -228,7 +229,7 @@ impl Document {
         Ok(())
     }
 
-    /// Gives its other keys their say in its labels.
+    /// Derives `labels` from `shift_labels` if need be, and applies the label masks to both.
     fn make_labels(&mut self) {
         if let (Some(shifted), None) = (self.get(SHIFTED), self.get(LABELS)) {
             self.set(LABELS, shifted.picked(|at| at.checked_sub(1)));
@@ -259,6 +260,14 @@ pub fn is_label(key: &str) -> bool {
 }
 
 /// The batch of `rows`, whose documents have the same keys. A row after the first may be empty.
+///
+/// One row with the documents `[1, 2, 3]` and `[4, 5]`, a `length` of 7 and a `pad_id` of 0:
+///
+/// ```text
+/// input_ids        1   2   3     4   5     0     0
+/// labels        -100   2   3  -100   5  -100  -100
+/// position_ids     0   1   2     0   1     0     1
+/// ```
 pub fn pack<'a>(rows: &[Vec<&'a Document>], length: usize, pad_id: i64) -> Column<'a> {
     let documents = || rows.iter().flatten();
     let sample = documents().take(1).flat_map(|document| document.keys());
@@ -300,7 +309,8 @@ pub fn pack<'a>(rows: &[Vec<&'a Document>], length: usize, pad_id: i64) -> Colum
     Column::Struct(keys.map(column).collect())
 }
 
-/// Where each sequence of that batch begins, counting through its rows, and where the last ends.
+/// Where each sequence of a packed batch begins, counting through its rows, and where the last
+/// ends. For the example of [`pack`], the bounds are 0, 3, 5 and 7.
 pub fn sequence_bounds(rows: &[Vec<&Document>], length: usize) -> Vec<usize> {
     let mut bounds = vec![0];
     for (number, row) in rows.iter().enumerate() {

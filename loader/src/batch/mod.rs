@@ -17,7 +17,7 @@ pub use tensor::Tensor;
 /// A record as it was read.
 #[derive(Clone, Debug)]
 pub enum Record {
-    /// What its [`RecordKind`] says.
+    /// The record's bytes, which its [`RecordKind`] says how to read.
     Bytes(Bytes),
     /// A table, and the row in it.
     Row(Arc<Table>, usize),
@@ -43,7 +43,7 @@ impl Record {
 /// A batch, or one of its columns.
 #[derive(Debug)]
 pub enum Column<'a> {
-    /// It has a row for each row.
+    /// One tensor, whose first dimension is the batch's rows.
     Tensor(Tensor<'a>),
     /// A list of tensors: all of them joined along their first dimension, and the length of each.
     Ragged(Tensor<'a>, Vec<usize>),

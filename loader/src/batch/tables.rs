@@ -9,7 +9,7 @@ use croupier_records::{Number, Schema, Table, Values};
 use super::tensor::Lengths;
 use super::{Column, Record, packed_key, values};
 
-/// `None` unless all are rows of tables.
+/// The batch's columns, or `None` unless all records are rows of tables.
 pub(super) fn gather<'a>(records: &[&'a Record], schema: &Schema) -> Option<Column<'a>> {
     let mut runs: Vec<(&'a Arc<Table>, Range<usize>)> = Vec::new();
     for record in records {

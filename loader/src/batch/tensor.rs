@@ -6,24 +6,24 @@ use croupier_records::{Number, Stored};
 
 use super::Column;
 
-/// Its bytes are little-endian.
+/// The parts of one tensor, as little-endian bytes.
 #[derive(Debug)]
 pub struct Tensor<'a> {
-    /// As PyTorch and NumPy name it.
+    /// The type of the items, as PyTorch and NumPy name it.
     pub dtype: Cow<'static, str>,
-    /// Its sizes.
+    /// The size of each dimension.
     pub shape: Vec<usize>,
-    /// One after another. Integers that are narrower than int64 come with their type.
+    /// The items' bytes, in order. Integers that must be widened to int64 come with their type.
     pub(super) parts: Vec<(Cow<'a, [u8]>, Option<Stored>)>,
 }
 
 impl Tensor<'_> {
-    /// The size of its buffer.
+    /// The size of the buffer that the tensor needs.
     pub fn bytes(&self) -> usize {
         self.parts.iter().map(|(bytes, it)| size(bytes, *it)).sum()
     }
 
-    /// Fills a buffer of that size.
+    /// Fills a buffer of [`bytes`](Self::bytes) bytes.
     pub fn write(&self, mut out: &mut [u8]) {
         for (bytes, narrow) in &self.parts {
             let target;
@@ -73,7 +73,7 @@ pub(super) fn widen<T>(bytes: &[u8], stored: Stored, out: &mut [T], store: impl 
 #[derive(Default)]
 pub(super) struct Lengths {
     outer: Vec<usize>,
-    /// Of each deeper level, whose lists must all have one.
+    /// The length at each deeper level. In a tensor, all lists of a level are equally long.
     inner: Vec<Option<usize>>,
     is_irregular: bool,
 }

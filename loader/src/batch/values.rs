@@ -55,7 +55,7 @@ fn of_maps<'a>(maps: &[&'a [u8]], schema: &Schema) -> Option<Column<'a>> {
             };
             fields[at].1[row] = value;
         }
-        // The row is damaged, which unpacking it reports.
+        // Leftover bytes mean a damaged row. Unpacking the row later reports the error.
         rest.is_empty().then_some(())?;
     }
     let columns = fields.into_iter().enumerate().map(|(at, (key, values))| {
@@ -82,10 +82,10 @@ fn take_value<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 #[derive(Default)]
 struct Numbers {
-    /// Each as an integer and as a float.
+    /// Each number, as an integer and as a float.
     items: Vec<(i64, f64)>,
     number: Option<Number>,
-    /// How many lists lie around each.
+    /// How many lists enclose each number.
     depth: Option<usize>,
     deepest_list: Option<usize>,
     lengths: Lengths,

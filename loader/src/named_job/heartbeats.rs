@@ -19,7 +19,8 @@ use crate::RankWaits;
 const LINGER: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
-/// What a training step touches. It is apart from the machine, which a large report keeps busy.
+/// The state that a training step touches. It has its own lock, because a large report keeps the
+/// machine's lock for long.
 #[derive(Default)]
 pub(super) struct Mailbox {
     pub cursor: Option<u64>,
@@ -32,13 +33,14 @@ pub(super) struct Mailbox {
 
 pub(super) struct Heartbeats {
     shared: Arc<Shared>,
-    /// Locked before the mailbox.
+    /// Lock the machine before the mailbox, never after.
     machine: Mutex<Machine>,
     pub mailbox: Mutex<Mailbox>,
     waits: Arc<RankWaits>,
-    /// A call has ended.
+    /// Signalled when a call to the master ends.
     news: Condvar,
-    /// A call is urgent: for the thread between calls, and during a held one.
+    /// Signalled when a heartbeat is urgent. The `Condvar` ends the pause between calls, and the
+    /// `Notify` ends the wait for a held reply.
     urgency: (Condvar, Notify),
 }
 
@@ -54,7 +56,7 @@ impl Heartbeats {
         }
     }
 
-    /// Runs `action` on a machine that knows of all steps so far.
+    /// Runs `action` on the machine, after telling the machine of the steps in the mailbox.
     pub fn with<T>(&self, action: impl FnOnce(&mut Machine) -> T) -> T {
         self.run(&mut self.machine.lock(), action)
     }

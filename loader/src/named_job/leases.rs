@@ -1,4 +1,5 @@
-//! A group's leases, each a set of offsets, and the heartbeats that report on them.
+//! The leases of a *group*, which is all ranks of one Loader, and the heartbeats that report on
+//! them. Each lease is a set of offsets.
 //!
 //! A lease keeps its offsets until the master has confirmed their outcomes, so any heartbeat may
 //! be lost, repeated or overtaken.
@@ -80,7 +81,7 @@ impl Leases {
             .any(|range| outcomes.by_offset.overlaps(range))
     }
 
-    /// Outcomes go in the order of their offsets, so a partial report splits no range in two.
+    /// The next heartbeat. It lists outcomes by offset, so a partial report splits no range in two.
     pub fn heartbeat(&mut self, outcomes: &Outcomes, wants: bool) -> HeartbeatRequest {
         self.base.sequence += 1;
         let mut room = REPORTED_RANGES;

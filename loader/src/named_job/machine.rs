@@ -1,4 +1,4 @@
-//! All that the ranks decide as a trainer of a named job. It has no clock, socket or thread.
+//! The state machine of the ranks as one trainer of a named job. It has no clock, socket or thread.
 
 use croupier_proto::Error;
 use croupier_proto::v1::{HeartbeatRequest, HeartbeatResponse};
@@ -19,7 +19,7 @@ pub struct Machine {
     is_over: bool,
     /// The last heartbeat that was answered.
     confirmed: u64,
-    /// The last refusal, and the heartbeat that it came at.
+    /// The master's last refusal, with the number of the refused heartbeat.
     refusal: Option<(u64, Error)>,
 }
 
@@ -43,7 +43,8 @@ impl Machine {
         self.flush()
     }
 
-    /// `None` while the ranks must wait. Then the offsets that they hold, unless the pass is over.
+    /// The offsets that the ranks may read. `None` while the ranks must wait, and `Some(None)` once
+    /// the pass is over.
     pub fn grant(&mut self, sequence: u64) -> Result<Option<Option<RangeSet<u64>>>, Error> {
         if !self.confirms(sequence)? {
             return Ok(None);
@@ -57,7 +58,7 @@ impl Machine {
         Ok(granted)
     }
 
-    /// From now on, turns are those of `place`.
+    /// From now on, turns are counted in the lanes of `place`.
     pub fn follow(&mut self, place: Place) {
         if self.leases.pass() == Some(place.pass()) {
             self.sharing.follow(place.lanes, place.cursor);
@@ -80,8 +81,8 @@ impl Machine {
         self.flush();
     }
 
-    /// The ranks have stopped, with the turns below `delivered`. Until they acquire again, the rest
-    /// goes to whoever asks.
+    /// The ranks have stopped, and keep the turns below `delivered`. Until the ranks acquire again,
+    /// the rest goes to any trainer that asks.
     pub fn pause(&mut self, delivered: u64) {
         self.sharing.pause(delivered);
         self.flush();
@@ -115,7 +116,8 @@ impl Machine {
         self.leases.sequence() + 1
     }
 
-    /// Whether that heartbeat is answered, and all is stored. Fails if the master refused.
+    /// Whether heartbeat `sequence` is answered, and the master has stored all outcomes. Fails if
+    /// the master refused.
     pub fn confirms(&mut self, sequence: u64) -> Result<bool, Error> {
         if let Some((_, error)) = self.refusal.as_ref().filter(|(at, _)| *at >= sequence) {
             return Err(error.clone());
@@ -126,14 +128,14 @@ impl Machine {
         Ok(self.is_over || (is_synced && self.confirmed >= sequence))
     }
 
-    /// Send one at a time, and give up on a held one only for one that is urgent. `None` once the
-    /// ranks have left.
+    /// The next heartbeat, or `None` once the ranks have left. Send one at a time, and stop waiting
+    /// for a held reply only when the next heartbeat is urgent.
     pub fn heartbeat(&mut self) -> Option<HeartbeatRequest> {
         if self.is_over {
             return None;
         }
         let mut request = self.sharing.heartbeat(&mut self.leases);
-        // Until one is answered, what was urgent in a lost heartbeat is urgent in the next.
+        // A lost heartbeat may have been urgent, so allow a hold only if the last was answered.
         request.hold &= !self.is_urgent && self.confirmed + 1 == request.sequence;
         (request.closing, self.is_urgent) = (self.is_leaving, false);
         Some(request)

@@ -27,7 +27,7 @@ use crate::{Place, RankWaits};
 /// The longest wait for something that training does not depend on.
 pub(crate) const BRIEF_WAIT: Duration = Duration::from_secs(2);
 
-/// The blocking calls around a [`Machine`]. One rank has it.
+/// The blocking calls around a [`Machine`]. Only one rank has a `NamedJob`.
 pub struct NamedJob {
     client: Client,
     link: Arc<Heartbeats>,
@@ -65,7 +65,7 @@ pub(crate) fn group_heartbeat(client: &Client) -> Result<HeartbeatRequest, Error
 }
 
 impl NamedJob {
-    /// `client` has set its data set.
+    /// Starts the ranks' heartbeats. `client` must have set its data set.
     pub fn new(client: Client, waits: Arc<RankWaits>) -> Result<Self, Error> {
         let machine = Machine::new(group_heartbeat(&client)?);
         let link = Arc::new(Heartbeats::new(client.shared.clone(), machine, waits));
@@ -94,7 +94,7 @@ impl NamedJob {
         self.link.with(|machine| machine.follow(place));
     }
 
-    /// As [`Machine::advance`]. It never waits.
+    /// As [`Machine::advance`], without ever waiting.
     pub fn advance(&self, cursor: u64, failed: Failures) {
         let mut mailbox = self.link.mailbox.lock();
         mailbox.cursor = mailbox.cursor.max(Some(cursor));
@@ -113,7 +113,7 @@ impl NamedJob {
         Ok(())
     }
 
-    /// Reports all, hands back the rest, and leaves.
+    /// Reports all progress, hands back the unread records, and leaves.
     pub fn close(&self) -> Result<(), Error> {
         self.leave(WaitLimit::Full)
     }
@@ -153,14 +153,14 @@ impl NamedJob {
         self.link.with(|machine| machine.pause(delivered));
     }
 
-    /// What `pass` went without, if it has ended with failures.
+    /// A summary of the failed records of `pass`, if it has ended with any.
     pub fn failures(&self, pass: u64) -> Result<Option<String>, Error> {
         let mut ledgers = self.client.status()?.ledgers.into_iter();
         let ledger = ledgers.find(|ledger| ledger.pass == pass && ledger.failed > 0);
         Ok(ledger.map(|ledger| ledger.failure_summary()))
     }
 
-    /// Reports all, moves the job, and returns its position.
+    /// Reports all progress, moves the job to `position`, and returns the job's position.
     pub fn restore(&self, position: &Position) -> Result<Position, Error> {
         position.check_dataset(&self.client.dataset()?)?;
         self.report(WaitLimit::Full)?;
@@ -174,7 +174,7 @@ impl NamedJob {
         self.position()
     }
 
-    /// Reports all, and returns the job's position.
+    /// Reports all progress, and returns the job's position.
     pub fn position(&self) -> Result<Position, Error> {
         self.report(WaitLimit::Full)?;
         let (client, job) = (&self.client, self.client.job());

@@ -18,7 +18,8 @@ pub(super) enum Outcome {
     HandedBack,
 }
 
-/// It outlives any lease, so that a lease that comes again can be reported again.
+/// The outcome of each offset. Outcomes outlive their leases, so that a lease that is lost and
+/// regained can be reported again.
 #[derive(Debug, Default)]
 pub(super) struct Outcomes {
     lanes: Option<Arc<Lanes>>,
@@ -32,7 +33,7 @@ impl Outcomes {
         self.advance(cursor, Vec::new());
     }
 
-    /// Turns mean nothing from here on, until there are new lanes.
+    /// Forgets the lanes, so that turns map to no offsets until there are new lanes.
     pub fn drop_lanes(&mut self) {
         self.lanes = None;
     }

@@ -1,4 +1,14 @@
 //! A group's part in a named job, which other trainers may share, restore and skip.
+//!
+//! The group leases all that is todo, and hands back a part when another trainer asks. With 1,000
+//! records in one lane, so that turns equal offsets:
+//!
+//! ```text
+//! 1. acquire, grant     The group holds 0..1000, and starts to read.
+//! 2. advance(400)       0..400 is consumed. The next heartbeat reports that.
+//! 3. answered           Another trainer waits, so share_request() becomes Some(1).
+//! 4. keep_until(700)    The ranks have agreed to stop at 700, and hand back 700..1000.
+//! ```
 
 use std::sync::Arc;
 
@@ -25,7 +35,7 @@ pub(super) struct Sharing {
     outcomes: Outcomes,
     /// What the caller was last told that it may read.
     granted: RangeSet<u64>,
-    /// A lease is gone, and the next deal will show why.
+    /// A lease is lost. The master's next deal will show whether the group regains its records.
     is_recovering: bool,
     /// All leases are gone, so the job may have been restored.
     may_be_restored: bool,
@@ -79,7 +89,7 @@ impl Sharing {
         *self = Self::new();
     }
 
-    /// The job is gone, or is another.
+    /// The job is gone, or was created again with another data set.
     pub fn lose(&mut self, leases: &mut Leases) {
         leases.switch_pass(leases.pass());
         (self.outcomes, self.is_recovering) = (Outcomes::default(), false);
@@ -125,7 +135,7 @@ impl Sharing {
         })
     }
 
-    /// The pass whose rest is to be skipped. A job that another has moved is left alone.
+    /// The pass whose rest is to be skipped. `None` if someone else has moved the job meanwhile.
     pub fn pass_to_skip(&self, leases: &Leases) -> Result<Option<u64>, Error> {
         let standing = leases.standing().unwrap_or_default();
         if standing.verdict() == Verdict::AllTasksFailed {
@@ -170,7 +180,7 @@ impl Sharing {
     /// Returns whether the next heartbeat should follow at once.
     pub fn answered(&mut self, leases: &Leases, news: &News, reply: HeartbeatResponse) -> bool {
         for (offsets, is_regained) in &news.dealt {
-            // Unless the group lost them itself, the job wants these records read once more.
+            // An outcome stands only in a regained lease. Other records must be read once more.
             let is_void = |outcome: &Outcome| !is_regained || *outcome == Outcome::HandedBack;
             self.outcomes.reopen(offsets, is_void);
         }
@@ -212,7 +222,7 @@ impl Sharing {
         let to_read = self.outcomes.open(self.granted.iter());
         let is_covered = to_read.iter().all(|range| covers(&held, range));
         let is_regained = news.dealt.iter().any(|(_, is_regained)| *is_regained);
-        // A finished lease is also called lost when its last report is repeated.
+        // The master also calls a finished lease lost if its last report is sent twice.
         if is_covered && (is_regained || news.dealt.is_empty()) {
             return;
         }

@@ -1,4 +1,5 @@
-//! What a Loader's report says: its pass, and the ended ones that the master has not confirmed.
+//! The passes that a Loader reports: the current one, and ended ones that the master has not
+//! confirmed.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,17 +10,17 @@ use croupier_proto::v1::{Damage, DamageKind, PassReport};
 
 use crate::link::{Failure, Place};
 
-/// How many ended passes wait, beside the oldest. A tiny source of a mix can end passes faster than
-/// a master stores them.
+/// How many ended passes are kept for reporting, beside the oldest. A tiny source of a mix can end
+/// passes faster than a master stores them.
 const ENDED_PASSES: usize = 16;
-/// With these, the failures of all the passes fit in one request.
+/// Limits for each pass, so that the failures of all passes fit in one request.
 const FAILURES_WITH_CAUSES: usize = 1000;
 const FAILURES: usize = 5000;
 
 #[derive(Clone, Debug)]
 struct Pass {
     number: u64,
-    /// `None` once all of it is passed.
+    /// `None` once the Loader has passed all records of the pass.
     place: Option<Place>,
     resumed_with: u64,
     failed: Vec<(Range<u64>, String)>,
@@ -102,7 +103,7 @@ impl Backlog {
         self.passes.iter().map(report).collect()
     }
 
-    /// The master has stored the reports of `sent`, an earlier copy.
+    /// The master has stored the reports of `sent`, an earlier copy of this backlog.
     pub fn confirm(&mut self, sent: &Self) {
         let ended = sent.passes.iter().rfind(|pass| pass.is_ended);
         if let Some(ended) = ended.filter(|_| sent.moves == self.moves) {
@@ -110,11 +111,11 @@ impl Backlog {
         }
     }
 
-    /// The pass of this number, which ends the one before.
+    /// The entry for pass `number`. Adding a new entry ends the previous pass.
     fn reach(&mut self, number: u64) -> &mut Pass {
         if self.passes.back().is_none_or(|pass| pass.number != number) {
             self.end_pass();
-            // The oldest is the pass that the job is in.
+            // Keep the oldest entry, which is the pass that the master's job is in.
             if self.passes.len() > ENDED_PASSES + 1 {
                 self.passes.remove(1);
             }

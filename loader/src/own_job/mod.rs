@@ -1,5 +1,5 @@
-//! A job that only shows a Loader's progress. Each report says all, so any one can be lost or
-//! repeated, and training never depends on the master.
+//! A job that only shows a Loader's progress. Each report holds the whole state, so any report can
+//! be lost or repeated, and training never depends on the master.
 
 mod backlog;
 
@@ -23,7 +23,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 /// The master may be away for this long without a warning.
 const QUIET_OUTAGE: Duration = Duration::from_secs(5);
 
-/// Reports in the background. Dropping it deletes the job.
+/// A Loader's own job, which gets reports from a background thread. Dropping it deletes the job.
 pub struct OwnJob {
     client: Client,
     reporter: Arc<Reporter>,
@@ -38,19 +38,19 @@ struct Reporter {
 
 struct Outbox {
     backlog: Backlog,
-    /// All of the latest heartbeat but its reports.
+    /// The latest heartbeat, without its reports.
     heartbeat: HeartbeatRequest,
     is_urgent: bool,
     is_over: bool,
     /// When the first report that is still unanswered was made.
     unanswered_since: Option<Instant>,
-    /// For the caller to pass on. There is only ever one.
+    /// A warning for the caller's thread to show. A job warns only once.
     warning: Option<String>,
     has_warned: bool,
 }
 
 impl OwnJob {
-    /// `client` has set its data set.
+    /// Starts the reporting thread. `client` must have set its data set.
     pub fn new(client: Client, waits: Arc<RankWaits>) -> Result<Self, Error> {
         let state = Outbox {
             backlog: Backlog::new(client.dataset()?.records),
@@ -81,7 +81,7 @@ impl OwnJob {
         &self.client
     }
 
-    /// The Loader goes on from `place`, wherever it stood.
+    /// The Loader has jumped to `place`, from wherever it stood.
     pub fn move_to(&self, place: Place) {
         self.reporter.state.lock().backlog.move_to(place);
     }

@@ -1,9 +1,16 @@
 //! Decides where a Loader's next iteration starts. It has no clock, and reads no data.
 //!
-//! A *look* is an iteration that is asked for one batch only, as by `next(iter(loader))`. It costs
-//! nothing: what follows starts where the look did. But a loop may take every batch that way, and
-//! must get new ones. Only the caller tells them apart: a look from a place that has looked before
-//! goes on.
+//! A *look* is an iteration that is asked for one batch only, as by `next(iter(loader))`. A look
+//! consumes nothing: the next iteration starts where the look did. But a loop may take every batch
+//! that way, and must get new ones. Only the *caller*, the place in the user's code, tells the two
+//! apart: a look from a caller that has looked before goes on to the next batch.
+//!
+//! ```text
+//! line 10: next(iter(loader))     batch 0
+//! line 10 again                   batch 1    the same caller, so a loop
+//! line 20: next(iter(loader))     batch 0    a new caller starts where the looks began
+//! line 10 again                   batch 2    the loop goes on where it stopped
+//! ```
 
 #[cfg(test)]
 mod tests;
@@ -13,14 +20,15 @@ use std::collections::BTreeSet;
 use croupier_proto::Error;
 use serde::{Deserialize, Serialize};
 
-/// `S` is a Loader's state. Where a method returns one, the Loader must move there.
+/// Tracks a Loader's iterations. `S` is a Loader's state: where a method returns one, the Loader
+/// must move to that state.
 #[derive(Debug)]
 pub struct Passes<S> {
     looks: Option<Looks<S>>,
     habits: Habits,
 }
 
-/// What a copy of the Loader keeps.
+/// The part of `Passes` that a copy of the Loader keeps.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Habits {
     /// The latest iteration came from `steps`, which goes on where it stopped.
@@ -29,30 +37,30 @@ struct Habits {
     yielded: Option<(u64, bool)>,
     /// If a loaded state is from the end of a pass, that pass.
     ended: Option<u64>,
-    /// `set_epoch` has asked for that pass, so the next iteration is empty.
+    /// `set_epoch` has asked for the `ended` pass, so the next iteration is empty.
     is_spent: bool,
 }
 
 /// The looks since the Loader was last used in any other way.
 #[derive(Debug)]
 struct Looks<S> {
-    /// Where the first began, in which pass, and the pass that a loaded state had ended.
+    /// The state and the pass in which the first look began, and `Habits::ended` at that time.
     origin: S,
     pass: u64,
     ended: Option<u64>,
-    /// In an unfinished pass that the first look skipped: where `steps` would have gone on.
+    /// If the first look skipped the rest of an unfinished pass: where `steps` would have gone on.
     unfinished: Option<S>,
-    /// The latest one's iterator may still be asked for more.
+    /// The latest look's iterator may still be asked for more.
     is_open: bool,
-    /// The latest came from a place that had looked before, and so counts as a step.
+    /// The latest look came from a caller that had looked before, and so counts as a step.
     is_loop: bool,
     callers: BTreeSet<i64>,
-    /// Where a repeating caller goes on, while another has moved the Loader back.
+    /// Where a looping caller goes on, after a new caller's look has moved the Loader back.
     farthest: Option<S>,
 }
 
 impl<S: Clone> Passes<S> {
-    /// A fresh Loader's, or with the bytes of [`carried`](Self::carried), a copy's.
+    /// Starts afresh, or for a copy of a Loader, from the bytes of [`carried`](Self::carried).
     pub fn new(carried: &[u8]) -> Self {
         Self {
             looks: None,
@@ -70,7 +78,7 @@ impl<S: Clone> Passes<S> {
         self.habits.is_stepping
     }
 
-    /// The pass and the state at which the looks began, if all that came since were looks.
+    /// The pass and the state at which the looks began, if only looks have happened since.
     pub fn look_origin(&self) -> Option<(u64, S)> {
         let looks = self.looks.as_ref()?;
         Some((looks.pass, looks.origin.clone()))
@@ -87,7 +95,8 @@ impl<S: Clone> Passes<S> {
         Some(looks.origin.clone())
     }
 
-    /// `caller` has begun an iteration at `origin`, in `pass`. Any may turn out to be a look.
+    /// `caller` has begun an iteration at `origin`, in `pass`. Any iteration may prove to be a
+    /// look.
     pub fn begin(&mut self, caller: i64, pass: u64, origin: S, unfinished: Option<S>) {
         self.looks.get_or_insert(Looks {
             origin,
@@ -107,7 +116,7 @@ impl<S: Clone> Passes<S> {
         self.use_from_here(true);
     }
 
-    /// The latest iteration is no look, or its states no longer mean anything.
+    /// Forgets the looks, because the latest iteration is no look or the saved states are outdated.
     pub fn forget_looks(&mut self) {
         self.looks = None;
     }
@@ -119,20 +128,21 @@ impl<S: Clone> Passes<S> {
         }
     }
 
-    /// Takes the looks back. A caller that `goes_on` also gets back a pass that they skipped.
+    /// Returns the state from before the looks. With `goes_on`, that state is inside any unfinished
+    /// pass that the looks skipped.
     pub fn undo_looks(&mut self, goes_on: bool) -> Option<S> {
         let looks = self.looks.take()?;
         self.habits.ended = looks.ended;
         Some(looks.unfinished.filter(|_| goes_on).unwrap_or(looks.origin))
     }
 
-    /// `peek` takes back the looks, unless the latest may still turn into a loop.
+    /// Undoes the looks before a `peek`, unless the latest look may still be asked for more.
     pub fn before_peek(&mut self) -> Option<S> {
         let is_open = self.looks.as_ref()?.is_open;
         (!is_open).then(|| self.undo_looks(true))?
     }
 
-    /// The state to save in place of the Loader's own, if that counts a mere look.
+    /// The state to save in place of the Loader's own, if a mere look has moved the Loader.
     pub fn state_to_save(&self) -> Option<S> {
         let looks = (self.looks.as_ref()).filter(|looks| !looks.is_open && !looks.is_loop)?;
         Some(looks.unfinished.as_ref().unwrap_or(&looks.origin).clone())
@@ -145,7 +155,8 @@ impl<S: Clone> Passes<S> {
         }
     }
 
-    /// `set_epoch` takes back the looks at that pass, and keeps any others.
+    /// Before `set_epoch`: undoes the looks if `epoch` is their pass, and otherwise lets them
+    /// stand.
     pub fn before_set_epoch(&mut self, epoch: u64) -> Option<S> {
         let looks = self.looks.as_ref()?;
         let is_theirs = epoch == looks.pass || Some(epoch) == looks.ended;
@@ -154,7 +165,8 @@ impl<S: Clone> Passes<S> {
         origin
     }
 
-    /// Whether the Loader moves to `epoch`. It does not if a loaded state has just ended that pass.
+    /// Whether the Loader must move to `epoch`: yes, unless a loaded state has just ended that
+    /// pass.
     pub fn set_epoch(&mut self, epoch: u64) -> bool {
         let habits = &mut self.habits;
         (habits.is_spent, habits.is_stepping) = (habits.ended == Some(epoch), false);
@@ -162,7 +174,7 @@ impl<S: Clone> Passes<S> {
         !habits.is_spent
     }
 
-    /// Whether the iteration that is about to begin is the empty rest of that pass.
+    /// Whether the coming iteration is empty, because `set_epoch` named a pass that had just ended.
     pub fn take_spent(&mut self) -> bool {
         std::mem::take(&mut self.habits.is_spent)
     }

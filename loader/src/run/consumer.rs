@@ -29,7 +29,8 @@ pub(super) enum Advance {
     },
 }
 
-/// Lets a run share its named job, until it is stopped. The job may then be in another iteration.
+/// A run's access to its named job, for sharing. Stopping the run ends the access, since the job
+/// may then belong to another iteration.
 #[derive(Clone, Default)]
 pub(super) struct Sharer(Arc<Mutex<Option<Arc<Link>>>>);
 
@@ -50,7 +51,7 @@ struct Delivered {
 pub struct Consumer {
     job: String,
     links: Vec<Arc<Link>>,
-    /// For each link.
+    /// One item for each link.
     delivered: Vec<Delivered>,
     sharer: Sharer,
     threads: Option<Arc<ReaderThreads>>,
@@ -129,7 +130,7 @@ impl Consumer {
         }
     }
 
-    /// What was delivered is consumed. It never waits for the master.
+    /// Tells the jobs that the delivered steps are consumed, without waiting for the master.
     pub fn acknowledge(&mut self) {
         for (link, delivered) in self.links.iter().zip(&mut self.delivered) {
             let (place, failed) = (&delivered.place, std::mem::take(&mut delivered.failed));

@@ -1,4 +1,4 @@
-//! The protocol over the schedule of a mix, whose ranks gather reports after every round.
+//! Runs the schedule of a mix, whose ranks gather reports after every round.
 
 use std::collections::HashSet;
 
@@ -22,8 +22,8 @@ pub(super) struct MixRun {
     shape: Shape,
     seed: u64,
     source_seeds: Vec<u64>,
-    /// This rank's message on the latest round until the ranks have gathered it, and whether its
-    /// size is sent.
+    /// This rank's message on the latest round, kept until the ranks have gathered it, and whether
+    /// the message's size has been sent.
     message: Option<(Vec<u8>, bool)>,
     fatal: Option<Raised>,
     /// How many rounds were decoded since the last step.

@@ -1,5 +1,5 @@
-//! One iteration of one rank. Its driver calls [`Run::poll`], does what that says, and tells the
-//! result. The protocol is the same over either schedule.
+//! One iteration of one rank. The *driver*, in Python, calls [`Run::poll`], does the action that it
+//! returns, and reports the result. The protocol is the same for a single pass and for a mix.
 
 mod consumer;
 mod mix;
@@ -29,9 +29,9 @@ pub struct Settings {
     pub shape: Shape,
     /// If set, the shape's `batch_size` is each rank's budget.
     pub budget: Option<Budget>,
-    /// The Loader's.
+    /// The Loader's seed.
     pub seed: u64,
-    /// The user's choice.
+    /// The number of lanes, if the user has chosen one.
     pub lanes: Option<usize>,
     /// How many rounds may be ordered before the first of them is decoded.
     pub rounds_ahead: usize,
@@ -56,24 +56,27 @@ pub enum Action {
     Send(Numbers),
     /// Wait for the oldest all-reduce, and call [`Run::received`].
     Receive,
-    /// Raise this error. Polling again goes on without its records, or raises it again.
+    /// Raise this error. The next poll goes on without the failed records, or raises the error
+    /// again.
     Raise(Raised),
-    /// Make the batch, if the step has one. [`Consumer::deliver`] takes the step when the caller does.
+    /// Make the batch, if the step has one. Call [`Consumer::deliver`] when the caller takes the
+    /// step.
     Step(Box<Step>),
 }
 
 /// One step, as one rank takes it.
 #[derive(Debug)]
 pub struct Step {
-    /// Where its batch comes from.
+    /// Where the step's batch comes from.
     pub rows: Rows,
     /// No step follows.
     pub is_last: bool,
     /// The rest of the pass was left to other trainers.
     pub ends_early: bool,
-    /// In the last step: how many records of the pass have failed, and that in words.
+    /// In the last step: how many records of the pass have failed, and a summary for people.
     pub failures: Option<(u64, String)>,
-    /// What collating draws follows from this seed, and from this number or else the first row's id.
+    /// Seeds the random draws of collating: a seed, and a number to mix with it. Without the
+    /// number, the first row's id is used.
     pub collate_seed: (u64, Option<u64>),
     advance: Advance,
 }
@@ -85,12 +88,13 @@ pub enum Rows {
     None,
     /// Exactly the oldest decoded round, on each rank.
     Round {
-        /// So was each step before, and so each rank [expected](Round::expects_whole) it.
+        /// Every earlier step was a whole round too, so each rank [expected](Round::expects_whole)
+        /// this one to be.
         was_expected: bool,
     },
     /// Single rows or pieces, some of which may come from other ranks.
     Dealt {
-        /// How many more of the decoded rounds it draws on, oldest first.
+        /// How many more of the decoded rounds the step draws on, oldest first.
         rounds: usize,
         /// This rank's part.
         dealt: Dealt,
@@ -100,9 +104,9 @@ pub enum Rows {
 /// One rank's records of a round, without those that are excluded or could not be read.
 #[derive(Debug)]
 pub struct Round {
-    /// A *place* counts the records of all parts.
+    /// The records, by source and pass. A record's *place* is its index through all parts in order.
     pub parts: Vec<SourceRecords>,
-    /// Whether it is expected to be exactly one step, so that it may be collated at once.
+    /// Whether the round is expected to be exactly one step, so that it may be collated at once.
     pub expects_whole: bool,
     /// The records that are excluded, or could not be read.
     absent: Vec<Loss>,
@@ -115,7 +119,7 @@ pub struct SourceRecords {
     pub source: usize,
     /// The seed of that pass.
     pub seed: u64,
-    /// They name the records in steps and errors.
+    /// A key for each record, which names the record in steps and errors.
     pub keys: Vec<u64>,
     /// The records' ids.
     pub ids: Vec<u64>,
@@ -135,7 +139,7 @@ pub struct Outcome {
     pub sizes: Option<Vec<u64>>,
     /// With a budget, the group of the record at each place.
     pub groups: Vec<u64>,
-    /// About how much memory its rows take.
+    /// About how much memory the round's rows take.
     pub bytes: u64,
 }
 
@@ -176,20 +180,20 @@ trait Steps: Send {
     fn take_warnings(&mut self) -> Vec<String>;
 }
 
-/// Reads the records that the schedule names, and says what to do with them. It may run ahead of
-/// the caller, on another thread.
+/// Reads the records that the schedule names, and tells the driver what to do with them. A run may
+/// work ahead of the caller, on another thread.
 pub struct Run {
     steps: Box<dyn Steps>,
     supplies: Vec<Supply>,
     omits_filler: bool,
     waits: Arc<RankWaits>,
-    /// For what is random in the iteration as a whole.
+    /// The seed for random draws that belong to the whole iteration.
     pub seed: u64,
 }
 
 impl Run {
-    /// Begins at `progress`, with all the rest or with a named job's `share` of it. `readers` has an
-    /// item for each source, and so has `links` on the rank that reports.
+    /// Begins at `progress`, and reads the rest of the pass, or a named job's `share` of that rest.
+    /// `readers` has an item for each source. So does `links`, on the rank that reports.
     pub fn begin(
         progress: &mut Progress,
         settings: &Settings,
@@ -241,7 +245,7 @@ impl Run {
         self.steps.decoded(round, outcome)
     }
 
-    /// In place of [`decoded`](Self::decoded): this rank cannot go on, and all must raise.
+    /// Replaces [`decoded`](Self::decoded) when this rank cannot go on. All ranks then raise.
     pub fn broke(&mut self, cause: String) -> Result<(), Error> {
         self.steps.broke(cause)
     }
@@ -265,13 +269,13 @@ impl Run {
         self.steps.report()
     }
 
-    /// Takes the oldest maximum, and each rank's report if there are any. Returns the files that a
-    /// rank could not open, each with that rank and its cause.
+    /// Takes the result of the oldest all-reduce, and each rank's report if there are any. Returns
+    /// the files that a rank could not open, each with that rank and its cause.
     pub fn received(&mut self, maximum: Numbers, reports: &[Vec<u8>]) -> Result<Unopened, Error> {
         self.steps.received(maximum, reports)
     }
 
-    /// What the user should know, since this was last called.
+    /// The warnings for the user since the last call.
     pub fn take_warnings(&mut self) -> Vec<String> {
         self.steps.take_warnings()
     }

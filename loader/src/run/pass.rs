@@ -1,4 +1,4 @@
-//! The protocol over the schedule of one pass. A record's key is its turn.
+//! Runs the schedule of one pass of one data set. A record's key is its turn.
 
 use std::sync::Arc;
 

@@ -11,7 +11,7 @@ use super::SourceRecords;
 use crate::stream::RecordStream;
 
 pub(super) enum Origin {
-    /// It was told beforehand all that will be taken.
+    /// A stream from files, which was told at its start of all the records that will be taken.
     Files(Box<RecordStream>),
     /// A map-style data set, and the order of its latest pass.
     Numbers(Arc<Plan>, Option<(u64, PassOrder)>),
@@ -76,7 +76,7 @@ impl Supply {
             String::new(),
             excluded.map(|(key, _)| *key).collect(),
         );
-        // An excluded record is not missed, so excluding a damaged chunk's records mends a run.
+        // An excluded record never counts as unread, so a user can exclude a damaged chunk.
         for lost in unread.into_iter().rev() {
             let missed = lost.rows.filter(|at| std::mem::take(&mut is_kept[*at]));
             let kind = lost.unopened.map_or(LossKind::Damaged, LossKind::Unopened);

@@ -1,4 +1,4 @@
-//! What a take gives.
+//! The records that a stream's `take` returns.
 
 use std::fmt;
 use std::ops::Range;
@@ -15,7 +15,7 @@ use crate::batch::Record;
 pub struct Fetched {
     /// Each record's number in file order.
     pub ids: Vec<u64>,
-    /// Those that could not be read are empty.
+    /// The records. Those that could not be read are empty.
     pub records: Vec<Record>,
     /// The rows that could not be read, in order.
     pub unread: Vec<Unread>,
@@ -23,7 +23,7 @@ pub struct Fetched {
     pub charge: Charge,
 }
 
-/// Chunks that only a batch still needs.
+/// Chunks that only a batch still needs. They count against the budget until this is dropped.
 #[derive(Clone, Default)]
 pub struct Charge(
     pub(super) Vec<Arc<Slot>>,

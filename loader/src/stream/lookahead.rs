@@ -1,4 +1,15 @@
 //! Looks ahead through what is wanted, and finds the chunks that hold it.
+//!
+//! A lane reads through a *window* on one chunk, and a *run* is a stretch of one window. With
+//! chunks of 100 records and no shuffle:
+//!
+//! ```text
+//! wanted              runs                        request
+//! lane 0,  90..110    window A, places 90..100    chunk 0
+//!                     window B, places 0..10      chunk 1
+//! lane 1, 500..520    window C, places 0..20      chunk 5
+//! lane 0, 110..130    window B, places 10..30     none: the window is still open
+//! ```
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -11,10 +22,10 @@ use croupier_proto::{Error, Permutation};
 use super::queue::Queue;
 use croupier_client::read_ahead::{CHUNKS_AHEAD, Slot};
 
-/// About how many takes live at once.
+/// About how many steps' records are in memory at once.
 const STEPS_IN_HAND: u64 = 3;
-/// A stream looks one run ahead for this much of its budget, within the limits below. That bounds
-/// the memory of the runs when a rank has many streams.
+/// A stream may queue one run for each such amount of its budget, within the limits below. That
+/// bounds the memory of the runs when a rank has many streams.
 const BUDGET_BYTES_PER_RUN: usize = 1 << 10;
 const MIN_RUNS_AHEAD: usize = 1 << 10;
 const MAX_RUNS_AHEAD: usize = 1 << 16;
@@ -22,11 +33,11 @@ const MAX_RUNS_AHEAD: usize = 1 << 16;
 /// Records that will be taken one after another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wanted {
-    /// The lane that they lie in.
+    /// The lane that the records lie in.
     pub lane: usize,
-    /// Their pass.
+    /// The records' pass.
     pub pass: u64,
-    /// Where they stand in the pass's order.
+    /// Where the records stand in the pass's order.
     pub offsets: Range<u64>,
 }
 
@@ -35,9 +46,9 @@ struct Window {
     /// `None` once the window is free to be used again.
     slot: Option<Arc<Slot>>,
     order: Permutation,
-    /// A reference count: one for each of its runs, and one until its lane has moved past it.
+    /// A reference count: one for each run in the window, and one until the lane has moved past it.
     users: usize,
-    /// The place after its last record.
+    /// The place after the window's last record.
     end: u64,
     /// The budget has no room for two such chunks in each lane.
     is_crowded: bool,
@@ -62,7 +73,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// What lies in one chunk and one task, from `offset` on.
+    /// The records from `offset` on, as far as they lie in one chunk and one task.
     fn piece_at(&mut self, offset: u64, order: &mut PassOrder, records: u64) -> Option<Piece> {
         while let Some(piece) = self.pieces.front()
             && !(self.pieces_offset..self.pieces_offset + piece.records).contains(&offset)
@@ -82,7 +93,7 @@ impl Cursor {
 
 /// Turns wanted offsets into requests for chunks.
 ///
-/// It lives on the caller's thread, and takes a lock only for each chunk, not for each record.
+/// Runs on the caller's thread, and takes a lock only for each chunk, not for each record.
 pub(super) struct Lookahead {
     queue: Arc<Queue>,
     wanted: Box<dyn Iterator<Item = Wanted> + Send>,
@@ -97,7 +108,8 @@ pub(super) struct Lookahead {
     windows: Vec<Window>,
     free_windows: Vec<usize>,
     runs: VecDeque<Run>,
-    /// The chunks whose last records were taken, and not copied. They count until their batch is made.
+    /// The chunks whose last records were taken, and not copied. They count against the budget
+    /// until their batch is made.
     pub spent: Vec<Arc<Slot>>,
     most_runs: usize,
     has_measured: bool,
@@ -127,7 +139,7 @@ impl Lookahead {
         }
     }
 
-    /// The next records: their chunk, its order, and their places in that.
+    /// The next records: their chunk, the chunk's order, and their places in that order.
     #[inline]
     pub fn front(&self) -> Option<(&Arc<Slot>, &Permutation, Range<u64>)> {
         let run = self.runs.front()?;
@@ -135,8 +147,8 @@ impl Lookahead {
         Some((window.slot.as_ref()?, &window.order, run.places.clone()))
     }
 
-    /// Whether the first `count` of those records must be copied. Steps that are made ahead would
-    /// otherwise keep their chunk in memory, beside its lane's next one.
+    /// Whether the first `count` records that `front` gave must be copied. Steps that are made
+    /// ahead would otherwise keep the old chunk in memory, beside the lane's next one.
     #[inline]
     pub fn is_near_crowded_end(&self, count: u64) -> bool {
         self.runs.front().is_some_and(|run| {

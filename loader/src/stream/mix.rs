@@ -7,9 +7,8 @@ use croupier_plan::{MixSchedule, Source};
 use super::{Queue, Readers, RecordStream, Wanted};
 use croupier_client::read_ahead::ReaderThreads;
 
-/// A stream of all that `rank` holds of each source that has files. Each source comes with its
-/// readers, and gets as much of the budget as its lanes take of all. Dropping one stream
-/// stops them all.
+/// Opens a stream of `rank`'s records for each source that has files. The budget is split among the
+/// sources in proportion to the memory that their lanes need. Dropping one stream stops them all.
 pub fn open_sources(
     sources: &[(&Source, &Readers)],
     schedule: &MixSchedule,

@@ -33,10 +33,10 @@ const RESERVED_RECORDS: usize = 1 << 16;
 const SPARE_BYTES: u64 = 128 << 20;
 const MOST_DEFAULT_BYTES: u64 = 2 << 30;
 
-/// Access to the files. It touches no master unless the options say `via_master`.
+/// A Loader's access to the files. No master is involved unless the options say `via_master`.
 pub struct Readers {
     source: Arc<Source>,
-    /// It only carries requests for chunks, and never becomes a trainer.
+    /// With `via_master`: a client that only requests chunks, and never becomes a trainer.
     client: Option<Arc<Client>>,
 }
 
@@ -54,9 +54,8 @@ impl Readers {
         Ok(Self { source, client })
     }
 
-    /// A stream, which starts to read at its first take. `wanted` lists, in order, all that will
-    /// be taken, and may be endless.
-    /// `lanes` is about how many lanes it visits in turns.
+    /// A stream, which starts to read at its first take. `wanted` lists, in order, all that will be
+    /// taken, and may be endless. `lanes` is about how many lanes `wanted` alternates between.
     pub fn open(
         &self,
         plan: Arc<Plan>,
@@ -76,7 +75,7 @@ impl Readers {
         self.stream([queue].into(), 0, wanted, lanes)
     }
 
-    /// The stream of the queue `at` this place among those that share threads.
+    /// The stream of `queues[at]`. All of `queues` share their threads.
     fn stream(
         &self,
         queues: Arc<[Arc<Queue>]>,
@@ -121,7 +120,7 @@ impl fmt::Debug for Readers {
 /// The wanted records, read ahead by threads of its own. Dropping it stops its reads.
 pub struct RecordStream {
     queue: Arc<Queue>,
-    /// Every queue that shares its threads: more than one in a mix.
+    /// Every queue that shares this stream's threads: more than one in a mix.
     queues: Arc<[Arc<Queue>]>,
     lookahead: Lookahead,
     client: Option<Arc<Client>>,
@@ -131,8 +130,8 @@ pub struct RecordStream {
 }
 
 impl RecordStream {
-    /// The next `count` records. It waits for them, and calls the options' hooks meanwhile.
-    /// After an error nothing is lost, and a later call tries again.
+    /// Waits for the next `count` records, and calls the options' hooks meanwhile. After an error
+    /// nothing is lost, and a later call tries again.
     pub fn take(&mut self, count: usize) -> Result<Fetched, Error> {
         if !self.has_threads {
             self.queue.threads.start(&self.queues).map_err(|error| {
@@ -181,18 +180,18 @@ impl RecordStream {
         Ok(std::mem::replace(&mut self.gathered, rest))
     }
 
-    /// Stopping them, from any thread, also ends a take.
+    /// The reader threads. Stopping them, from any thread, also ends a take that is waiting.
     pub fn threads(&self) -> Arc<ReaderThreads> {
         self.queue.threads.clone()
     }
 
-    /// The stored bytes of all chunks that it has read, counted each time that they were read.
+    /// The stored bytes of all chunks that the stream has read. A chunk read twice counts twice.
     #[cfg(test)]
     pub fn bytes_read(&self) -> u64 {
         self.queue.state.lock().bytes_read
     }
 
-    /// The most memory that its chunks have taken at once.
+    /// The most memory that the stream's chunks have taken at once.
     #[cfg(test)]
     pub fn peak_bytes(&self) -> usize {
         self.queue.state.lock().peak_bytes

@@ -17,7 +17,8 @@ use croupier_client::read_ahead::{
 use croupier_client::reader::fetch;
 use croupier_client::shared::Shared;
 
-/// No other trainer will try a damaged chunk, so a passing fault must be ruled out here.
+/// How often a chunk is read before it counts as damaged. No other trainer will try the chunk, so a
+/// transient fault must be ruled out here.
 const READS_OF_DAMAGE: usize = 3;
 /// The longest wait for a file that cannot be opened while others can.
 const UNREADABLE_WAIT: Duration = Duration::from_secs(30);
@@ -36,7 +37,7 @@ pub(super) struct Source {
 pub(super) struct Queue {
     pub source: Arc<Source>,
     pub plan: Arc<Plan>,
-    /// The rank's budget is about this many times its own, since a mix's streams share that.
+    /// The rank's budget is about this many times the stream's own, since a mix's streams share it.
     parts: usize,
     keeps_columns: bool,
     pub threads: Arc<ReaderThreads>,
@@ -155,7 +156,15 @@ impl Queue {
     }
 }
 
-/// How many records a lane may keep of `piece`'s chunk, unless it may keep them all.
+/// How many records of `piece`'s chunk a lane may keep, or `None` if it may keep them all.
+///
+/// When a whole chunk for each lane would exceed the budget, a lane keeps a *slice*, and reads the
+/// chunk again for the next slice. With chunks of 6 MiB and 6,000 records:
+///
+/// ```text
+/// 64 lanes, budget 512 MiB    64 * 6 = 384 MiB fits           whole chunks
+/// 64 lanes, budget 192 MiB    192 * 2/3 / 64 = 2 MiB a lane   2,000 records, so 3 reads a chunk
+/// ```
 fn slice_records(chunks: &Chunks, piece: &Piece, lanes: usize, parts: usize) -> Option<u64> {
     let (lanes, budget) = (lanes * parts, chunks.budget().saturating_mul(parts));
     let chunk_bytes = chunks.decoded_size(piece).max(1);
@@ -195,7 +204,7 @@ impl Pending {
         None
     }
 
-    /// Has `slot` read before all others, even if the budget is spent.
+    /// Puts `slot` before all other chunks, to be read even if the budget is spent.
     pub fn read_first(&mut self, slot: &Arc<Slot>) {
         self.waiting.retain(|other| !Arc::ptr_eq(other, slot));
         self.waiting.push_front(slot.clone());
@@ -204,7 +213,7 @@ impl Pending {
 }
 
 impl Drop for Queue {
-    /// No other iteration will read on from where these decoders stand.
+    /// Closes the files' decoders, since no other iteration will read on from where they stand.
     fn drop(&mut self) {
         self.source.files.storage.close_streams();
     }
