@@ -34,7 +34,7 @@ pub struct Error {
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// What a caller can do about it.
+    /// What a caller can do about this error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -43,7 +43,7 @@ impl Error {
         self.offset
     }
 
-    /// Whether bytes were read, and are wrong.
+    /// Whether the file's bytes were read and found wrong, as opposed to not being readable.
     pub(crate) fn is_about_bytes(&self) -> bool {
         match self.kind() {
             // Such as a chunk that inflates past the limit.
@@ -79,7 +79,8 @@ impl Error {
         Error::new(ErrorKind::Damaged, message).at(offset)
     }
 
-    /// No bytes were read, and only this machine may have a stale or partial copy.
+    /// The file's size differs from its index. That counts as `Unopenable` and not as damage, since
+    /// this machine alone may have a stale or partial copy.
     pub(crate) fn resized(actual: u64, indexed: u64) -> Error {
         let sign = format!("it has {actual} bytes in place of {indexed}");
         Error {
@@ -99,7 +100,8 @@ impl Error {
         self
     }
 
-    /// Blames line `number` of a list, and quotes nothing of that line. The list may be any file.
+    /// Blames line `number` of a list without quoting the line, since any file can be given as a
+    /// list.
     pub(crate) fn in_line_of_list(self, number: usize) -> Error {
         let cause = match self.kind {
             // These messages quote parts of the name.
@@ -187,7 +189,7 @@ pub fn without_secrets(mut text: &str) -> String {
     without_signatures(&(shown + text))
 }
 
-/// Libraries also quote a request's path and query without its host.
+/// Hides signed queries outside URLs too, since libraries quote a request's path without its host.
 fn without_signatures(text: &str) -> String {
     let words = text.split_inclusive([' ', '\n']).map(|word| {
         let query = word.split_once('?').filter(|(_, query)| is_signed(query));

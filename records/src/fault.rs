@@ -6,15 +6,15 @@ use crate::storage::Storage;
 /// Whose fault it is that a chunk could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The chunk's: its bytes were read, and are wrong.
+    /// The chunk is at fault: its bytes were read, and are wrong.
     Damage,
-    /// Unknown: this reader cannot open the file, and others may.
+    /// This reader cannot open the file, but other readers may be able to.
     Unreadable,
-    /// The store's, or that of this reader's credentials. It may pass.
+    /// The store is down, or refuses this reader's credentials. Waiting may help.
     Outage,
-    /// This reader's: it can open none of the data set's files.
+    /// This reader can open none of the sampled files, so it probably lacks a mount.
     Mount,
-    /// This reader's: its settings or its version do not let it read the file.
+    /// This reader's settings or version do not let it read the file.
     Reader,
 }
 

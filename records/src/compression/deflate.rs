@@ -1,4 +1,4 @@
-//! gzip and zlib. Both refuse other bytes after the stream, whose records would be lost in silence.
+//! gzip and zlib. Both decoders refuse bytes after the stream, which could hide lost records.
 
 use std::io::{self, BufRead, Read};
 use std::mem;

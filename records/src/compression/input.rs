@@ -6,10 +6,10 @@ use crate::compression::{Decoder, FileCodec};
 use crate::error::{Error, Result};
 use crate::places::source::{Sequential, Source};
 
-/// When reading densely, one request fetches this many times its own cost.
+/// A dense read fetches this many times [`Source::request_cost`] in one request.
 pub(crate) const READ_AHEAD_FACTOR: usize = 32;
 
-/// Is told the size of a decoder's history after each read, and may hold the decoder up.
+/// A callback that gets the size of a decoder's history after each read, and may block for room.
 pub(crate) type HistoryWatch = Box<dyn FnMut(usize) + Send>;
 
 pub(crate) struct Input<'a> {
@@ -161,7 +161,7 @@ impl<'a> Input<'a> {
                 }
             }
             Feed::Packed(decoder) => {
-                // In steps, so that memory follows the bytes that exist and not a length field.
+                // Grow in steps, so that a damaged length field cannot allocate more than exists.
                 let wanted = self.buffer.len() + missing;
                 while self.buffer.len() < wanted {
                     let held = self.buffer.len();

@@ -19,13 +19,13 @@ pub(crate) enum FileCodec {
 
 /// Gives a file's content.
 pub(crate) trait Decoder: Read + Send {
-    /// The memory that it has filled with earlier content, for later content to refer to.
-    /// zstd calls the limit on that a window. Deflate's 32 KiB do not count.
+    /// The bytes of earlier content that the decoder keeps, for later content to refer to. zstd
+    /// calls the limit on them a window. Deflate's 32 KiB do not count.
     fn history(&self) -> usize {
         0
     }
 
-    /// The most history that it has had.
+    /// The most history that the decoder has had.
     fn longest_history(&self) -> usize {
         0
     }
@@ -48,7 +48,7 @@ impl FileCodec {
 
     /// The codec whose header `head` starts with. Plain text can spell zlib's, as "x^" does.
     ///
-    /// `named` is the one that the file's name claims.
+    /// `named` is the codec that the file's name claims.
     pub fn suggested_by(head: &[u8], named: Option<FileCodec>) -> Option<FileCodec> {
         let named_zstd = named == Some(FileCodec::Zstd);
         match *head {

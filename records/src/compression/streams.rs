@@ -1,4 +1,18 @@
-//! Open decoders of files that are compressed as a whole, so that reading goes on where it stood.
+//! The pool of open decoders, for files that are compressed as a whole.
+//!
+//! Such a file can be decompressed only from its start. So a decoder stays open after a read, and
+//! the next read borrows the one that stands nearest before its chunk. With idle decoders at 3 and
+//! 9 MiB of one file's content:
+//!
+//! ```text
+//! read 4..5 MiB    borrows the decoder at 3, skips 1 MiB, and returns it at 5
+//! read 9..10 MiB   borrows the decoder at 9, and skips nothing
+//! read 1..2 MiB    both are too far on, so a third decoder starts from 0
+//! ```
+//!
+//! A zstd decoder also keeps *history*: the part of its window that it has filled. All decoders
+//! share 4 GiB for that, which is two windows of 2 GiB or 32 of 128 MiB. Past that, the least
+//! recently used decoder is closed, and its file starts over when it is next read.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,22 +27,23 @@ use crate::sync::{Condvar, Mutex};
 /// A trainer interleaves up to 16 files, and a file gets a further decoder when reads overtake
 /// one another.
 const USUAL_IDLE_DECODERS: usize = 48;
-/// Each holds a file open, and a process is often allowed only 1,024.
+/// Each decoder holds a file open, and a process is often allowed only 1,024.
 const MAX_IDLE_DECODERS: usize = 512;
 
-/// For the history of all decoders. One read at a time may go past it, so that none waits for ever.
+/// The budget for all decoders' history. One read at a time may exceed it, so that reads cannot all
+/// wait for each other.
 const HISTORY_BYTES: usize = 2 * MAX_HISTORY_BYTES;
-/// Reading is given up once it has decompressed this many budgets' worth again for lack of memory.
+/// Reading fails once evictions have made it repeat this many times the history budget in bytes.
 const MAX_WASTE_IN_BUDGETS: u64 = 8;
-/// Each byte of progress makes up for this many that were decompressed again.
+/// Each byte of progress forgives this many bytes that were decompressed a second time.
 const WASTE_ALLOWED_PER_BYTE: u64 = 4;
 
 /// What a decoder takes beside a zstd window: its tables, and the compressed bytes in hand.
 const DECODER_BYTES: usize = 256 << 10;
-/// Damage that a file has shown in this many reads from its start is taken to stay. The number is
-/// even, since a read from the data cache that fails is followed by one from the store.
+/// Damage counts as permanent once this many reads of a file have met it. The number is even, since
+/// a failed read from the data cache is followed by one from the store.
 const READS_OF_DAMAGE: u32 = 4;
-/// A fault on the way from the store must not cost the rest of a long run those records.
+/// Damage is forgotten after this long, in case it was a passing fault in transfer.
 const DAMAGE_REMEMBERED_FOR: Duration = Duration::from_secs(600);
 const MAX_DAMAGED_FILES: usize = 1024;
 
@@ -66,7 +81,7 @@ struct Pool {
     idle: Vec<(Place, Input<'static>)>,
     /// Where each decoder that is in use will stand afterwards.
     busy: Vec<Place>,
-    /// The most places that a reader has said it reads in turns.
+    /// The most places that a reader will alternate between, as announced by [`Streams::expect`].
     expected: usize,
     /// The bytes asked of all decoders, those skipped on the way to a chunk included.
     decompressed: u64,
@@ -76,14 +91,14 @@ struct Pool {
     is_over_budget: bool,
     /// Where decoders stood that were closed to make room for history, the latest last.
     evicted: Vec<Place>,
-    /// The bytes decompressed again because of that, less what progress has made up for.
+    /// The bytes decompressed again because of evictions, less what progress has forgiven.
     wasted_bytes: u64,
     /// By location.
     damaged: HashMap<String, Damage>,
 }
 
-/// What reads have found wrong with one version of a file. Each of its chunks would otherwise
-/// decompress the file up to the damage, several times over.
+/// The damage found in one version of a file. Without this note, each chunk's read would decompress
+/// the file up to the damage again.
 #[derive(Default)]
 struct Damage {
     version: Option<String>,
@@ -107,7 +122,8 @@ impl Damage {
     }
 }
 
-/// The file was whole when indexed, and the text must not depend on where the read started.
+/// The error for a stream that broke after indexing. Its text names only the chunk, so it is the
+/// same wherever the decoder started.
 fn broken_stream(chunk: &Chunk) -> Error {
     Error::changed(chunk.offset, "it no longer decompresses this far")
 }
@@ -128,7 +144,7 @@ impl Pool {
         true
     }
 
-    /// The file has been replaced, and its decoders hold the old one.
+    /// Drops a file's damage and idle decoders, which may be those of a version since replaced.
     fn forget(&mut self, location: &str) {
         self.damaged.remove(location);
         while let Some(number) = self.idle.iter().position(|it| it.0.location == location) {
@@ -142,14 +158,14 @@ impl Pool {
         place
     }
 
-    /// Files whose windows do not fit together would each start over for every chunk, which looks
-    /// like a hang. This refuses a read that goes on doing so.
+    /// Refuses a read once evicted files keep starting over. Files whose windows do not fit the
+    /// budget together would restart for every chunk, which looks like a hang.
     fn check_progress(&mut self, from: u64, start: &Place, size: u64, budget: usize) -> Result<()> {
         let was_nearer = |place: &Place| place.leads_to(start) && place.offset > from;
         let evicted = self.evicted.extract_if(.., |place| was_nearer(place));
         let reached = evicted.map(|place| place.offset).max().unwrap_or(from);
         let progress = (start.offset - reached).saturating_add(size);
-        // Starting over once proves nothing, however long the file.
+        // One restart counts as one budget at most, so a single long file cannot trip the limit.
         let again = (reached - from).min(budget as u64);
         self.wasted_bytes = (self.wasted_bytes + again)
             .saturating_sub(progress.saturating_mul(WASTE_ALLOWED_PER_BYTE));
@@ -180,11 +196,11 @@ impl Place {
     }
 }
 
-/// A decoder in use. Dropping it wakes those who wait, however the read ended.
+/// A decoder in use. Dropping the loan wakes the waiting reads, however this read ended.
 struct Loan<'a> {
     streams: &'a Streams,
     end: Place,
-    /// Its share of the pool's history, in bytes.
+    /// The decoder's share of the pool's history, in bytes.
     history: usize,
     may_exceed_budget: bool,
     reusable: Option<Input<'static>>,
@@ -237,7 +253,7 @@ impl Loan<'_> {
 }
 
 impl Streams {
-    /// Keeps enough decoders to read at this many places in turns.
+    /// Keeps enough decoders open for a reader that alternates between this many places.
     pub fn expect(&self, places: usize) {
         let mut pool = self.pool.lock();
         pool.expected = pool.expected.max(places);
@@ -262,7 +278,7 @@ impl Streams {
     }
 
     /// Hands a chunk's bytes to `decode`. `open` makes a decoder at the start of the file.
-    /// `version` is asked only about a file that is damaged, and may have been put right.
+    /// `version` is called only for a damaged file, to see whether it has been replaced.
     pub fn read<T>(
         &self,
         location: &str,
@@ -310,7 +326,7 @@ impl Streams {
                 Err(broken_stream(chunk))
             }
             Ok(Err(error)) if is_damage(&error) => {
-                // Until then, a decoder that gave wrong bytes may itself be what is wrong.
+                // Until the damage is certain, the decoder itself may be at fault, so drop it.
                 if is_certain(&|it| _ = it.wrong.insert(chunk.offset, error.clone())) {
                     loan.keep(input);
                 }
@@ -364,7 +380,7 @@ impl Drop for Loan<'_> {
             pool.busy.swap_remove(number);
         }
         if let Some(input) = self.reusable.take() {
-            // Those that a lane has left behind take up room too, until they are the oldest.
+            // Leave spare room: decoders that a lane has abandoned stay until they are the oldest.
             let most = match pool.expected {
                 0 => USUAL_IDLE_DECODERS,
                 places => MAX_IDLE_DECODERS.min(places + places / 2 + 2),

@@ -30,7 +30,7 @@ pub(super) struct Zstd<R> {
 
 struct Frame {
     window: usize,
-    /// Where its content starts.
+    /// Where the frame starts in the decompressed content.
     start: u64,
 }
 
@@ -164,7 +164,7 @@ fn failure(code: ErrorCode) -> io::Error {
     }
 }
 
-/// It has no offset, since the fault is this process's and not the file's.
+/// The error has no offset, since the fault is this process's and not the file's.
 fn out_of_memory() -> io::Error {
     io::Error::other(Error::invalid(
         "there is no memory for its zstd window; \

@@ -80,13 +80,13 @@ impl Block {
         Block::new(buffer, records.iter().map(span).collect())
     }
 
-    /// The bytes of its records, and of any framing between them.
+    /// The bytes of the block's records, and of any framing between them.
     pub fn size(&self) -> usize {
         self.buffer.len()
     }
 
-    /// Starts to bring what follows a record into the cache. A processor does that by itself, but
-    /// not for many blocks that are read in turns.
+    /// Prefetches the bytes after a record into the processor's cache. The hardware does that for
+    /// one block, but not for many blocks that are read alternately.
     #[inline]
     pub fn prefetch_after(&self, index: usize) {
         prefetch_index(&self.spans, index + CACHE_LINE_BYTES / size_of::<Span>());
@@ -96,13 +96,13 @@ impl Block {
         }
     }
 
-    /// How many records it holds.
+    /// The number of records.
     #[inline]
     pub fn len(&self) -> usize {
         self.spans.len()
     }
 
-    /// Whether it holds no records.
+    /// Whether the block has no records.
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
     }
@@ -125,7 +125,7 @@ impl Block {
         self.spans.iter().map(|span| &self.buffer[span.range()])
     }
 
-    /// How many bytes of memory it takes.
+    /// The block's memory, in bytes.
     pub fn memory(&self) -> usize {
         size_of::<Block>() + self.allocated + self.spans.capacity() * size_of::<Span>()
     }

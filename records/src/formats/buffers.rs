@@ -8,13 +8,13 @@ use std::sync::Mutex;
 
 use bytes::Bytes;
 
-/// The allocator keeps smaller ones by itself.
+/// Smaller buffers are not pooled, since the allocator reuses them well.
 const LEAST_POOLED_BYTES: usize = 64 << 10;
 const MOST_IDLE_BYTES: usize = 32 << 20;
 /// Sizes are rounded up to one of this many in each doubling, so that buffers fit later reads.
 const SIZES_PER_DOUBLING: usize = 8;
 
-/// Nobody waits for it: a forked child may have inherited it locked.
+/// Use only `try_lock`: a forked child may have inherited this mutex locked.
 static IDLE: Mutex<Pool> = Mutex::new(Pool::new());
 
 /// The oldest buffer is first.
@@ -31,8 +31,8 @@ impl Pool {
         }
     }
 
-    /// A buffer of `size`. Or else as many bytes of others, to be freed before a new one is made,
-    /// so that the pool never adds to the most memory that was in use.
+    /// Takes an idle buffer of `size`. If there is none, `Err` holds about as many bytes of other
+    /// buffers to free first, so that the pool never raises the peak of memory.
     fn take(&mut self, size: usize) -> Result<Vec<u8>, Vec<Vec<u8>>> {
         let at = self.buffers.iter().rposition(|it| it.capacity() == size);
         let found = at.and_then(|at| self.buffers.remove(at));
@@ -103,7 +103,7 @@ pub(crate) fn fitted(mut buffer: Vec<u8>) -> Vec<u8> {
     copy
 }
 
-/// `buffer`, which comes back once its last slice is dropped.
+/// Shares `buffer`, and returns it to the pool once its last slice is dropped.
 pub(crate) fn lend(buffer: Vec<u8>) -> Bytes {
     match is_pooled(buffer.capacity()) {
         true => Bytes::from_owner(Lent(buffer)),

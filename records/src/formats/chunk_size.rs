@@ -1,11 +1,12 @@
-//! How large to make the chunks of archives and token files. Positions depend on the cuts, so the
-//! rule can never change.
+//! How large to make the chunks of tar archives, Arrow files and token files: a sixteenth of the
+//! file, between 1 and 6 MiB. Positions depend on the cuts, so the rule can never change.
 
 use crate::limits::TARGET_CHUNK_BYTES;
 
-/// A million files of this many chunks make under 20 million.
+/// With this many chunks each, a million files make under 20 million chunks.
 const CHUNKS_PER_FILE: u64 = 16;
-/// So do 100 TB in chunks of this size. Larger ones would shuffle worse and take more memory.
+/// At this size, 100 TB make under 20 million chunks. Larger chunks would shuffle worse and take
+/// more memory.
 pub(super) const LARGEST_TARGET_BYTES: u64 = 6 << 20;
 
 /// A chunk ends with the record that brings it to this size.

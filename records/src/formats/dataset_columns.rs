@@ -1,8 +1,8 @@
-//! What only all files of a data set together say about its columns: their types in CSV and JSON,
-//! and the columns that folders give.
+//! The facts about columns that depend on all files of a data set: the types in CSV and JSON, and
+//! the columns that folders give.
 //!
-//! A file's index cannot hold that. So the data set adds it to each file's format, which then tells
-//! a reader all that it needs.
+//! One file's index cannot hold these facts. So the data set adds them to each file's format text,
+//! which then tells a reader all that it needs.
 
 use super::files::{self, Classes};
 use super::options::ReadOptions;
@@ -15,7 +15,7 @@ use crate::indexes::index::FileIndex;
 /// How a format's rows get their columns.
 #[derive(Clone, Copy, PartialEq)]
 enum Table {
-    /// The file states their types.
+    /// The file states its columns' types.
     Typed,
     Csv,
     Json,
@@ -51,8 +51,8 @@ pub struct DatasetColumns {
 }
 
 impl DatasetColumns {
-    /// Takes the locations of all files. It needs the indexes of all only if some
-    /// [infer their types](Self::infers_types).
+    /// `locations` must be those of all files. `indexes` must be complete only if some files [infer
+    /// their types](Self::infers_types).
     pub fn of<'a, 'b>(
         locations: impl Iterator<Item = &'a str> + Clone,
         indexes: impl Iterator<Item = &'b FileIndex> + Clone,
@@ -89,7 +89,7 @@ impl DatasetColumns {
         matches!(Table::of(&index.format), Some(Table::Csv | Table::Json))
     }
 
-    /// Whether each file is read as its index says.
+    /// Whether the data set adds nothing to its files' formats.
     pub fn is_empty(&self) -> bool {
         self.partitions.is_empty() && self.classes.is_none() && self.keys.is_empty()
     }

@@ -1,6 +1,6 @@
 //! Each file is a record: a row of its `path`, its `bytes` and perhaps a `label`.
 //!
-//! Indexing opens no file, since its size says all.
+//! Indexing opens no file, since it needs only the file's size.
 
 use std::collections::BTreeSet;
 
@@ -92,7 +92,8 @@ fn read(file: &dyn File, chunk: &Chunk, options: &ReadOptions) -> Result<Block> 
 pub(crate) struct Classes {
     /// The length of the deepest folder that holds all files, with its slash.
     root_bytes: usize,
-    /// Sorted. Empty unless each file lies in a folder directly below the root.
+    /// The classes' folders, sorted. Empty unless each file lies directly in a subfolder of the
+    /// root.
     pub names: Vec<String>,
 }
 

@@ -20,7 +20,7 @@ enum Cure {
     LeaveOut,
 }
 
-/// Refuses content that starts as that of another program does. No plain text starts so.
+/// Refuses content that starts with the signature of an unsupported format. No plain text does.
 pub(super) fn refuse_by_content(head: &[u8]) -> Result<()> {
     use Cure::*;
     refuse_lfs_pointer(head)?;
@@ -69,7 +69,7 @@ pub(super) fn refuse_lfs_pointer(head: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a file whose name ends as those of another program do.
+/// Refuses a file that has the extension of an unsupported format.
 pub(super) fn refuse_by_extension(extension: &str) -> Result<()> {
     use Cure::*;
     let (what, cure) = match extension {
@@ -90,7 +90,7 @@ pub(super) fn refuse_by_extension(extension: &str) -> Result<()> {
     Err(refusal(what, cure))
 }
 
-/// For a file that neither its content nor its name gives away.
+/// The error for a file that is recognised by neither its content nor its name.
 pub(super) fn unknown(head: &[u8], is_packed: bool) -> Error {
     let message = if !head.contains(&0) {
         let format = match head.trim_ascii_start() {

@@ -1,4 +1,4 @@
-//! Makes chunks for formats that have only records.
+//! Makes chunks of up to 1 MiB for formats that have only records, such as lines and TFRecord.
 
 use super::Meter;
 use crate::compression::input::Input;
@@ -118,16 +118,16 @@ pub(super) fn scan_weighing(
     }
 }
 
-/// A record that goes by in pieces, so that its length costs no memory.
+/// A record longer than the scan's window. It is read in pieces, so its length need cost no memory.
 pub(super) struct LongRecord<'a, 'b> {
     pub input: &'a mut Input<'b>,
-    /// Where it starts.
+    /// Where the record starts.
     pub offset: u64,
 }
 
 impl LongRecord<'_, '_> {
     /// Moves past the record, and returns its bytes. `end_in` gets one window after another, and
-    /// says where in it the record ends. So does the content's end.
+    /// says where in the window the record ends. The end of the content ends the record too.
     pub fn keep(
         &mut self,
         meter: &mut dyn Meter,
@@ -142,7 +142,7 @@ impl LongRecord<'_, '_> {
                 let size = bytes.len() + piece.len();
                 if size > bytes.capacity() {
                     let room = size.next_power_of_two();
-                    // A parser takes up to as much again.
+                    // Reserve double, since parsing the record can take as much memory again.
                     meter.reserve(2 * room);
                     bytes.reserve_exact(room - bytes.len());
                 }

@@ -1,8 +1,18 @@
 //! Divides records into two sides, by a hash of a seed, a file's name and a record's number there.
 //!
-//! A record whose hash is at most a threshold is held out. For a share of 0.01 the threshold is a
-//! hundredth of the hashes' range. For 500 records it is the 500th smallest hash. Users rely on a
-//! record staying on its side, so the hash can never change.
+//! A record is held out if its hash is at most a threshold. With hashes shown as fractions of their
+//! range:
+//!
+//! ```text
+//! record   0     1     2     3     4
+//! hash     0.71  0.08  0.43  0.19  0.95
+//!
+//! a share of 0.1   threshold 0.1                         holds out record 1
+//! 2 records        threshold 0.19, the second smallest   holds out records 1 and 3
+//! ```
+//!
+//! A further holdout divides the side that the one before it kept. Users rely on a record staying
+//! on its side, so the hash can never change.
 
 use std::collections::BinaryHeap;
 use std::ops::Range;
@@ -17,7 +27,7 @@ use crate::error::{Error, Result};
 pub struct Holdout {
     /// How much is held out: a share if it is a float, and else a number of records.
     pub size: serde_json::Number,
-    /// Chooses which.
+    /// Decides which records are held out.
     pub seed: u64,
     /// Whether the held-out side is wanted, or the rest.
     pub is_held: bool,
@@ -38,11 +48,11 @@ pub struct Sieve(Vec<Cut>);
 /// The records of one chunk that a sieve keeps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Selection {
-    /// That of the chunk's file.
+    /// The sieve of the chunk's file.
     pub sieve: Sieve,
     /// The number in that file of the chunk's first record.
     pub first: u64,
-    /// All of the chunk's records.
+    /// How many records the chunk has, kept or not.
     pub records: u32,
 }
 
@@ -85,7 +95,7 @@ impl Sieve {
         Ok(sieves)
     }
 
-    /// Those of the records with these `numbers` that it keeps.
+    /// The record numbers in `numbers` that the sieve keeps.
     pub fn kept(&self, numbers: Range<u64>) -> impl Iterator<Item = u64> {
         numbers.filter(|&number| {
             (self.0.iter()).all(|cut| (hash(cut.key, number) <= cut.threshold) == cut.is_held)

@@ -46,7 +46,7 @@ pub(super) const JSON: Format = Format {
     },
 };
 
-/// JSON Lines by a name that single documents have too. Once indexed, it is [`JSON`].
+/// JSON Lines in a `.json` file, which could also be one document. Once indexed, it is [`JSON`].
 pub(super) const NAMED_JSON: Format = Format {
     extensions: &["json"],
     refines: None,
@@ -114,7 +114,7 @@ fn scan_json(
         None => Ok(Some(0)),
     };
     let pass_long = |line: &mut LongRecord, meter: &mut dyn Meter| {
-        // Any line may turn out to be the last, which is parsed, so JSON has to be kept.
+        // Keep a long line in memory: it may be the last line, which has to be parsed.
         let bytes = line
             .keep(meter, line_end)
             .map_err(|error| match error.kind() {
@@ -232,7 +232,7 @@ fn json_of(line: &[u8]) -> &[u8] {
 /// Where the record lies in a line that still has its ending. Counting and reading share this.
 #[inline]
 fn record(line: &[u8], offset: u64, kind: Kind) -> Option<Range<usize>> {
-    // Files joined with `cat` have marks in the middle. In JSON those cannot be data.
+    // Files joined with `cat` have byte-order marks in the middle. In JSON those cannot be data.
     let marked = (offset == 0 || kind == Kind::Json) && line.starts_with(BYTE_ORDER_MARK);
     let start = if marked { BYTE_ORDER_MARK.len() } else { 0 };
     let text = match &line[start..] {

@@ -1,4 +1,21 @@
-//! The formats. To add one, write its file and list it below.
+//! The formats: how each is recognised, split into chunks and decoded.
+//!
+//! # Adding a format
+//!
+//! 1. Write a module in this folder that defines a [`Format`], and list that in [`FORMATS`].
+//! 2. If the format has records but no chunks of its own, give [`framing::scan`] a function that
+//!    finds one record's length, and one that skips a long record. `tfrecord.rs` is an example.
+//! 3. Add a fuzz target for the parser in `records/.fuzz`, and run it as below. The memory limit
+//!    allows for zstd, which reserves a window of up to 2 GiB without touching it.
+//!
+//! ```text
+//! cargo +nightly fuzz run --fuzz-dir records/.fuzz recordio -- \
+//!     -max_total_time=120 -malloc_limit_mb=2100
+//! ```
+//!
+//! The conformance tests read other writers' files from the folder `$CROUPIER_FIXTURES`, whose
+//! manifest gives each file's record count and digest, and public Parquet and tar files from
+//! `$CROUPIER_SAMPLES`. The tests are skipped without those folders.
 
 mod arrow;
 pub(crate) mod block;
@@ -42,7 +59,8 @@ use crate::formats::row::RecordKind;
 use crate::indexes::index::{Chunk, FileIndex};
 use crate::places::source::Source;
 
-/// In the order of trial. A TFRecord opens with a length, which can spell any other signature.
+/// In the order that signatures are tried. TFRecord is first, because it opens with a length, which
+/// can spell any other signature.
 const FORMATS: &[Format] = &[
     tfrecord::FORMAT,
     webdataset::FORMAT,
@@ -60,8 +78,8 @@ const FORMATS: &[Format] = &[
     files::FORMAT,
 ];
 
-/// The formats whose scans refuse files for what the files probably mean. Each can be asked for with
-/// [`UNCHECKED`] after its name, which takes the files as they are.
+/// The formats whose scans refuse valid files that would probably give wrong records. [`UNCHECKED`]
+/// after the format's name turns those checks off.
 const CHECKED_FORMATS: [&str; 4] = [
     csv::CSV.name,
     csv::TSV.name,
@@ -72,22 +90,24 @@ const UNCHECKED: &str = "-unchecked";
 
 /// One way of laying records out in a file.
 pub(crate) struct Format {
-    /// What users call it. Indexes store it.
+    /// The name that users give, and that indexes store.
     pub name: &'static str,
-    /// Whether content that starts so is in this format.
+    /// Whether a file that starts with `head` is in this format.
     pub signature: fn(head: &[u8]) -> bool,
-    /// Name endings that choose it when no signature matches.
+    /// The file extensions that choose this format when no signature matches.
     pub extensions: &'static [&'static str],
-    /// A format that, when asked for, gives way to this one in files with these extensions.
+    /// A more general format that this one replaces in files with these extensions: a `.jsonl` file
+    /// is read as `jsonl` even if the user asks for `lines`.
     pub refines: Option<&'static str>,
-    /// The names of the options that it can be given.
+    /// The names of the options that the format accepts.
     pub takes: &'static [&'static str],
-    /// What its records hold, given the options that indexing left.
+    /// What the records hold, given the options that indexing left.
     pub kind: fn(&ReadOptions) -> RecordKind,
     pub reader: Reader,
 }
 
-/// Indexing may add to the options what it finds. Reading gets them back.
+/// How a format indexes and reads. Indexing may note its findings in the options, and reading gets
+/// those options back.
 pub(crate) enum Reader {
     /// A chunk is a run of the file's bytes, so the file may be compressed as a whole.
     Sequential {
@@ -96,7 +116,7 @@ pub(crate) enum Reader {
         /// Verifies a chunk's bytes, digest included, and finds its records.
         decode: fn(Vec<u8>, &Chunk, &ReadOptions) -> Result<Block>,
     },
-    /// The format finds its own way through the file, and gives a chunk's fields their meaning.
+    /// The format opens the file and seeks in it. It defines what a chunk's offset and size mean.
     Seeking {
         index: fn(&dyn File, &mut dyn Meter, &mut ReadOptions) -> Result<Split>,
         read: Read<Block>,
@@ -118,18 +138,18 @@ pub(crate) trait File {
 
     fn open(&self) -> Result<Box<dyn Source>>;
 
-    /// Opens another file that belongs to it. `None` if there is no such file.
+    /// Opens a companion file, such as Megatron's `.idx`. `None` if there is no such file.
     fn open_other(&self, location: &str) -> Result<Option<Box<dyn Source>>>;
 
     /// What formats keep between reads, for all files of a `Storage`.
     fn kept(&self) -> &Kept;
 }
 
-/// One value of each type, made at its first use.
+/// The formats' caches, such as Parquet's footers: one value of each type, made at its first use.
 #[derive(Default)]
 pub(crate) struct Kept {
     values: crate::sync::Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
-    /// The memory for all of them, or 0 for the usual amount.
+    /// The bytes that all caches may take together, or 0 for [`Self::USUAL_BYTES`].
     pub budget: AtomicUsize,
 }
 
@@ -162,7 +182,7 @@ pub(crate) trait Meter {
     /// Counts a chunk that joins the index. An error ends the scan.
     fn count_chunk(&mut self) -> Result<()>;
 
-    /// Waits for room for a zstd decoder. What it returns waits for room for that one's history.
+    /// Waits for room for a zstd decoder. The returned watch waits for more as its history grows.
     fn admit_decoder(&mut self) -> HistoryWatch {
         Box::new(|_| {})
     }
@@ -260,7 +280,7 @@ fn names() -> String {
     names.join(", ")
 }
 
-/// The index of a file that is a record, which takes no look at the file.
+/// The index of a file under the format `files`. The size is enough, so the file is not opened.
 pub(crate) fn index_whole_file(size: u64, asked: &str) -> Result<FileIndex> {
     let layout = Layout::named(asked)?;
     layout.check_options()?;
@@ -310,7 +330,7 @@ pub(crate) fn index(
     // Whoever names a format of lines says that each line is a record.
     layout.options.findings.may_be_one_document &= asked.is_none();
     let format = layout.name();
-    // A wide table's header may be too long for reading to take.
+    // Fail now if a wide table's header makes the format's text too long for readers to parse.
     ReadOptions::parse(&format)?;
     Ok(FileIndex {
         format,

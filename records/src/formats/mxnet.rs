@@ -22,7 +22,7 @@ pub(super) const DMLC: Format = Format {
     },
 };
 
-/// The bytes do not say how parts are joined, so this one, listed later, has to be asked for.
+/// ML-IO's dialect. It has the same signature as MXNet's, so the user has to ask for it.
 pub(super) const MLIO: Format = Format {
     name: "mlio",
     reader: Reader::Sequential {

@@ -13,7 +13,7 @@ use crate::indexes::index::Findings;
 /// Every chunk on the wire carries its format's text, which may hold a wide table's header.
 pub(crate) const MAX_FORMAT_BYTES: usize = 1 << 20;
 
-/// How to read a file, beyond its format. Indexes store it, so keep each field's name.
+/// How to read a file, beyond its format. Indexes store these options, so never rename a field.
 ///
 /// A user's option travels in this one value, from an argument or a flag to its format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub struct ReadOptions {
     /// For listing only: the split whose files are read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub split: Option<String>,
-    /// For a data set only: each divides what the one before has left, and takes one side.
+    /// For a data set only: each holdout divides what the one before it kept, and takes one side.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holdouts: Vec<Holdout>,
     /// Found by indexing: the tokens at the file's end that fill no window.
@@ -70,7 +70,7 @@ pub struct ReadOptions {
     /// Added by a data set: the types that its CSV or JSON has in all files together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<Schema>,
-    /// Added by a data set with holdouts: which of one chunk's records it has.
+    /// Added by a data set with holdouts: which of one chunk's records to keep.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selection: Option<Selection>,
     /// For indexing only: the format was asked for as `NAME-unchecked`.
@@ -82,7 +82,8 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
-    /// Such as `parquet?{"columns":["text"]}`. Without options it is only `name`.
+    /// The format's text, such as `parquet?{"columns":["text"]}`. Without options it is only
+    /// `name`.
     pub fn after(&self, name: &str) -> String {
         match &*self.to_json() {
             "{}" => name.to_owned(),

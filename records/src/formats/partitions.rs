@@ -15,7 +15,7 @@ const MAX_COLUMNS: usize = 64;
 /// The columns that the folders of a data set's files name.
 #[derive(Debug, Default)]
 pub(crate) struct Partitions {
-    /// The columns that rows get unasked, in the order of their first use.
+    /// The columns that rows get when the user chooses none, in the order of their first use.
     implied: Vec<String>,
     /// For each column that any folder names, whether all its values are integers.
     is_integer: HashMap<String, bool>,
@@ -24,9 +24,9 @@ pub(crate) struct Partitions {
 impl Partitions {
     /// Looks at the locations of all files.
     ///
-    /// The table starts at the deepest folder that holds all files and is no partition itself. The
-    /// folders above it, as in `runs/lr=0.1/data/`, give a column only to those who choose it.
-    /// So do all folders of a file that is read alone.
+    /// The table starts at the deepest folder that holds all files and is no partition itself. A
+    /// folder above that, as in `runs/lr=0.1/data/`, gives a column only if the user chooses that
+    /// column. The same goes for all folders of a file that is read alone.
     pub fn of<'a>(locations: impl Iterator<Item = &'a str> + Clone) -> Self {
         let mut partitions = Self::default();
         if !locations.clone().any(|location| location.contains('=')) {

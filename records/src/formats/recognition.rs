@@ -63,7 +63,7 @@ pub(super) fn choose<'a>(
     };
     if codec.is_some() {
         head = match (input.peek(HEAD_BYTES), expected) {
-            // Bare tokens, whose format says that they need a dtype.
+            // Probably bare tokens that only look compressed. Their format will ask for a dtype.
             (Err(error), Some(format))
                 if error.kind() == ErrorKind::Damaged
                     && holds_tokens(format)
@@ -147,7 +147,8 @@ fn by_content(head: &[u8], asked: Option<&'static Format>) -> Result<Option<&'st
     }
 }
 
-/// zlib's header is no proof by itself, so it must hold a signature, or nothing at all.
+/// Whether `head` is zlib. Text can spell zlib's header, so the content must also decompress to a
+/// known signature, or to nothing at all.
 fn is_zlib(head: &[u8]) -> bool {
     let mut inner = Vec::new();
     let decoder = FileCodec::Zlib.decoder(head);
@@ -157,7 +158,7 @@ fn is_zlib(head: &[u8]) -> bool {
 
 /// What the end of a file's name claims.
 struct Name {
-    /// In lower case, and without that of the codec.
+    /// The extension in lower case, not counting a codec's: `json` for `a.JSON.gz`.
     extension: String,
     codec: Option<FileCodec>,
 }

@@ -1,4 +1,4 @@
-//! The byte form of a row or a sample: a MessagePack map. `docs/formats.md` describes it.
+//! The byte form of a row or a sample: a MessagePack map. See `docs/reference/formats.md`.
 
 use std::io::Write;
 
@@ -6,7 +6,7 @@ use rmp::encode::{self, ValueWriteError};
 
 use super::schema::Number;
 
-/// Among floats an integer becomes one, unless that would round it.
+/// Writes an integer. In a column of floats it becomes a float, unless that would round it.
 #[inline]
 pub(super) fn write_integer(
     number: i64,
@@ -46,8 +46,8 @@ pub enum RecordKind {
     Bytes,
     /// A MessagePack map.
     Row,
-    /// Little-endian numbers of the type that NumPy calls so. As in NumPy, the type starts with
-    /// the record's shape if that has several dimensions: `(3,32,32)uint8`.
+    /// Little-endian numbers, with NumPy's name for their type. The name starts with the record's
+    /// shape if that has several dimensions: `(3,32,32)uint8`.
     Array(String),
 }
 
@@ -60,12 +60,12 @@ impl RecordKind {
         })
     }
 
-    /// Its name, without an array's shape.
+    /// The kind's name, without an array's shape.
     pub fn flat_name(&self) -> &str {
         self.name().rsplit(')').next().unwrap_or_default()
     }
 
-    /// As `DatasetInfo.record_kind` has it.
+    /// The kind's name, as in `DatasetInfo.record_kind`.
     pub fn name(&self) -> &str {
         match self {
             Self::Bytes => "bytes",

@@ -37,7 +37,7 @@ impl Number {
 pub struct Schema(pub Option<Number>, pub Vec<(String, Schema)>);
 
 impl Schema {
-    /// All that any of these texts of [`to_text`](Self::to_text) has.
+    /// Merges the schemas of several files, each given as the text from `to_text`.
     pub fn of_files<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
         let (mut schema, mut previous) = (Self::default(), "");
         for text in texts {
@@ -48,13 +48,14 @@ impl Schema {
         schema
     }
 
-    /// Empty if it is too long for an index. Batches then go by their own rows.
+    /// The schema as JSON, or nothing if that is too long for an index. Each batch then takes its
+    /// types from its own rows.
     pub(crate) fn to_text(&self) -> String {
         let text = serde_json::to_string(self).ok();
         (text.filter(|text| text.len() <= MAX_FORMAT_BYTES)).unwrap_or_default()
     }
 
-    /// Adds what the other has.
+    /// Adds another schema's fields, and widens the types to hold both.
     pub fn merge(&mut self, Self(number, fields): Self) {
         for (hint, (name, field)) in fields.into_iter().enumerate() {
             let Some(at) = self.place_of(name.as_bytes(), hint) else {
@@ -70,7 +71,7 @@ impl Schema {
         number.or(self.0).into_iter().for_each(|it| self.see(it));
     }
 
-    /// Allows for a value that is no struct.
+    /// Widens the type to hold `number`. A schema that also has fields becomes `Object`.
     #[inline]
     pub(crate) fn see(&mut self, number: Number) {
         self.0 = Some(self.0.map_or(number, |known| known.widest(number)));

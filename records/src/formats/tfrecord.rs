@@ -78,8 +78,8 @@ fn walk(bytes: &[u8]) -> impl Iterator<Item = Stored> {
     })
 }
 
-/// Covers the stored checksums and not the data, so a file whose damaged data is repaired is still
-/// the same file. Positions depend on it, so it can never change.
+/// A chunk's digest. It covers the stored checksums and not the data, so repairing damaged data
+/// keeps the digest. Positions depend on it, so it can never change.
 #[derive(Default)]
 struct Digest(u64);
 
@@ -101,7 +101,7 @@ fn digest(bytes: &[u8]) -> u32 {
     digest.finish()
 }
 
-/// [`measure`] has verified the header.
+/// Moves past a long record, whose header [`measure`] has verified, and returns its digest.
 fn pass_long(record: &mut LongRecord, _: &mut dyn Meter) -> Result<Option<u32>> {
     let header = record.input.peek(HEADER_BYTES)?;
     let length_checksum = word(header, 8).unwrap_or_default();
@@ -122,7 +122,8 @@ fn pass_long(record: &mut LongRecord, _: &mut dyn Meter) -> Result<Option<u32>> 
     Ok(Some(digest.finish()))
 }
 
-/// The scan has verified the lengths, and the digest shows that their checksums are the same.
+/// Verifies only the data's checksums. The scan verified the lengths, and the digest shows that
+/// their checksums have not changed.
 fn decode(bytes: Vec<u8>, chunk: &Chunk) -> Result<Block> {
     let mut spans = framing::spans_for(&bytes, chunk);
     let (mut digest, mut start) = (Digest::default(), 0);

@@ -1,4 +1,21 @@
 //! The memory that all scans of a [`Storage`](crate::Storage) share.
+//!
+//! There are three allowances. A scan waits until the one that it needs has room:
+//!
+//! ```text
+//! read windows    640 MiB   2.25 MiB for a large local file, 18 MiB for a remote one,
+//!                           and 8 MiB more for a zstd decoder
+//! long records    128 MiB   also Parquet's footers, and the audit of a tar archive
+//! zstd history      1 GiB   only for decoders that have filled more than 8 MiB
+//! ```
+//!
+//! One scan at a time may overdraw, so that all can finish. With the 128 MiB for long records:
+//!
+//! ```text
+//! A asks for 100 MiB   granted; 28 MiB are free
+//! B asks for  64 MiB   does not fit, so B takes the overdraft, and may grow without waiting
+//! C asks for  64 MiB   waits until A frees its room or B its overdraft
+//! ```
 
 use std::sync::Arc;
 
@@ -18,8 +35,8 @@ const HISTORY_BYTES: usize = 1 << 30;
 const RECORDS: usize = 0;
 const HISTORY: usize = 1;
 
-/// Long records and long zstd windows have room of their own, so that they hold up no scan that
-/// meets neither.
+/// Long records and long zstd windows have a pool of their own, so that they do not hold up
+/// ordinary scans.
 pub(crate) struct Budget {
     windows: Arc<Pool<1>>,
     growing: Arc<Pool<2>>,
@@ -41,7 +58,7 @@ impl Budget {
         source: &dyn Source,
         count_chunk: &'a dyn Fn() -> bool,
     ) -> Allowance<'a> {
-        // What is read ahead lies once in the window, and once in the answers on their way.
+        // Bytes that are read ahead are held twice: in the window, and in the responses in flight.
         let ahead = READ_AHEAD_FACTOR * source.request_cost();
         let ahead = source.size().min(ahead as u64) as usize;
         let window_bytes = 2 * (TARGET_CHUNK_BYTES + ahead);
@@ -97,11 +114,11 @@ impl Meter for Allowance<'_> {
     }
 }
 
-/// Claims grow while they are held, so all could wait for each other. To prevent that, one claim
-/// at a time may overdraw the pool, and that one never waits.
+/// Memory that claims share. Claims grow while they are held, so all could wait for each other. To
+/// prevent that, one claim at a time may overdraw the pool, and that claim never waits.
 ///
-/// It has `N` parts, each with its own room. They share the one overdraft, or two claims could
-/// each overdraw one part and wait in the other.
+/// The pool has `N` parts, each with its own room. The parts share one overdraft. Otherwise two
+/// claims could each overdraw one part and wait in the other.
 struct Pool<const N: usize> {
     state: Mutex<Balance<N>>,
     changed: Condvar,

@@ -24,7 +24,7 @@ use crate::places::roots::Roots;
 use crate::sync::Mutex;
 
 const SHARDS: u8 = 64;
-/// With this limit on each, the shards have room for the most files that a data set may have.
+/// Each shard's limit. All shards together hold 4 GiB, or a million of the smallest entries.
 const SHARD_BYTES: u64 = 64 << 20;
 /// What the smallest file takes on most disks.
 const BLOCK_BYTES: u64 = 4096;
@@ -35,11 +35,12 @@ const DOUBTS: &str = "doubts";
 const MAX_DOUBTS_IN_MEMORY: usize = 100_000;
 const HASH_DIGITS: usize = 32;
 
-/// The default one keeps nothing on disk.
+/// The cache of indexes. The default value keeps nothing on disk.
 #[derive(Default)]
 pub(crate) struct IndexCache {
     folder: Option<PathBuf>,
-    /// Hashes of locations. They matter without a folder too, to a master's indexes in memory.
+    /// Hashes of the locations in doubt. They are kept even without a folder, since a master also
+    /// holds indexes in memory.
     doubts: Mutex<HashSet<String>>,
 }
 
@@ -58,11 +59,11 @@ impl IndexCache {
         IndexCache::at(folder.and_then(|folder| std::path::absolute(folder.join("indexes")).ok()))
     }
 
-    /// The file's index, and its companions as they were then.
+    /// The file's cached index, and its companion files as they were when it was scanned.
     pub fn load(&self, file: &Listed, format: Option<&str>) -> Option<(FileIndex, Vec<Listed>)> {
         let key = key(file, format);
         let shard = self.shard(&key)?;
-        // An entry that could not be deleted, once it proved wrong, would be believed for ever.
+        // Ignore a read-only cache, since an entry that proved wrong could never be deleted.
         rustix::fs::access(&shard, Access::WRITE_OK).ok()?;
         let entry = open(&shard.join(&key))?;
         let cached = Cached::read(BufReader::new(&entry)).ok()?;
@@ -95,7 +96,7 @@ impl IndexCache {
         let _ = put(&shard, &cached.key, |out| cached.write(BufWriter::new(out)));
     }
 
-    /// Notes that the file is not what an index says. The mark outlives the entries, since the
+    /// Marks a file as differing from its index, and deletes its entries. The mark stays, since the
     /// index may have come from another machine's cache.
     pub fn doubt(&self, location: &str) {
         let mark = mark(location);
@@ -215,7 +216,7 @@ fn put(shard: &Path, name: &str, write: impl Fn(&File) -> io::Result<()>) -> io:
         .tempfile_in(shard)?;
     write(new.as_file())?;
     let bytes = room_for(new.persist(shard.join(name))?.metadata()?.len());
-    // Pruning at random needs no shared count, and many short runs do it as often as one long run.
+    // Prune about once per 4 MiB written. Chance needs no shared counter, and works for short runs.
     if random() % (SHARD_BYTES / 16) < bytes {
         prune(shard, SHARD_BYTES);
     }
@@ -226,7 +227,8 @@ fn room_for(bytes: u64) -> u64 {
     bytes.max(1).next_multiple_of(BLOCK_BYTES)
 }
 
-/// Keeps the entries that were used last, as far as they fit, and the very last in any case.
+/// Deletes the least recently used entries past `limit`, though never the newest for its size
+/// alone. Also deletes all that have gone unused for [`LONGEST_UNUSED`].
 fn prune(shard: &Path, limit: u64) {
     let describe = |(_, entry): (String, DirEntry)| {
         let metadata = entry.metadata().ok()?;

@@ -5,7 +5,7 @@ use crate::formats::{Layout, Reader};
 use crate::indexes::index::FileIndex;
 use crate::limits::{MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS};
 
-/// Refuses what no scan of a file of `size` bytes gives. Reading checks the rest.
+/// Refuses an index that no scan of a file of `size` bytes could give. Reading checks the rest.
 pub(crate) fn check_index(index: &FileIndex, size: u64) -> Result<()> {
     let layout = Layout::named(&index.format)?;
     let require = |holds: bool, what: &str| match holds {
@@ -21,7 +21,7 @@ pub(crate) fn check_index(index: &FileIndex, size: u64) -> Result<()> {
     let is_count = |records| (1..=MAX_CHUNK_RECORDS).contains(&records);
     require(counts.all(is_count), "a chunk's number of records")?;
     if matches!(layout.format.reader, Reader::Seeking { .. }) {
-        // Such a format gives the fields their meaning, but readers add up the sizes.
+        // A seeking format defines its own offsets, so only check that sizes can be summed safely.
         let mut sizes = index.chunks.iter().map(|chunk| chunk.size);
         return require(sizes.all(|size| size < 1 << 36), "a chunk's size");
     }

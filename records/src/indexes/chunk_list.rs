@@ -1,7 +1,18 @@
 //! A file's chunks, in 8 to 15 bytes each. A corpus can have a hundred million, in every rank.
 //!
-//! Each chunk is a byte of flags, and then how it differs from the one before. Indexes and masters
-//! store these bytes, so they can never change.
+//! Each chunk is a byte of flags, and then the fields that differ from the chunk before it.
+//! Offsets, sizes and counts are stored as differences in zigzag varints, and digests and checksums
+//! as four bytes. The first chunk is compared with zeros:
+//!
+//! ```text
+//! offset  size  records  digest   flags                                   bytes
+//!      0   100        3       7   NEW_SIZE | NEW_RECORDS | NEW_DIGEST     28, 200 1, 6, 7 0 0 0
+//!    100    99        3       7   NEW_SIZE (offset 0 + 100 bytes)         4, 1
+//!    103    99        3       7   STARTS_AT_ROW (offset 100 + 3 records)  1
+//!     50    99        3       7   NEW_OFFSET (103 - 53)                   2, 105
+//! ```
+//!
+//! Indexes and masters store these bytes, so the encoding can never change.
 
 use std::cell::RefCell;
 use std::io::Write;
@@ -13,9 +24,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::indexes::index::Chunk;
 
-/// So many make a *run*, whose first is coded without the one before. A lookup decodes one run.
+/// This many chunks make a *run*. A run's first chunk is compared with zeros, so a lookup decodes
+/// only one run.
 const RUN: usize = 32;
-/// Smaller lists are not worth a file.
+/// Lists that total less than this stay in memory: see [`ChunkList::spill`].
 const LEAST_SPILLED_BYTES: usize = 16 << 20;
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -39,7 +51,7 @@ pub struct ChunkList {
 }
 
 impl ChunkList {
-    /// `None` unless the bytes are those of a list.
+    /// Takes an encoded list. `None` if the bytes do not decode.
     pub(crate) fn from_bytes(bytes: Bytes) -> Option<Self> {
         let (mut list, mut runs) = (Self::default(), Vec::new());
         let (mut rest, mut chunk) = (&bytes[..], Chunk::default());
@@ -61,32 +73,32 @@ impl ChunkList {
         &self.bytes
     }
 
-    /// How many chunks it has.
+    /// The number of chunks.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether it has none.
+    /// Whether the list has no chunks.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// The sum of their records.
+    /// The number of records in all chunks.
     pub fn records(&self) -> u64 {
         self.records
     }
 
-    /// The sum of their sizes.
+    /// The sum of the chunks' sizes.
     pub fn size(&self) -> u64 {
         self.size
     }
 
-    /// Each in turn.
+    /// Each chunk in turn.
     pub fn iter(&self) -> impl Iterator<Item = Chunk> + Clone + use<'_> {
         self.counted_from(0).map(|(chunk, _)| chunk)
     }
 
-    /// Panics unless `number` is below [`len`](Self::len).
+    /// The chunk with this number. Panics unless `number` is below [`len`](Self::len).
     pub fn at(&self, number: usize) -> Chunk {
         self.counted_at(number).0
     }
@@ -238,8 +250,8 @@ impl<'de> Deserialize<'de> for ChunkList {
     }
 }
 
-/// A copy in a block that holds only lists. One by one, they would lie between their files' names,
-/// and a spill would leave holes that are too small to give back.
+/// Copies a list into a block of memory that holds only lists. Allocated one by one, lists would
+/// lie between file names, and a spill would leave holes too small to return to the system.
 fn beside_others(bytes: &[u8]) -> Bytes {
     thread_local!(static BLOCK: RefCell<BytesMut> = RefCell::default());
     BLOCK.with_borrow_mut(|block| {

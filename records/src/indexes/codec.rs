@@ -14,16 +14,16 @@ use crate::indexes::index::{Chunk, FileIndex, Findings, Listed};
 use crate::limits::{MAX_CHUNKS, MAX_FILES};
 
 const VERSION: u32 = 2;
-/// The zero byte keeps it from passing for text.
+/// The zero byte keeps a saved index from passing for text.
 pub(crate) const SAVED_MAGIC: &[u8; 16] = b"\0croupier index\n";
 const CACHED_MAGIC: &[u8; 16] = b"\0croupier cache\n";
 
 const MAX_TEXT_BYTES: usize = MAX_FORMAT_BYTES + 64;
-/// Of each list in a file's findings.
+/// The most names in each list of a file's findings.
 const MAX_NAMES: usize = 4096;
-/// For all of an index's texts together.
+/// The limit on all of an index's texts together.
 pub(crate) const MAX_TEXTS_BYTES: usize = 512 << 20;
-/// Of a cached file's companions, and of a saved index's warnings.
+/// The most companions of a cached file, and the most warnings of a saved index.
 pub(crate) const MAX_NOTES: usize = 1024;
 
 /// A saved index, as it is stored.
@@ -76,7 +76,7 @@ impl Saved {
         out.end()
     }
 
-    /// Also returns the version that it was written in.
+    /// Reads a saved index, and returns it with the version of its encoding.
     pub fn read(input: impl Read) -> Result<(Self, u32), Flaw> {
         let mut input = Decoder::begin(input, SAVED_MAGIC)?;
         let version = input.version;
@@ -198,7 +198,8 @@ impl<W: Write> Encoder<W> {
     }
 }
 
-/// Its memory follows the bytes that exist, up to the limits, and never a length field.
+/// Reads fields. A damaged length cannot exhaust memory: texts are limited, and lists grow only as
+/// their bytes arrive.
 struct Decoder<R> {
     input: R,
     version: u32,

@@ -71,8 +71,8 @@ pub fn check_columns(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
     Err(Error::invalid(cause).in_file(name))
 }
 
-/// A sample that is divided among archives shows at their ends: where one archive stops and the next
-/// goes on, or where images and captions each have an archive of their own.
+/// Refuses a sample that is divided among archives. First and last samples show that, both where
+/// one archive continues another and where images and captions have separate archives.
 fn check_samples_are_whole(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
     let mut seen = HashMap::new();
     for (name, index) in files {
@@ -91,8 +91,8 @@ fn check_samples_are_whole(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
     Ok(())
 }
 
-/// `img_0.0.jpg` and `img_0.1.jpg` have one key. Views of one sample are named alike, so this refuses
-/// only archives that each come to a single sample.
+/// Refuses numbered files, such as `img_0.0.jpg` and `img_0.1.jpg`, that merge under one key. Views
+/// of one sample are named that way too, so this refuses only if every archive is a single sample.
 fn check_samples_are_apart(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
     fn number(field: &str) -> Option<&str> {
         let (start, _) = field.split_once('.')?;
@@ -146,7 +146,8 @@ fn check_windows_fit(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
     Ok(())
 }
 
-/// A short last shard is usual, but JSON Lines of one line in every file seldom are meant.
+/// Refuses JSON Lines if every file is one line that may be a whole document. A single short shard
+/// is usual, and passes.
 fn check_lines_are_records(files: &[(&str, &FileIndex)]) -> Result<(), Error> {
     let mut filled = files.iter().filter(|(_, index)| !index.chunks.is_empty());
     let first = filled.clone().next();

@@ -1,4 +1,4 @@
-//! What indexing learns about a file. Masters store these types, so their fields are a format.
+//! What indexing learns about a file. Masters store these types, so keep their fields compatible.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use crate::ChunkList;
 pub struct Listed {
     /// An absolute path, or an object's URL.
     pub location: String,
-    /// Its size in bytes.
+    /// The file's size in bytes.
     pub size: u64,
     /// Changes when the file is rewritten. Only a cache key: copies of a file differ in it.
     pub version: String,
@@ -25,18 +25,20 @@ impl Listed {
 /// The smallest part of a file that can be read alone. It holds at least one record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Chunk {
-    /// Where it starts: in the file or, if the file is streamed, in its decompressed bytes.
+    /// Where the chunk starts: in the file or, if that is compressed, in its decompressed bytes.
+    /// For Parquet it is a row's number, and for Megatron's documents a document's.
     pub offset: u64,
-    /// How many bytes it covers from `offset`.
+    /// How many bytes the chunk covers. For Parquet, an estimate of its rows' memory.
     pub size: u64,
-    /// How many records it holds.
+    /// The number of records.
     pub records: u32,
-    /// Stands for its content. Reading checks it, so a changed file is never misread.
+    /// A hash of the chunk's content or, in some formats, of headers only. Reading checks it, to
+    /// notice a changed file.
     pub digest: u32,
     /// Covers the bytes that `digest` leaves out, if indexing read them all. Reading checks it too,
     /// but it is no part of a fingerprint.
     pub checksum: Option<u32>,
-    /// Tells its format where the file describes it. Reading is slower without it, but the same.
+    /// Where a long Parquet footer describes the chunk. Without the hint, reading is only slower.
     pub hint: Option<[u32; 6]>,
 }
 
@@ -45,15 +47,15 @@ pub struct Chunk {
 pub struct FileIndex {
     /// The name under which the file's chunks are read.
     pub format: String,
-    /// The file is compressed as a whole, so its chunks are cheap only when read in order.
+    /// Whether the chunks are cheap only when read in order, as in a file compressed as a whole.
     pub streamed: bool,
     /// Empty for a file without records.
     pub chunks: ChunkList,
-    /// What only the other files of a data set can show to be right or wrong.
+    /// Facts that can be judged only together with the data set's other files.
     pub findings: Findings,
 }
 
-/// What a scan notes for the checks of a whole data set. Empty findings object to nothing.
+/// What a scan notes for the checks of a whole data set. Empty findings pass every check.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Findings {
     /// The chosen columns that no record of the file has.
@@ -66,7 +68,7 @@ pub struct Findings {
     pub tokens_left_out: u64,
     /// The file has one line of JSON, with lists or objects that could be the rows.
     pub may_be_one_document: bool,
-    /// Its rows' [`Schema`](crate::Schema) as text, or empty if that is not known.
+    /// The rows' [`Schema`](crate::Schema) as text, or empty if that is not known.
     pub schema: String,
 }
 
@@ -104,7 +106,8 @@ impl Findings {
 }
 
 impl FileIndex {
-    /// Raise it when a scan comes to give another index, or a refusal, for a file that it took before.
+    /// Part of the cache's key. Raise it when a change makes a scan give another index, or a
+    /// refusal, for a file that it accepted before.
     pub const SCAN_REVISION: u32 = 3;
 
     /// Whether each file is a record, under the format `files`.

@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::limits::MAX_FILES;
 
-/// No path is longer, and finding each group's end takes time.
+/// Longer patterns are not expanded. No path is that long, and finding each group's end takes time.
 const MAX_BYTES: usize = 4096;
 const MAX_DEPTH: usize = 8;
 

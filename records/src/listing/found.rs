@@ -15,7 +15,8 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    /// `identity` is the same for every name of a file. Of those, the first in sort order stays.
+    /// Adds a file. `identity` is the same for all names of one file, and the name that sorts first
+    /// is kept.
     pub fn add(&mut self, identity: impl Into<OsString>, file: Listed) -> Result<()> {
         self.matches += 1;
         let identity = identity.into();

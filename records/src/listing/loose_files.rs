@@ -56,8 +56,8 @@ pub(crate) fn check_no_media(matches: &[Match], roles: &[Role]) -> Result<()> {
     }
 }
 
-/// Refuses several splits. A class may be named `test_tube` or `train`, so among folders it takes
-/// two whose whole names are those of splits.
+/// Refuses several splits. A class may be named `test_tube` or `train`, so folders are refused only
+/// if two of them have exactly a split's name.
 pub(crate) fn check_splits(pattern: &str, locations: &[&str]) -> Result<()> {
     let start = common_folder(locations).len() + 1;
     let top = |location: &&'_ str| Some(location.get(start..)?.split_once('/')?.0.to_owned());

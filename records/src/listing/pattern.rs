@@ -42,7 +42,7 @@ pub(crate) fn anchor(location: &str) -> Result<String> {
     Ok(as_text(&path)?.to_owned())
 }
 
-/// Only a web URL has one. It is secret if it holds a signature, and changes when that is renewed.
+/// The location without a web URL's query, which may hold a secret signature and change on renewal.
 pub fn without_query(location: &str) -> &str {
     match location.split_once('?') {
         Some((bare, _)) if bare.starts_with("https://") || bare.starts_with("http://") => bare,
@@ -81,7 +81,7 @@ pub(crate) const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 /// The part of a pattern between two slashes.
 pub(crate) struct Segment<'a> {
     pub text: &'a str,
-    /// `None` without wildcards. An error matters only if nothing has this very name.
+    /// `None` without wildcards. A bad glob is an error only if no file has `text` as its name.
     glob: Option<Result<GlobMatcher>>,
 }
 

@@ -69,7 +69,7 @@ impl<'a> Shard<'a> {
 /// A set that lacks some of its shards.
 pub(crate) struct Incomplete {
     pub description: String,
-    /// Whether the patterns leave out all that is lacking.
+    /// Whether the patterns exclude all the missing shards, so that the gaps are intended.
     pub is_asked_for: bool,
 }
 
@@ -139,7 +139,7 @@ fn incomplete(shards: &[Shard]) -> Option<Incomplete> {
     })
 }
 
-/// Data that is written anew into another number of shards leaves the old ones beside them.
+/// Refuses two sets with different totals, as a rewrite into another number of shards leaves.
 pub(crate) fn check_written_once(matches: &[Match]) -> Result<()> {
     let mut totals = BTreeMap::new();
     let shards = matches.iter().filter_map(Shard::parse);

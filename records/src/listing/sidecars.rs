@@ -18,7 +18,7 @@ const METADATA: &str = "_metadata _common_metadata _metadata.json citation.cff c
     features.json index.json info.json makefile manifest.json meta.json metadata.json notice \
     requirements.txt schema.json shardindex.json sizes.json special_tokens_map.json state.json \
     stats.json thumbs.db tokenizer.json tokenizer_config.json vocab.json";
-/// Those of [`METADATA`] that a file of records could have as well.
+/// The names in [`METADATA`] that a file of records could have as well.
 const PLAIN_WORDS: &str = "features.json index.json info.json meta.json sizes.json state.json \
     stats.json";
 /// Never data, with or without a number before or after.
@@ -52,11 +52,11 @@ pub(super) fn has(table: &str, entry: &str) -> bool {
 pub(crate) enum Role {
     Data,
     PassedOver,
-    /// Of another kind than the data. Only an unchecked listing has it.
+    /// The file is of another kind than the data. Only an unchecked listing reads it.
     Odd,
-    /// Its name says that it is no data, and the other files say that it may be.
+    /// The file's name suggests that it is no data, but the other files suggest that it may be.
     MayBeData,
-    /// It stands for a shard that is not all there.
+    /// The file is the trace of an unfinished download or copy.
     Unfinished,
 }
 
@@ -76,10 +76,10 @@ pub(crate) struct Match<'a> {
 /// What a file's own name says.
 #[derive(Clone, Copy, PartialEq)]
 enum Sign {
-    /// The pattern spells the name, or an ending that would count against it.
+    /// The pattern spells out the file's name, or the ending that would otherwise rule it out.
     AskedFor,
     Unremarkable,
-    /// It is data only if nothing else is.
+    /// The file counts as data only if no other file does.
     Unlikely,
     Sidecar,
 }
@@ -142,7 +142,7 @@ pub(super) fn spells(pattern: &str, ending: &str) -> bool {
     is_glob && !ending.is_empty() && words.any(|it| it.eq_ignore_ascii_case(ending))
 }
 
-/// Marks the files whose records the data set would lack if they were passed over.
+/// Marks passed-over files as `Unfinished` or `MayBeData`, if skipping them could lose records.
 fn doubt_passing_over(matches: &[Match], signs: &[Sign], roles: &mut [Role]) {
     if !roles.contains(&Role::PassedOver) {
         return;
@@ -190,7 +190,7 @@ fn sign(Match { file, found_by }: &Match, format: &str) -> Sign {
     if name == *found_by {
         return Sign::AskedFor;
     }
-    // It has no records, but fingerprints count it.
+    // An empty file has no records, but fingerprints count it, so it must stay in the data set.
     if file.size == 0 && (format.is_empty() || has(TAKE_EMPTY_FILES, format)) {
         return Sign::Unremarkable;
     }
@@ -224,7 +224,7 @@ pub(super) fn is_about_the_data(name: &str) -> bool {
     is_notice(name) || has(METADATA, name) || has(NUMBERED, unnumbered)
 }
 
-/// `gzip *` compresses a README along with the data.
+/// Whether this is a README or the like, even a compressed one, as `gzip *` leaves.
 fn is_notice(name: &str) -> bool {
     let name = unpacked(name).unwrap_or(name);
     let (stem, ending) = name.rsplit_once('.').unwrap_or((name, ""));

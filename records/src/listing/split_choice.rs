@@ -1,8 +1,19 @@
 //! Finds the files of one split, by the Hugging Face Hub's conventions.
 //!
-//! Three kinds of name are tried in turn, and the first that marks any split decides for all files:
-//! shards such as `data/test-00000-of-00002.parquet`, folders such as `test/`, and files such as
-//! `my_test.csv`. Files that no name marks are all of the split `train`.
+//! Three kinds of name are tried in turn: shards, folders and files. The first kind that marks any
+//! split decides for all files. With the split `test` asked for:
+//!
+//! ```text
+//! shards    data/test-00000-of-00001.parquet    Asked
+//!           data/train-00000-of-00001.parquet   Other("train")
+//!           extra/test.csv                      Unmarked, since the shards have decided
+//! folders   eval/0.csv                          Asked, since `eval` means `test`
+//!           train/test_tube.csv                 Other("train")
+//! files     my_test.csv                         Asked
+//!           notes.csv                           Unmarked
+//! ```
+//!
+//! If no name marks a split, all files are of `train`, or of the split that their folder names.
 
 use std::collections::BTreeSet;
 
@@ -16,11 +27,11 @@ pub(crate) enum Mark {
     Asked,
     /// Another split, by its name.
     Other(String),
-    /// None, while other files' paths name theirs.
+    /// The path names no split, although other files' paths do.
     Unmarked,
 }
 
-/// The mark of each of `paths`, which lie in `folder` and are given from there on.
+/// The mark of each of `paths`, which are relative to `folder`.
 pub(crate) fn marks(asked: &str, folder: &str, paths: &[&str]) -> Result<Vec<Mark>> {
     let is_asked = |name: &str| {
         name == asked || Split::named(name).is_some_and(|it| Some(it) == Split::named(asked))

@@ -1,4 +1,14 @@
 //! Tells training data from held-out data, by their names.
+//!
+//! A pattern that finds several splits is refused, since training on held-out data is seldom meant.
+//! A name without a split's word usually counts as `train`:
+//!
+//! ```text
+//! c4-train.0.json, c4-validation.0.json   train and validation: refused
+//! part-0.jsonl, testset.jsonl             train and test: refused
+//! part-0.jsonl, contest.jsonl             one split, since `test` is only part of a word
+//! dev.to.jsonl, wiki.jsonl, news.jsonl    one split, since this `dev` is there by chance
+//! ```
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::listing::pattern::{WILDCARDS, base_name, folder_name};
 use crate::listing::sidecars::unpacked;
 
-/// Words that say no more of a split, as in `testset` and `dev_data`.
+/// Words that may follow a split's name without changing it, as in `testset` and `dev_data`.
 const FILLERS: [&str; 7] = ["dataset", "set", "data", "split", "shard", "part", "of"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,8 +76,8 @@ pub(crate) fn words(name: &str) -> impl Iterator<Item = &str> {
         .filter(|word| !word.is_empty())
 }
 
-/// Whether the only word of a split in these paths is the `dev` of `dev.to` or `dev-tools`: it
-/// starts a name, goes on with a word that no other path has, and such paths are few.
+/// Whether the only split word in these paths is a `dev` as in `dev.to` or `dev-tools`. Such a
+/// `dev` starts a name, the next word occurs in no other path, and such paths are few.
 fn has_dev_by_chance(paths: &[&str]) -> bool {
     let (mut with_dev, mut others) = (BTreeSet::new(), BTreeSet::new());
     for path in paths {
@@ -183,7 +193,7 @@ pub(crate) fn check_no_dataset_dict(all: &[&str], data: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// The names above this folder are the same for all files, and so say nothing of their splits.
+/// The deepest folder that holds all `locations`. Names above it say nothing about splits.
 pub(crate) fn common_folder<'a>(locations: &[&'a str]) -> &'a str {
     let mut folder = folder_name(locations.first().copied().unwrap_or_default());
     for location in locations {

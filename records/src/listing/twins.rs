@@ -11,7 +11,7 @@ const INPUTS: [&str; 10] = [
 ];
 const TARGETS: [&str; 7] = ["y", "label", "labels", "mask", "masks", "target", "targets"];
 
-/// `gunzip --keep` leaves each record in two files.
+/// Refuses a file beside its compressed copy, as `gunzip --keep` leaves.
 pub(crate) fn check_no_copies(locations: &[&str]) -> Result<()> {
     let mut seen = HashMap::new();
     for &location in locations {

@@ -109,7 +109,8 @@ pub(crate) fn find(roots: &Roots, pattern: &str, found: &mut Found) -> Result<()
     Ok(())
 }
 
-/// Names a path in an error, unless it is outside the roots. Then the pattern gets named.
+/// Names the path in an error. A path outside the roots stays secret, so the caller names the
+/// pattern.
 fn blame(error: Error, shown: &Path, roots: &Roots, real: &Path) -> Error {
     if roots.contain(real) {
         error.in_file(shown.display())
@@ -120,9 +121,9 @@ fn blame(error: Error, shown: &Path, roots: &Roots, real: &Path) -> Error {
 
 #[derive(Clone)]
 struct Place {
-    /// As the user would write it. Links keep their names, which decide order and format.
+    /// The path as the user would write it. Links keep their names, which decide order and format.
     shown: PathBuf,
-    /// Without links.
+    /// The path with all links resolved.
     real: PathBuf,
 }
 
@@ -131,7 +132,8 @@ struct Walk<'a> {
     found: &'a mut Found,
     /// Places, each with the segments of the pattern that are left. The next in name order is last.
     waiting: Vec<(Place, &'a [Segment<'a>])>,
-    /// Folders that were listed with so many segments left, so that links cannot make a loop.
+    /// Each folder that was listed, with the count of segments left, so that links cannot make a
+    /// loop.
     seen: HashSet<(PathBuf, usize)>,
 }
 
@@ -187,7 +189,7 @@ impl<'a> Walk<'a> {
         names.sort_unstable_by(|left, right| right.0.cmp(&left.0));
         for (name, rest) in names {
             match self.enter(folder, Path::new(&name), rest) {
-                // A broken link is an error where it would be data, and no folder to search.
+                // A broken link is an error only as a match, and not as a folder to search.
                 Err(error) if error.kind() == ErrorKind::Unopenable && !rest.is_empty() => {}
                 outcome => outcome?,
             }

@@ -21,13 +21,13 @@ use crate::places::roots::Roots;
 /// A file, or a folder if its name ends with a slash.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
-    /// Its last name.
+    /// The name within its folder.
     pub name: String,
     /// In bytes.
     pub size: u64,
 }
 
-/// Calls block, and wait out an outage of a store.
+/// A folder for outputs. Its methods block, and wait out an outage of a store.
 pub struct OutputFolder {
     location: String,
     /// `None` on disk.
@@ -36,7 +36,7 @@ pub struct OutputFolder {
 }
 
 impl OutputFolder {
-    /// Makes nothing yet.
+    /// Checks the location. The folder is not created until something is written.
     pub fn new(location: &str) -> Result<Self, Error> {
         let location = anchor(location)?.trim_end_matches('/').to_owned();
         if is_url(&location) && !is_in_object_store(&location) {
@@ -65,7 +65,7 @@ impl OutputFolder {
         &self.location
     }
 
-    /// What lies directly in `folder`, which may be empty for this one. Nothing if it is missing.
+    /// The entries of the subfolder `folder`, or of this folder for `""`. Empty if it is missing.
     pub fn list(&self, folder: &str) -> Result<Vec<Entry>, Error> {
         let on_disk = |path: &Path| {
             let mut entries = Vec::new();
@@ -111,8 +111,8 @@ impl OutputFolder {
         })
     }
 
-    /// An empty file, whose content [`store`](Self::store) puts at `name`. On disk it lies there
-    /// from the start. For a store it is a temporary file without a name.
+    /// Creates an empty file for [`store`](Self::store) to publish as `name`. On disk the file has
+    /// that name from the start. For an object store it is an unnamed temporary file.
     pub fn create(&self, name: &str) -> Result<File, Error> {
         let on_disk = |path: &Path| made_parent(path).and_then(|_| File::create_new(path));
         self.at(name, on_disk, |_, _, _| {

@@ -1,6 +1,6 @@
 //! Waits out an outage of a store or a server while files are listed and indexed.
 //!
-//! A read does not wait here, since its caller has other work to see to, and waits by itself.
+//! Reads of chunks do not wait here. Their callers have other work to see to, and retry themselves.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -17,14 +17,14 @@ pub(crate) const UNREACHABLE: &str = "cannot be reached";
 /// In the message of a request that was told when to come back.
 pub(crate) const RATE_LIMITED: &str = "limits the rate of requests";
 
-/// As long as a reader waits, and two of the Hub's windows.
+/// About as long as a trainer waits, and just over two of the Hub's five-minute rate limit windows.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(610);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_secs(2))
     .without_max_times();
-/// Requests name the servers, so they cannot all be remembered.
+/// A caller can name any number of servers, so the set of those reached needs a limit.
 const MAX_ORIGINS: usize = 4096;
 
 pub(crate) struct Patience {
@@ -89,7 +89,7 @@ impl Patience {
                 Err(error) if error.kind() == ErrorKind::Unavailable => error,
                 outcome => return outcome,
             };
-            // A listing that needs two of the Hub's windows would never end if it began anew.
+            // Always wait out a rate limit. A long listing that started over would hit it again.
             let timeout = match cause.contains(RATE_LIMITED) {
                 true => self.timeout.max(USUAL_TIMEOUT),
                 false => self.timeout,

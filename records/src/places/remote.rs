@@ -13,16 +13,17 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::places::patience::Waiter;
 use crate::places::source::Source;
 
-/// A longer read is split into ranges of this size.
+/// A longer read is split into ranges of this size, which are fetched eight at a time.
 pub(crate) const RANGE_BYTES: u64 = 2 << 20;
 const CONCURRENT_RANGES: usize = 8;
-/// For all files together. Each takes a socket, and a process is often allowed only 1,024.
+/// The most gathered requests in flight, for all files together. Each takes a socket, and a process
+/// is often allowed only 1,024.
 const CONCURRENT_GATHERED: usize = 128;
 
 /// Why a file is opened.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
-    /// Nobody checks these bytes against an index, and requests wait out an outage.
+    /// For listing or indexing: no index checks the bytes, and requests wait out an outage.
     Indexing,
     Reading,
 }
@@ -129,7 +130,7 @@ impl Source for Remote {
     }
 }
 
-/// reqwest takes its cryptography only from this default. One that is set already stays.
+/// Makes `ring` the process's default cryptography, which reqwest uses, unless one is set already.
 pub(crate) fn choose_cryptography() {
     #[allow(deprecated, reason = "the alternative, aws-lc, needs cmake")]
     let _ = rustls::crypto::ring::default_provider().install_default();

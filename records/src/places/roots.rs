@@ -15,7 +15,7 @@ use crate::listing::pattern::{anchor, is_url};
 /// As many as Linux follows.
 const MAX_LINKS: u32 = 40;
 
-/// Without any root, everything is allowed.
+/// The folders and URLs of `--data-root`. Without any root, everything is allowed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Roots {
     folders: Vec<Folder>,
@@ -130,7 +130,7 @@ impl Roots {
         let (root, below) = (self.folders.iter())
             .find_map(|root| Some((&root.real, real.strip_prefix(&root.real).ok()?)))
             .ok_or_else(forbidden)?;
-        // A link that was swapped in since the check is not followed.
+        // Open one name at a time, so that a link swapped in since the check is not followed.
         let mut opened = open(root)?;
         for name in below {
             opened = rustix::fs::openat(&opened, name, flags | OFlags::NOFOLLOW, Mode::empty())
@@ -147,7 +147,7 @@ fn may_climb(url: &str) -> bool {
     (decoded.split(|byte| b"/\\;".contains(byte))).any(|name| name == b"..")
 }
 
-/// Of `hf://datasets/OWNER/NAME@REVISION/PATH`.
+/// Drops the `@REVISION` from `hf://datasets/OWNER/NAME@REVISION/PATH`.
 fn without_revision(url: &str) -> String {
     let mut parts: Vec<_> = url.split('/').collect();
     if let Some(name) = parts.get_mut(4) {

@@ -49,7 +49,7 @@ impl Source for Watched<'_> {
     }
 
     fn gather(&mut self, ranges: &[Range<u64>]) -> Option<Result<Vec<Vec<u8>>>> {
-        // The others lie ahead of what is covered.
+        // Report only the first range's start, since the other ranges are read ahead of the scan.
         (self.reached)(ranges.first().map_or(0, |range| range.start));
         self.source.gather(ranges)
     }

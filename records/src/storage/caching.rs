@@ -33,7 +33,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// The scan that gave a plan this index, unless that may have used a companion.
+    /// Rebuilds the scan behind an index that a plan holds. `None` if the scan may have used a
+    /// companion file, the file is one record, or it has no version.
     pub fn behind(file: &Listed, index: &Arc<FileIndex>) -> Option<Scan> {
         let is_alone = !index.format.starts_with("tokens") && !index.is_whole_file();
         (is_alone && !file.version.is_empty()).then(|| Scan {
@@ -51,14 +52,14 @@ impl Storage {
         self
     }
 
-    /// Likewise, with a cache in this folder.
+    /// Makes [`scan`](Self::scan) use a cache in this folder.
     pub fn with_index_cache_in(mut self, folder: PathBuf) -> Storage {
         self.known.cache = IndexCache::at(Some(folder));
         self
     }
 
-    /// As [`index_while`](Self::index_while), but from the cache if that has the file, and else
-    /// into it.
+    /// As [`index_while`](Self::index_while), but answers from the cache if it can, and caches a
+    /// new scan.
     pub fn scan(
         &self,
         file: &Listed,
@@ -68,7 +69,7 @@ impl Storage {
     ) -> Result<Option<Scan>, Error> {
         let format = ReadOptions::for_scan(format)?;
         let format = format.as_deref();
-        // An index that takes no look at its file is not worth keeping.
+        // The format `files` is indexed without opening the file, so caching would save nothing.
         let is_cached = !format.is_some_and(files::is_named_in);
         let seen = is_cached.then(|| self.as_seen_here(file)).flatten();
         if let Some(scan) = seen.as_ref().and_then(|seen| self.cached(seen, format)) {
@@ -123,8 +124,8 @@ impl Storage {
         self.known.cache.identity()
     }
 
-    /// Takes the text of an error about a damaged chunk. That file's cached index may be what is
-    /// wrong, so it is in doubt from now on.
+    /// Puts a file's cached index in doubt, since a stale index also looks like damage. `cause` is
+    /// the text of an error about a damaged chunk, which names the file.
     pub fn doubt(&self, cause: &str) {
         if let Some((location, _)) = cause.split_once(": at offset ") {
             self.known.cache.doubt(location);
@@ -166,7 +167,7 @@ impl Storage {
         (seen.size == file.size && !seen.version.is_empty()).then_some(seen)
     }
 
-    /// `None` if there is no telling whether it changes.
+    /// A companion file's size and version now. `None` if there is no version to show a change.
     fn companion(&self, location: &str) -> Option<Listed> {
         let (size, version) = match self.describe(location) {
             Ok((_, file)) => (file.size, file.version),
@@ -181,7 +182,8 @@ impl Storage {
     }
 }
 
-/// Waits until a write would give the file another version, and says whether that is so.
+/// Waits until any further write would change the file's version. Returns false if that cannot be
+/// ensured.
 fn wait_for_final_version(file: &Listed) -> bool {
     if is_url(&file.location) || file.version == ABSENT {
         return true;
@@ -194,8 +196,8 @@ fn wait_for_final_version(file: &Listed) -> bool {
     wait.map(std::thread::sleep).is_some()
 }
 
-/// File systems stamp changes with a coarse clock, so a second write within its tick leaves no
-/// trace. `None` for a stamp from the future, whose tick cannot be placed.
+/// How long until the clock tick of a file's last change is over. File systems use a coarse clock,
+/// so a second write within the tick leaves no trace. `None` for a stamp from the future.
 fn rest_of_tick(changed: Duration, now: Duration) -> Option<Duration> {
     let tick = match changed.subsec_nanos() {
         0 => Duration::from_secs(2),
@@ -210,7 +212,7 @@ struct Watching<'a, F> {
     storage: &'a Storage,
     location: &'a str,
     file: F,
-    /// `None` once there is one whose version might not show a change.
+    /// `None` once the scan opens a companion whose version might not show a change.
     companions: Mutex<Option<Vec<Listed>>>,
 }
 

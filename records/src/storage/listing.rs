@@ -50,7 +50,7 @@ impl std::str::FromStr for FileOrder {
 /// A data set's files, and what the user should know about them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Listing {
-    /// Each comes once.
+    /// The files, each once.
     pub files: Vec<Listed>,
     /// Such as files that were passed over.
     pub warnings: Vec<String>,

@@ -1,6 +1,6 @@
 //! Refuses a data set whose patterns find more, or less, than the user can have meant.
 //!
-//! Files that are named outright, or in a saved list, are meant.
+//! Files that are named outright, or in a saved list, are never refused here.
 
 use super::Storage;
 use super::listing_warnings::{and_more, examples};
@@ -14,7 +14,8 @@ use crate::listing::splits::{check_no_dataset_dict, check_one_split};
 use crate::listing::twins::{check_no_copies, check_no_labels_apart};
 
 impl Storage {
-    /// Checks one pattern's matches, which have these `roles`, and may each be a record.
+    /// Checks one pattern's matches, which have these `roles`. With `are_records`, each file is a
+    /// record.
     pub(super) fn check_matches(
         &self,
         matches: &Matches,

@@ -24,7 +24,7 @@ pub(super) fn warnings(
         warnings.push(format!("{more} more sets of shards are incomplete"));
     }
     if !passed_over.is_empty() {
-        // Another pattern may have named one outright.
+        // Another pattern may have named a passed-over file outright.
         let read: HashSet<_> = files.iter().map(|file| &file.location).collect();
         passed_over.retain(|location| !read.contains(location));
     }

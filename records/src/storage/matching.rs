@@ -12,12 +12,12 @@ use crate::listing::pattern::{WILDCARDS, base_name, is_clutter, is_url, without_
 use crate::parallel::in_parallel;
 use crate::places::disk;
 
-/// A file, after the identity that all its names share.
+/// The identity that all names of a file share, and the file.
 pub(super) type Entry = (OsString, Listed);
 
 #[derive(Default)]
 pub(super) struct Matches {
-    /// In the order of the pattern's braces. None is empty.
+    /// The names that match a file, in the order of the pattern's braces.
     pub names: Vec<Named>,
     pub missing: Missing,
     pub has_range: bool,

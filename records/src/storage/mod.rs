@@ -177,7 +177,7 @@ impl Storage {
         outcome.map_err(|error| error.in_file(location))
     }
 
-    /// Prepares to read at this many places in turns, in files that are compressed as a whole.
+    /// Keeps enough decoders open to alternate between this many places in compressed files.
     pub fn expect_streams(&self, places: usize) {
         self.streams.expect(places);
     }
@@ -187,19 +187,20 @@ impl Storage {
         self.streams.close_idle();
     }
 
-    /// Has footers and the like take a sixteenth of `budget` at most, and returns how much that is.
+    /// Limits the formats' caches, such as Parquet's footers, to a sixteenth of `budget` and at
+    /// most 48 MiB. Returns that limit.
     pub fn fit_caches_to(&self, budget: usize) -> usize {
         let bytes = (budget / 16).clamp(1, Kept::USUAL_BYTES);
         self.kept.budget.store(bytes, Relaxed);
         bytes
     }
 
-    /// The memory that its decoders take now.
+    /// The memory that the open decoders take now.
     pub fn decoder_memory(&self) -> usize {
         self.streams.memory()
     }
 
-    /// How many bytes its reads have decompressed, of files that are compressed as a whole.
+    /// How many bytes reads have decompressed, of files that are compressed as a whole.
     pub fn bytes_decompressed(&self) -> u64 {
         self.streams.decompressed()
     }

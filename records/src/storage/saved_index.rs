@@ -30,7 +30,7 @@ const INDEX_AGAIN: &str = "index the data again with `croupier index`";
 /// What a data set's patterns name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Catalog {
-    /// Each comes once. Those of a saved index have no version, so no cache takes them in.
+    /// The files, each once. Those of a saved index have no version, so they are never cached.
     pub files: Vec<Listed>,
     /// What the user should know about the files.
     pub warnings: Vec<String>,
@@ -128,8 +128,8 @@ impl Storage {
         })
     }
 
-    /// Version 1 knew neither the shape of an array's rows nor some tools' headers. The first token
-    /// file shows whether that matters, and each takes only a look at its start.
+    /// Indexes the token files of a version 1 index again, if the first one now scans differently.
+    /// Version 1 knew neither the shape of rows nor some tools' headers. Each scan reads little.
     fn renew_windows(
         &self,
         files: &[Listed],
@@ -214,7 +214,8 @@ fn explain(flaw: Flaw) -> Error {
     }
 }
 
-/// What is asked for now must have been asked for then, or have been found in every file.
+/// Refuses an order, format or option that the index was not saved with, unless the indexes of all
+/// its files have that setting.
 fn check_agreement(saved: &Saved, order: Option<FileOrder>, format: Option<&str>) -> Result<()> {
     let contradiction = |what: &str, asked: &str, had: Option<&str>| {
         let had = had.map_or(format!("without {what}"), |had| {
@@ -273,7 +274,7 @@ fn order_name(order: FileOrder) -> &'static str {
     }
 }
 
-/// With its last slash.
+/// The folder of `location`, with its last slash.
 fn folder_of(location: &str) -> &str {
     &location[..location.rfind('/').map_or(0, |slash| slash + 1)]
 }

@@ -9,8 +9,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::listing::pattern::{base_name, folder_name, is_url};
 use crate::parallel::in_parallel;
 
-/// A look costs a request. Tables put a UUID in their files' names, unless they took over files
-/// that were there. So of the remote folders without such names, only this many are looked at.
+/// The most remote folders to check for a log, among those whose files have no UUID in their names.
+/// A check costs a request, and a table has such names only if it adopted existing files.
 const MAX_PLAIN_FOLDERS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,7 @@ enum Table {
 }
 
 impl Table {
-    /// The folder of its log, in the table's own folder.
+    /// The name of the log's folder, within the table's folder.
     fn log(self) -> &'static str {
         match self {
             Table::Delta => "_delta_log",
@@ -60,7 +60,7 @@ impl Storage {
         let parquet = locations.iter().filter(|it| it.ends_with(".parquet"));
         let (sure, plain) = folders_to_look_at(parquet.copied());
         let plain = plain.into_iter().flat_map(suspects);
-        // Hudi takes over no files.
+        // Hudi never adopts existing files, so its files always have UUIDs.
         let plain = plain.filter(|(table, _)| *table != Table::Hudi);
         let sure = sure.into_iter().flat_map(suspects);
         let suspects: BTreeSet<_> = sure.chain(plain).collect();
@@ -91,7 +91,8 @@ pub(super) fn folders_to_look_at<'a>(
     (sure, plain.into_iter().step_by(step).collect())
 }
 
-/// The data's reader need not be allowed to look around it, so only an outage is an error.
+/// Turns any error but an outage into an empty answer, since a user who may read the data may still
+/// be forbidden to list the folders around it.
 pub(super) fn unless_hidden<T: Default>(outcome: Result<T>) -> Result<T> {
     match outcome {
         Err(error) if error.kind() != ErrorKind::Unavailable => Ok(T::default()),

@@ -11,9 +11,9 @@ use crate::places::source::Source;
 pub(super) const FILE_MAGIC: &[u8] = b"ARROW1\0\0";
 const CONTINUATION: &[u8] = &[0xff; 4];
 const TRAILER_BYTES: u64 = 10;
-/// Of a schema, a footer, or a batch's description.
+/// The limit on a schema, a footer, or a batch's description.
 pub(super) const MAX_METADATA_BYTES: usize = 64 << 20;
-/// So much of each body goes into a digest, since batches of numbers may differ in nothing else.
+/// This much of each body goes into a digest, since batches of numbers may have equal metadata.
 const SAMPLED_BYTES: usize = 512;
 
 /// Where a message's metadata starts and ends, from the message's start. Before Arrow 0.15 there
@@ -30,7 +30,7 @@ fn metadata_bounds(bytes: &[u8]) -> Option<(usize, usize)> {
 
 pub(super) struct Message<'a> {
     pub metadata: arrow_ipc::Message<'a>,
-    /// From the message's start, which is where the metadata's length stands.
+    /// Where the body starts, counted from the message's first byte.
     pub body_start: usize,
     pub size: u64,
     /// The metadata, and the start of the body.
@@ -75,7 +75,7 @@ pub(super) fn cut_short(offset: u64) -> Error {
     Error::damaged(offset, cause)
 }
 
-/// The footer of an Arrow file. Polars leaves out the stream's own schema, so only this has one.
+/// The footer of an Arrow file. The schema is taken from here, since Polars omits the stream's own.
 pub(super) struct Footer {
     pub offset: u64,
     pub bytes: Vec<u8>,

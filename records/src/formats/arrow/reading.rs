@@ -108,7 +108,7 @@ fn message_at(bytes: &Buffer, at: usize, offset: u64) -> Result<(Message<'_>, Bu
     Ok((message, body))
 }
 
-/// Each compressed buffer starts with the size that it inflates to.
+/// A message's decompressed size. Each compressed buffer starts with the size that it inflates to.
 fn inflated_size(metadata: &arrow_ipc::Message, body: &[u8]) -> u64 {
     let dictionary = || metadata.header_as_dictionary_batch()?.data();
     let batch = metadata.header_as_record_batch().or_else(dictionary);
@@ -121,7 +121,8 @@ fn inflated_size(metadata: &arrow_ipc::Message, body: &[u8]) -> u64 {
     sizes.fold(0, u64::saturating_add)
 }
 
-/// A table keeps its columns of numbers. As copies, they do not keep the whole chunk alive.
+/// The batch with its numeric columns copied. A table keeps those columns, and as slices they would
+/// keep the whole chunk's buffer alive.
 fn detached(batch: &RecordBatch, fields: &Fields) -> Result<StructArray, ArrowError> {
     let copy = |(field, column): (&FieldRef, &ArrayRef)| match is_numeric(field) {
         true => arrow_select::concat::concat(&[column, &column.slice(0, 0)]),

@@ -17,7 +17,7 @@ pub(crate) fn contain<T, E: Display>(
 ) -> Result<T> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
-        // A backtrace would look like a crash. All other panics are reported as they were.
+        // Silence contained panics, which would look like crashes. Report all others as before.
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
             if !IS_CONTAINED.get() {

@@ -24,20 +24,20 @@ use crate::limits::{MAX_BLOCK_BYTES, MAX_CHUNK_BYTES, too_large};
 
 const NANOSECONDS: i64 = 1_000_000_000;
 
-/// Writes a run of one column's values. Its type is looked at once, when this is made.
+/// Writes a run of one column's values. The column's type is matched once, when the writer is made.
 pub(crate) type Writer<'a> = Box<dyn Fn(Range<usize>, &mut ByteBuf) + 'a>;
 
 /// Takes a chunk's rows as they are decoded.
 pub(crate) trait Sink {
-    /// It may stop early once it [is too large](Self::is_too_large).
+    /// Adds a batch. May stop early once the sink [is too large](Self::is_too_large).
     fn append(&mut self, chunk: &Chunk, batch: &StructArray) -> Result<(), ArrowError>;
 
     fn rows(&self) -> usize;
 
-    /// The bytes that it holds, and the most that a row is known to take.
+    /// The bytes that the sink holds, and the most that a row is known to take.
     fn sizes(&self) -> (usize, usize);
 
-    /// If so, values were left out.
+    /// Whether a limit is passed, in which case `append` may have left values out.
     fn is_too_large(&self) -> bool {
         self.check_size(0, "").is_err()
     }
@@ -59,7 +59,7 @@ pub(crate) struct Rows {
     bytes: ByteBuf,
     spans: Vec<Span>,
     fields: Fields,
-    /// With their keys packed.
+    /// Each column's key as MessagePack, and where its value comes from.
     entries: Vec<(Vec<u8>, Origin)>,
     last_row_bytes: usize,
 }
@@ -128,7 +128,7 @@ pub(crate) fn chunk_too_large(offset: u64, what: impl Display) -> Error {
     .at(offset)
 }
 
-/// Whether its type has a [`writer`].
+/// Whether the field's type has a [`writer`].
 pub(crate) fn can_write(field: &Field) -> bool {
     let check = || writer(field, &new_empty_array(field.data_type())).map(drop);
     contain(0, "", check).is_ok()
@@ -367,7 +367,7 @@ fn seconds(code: i8, unit: TimeUnit, zone: &str) -> impl Fn(i64, &mut ByteBuf) {
     }
 }
 
-/// The nanoseconds since midnight in 8 bytes, and the Julian day in 4.
+/// Writes an INT96 timestamp: the nanoseconds since midnight in 8 bytes, and the Julian day in 4.
 fn int96(bytes: &[u8], out: &mut ByteBuf) {
     const JULIAN_DAY_OF_1970: i64 = 2_440_588;
     let nanoseconds = bytes.first_chunk().copied().map_or(0, i64::from_le_bytes);
@@ -382,7 +382,7 @@ fn int96(bytes: &[u8], out: &mut ByteBuf) {
     );
 }
 
-/// Such as `-0.050`, with `scale` digits after the point.
+/// Writes a decimal as text such as `-0.050`, with `scale` digits after the point.
 fn decimal(unscaled: impl Display, scale: i8, out: &mut ByteBuf) {
     const ROOM: usize = 160;
     let (mut text, scale) = ([0; ROOM], scale.max(0) as usize);

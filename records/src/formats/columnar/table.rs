@@ -1,7 +1,7 @@
 //! A chunk as columns, for a reader that wants batches of tensors and no rows.
 //!
-//! Numbers and lists of numbers stay in Arrow's buffers. Any other column becomes Python values in
-//! a batch, so it is kept as MessagePack, which also lets go of the pages that its text lay in.
+//! Numbers and lists of numbers stay in Arrow's buffers. Other columns become Python values in a
+//! batch, so they are kept as MessagePack. That also frees the pages that held their text.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ pub enum Values {
 pub struct Numbers {
     field: FieldRef,
     array: ArrayRef,
-    /// Of each level of lists, from the outside in.
+    /// The offsets of each level of lists, from the outside in.
     offsets: Vec<OffsetBuffer<i32>>,
     items: Buffer,
     stored: Stored,
@@ -58,9 +58,9 @@ pub struct Numbers {
 /// How a number lies in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stored {
-    /// What it becomes in a batch.
+    /// The number's type in a batch.
     pub number: Number,
-    /// Its width.
+    /// The number's width in bytes.
     pub bytes: usize,
     /// False for floats.
     pub is_unsigned: bool,
@@ -104,7 +104,7 @@ pub(crate) fn schema_of(fields: &Fields) -> Schema {
 }
 
 impl Numbers {
-    /// `None` if it has a null, or an integer that a tensor of int64 cannot hold.
+    /// `None` if the array has a null, or an integer that a tensor of int64 cannot hold.
     fn new(field: FieldRef, array: ArrayRef) -> Option<Self> {
         let (stored, mut offsets, mut inner) = (Stored::of(innermost(&field))?, Vec::new(), &array);
         while let Some((bounds, items)) = lists(inner).filter(|_| inner.null_count() == 0) {
@@ -127,12 +127,12 @@ impl Numbers {
         })
     }
 
-    /// How its numbers lie in memory.
+    /// How the numbers lie in memory.
     pub fn stored(&self) -> Stored {
         self.stored
     }
 
-    /// How many levels of lists it has.
+    /// How many levels of lists the column has.
     pub fn depth(&self) -> usize {
         self.offsets.len()
     }
@@ -177,7 +177,7 @@ impl Values {
 }
 
 impl Table {
-    /// How many rows it holds.
+    /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows
     }
@@ -198,7 +198,7 @@ impl Table {
         }
     }
 
-    /// The types of its columns, as an Arrow stream without batches.
+    /// The columns' types, as an Arrow stream without batches.
     pub fn arrow_schema(&self) -> Option<Vec<u8>> {
         let shown = |field: &FieldRef| match field.extension_type_name() {
             Some(INT96) => Field::new(
@@ -216,7 +216,7 @@ impl Table {
             .ok()
     }
 
-    /// A row as reading it as a record gives it.
+    /// One row as a MessagePack map, the form that it has as a record.
     pub fn pack(&self, row: usize) -> Vec<u8> {
         let mut out = Vec::new();
         // Writing to memory cannot fail.
@@ -228,7 +228,7 @@ impl Table {
         out
     }
 
-    /// How many bytes of memory it takes.
+    /// The table's memory, in bytes.
     pub fn memory(&self) -> usize {
         let memory = |(_, values): &(_, Values)| match values {
             Values::Numbers(numbers) => numbers.array.get_array_memory_size(),
@@ -300,7 +300,7 @@ impl TableBuilder {
     }
 }
 
-/// Returns the size of the longest value.
+/// Appends each value as MessagePack, and returns the size of the longest.
 fn pack_all(
     field: &Field,
     array: &ArrayRef,
@@ -349,7 +349,7 @@ impl Sink for TableBuilder {
     }
 }
 
-/// Only the first rows show which columns take the chunk's bytes.
+/// Reserves room for all of a column's values, going by the size of its first `rows`.
 fn make_room_for_the_rest(out: &mut ByteBuf, rows: usize, all_rows: usize) {
     let guess = (out.as_slice().len() / rows.max(1)).saturating_mul(all_rows);
     let mut roomy = buffers::take((guess + guess / 8).min(MAX_CHUNK_BYTES));

@@ -10,7 +10,7 @@ use crate::formats::framing::Frame;
 use crate::formats::options::{MAX_FORMAT_BYTES, ReadOptions};
 use crate::formats::schema::Number;
 
-/// The names stand twice in a format's text, beside their types.
+/// A format's text holds each name twice, in the header and in the schema, and must fit its limit.
 const MAX_COLUMNS: usize = 20_000;
 const MAX_HEADER_BYTES: usize = MAX_FORMAT_BYTES / 4;
 const TITLE_CURE: &str = "If a title stands above the header, remove it";
@@ -104,8 +104,8 @@ impl Header {
         self.names.iter().all(|name| is_number(name, b'.'))
     }
 
-    /// The name of each column that is read, and an empty one for each other. `numbers` are the
-    /// types of the columns' values.
+    /// Returns each column's name, or an empty name for a column that is not read. `numbers` are
+    /// the columns' types.
     pub fn finish(
         mut self,
         numbers: &[Option<Number>],
@@ -151,8 +151,8 @@ impl Header {
         Ok(self.names)
     }
 
-    /// Whether each column of numbers has a number for its name. pandas numbers the columns of a
-    /// frame without names from 0, which is a header all the same.
+    /// Whether the header looks like data: each numeric column has a number for its name. The names
+    /// 0, 1, 2... are a real header, which pandas writes for unnamed columns.
     fn is_like_a_row(&self, numbers: &[Option<Number>], dialect: Dialect) -> bool {
         let named = self.names.iter().skip_while(|name| name.is_empty());
         let is_counting = named.enumerate().all(|(at, name)| *name == at.to_string());

@@ -1,7 +1,18 @@
 //! CSV and TSV. A record is a row, as a MessagePack map.
 //!
-//! A scan notes each column's type in its file. The data set widens those over all files, and gives
-//! the result to reading.
+//! A column has one type in the whole data set. A scan notes each column's type in its own file,
+//! and [`DatasetColumns`](crate::DatasetColumns) widens the types over all files:
+//!
+//! ```text
+//!            id    score   zip
+//! a.csv      1     3       10115    integer, integer, integer
+//! b.csv      2     0.5     01067    integer, float, text (a number would lose the 0)
+//! data set                          integer, float, text
+//!
+//! a.csv's row is read as {"id": 1, "score": 3.0, "zip": "10115"}
+//! ```
+//!
+//! An empty field is nil, and does not affect its column's type.
 
 mod cells;
 mod header;
@@ -71,12 +82,12 @@ struct Survey {
     parser: Parser,
     header: Header,
     columns: Vec<Column>,
-    /// What a row takes beside its values.
+    /// The bytes that a decoded row takes apart from its values.
     key_bytes: usize,
 }
 
 impl Survey {
-    /// Takes in the row that was parsed last, and returns about its decoded size.
+    /// Notes the types in the row that was parsed last, and returns about its decoded size.
     fn add(&mut self, raw: &[u8]) -> Result<usize> {
         let parser = &self.parser;
         parser.check(raw)?;

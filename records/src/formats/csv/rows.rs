@@ -14,7 +14,7 @@ pub(super) struct Dialect {
 }
 
 impl Dialect {
-    /// `delimiter` is the format's own.
+    /// The dialect that `options` ask for. `delimiter` is the format's default.
     pub fn of(options: &ReadOptions, delimiter: u8) -> Result<Self> {
         let character = |name: &str, given: Option<&str>, usual: u8| match given.map(str::as_bytes)
         {
@@ -87,8 +87,8 @@ impl Parser {
         }
     }
 
-    /// Parses what `bytes` start with. A line of nothing but delimiters is filler, as spreadsheets
-    /// leave below a table.
+    /// Parses the row that `bytes` start with. A line of only delimiters, as spreadsheets leave
+    /// below a table, is filler.
     pub fn parse(&mut self, bytes: &[u8], at_end: bool) -> Frame {
         let is_blank = |byte: &&u8| **byte == self.dialect.delimiter || **byte == b' ';
         let blanks = bytes.iter().take_while(is_blank).count();
@@ -101,7 +101,7 @@ impl Parser {
         self.reader.reset();
         let (mut used, mut written) = (0, 0);
         self.fields = 0;
-        // No more input tells the reader that the content has ended.
+        // An empty slice tells `csv-core` that the content has ended, so pass one only at the end.
         while used < bytes.len() || at_end {
             let (text, ends) = (&mut self.text[written..], &mut self.ends[self.fields..]);
             let (result, read, wrote, fields) = self.reader.read_record(&bytes[used..], text, ends);
@@ -117,7 +117,7 @@ impl Parser {
         Frame::Needs(bytes.len() as u64 + 1)
     }
 
-    /// Empty past the row's last field.
+    /// A field of the last row, or nothing if the row has fewer fields.
     #[inline]
     pub fn field(&self, number: usize) -> &[u8] {
         match number {
@@ -131,7 +131,8 @@ impl Parser {
         (0..self.fields).map(|number| self.field(number))
     }
 
-    /// Refuses what the library would read by guessing. `raw` are the row's bytes.
+    /// Refuses a row that is not UTF-8, or whose bad quotes `csv-core` would guess at. `raw` are
+    /// the row's bytes.
     pub fn check(&self, raw: &[u8]) -> Result<()> {
         if str::from_utf8(raw).is_err() {
             return Err(Error::invalid(

@@ -28,7 +28,7 @@ pub(in crate::formats) const FORMAT: Format = Format {
     reader: Reader::Sequential { scan, decode },
 };
 
-/// A longer first line is taken for the whole array, and not for one of many lines.
+/// A first line longer than this is taken to be the whole array, and not one of many lines.
 const FIRST_LINE_BYTES: usize = 2 * TARGET_CHUNK_BYTES;
 
 /// Whether a file named `.json` is one array of objects. JSON Lines can start with such an array
@@ -97,7 +97,8 @@ fn check_order(before: Option<u8>, token: u8) -> Result<(), &'static str> {
 fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> Result<Vec<Chunk>> {
     framing::skip_byte_order_mark(input)?;
     let survey = RefCell::new(Survey::new(&options.columns));
-    // With its offset, since an object that ends a window is measured again.
+    // The last token and its offset. The offset shows when an object is measured a second time, as
+    // happens at a window's end.
     let latest = Cell::new(None::<(u64, u8)>);
     let measure = |bytes: &[u8], offset: u64, _: bool| {
         if let blanks @ 1.. = bytes.len() - bytes.trim_ascii_start().len() {

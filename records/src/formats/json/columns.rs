@@ -43,7 +43,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// The size of a line's row. `None` if it gives none.
+    /// Surveys a line, and returns the size of its row. `None` if the line gives no row.
     pub fn add(&mut self, line: &[u8], offset: u64) -> Result<Option<usize>> {
         let lacks_a_column = self.found.contains(&false);
         let keys = &mut self.keys;
@@ -72,7 +72,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// As [`add`](Self::add), for an array's item, whose flaw makes the whole file no JSON.
+    /// As [`add`](Self::add), for an array's item. One bad item refuses the whole file.
     pub fn add_item(&mut self, item: &[u8], offset: u64) -> Result<Option<usize>> {
         let size = self.add(item, offset)?;
         if let Some((_, Flaw(flaw))) = &self.first_bad {

@@ -44,10 +44,10 @@ pub(super) trait Out: Write + Sized {
 
     fn overwrite(&mut self, at: usize, bytes: [u8; 4]);
 
-    /// Meets a value of this type where the data has `schema`.
+    /// Notes that a value of this type occurs at the place that `schema` describes.
     fn see(&mut self, _schema: &mut Schema, _number: Number) {}
 
-    /// The place in `schema` of the field that it meets as an object's `hint`th.
+    /// The place of the field `key` in `schema`. `hint` is the key's place in its object.
     fn enter(&mut self, schema: &mut Schema, key: &[u8], hint: usize) -> Option<usize> {
         schema.place_of(key, hint)
     }
@@ -76,7 +76,7 @@ impl Out for Vec<u8> {
     }
 }
 
-/// For indexing: it keeps only the size of what is written, and widens the schema to fit.
+/// The output for indexing: it only counts the bytes written, and widens the schema to fit.
 #[derive(Default)]
 pub(super) struct Learner {
     pub size: usize,
@@ -123,7 +123,7 @@ impl Out for Learner {
 /// Picks the same columns from one object after another. Without columns it takes all keys.
 pub(super) struct Picker<'a> {
     columns: &'a [String],
-    /// It starts with a field for each column. Where it has floats, integers become floats.
+    /// Starts with a field for each column. Integers in a field of floats are written as floats.
     pub schema: Schema,
     /// Where each column's value lies in the last line.
     values: Vec<Option<Range<usize>>>,
@@ -183,7 +183,7 @@ impl<'a> Picker<'a> {
         Ok(())
     }
 
-    /// Of a key that comes twice, the last value counts.
+    /// Finds each column's value in the line. If a key comes twice, the last value counts.
     fn find(&mut self, json: Json, see_key: &mut impl FnMut(&[u8])) -> Result<()> {
         self.values.fill(None);
         let mut parser = json.parser();
@@ -209,8 +209,8 @@ impl<'a> Picker<'a> {
     }
 }
 
-/// Python allows half of a surrogate pair, and the parser does not. So the parser may be given a
-/// copy without any, and strings are taken from the same places in the line itself.
+/// A line, and the bytes that the parser sees. Python allows half of a surrogate pair, and the
+/// parser does not. So `parsed` may be a copy with those masked, while strings come from `line`.
 #[derive(Clone, Copy)]
 struct Json<'a> {
     line: &'a [u8],
@@ -240,7 +240,8 @@ impl<'a> Json<'a> {
         self.write_value(&mut parser, kind, schema, out)
     }
 
-    /// The parser has skipped this value before, which limits its depth to 200.
+    /// The recursion is bounded: the parser has skipped this value before, and refuses a depth over
+    /// 200.
     fn write_value(
         self,
         parser: &mut Jiter,
@@ -347,7 +348,7 @@ fn write_string(text: &[u8], out: &mut impl Out) -> Result<()> {
     })
 }
 
-/// Surrogates pass, as they do in Python.
+/// Checks that `text` is UTF-8, but lets surrogates pass, as Python does.
 fn check_utf_8(mut text: &[u8]) -> Result<()> {
     while let Err(error) = str::from_utf8(text) {
         text = match &text[error.valid_up_to()..] {

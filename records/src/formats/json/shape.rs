@@ -1,6 +1,6 @@
 //! Tells JSON Lines from other JSON, by its first and last lines.
 //!
-//! It is lenient, since Python writes `NaN` and `Infinity`, and other writers have habits too.
+//! The checks are lenient, since writers stray from JSON: Python writes `NaN` and `Infinity`.
 
 use serde::de::IgnoredAny;
 
@@ -39,7 +39,7 @@ pub(crate) fn first_is_too_long() -> Error {
     ))
 }
 
-/// For a last line that has no ending.
+/// Checks a last line that has no line ending, and so may be cut short.
 pub(crate) fn check_last(line: &[u8], offset: u64) -> Result<()> {
     if !opens_a_value(line.trim_ascii_start()) {
         return Err(Error::invalid("its last line is not JSON; remove it").at(offset));
@@ -50,7 +50,7 @@ pub(crate) fn check_last(line: &[u8], offset: u64) -> Result<()> {
     Ok(())
 }
 
-/// The refusal of a file that has no line but this, if that makes it one document.
+/// The error to give if `line` turns out to be the file's only line, and looks like one document.
 ///
 /// `json.dump` leaves its line without an ending, and writers of JSON Lines seldom do.
 pub(crate) fn as_only_line(line: &[u8], has_ending: bool, trust: Trust) -> Option<Error> {

@@ -69,7 +69,7 @@ fn scan(input: &mut Input, meter: &mut dyn Meter, options: &mut ReadOptions) -> 
         if chunk.size > MAX_CHUNK_BYTES as u64 {
             return Err(too_large(offset, "a chunk runs"));
         }
-        // Nothing protects the count, and a wild one would swell the job.
+        // No checksum covers the count, and a damaged one would add records that do not exist.
         let room = match header.code {
             0 => header.size / 4,
             _ => header.size.saturating_mul(MAX_RECORDS_PER_STORED_BYTE),

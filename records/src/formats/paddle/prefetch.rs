@@ -17,9 +17,9 @@ use crate::places::source::Source;
 type HeaderBytes = [u8; HEADER_BYTES];
 
 const MOST_PROBES: u64 = 32;
-/// With all probes searching, this fills the room that a scan has for reading ahead.
+/// What one probe downloads at a time. All 32 together fill a remote scan's 16 MiB for read-ahead.
 const WINDOW_BYTES: u64 = 512 << 10;
-/// A probe downloads about a chunk to find its first header, so it must get a few more for that.
+/// A probe downloads about a chunk to find its first header, so it must cover several to pay off.
 const CHUNKS_PER_PROBE: Range<u64> = 4..64;
 /// With larger chunks a search is long, and a request for each is fast enough.
 const MAX_CHUNK_BYTES_TO_PROBE: u64 = 16 << 20;
@@ -33,7 +33,7 @@ pub(super) struct HeaderPrefetch {
 
 struct Probe {
     offset: u64,
-    /// Where it gives up, if it has yet to find a header.
+    /// The offset at which the probe gives up searching. `None` once it has found a header.
     searches_to: Option<u64>,
 }
 
@@ -46,7 +46,7 @@ impl HeaderPrefetch {
     /// Fetches the headers that follow the one at `start`, if chunks of about `usual` bytes make
     /// that worthwhile.
     pub fn fetch_from(&mut self, source: &mut dyn Source, start: u64, usual: u64) -> Result<()> {
-        // Smaller chunks are read through.
+        // Chunks smaller than a request's cost are cheaper to read straight through.
         if start < self.covered
             || !(source.request_cost() as u64..=MAX_CHUNK_BYTES_TO_PROBE).contains(&usual)
         {

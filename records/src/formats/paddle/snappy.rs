@@ -13,7 +13,7 @@ const FRAMED_SIGNATURE: &[u8] = b"\xff\x06\0\0sNaPpY";
 const MAX_RATIO: usize = 22;
 
 struct Piece<'a> {
-    /// Always the end of its frame.
+    /// The payload, which always runs to the end of its frame.
     data: &'a [u8],
     compressed: bool,
     checksum: Option<u32>,

@@ -1,4 +1,17 @@
 //! Cuts a file into chunks. Positions depend on the cuts, so the rules here can never change.
+//!
+//! Small row groups are joined and large ones divided, to approach a *target* of memory for a
+//! chunk's decoded rows. A file of 600 MiB should have 100 chunks. If its rows take 1,200 MiB, the
+//! target is 12 MiB:
+//!
+//! ```text
+//! row groups                    chunks
+//! 5, 5, 5 and 5 MiB             15 MiB, then 5 MiB   a chunk grows while it is below the target
+//! 20 MiB                        20 MiB               under twice the target, a group stays whole
+//! 60 MiB of 100,000 rows        5 of 20,000 rows     if its pages are small
+//! ```
+//!
+//! A group is divided by its rows' average size, so a chunk of unusually long rows takes more.
 
 use super::footer::{Footer, Group, Leaf};
 use crate::error::Result;
@@ -7,18 +20,18 @@ use crate::formats::columnar::contain::malformed;
 use crate::indexes::index::Chunk;
 use crate::limits::{MAX_CHUNK_BYTES, too_large};
 
-/// A chunk stands for this much of a large file, so that 100 TB make 16 million chunks...
+/// A large file gets a chunk for each this many stored bytes, so 100 TB make 16 million chunks.
 const STORED_BYTES: u64 = 6 << 20;
-/// ...and for this part of a small one, which then shuffles better.
+/// A small file aims at this many chunks instead, so that it shuffles better.
 const CHUNKS_PER_FILE: u64 = 16;
-/// Bounds on the memory that a chunk should take. It can take up to twice that target.
+/// Bounds on the target. A chunk can take up to twice the target.
 const MIN_TARGET_BYTES: u64 = 1 << 20;
 const MAX_TARGET_BYTES: u64 = 32 << 20;
 /// A chunk grows up to this size to hold a whole page, which is decompressed as one.
 const MAX_BYTES_FOR_PAGES: u64 = 128 << 20;
 /// The most bytes of a row group that may be decompressed only to find a row.
 const MAX_SEARCHED_BYTES: u64 = 128 << 20;
-/// A few bytes can claim any number of rows.
+/// Of one file. A damaged footer of a few bytes can claim any number of rows.
 const MAX_CHUNKS: u64 = 1 << 20;
 
 /// Joins small row groups, and divides large ones.
@@ -63,6 +76,7 @@ pub(super) fn cut(footer: &Footer, file_size: u64, meter: &mut dyn Meter) -> Res
     Ok(chunks)
 }
 
+/// How many rows each chunk of `group` gets: all of them, if the group stays whole.
 fn rows_per_part(group: &Group, target: u64) -> u64 {
     let page = |leaf: &Leaf| leaf.uncompressed.checked_div(leaf.pages).unwrap_or(0);
     let largest = group.leaves.iter().max_by_key(|leaf| page(leaf));
@@ -85,12 +99,13 @@ fn rows_per_part(group: &Group, target: u64) -> u64 {
     group.rows.div_ceil((group.size / target).max(1))
 }
 
-/// `part` in `whole` of `amount`.
+/// `amount * part / whole`, without overflow.
 pub(super) fn share(amount: u64, part: u64, whole: u64) -> u64 {
     (u128::from(amount) * u128::from(part) / u128::from(whole)) as u64
 }
 
-/// Without a page index, only a list's pages themselves say how many rows they hold.
+/// Whether the file must be read in order. Without a page index, finding a row in a list column
+/// means decompressing all earlier pages, which is too slow past [`MAX_SEARCHED_BYTES`].
 pub(super) fn is_streamed(footer: &Footer) -> bool {
     footer.groups.iter().any(|group| {
         let lists = (group.leaves.iter()).filter(|leaf| leaf.is_repeated);

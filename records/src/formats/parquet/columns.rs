@@ -25,7 +25,7 @@ const EXTENSION_KEY: &str = "ARROW:extension:name";
 
 /// The chosen columns, as if the file had no others.
 pub(super) struct Columns {
-    /// Has their schema, and no row groups.
+    /// Holds the chosen columns' schema, and no row groups.
     pub metadata: ParquetMetaData,
     pub fields: Fields,
     pub levels: FieldLevels,
@@ -38,7 +38,7 @@ pub(super) struct Columns {
 }
 
 impl Columns {
-    /// `offset` is the footer's.
+    /// Chooses the columns with these `names`, or all. `offset` is the footer's, for errors.
     pub fn choose(file: &FileMetaData, names: &[String], offset: u64) -> Result<Columns> {
         let all = file.schema_descr();
         if all.num_columns() == 0 {
@@ -97,8 +97,8 @@ fn find(roots: &[TypePtr], names: &[String]) -> (Vec<usize>, Findings) {
     (names.iter().flat_map(named).collect(), findings)
 }
 
-/// The crate would round an INT96 to microseconds, or wrap it around outside the years 1677 to 2262.
-/// Its pages are those of 12-byte strings, so it is decoded as such.
+/// Retypes each INT96 as a 12-byte string, whose pages are the same. The `parquet` crate would
+/// round an INT96 to microseconds, or wrap it around outside the years 1677 to 2262.
 fn with_raw_int96(node: &TypePtr) -> TypePtr {
     let mut node = Type::clone(node);
     match &mut node {
@@ -145,8 +145,8 @@ fn refine_all(plain: &Fields, written: Option<&Fields>, leaves: &mut Leaves) -> 
     refined.collect()
 }
 
-/// Takes from the `written` type only what changes a value, as pyarrow does. All else is decoded in
-/// one way: strings as views into their pages, which copies nothing.
+/// The type to decode a field to. As in pyarrow, the `written` type adds what changes a value, such
+/// as a time zone. Strings are always decoded as views into their pages, which copies nothing.
 fn refine(plain: &Field, written: Option<&Field>, leaves: &mut Leaves) -> Result<FieldRef> {
     use DataType::*;
     let mut extension = written.and_then(Field::extension_type_name);

@@ -12,9 +12,9 @@ use crate::limits::MAX_BLOCK_BYTES;
 use crate::places::remote::RANGE_BYTES;
 use crate::places::source::Source;
 
-/// A chunk's rows, and the pages that reach over its ends.
+/// Room for a chunk's rows, and for the pages that reach over the chunk's ends.
 const MAX_HELD_BYTES: u64 = 2 * MAX_BLOCK_BYTES as u64;
-/// One request reads past at most this many requests' worth of bytes that nobody wants.
+/// The gaps within one request add up to at most this many times the cost of a request.
 const MOST_GAPS: u64 = 32;
 const CONCURRENT_REQUESTS: usize = 16;
 
@@ -28,7 +28,7 @@ struct Request<'a> {
 /// Serves one chunk's read. Every range must lie in the file.
 pub(super) struct Fetcher {
     source: Box<dyn Source>,
-    /// By offset. None lies within another.
+    /// The prefetched pieces, by offset. No piece lies within another.
     held: BTreeMap<u64, Bytes>,
     held_bytes: u64,
     /// The offset and the bytes of the latest request, which the next one replaces.
@@ -100,7 +100,7 @@ impl Fetcher {
         Ok(spans.iter().map(|span| span.start).zip(answers).collect())
     }
 
-    /// The bytes of `range`. If that takes a request, it reads on to `ahead`.
+    /// The bytes of `range`. A request for them also reads ahead, up to the offset `ahead`.
     pub fn get(&mut self, range: Range<u64>, ahead: u64) -> Result<Bytes> {
         let length = (range.end - range.start) as usize;
         let held = self.held_at(range.start);
@@ -179,7 +179,7 @@ fn coalesce(mut ranges: &[Range<u64>], cost: u64) -> Vec<Request<'_>> {
     requests
 }
 
-/// What `bytes`, which lie at `start`, have from `offset` on.
+/// The part of `bytes` from the file offset `offset` on. `bytes` lie at the file offset `start`.
 fn rest_from(offset: u64, start: u64, bytes: &Bytes) -> Bytes {
     match offset.checked_sub(start) {
         Some(skipped) if skipped < bytes.len() as u64 => bytes.slice(skipped as usize..),

@@ -38,7 +38,7 @@ pub(super) struct Footer {
     pub offset: u64,
     pub digest: u32,
     pub columns: Columns,
-    /// Those that have rows.
+    /// The row groups, without the empty ones.
     pub groups: Vec<Group>,
     /// Where the list of all row groups lies in the footer's bytes.
     pub group_list: Range<usize>,
@@ -48,9 +48,9 @@ pub(super) struct Footer {
 pub(super) struct Group {
     pub first_row: u64,
     pub rows: u64,
-    /// A guess of the memory that its rows take.
+    /// An estimate of the memory that the group's rows take.
     pub size: u64,
-    /// Where the footer describes it, and the checksum of those bytes.
+    /// Where the footer describes the group, and the checksum of those bytes.
     pub description: (Range<u64>, u32),
     /// One for each leaf of the chosen columns.
     pub leaves: Vec<Leaf>,
@@ -65,7 +65,7 @@ pub(super) struct Leaf {
     pub codec: Compression,
     pub uncompressed: u64,
     pub values: u64,
-    /// How many data pages it has, or 0 if the footer does not say.
+    /// The number of data pages, or 0 if the footer does not say.
     pub pages: u64,
     pub is_repeated: bool,
 }
@@ -112,8 +112,8 @@ impl RawFooter {
         })
     }
 
-    /// Checks that the crate can be trusted with it, and finds the list of row groups and each
-    /// one's description.
+    /// Checks that the footer is safe to hand to the `parquet` crate. Returns the place of the list
+    /// of row groups, and of each group's description.
     fn outline(&self) -> Result<(Range<usize>, Vec<Range<usize>>)> {
         let (mut groups, mut depth, mut is_encrypted) = (Vec::new(), 0, false);
         let (mut cursor, mut list) = (Cursor::new(&self.bytes), 0..0);
@@ -153,9 +153,9 @@ impl RawFooter {
 /// What a Parquet file says of itself as a whole.
 #[derive(Clone, Debug, Default)]
 pub struct ParquetSummary {
-    /// How many rows it has.
+    /// The number of rows.
     pub rows: u64,
-    /// Its footer's keys and values.
+    /// The footer's keys and values.
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -199,8 +199,8 @@ fn encrypted(offset: u64) -> Error {
 }
 
 impl Footer {
-    /// `names` are the columns to keep, or none for all. `None` for a file without rows, whatever
-    /// its columns are. An excerpt comes with the number of its first row.
+    /// Parses a footer for the columns in `names`, or for all if that is empty. `None` for a file
+    /// without rows, whatever its columns are. For an excerpt, `excerpt_row` is its first row.
     pub fn parse(
         raw: &RawFooter,
         names: &[String],

@@ -10,12 +10,12 @@ use super::thrift::Cursor;
 #[derive(Default)]
 pub(super) struct Starts {
     pub rows: u64,
-    /// Its first values belong to a row of the page before.
+    /// Whether the page's first values belong to a row of the page before.
     pub continues_row: bool,
 }
 
-/// A row starts at each repetition level of 0. `None` unless `page` is of the first version, with
-/// sound levels in the usual mix of runs and packed bits.
+/// Counts the rows that start in a page: one at each repetition level of 0. `None` unless `page` is
+/// a version 1 data page with valid RLE levels.
 pub(super) fn count_rows(page: &Page, column: &ColumnDescriptor) -> Option<Starts> {
     let Page::DataPage {
         buf,
@@ -53,8 +53,8 @@ pub(super) fn count_rows(page: &Page, column: &ColumnDescriptor) -> Option<Start
     Some(starts)
 }
 
-/// Delta-encoded strings open with a count of their lengths, for which the crate sets memory aside
-/// unchecked. `None` if that is more than the page has.
+/// Checks the counts that open delta-encoded strings, since the `parquet` crate allocates for them
+/// unchecked. `None` if a count exceeds the page's values.
 pub(super) fn check_lengths(page: &Page, column: &ColumnDescriptor) -> Option<()> {
     let has_prefixes = match page.encoding() {
         Encoding::DELTA_BYTE_ARRAY => true,

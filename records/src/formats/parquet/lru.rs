@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::sync::Mutex;
 
-/// Keeps the values that were used last, and always the very last.
+/// Evicts the least recently used values. The newest value stays even if it exceeds the budget.
 pub(super) struct Lru<K, V>(Mutex<Cached<K, V>>);
 
 struct Cached<K, V> {

@@ -19,9 +19,9 @@ use super::thrift::Cursor;
 use crate::error::Result;
 use crate::formats::columnar::contain::{contain, malformed};
 
-/// A header is short unless it has statistics, which can hold whole values.
+/// The sizes to try in turn for a header. It is short unless its statistics hold whole values.
 const HEADER_GUESSES: [u64; 4] = [256, 16 << 10, 1 << 20, 16 << 20];
-/// A page may claim this much even if the footer gives its whole column less, as some do wrongly.
+/// A page may claim this size even if the footer gives its column less, as some footers wrongly do.
 const UNQUESTIONED_BYTES: u64 = 16 << 20;
 
 const DATA_PAGE: u32 = 0;
@@ -143,7 +143,7 @@ impl StoredPage {
         })
     }
 
-    /// Verifies its checksum, if it has one, and decompresses it.
+    /// Verifies the page's checksum, if there is one, and decompresses the page.
     pub fn open(self, column: &ColumnDescPtr) -> Result<Page> {
         let StoredPage {
             header,
@@ -152,7 +152,7 @@ impl StoredPage {
         } = self;
         let what = format_args!("a page of column {}", column.path());
         contain(header.bytes.start, what, || {
-            // The crate would let these two inflate without end.
+            // The crate puts no limit on what gzip and Brotli inflate to, so `inflate` does those.
             let is_unbounded = matches!(codec, Compression::GZIP(_) | Compression::BROTLI(_));
             let alone = ColumnChunkMetaData::builder(column.clone())
                 .set_compression(if is_unbounded {

@@ -30,7 +30,8 @@ use crate::indexes::index::Chunk;
 use crate::limits::MAX_CHUNK_BYTES;
 use crate::sync::Mutex;
 
-/// By the file's location, size and digest, and the chosen columns.
+/// Parsed footers, by the file's location, size and digest, and the chosen columns. They may take
+/// two thirds of the [`Kept`](crate::formats::Kept) budget, which is usually 32 MiB.
 type Footers = Lru<(String, u64, u32, Vec<String>), Footer>;
 
 /// Rows are decoded a few at a time, so that they are encoded while still in the processor's cache.
@@ -78,7 +79,7 @@ fn read<S: Sink>(
     let columns = whole
         .flat_map(|group| &group.leaves)
         .map(|leaf| leaf.bytes.clone());
-    // The check's bytes are fetched along with the columns, which saves a round trip.
+    // Fetch the bytes for `check_unchanged` along with the columns, which saves a round trip.
     fetcher.prefetch(columns.chain(is_cached.then(|| Footer::descriptions(groups))))?;
     if is_cached {
         check_unchanged(&mut fetcher, groups)?;
@@ -172,7 +173,7 @@ fn decode(
         failure: Arc::default(),
     };
     let batch_rows = share(group.rows, BATCH_BYTES, group.size).clamp(1, BATCH_ROWS) as usize;
-    // A whole group is read to its pages' end, which shows any rows that the footer denies.
+    // Read a whole group to the end of its pages, to notice rows that the footer does not count.
     let selection = (rows != (0..group.rows)).then(|| {
         vec![
             RowSelector::skip(rows.start as usize),

@@ -1,7 +1,18 @@
 //! Fetches the pages that hold some of a row group's rows.
 //!
-//! A page index says where they are. Without one, the pages' headers are walked as far as needed,
-//! and what that finds is kept for the group's other chunks.
+//! A chunk needs only its own pages and their dictionary, so large row groups shuffle well. For a
+//! column with pages of 1,000 rows, and a chunk of rows 1,500..2,500:
+//!
+//! ```text
+//! marks at row   0        1,000    2,000    3,000
+//!                | page 0 | page 1 | page 2 | page 3 ...
+//! fetched                 |-----------------|    `rows_before` is 1,000; decoding skips 500 more
+//! ```
+//!
+//! A page index gives all marks at once. Without one, the pages' headers are walked as far as
+//! needed, which in an object store can cost a request for each page. Version 1 headers do not
+//! count the rows of a list column, so those pages are decompressed too. The marks are cached for
+//! the group's other chunks, in a third of the [`Kept`](crate::formats::Kept) budget.
 
 use std::collections::VecDeque;
 use std::iter;
@@ -46,7 +57,7 @@ struct PageMap {
 
 /// A run of one leaf's pages, after their dictionary if they need one.
 pub(super) struct Pages {
-    /// The rows of the group that come before them.
+    /// How many of the group's rows come before these pages.
     pub rows_before: u64,
     pub pages: VecDeque<StoredPage>,
 }
@@ -76,6 +87,7 @@ fn whole(leaf: &Leaf, group: &Group) -> Range<Mark> {
     mark(leaf.bytes.start, 0)..mark(leaf.bytes.end, group.rows)
 }
 
+/// For each leaf, the nearest marks that enclose `rows`.
 fn locate(
     file: &dyn File,
     fetcher: &mut Fetcher,
@@ -85,7 +97,7 @@ fn locate(
 ) -> Result<Vec<Range<Mark>>> {
     let maps = file.kept().get::<PageMaps>();
     let key = |leaf: &Leaf| (file.location().to_owned(), footer.digest, leaf.bytes.start);
-    // Neighbours this small come in one request, which is quicker than a part of each.
+    // Fetch small leaves whole: neighbours then share a request, which beats a part of each.
     let cost = fetcher.request_cost();
     let small = group.leaves.iter().filter(|leaf| leaf.stored() <= cost);
     let unknown = (group.leaves.iter()).filter(|leaf| maps.get(&key(leaf)).is_none());
@@ -103,7 +115,7 @@ fn locate(
             Some(shared) => shared,
             None => Arc::new(Mutex::new(PageMap::begin(fetcher, leaf, group)?)),
         };
-        // Other threads wait for this walk, which is quicker than one of their own.
+        // Other threads wait for this walk, which is quicker than walking the same pages again.
         let mut map = shared.lock();
         keep(&shared, &map);
         map.walk(fetcher, leaf, column, group, rows.start)?;
@@ -153,7 +165,7 @@ impl PageMap {
         self.marks.last().map_or(0, |mark| mark.row)
     }
 
-    /// Goes on until it has a mark at `row` or after it.
+    /// Reads page headers until the map has a mark at `row` or after it.
     fn walk(
         &mut self,
         fetcher: &mut Fetcher,
@@ -213,6 +225,7 @@ impl PageMap {
     }
 }
 
+/// Splits `span` into pages, and puts the dictionary in front if they need it.
 fn split(
     fetcher: &mut Fetcher,
     leaf: &Leaf,

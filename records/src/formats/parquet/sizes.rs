@@ -9,7 +9,7 @@ use parquet::file::statistics::Statistics;
 /// A time, a decimal or a UUID, with its header.
 const EXTENSION_BYTES: u64 = 18;
 const STRING_HEADER_BYTES: u64 = 2;
-/// What a string in a dictionary counts as at most, if nothing tells its length. Writers leave out
+/// The most that a dictionary's string counts as, if nothing tells its length. Writers leave out
 /// the statistics of long strings, and a guess that is far too low would make a chunk unreadable.
 const UNKNOWN_STRING_BYTES: u64 = 1024;
 
@@ -30,7 +30,7 @@ pub(super) fn of_values(leaf: &ColumnChunkMetaData) -> u64 {
         Type::FIXED_LEN_BYTE_ARRAY => STRING_HEADER_BYTES + column.type_length().max(0) as u64,
         Type::BYTE_ARRAY => STRING_HEADER_BYTES,
     };
-    // The last term keeps what a chunk fetches in proportion, whatever the counts say.
+    // The last term limits what a chunk fetches to about 8 times its size, whatever the counts say.
     (values.saturating_mul(each))
         .saturating_add(string_bytes(leaf))
         .max(leaf.compressed_size() as u64 / 8)
@@ -74,7 +74,7 @@ fn string_bytes(leaf: &ColumnChunkMetaData) -> u64 {
             PLAIN_DICTIONARY | RLE_DICTIONARY | DELTA_BYTE_ARRAY
         )
     };
-    // A writer that gave its dictionary up has spelled most strings out.
+    // A writer that fell back from its dictionary has stored most strings in full.
     if !leaf.encodings().any(shares_bytes)
         || data_pages(leaf).any(|(encoding, _)| !shares_bytes(encoding))
     {

@@ -1,7 +1,7 @@
 //! Walks Thrift's compact form without allocating.
 //!
-//! The `parquet` crate keeps page headers to itself, and believes the sizes and depths that it
-//! reads. This finds them first.
+//! The `parquet` crate does not expose page headers, and trusts the sizes and depths that it reads.
+//! This module reads them first, so that they can be checked.
 
 const TRUE: u8 = 1;
 const FALSE: u8 = 2;
@@ -131,7 +131,8 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// A field's truth is part of its type, but an item's takes a byte.
+/// The kind of a list's or a map's item. A boolean field is stored in its type code, but a boolean
+/// item takes a byte.
 fn item_kind(code: u8) -> Kind {
     match code {
         TRUE | FALSE => Kind(BYTE),

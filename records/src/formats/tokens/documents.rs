@@ -96,8 +96,8 @@ pub(super) fn read(
     ))
 }
 
-/// `size` is the chunk's, this document included. A chunk without tokens has no place in the
-/// `.bin` that its part of the `.idx` would show.
+/// Adds a document's end to a chunk's digest. `size` is the chunk's size with this document. While
+/// that is 0, the end counts as 0, since reading cannot place a chunk without tokens in the `.bin`.
 fn add_document(digest: u32, size: u64, document: &Range<u64>) -> u32 {
     add_to_digest(digest, if size == 0 { 0 } else { document.end })
 }

@@ -12,7 +12,8 @@ const LLMC_HEADER_BYTES: usize = 1024;
 const LLMC_KINDS: [(u32, u32, &str); 2] = [(20_240_520, 1, "uint16"), (20_240_801, 7, "uint32")];
 const LIT_GPT_MAGIC: &[u8] = b"LITPKDS";
 const LIT_GPT_HEADER_BYTES: usize = 24;
-/// By their codes, which start at 1. Megatron has the two floats the other way round.
+/// lit-gpt's types by their codes, which start at 1. Megatron has the two floats the other way
+/// round.
 const LIT_GPT_DTYPES: [&str; 8] = [
     "uint8", "int8", "int16", "int32", "int64", "float32", "float64", "uint16",
 ];
@@ -68,7 +69,8 @@ pub(super) fn parse(head: &[u8], file_size: u64) -> Result<Option<Array>> {
     Ok(Some(array))
 }
 
-/// Two bare tokens can spell the magic, so the version or the header's zeros must bear it out.
+/// The version and type of an llm.c header. Bare tokens can spell the magic number, so the version
+/// or the header's padding must match too.
 fn llmc_kind(head: &[u8]) -> Option<(u32, &'static str)> {
     let (_, version, dtype) =
         (LLMC_KINDS.into_iter()).find(|kind| word(head, 0) == Some(kind.0))?;

@@ -30,7 +30,8 @@ const MIN_TOKENS: usize = 256;
 /// No vocabulary is this large.
 const VOCABULARY: u64 = 1 << 20;
 
-/// `head` is the start of `source`, which is `file`, and has no header that tokens are read under.
+/// Refuses a file that does not look like bare tokens of `dtype`. `source` is the open `file`, and
+/// `head` is its start, in which no known header was found.
 pub(super) fn check(
     file: &dyn File,
     source: &mut dyn Source,
@@ -131,14 +132,15 @@ fn has_fairseq_idx(file: &dyn File) -> Result<bool> {
         Some(Ok(Some(mut idx))) if idx.size() >= length => {
             Ok(read_bytes(&mut *idx, 0, length)? == FAIRSEQ_MAGIC)
         }
-        // As in `find_idx`, a refusal may only mean that there is none.
+        // A store may refuse a file that does not exist, as `find_idx` explains.
         Some(Err(error)) if error.kind() != ErrorKind::Refused => Err(error),
         _ => Ok(false),
     }
 }
 
-/// Read too narrow, every other token is the nearly empty upper half of one. Read too wide, most
-/// tokens are two in one, and far past any vocabulary.
+/// Whether the tokens seem `"wider"` or `"narrower"` than `dtype`. Read too narrow, every other
+/// token is the nearly empty upper half of a real one. Read too wide, most tokens are two real ones
+/// joined, and far past any vocabulary.
 fn other_width(head: &[u8], dtype: Dtype) -> Option<&'static str> {
     let width = dtype.bytes as usize;
     let magnitude = |bytes: &[u8]| {

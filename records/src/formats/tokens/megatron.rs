@@ -12,11 +12,11 @@ use crate::places::source::Source;
 
 const MAGIC: &[u8] = b"MMIDIDX\0\0";
 const HEADER_BYTES: u64 = 34;
-/// By their codes, which start at 1.
+/// Megatron's types by their codes, which start at 1.
 const DTYPES: [&str; 8] = [
     "uint8", "int8", "int16", "int32", "int64", "float64", "float32", "uint16",
 ];
-/// One read of a table fetches this many times its own cost.
+/// One read of a table fetches this many times the cost of a request.
 const READ_FACTOR: u64 = 16;
 
 /// Where the `.idx` of this file would be.

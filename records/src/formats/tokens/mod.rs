@@ -1,7 +1,7 @@
 //! Token files: bare, with NumPy's, llm.c's or lit-gpt's header, or beside Megatron's `.idx`.
 //!
-//! Indexing leaves `dtype` in the options. It leaves `window` too, which for an array with rows is
-//! a row's length, unless the records are documents.
+//! Indexing notes `dtype` and `window` in the options. For an array with rows, `window` defaults to
+//! a row's length. Without `window`, the records are Megatron's documents.
 
 mod documents;
 mod dtype;
@@ -43,7 +43,7 @@ pub(super) const FORMAT: Format = Format {
 /// How much of a file's start is searched for a header, and stands for the file in digests.
 const HEAD_BYTES: u64 = 4096;
 
-/// Any bytes pass for bare tokens, so only its name shows that a file merely lies beside them.
+/// Extensions of files that lie beside token files. Any bytes pass for tokens, so the name decides.
 const OTHER_EXTENSIONS: &[&str] = &[
     "arrow",
     "bz2",
@@ -137,7 +137,7 @@ fn index(file: &dyn File, meter: &mut dyn Meter, options: &mut ReadOptions) -> R
 /// Whether Megatron's `.idx` lies beside the file.
 pub(super) fn has_idx(file: &dyn File) -> Result<bool> {
     match Idx::open(file) {
-        // As in `find_idx`, this may only mean that there is none.
+        // A store may refuse a file that does not exist, as `find_idx` explains.
         Err(error) if error.kind() == ErrorKind::Refused => Ok(false),
         opened => Ok(opened?.is_some()),
     }
@@ -146,7 +146,7 @@ pub(super) fn has_idx(file: &dyn File) -> Result<bool> {
 fn find_idx(file: &dyn File, options: &ReadOptions) -> Result<Option<Idx>> {
     let is_needed = options.dtype.is_none() || options.window.is_none();
     let mut idx = match Idx::open(file) {
-        // To a caller that may not list its bucket, a store refuses a file that does not exist.
+        // A store answers "refused" for a missing file, if the caller may not list the bucket.
         Err(error) if !is_needed && error.kind() == ErrorKind::Refused => None,
         opened => opened?,
     };

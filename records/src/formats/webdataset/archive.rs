@@ -46,7 +46,8 @@ impl Content for Input<'_> {
         Input::skip(self, length)
     }
 
-    /// Only bytes that would be read all the same, since seeking past them saves nothing.
+    /// Sums only data that is read anyway: all of a compressed file, or a field too short to seek
+    /// past.
     fn sums(&mut self, length: u64) -> bool {
         (self.plain_source()).is_none_or(|source| length < source.request_cost() as u64)
     }
@@ -91,7 +92,7 @@ pub(super) struct Member {
     /// From its first extension header to the end of its padding.
     pub span: Range<u64>,
     pub data: Range<u64>,
-    /// Covers its headers and the first block of its data, which one read brings together.
+    /// Covers the member's headers and its first block of data, which one read brings together.
     pub digest: u32,
 }
 
@@ -169,7 +170,8 @@ impl<'a, C: Content> Archive<'a, C> {
         }
     }
 
-    /// The checksum of the data of the `member` that came last, unless that data is not read.
+    /// The checksum of the data of `member`, the latest one. `None` if the scan seeks past that
+    /// data.
     pub fn sum_data(&mut self, member: &Member) -> Result<Option<u32>> {
         let (mut left, mut hasher) = (
             member.data.end - member.data.start,
@@ -199,7 +201,7 @@ impl<'a, C: Content> Archive<'a, C> {
         if !self.content.skip(length)? {
             return Err(cut_short(member.start, "in this member's data"));
         }
-        // Otherwise the short steps over headers would make `Input` read far into the next data.
+        // Fetch the next headers now. Short steps over them would make `Input` read far ahead.
         if length >= HEADERS_AHEAD_BYTES as u64 {
             self.content.peek(HEADERS_AHEAD_BYTES)?;
         }
@@ -278,7 +280,7 @@ impl Overrides {
             _ => {
                 let pax = Overrides::of_pax(body)
                     .ok_or_else(|| Error::damaged(offset, "a pax header is malformed"))?;
-                // A chunk is read without what comes before it.
+                // A chunk is read alone, so it could not see a global header in an earlier chunk.
                 if kind == b'g' && (pax.name.is_some() || pax.size.is_some()) {
                     let why = "a global pax header gives all members one name or size; \
                                write the archive again without it";

@@ -22,7 +22,7 @@ const NOTICE_FIELDS: [&[u8]; 3] = [b"md", b"txt", b"rst"];
 const PICTURES: [&[u8]; 8] = [
     b"bmp", b"gif", b"jpeg", b"jpg", b"png", b"tif", b"tiff", b"webp",
 ];
-/// How the names of folders start whose pictures belong to other pictures.
+/// Prefixes of the names of folders, such as `masks/`, whose pictures annotate other pictures.
 const COUNTERPARTS: [&str; 14] = [
     "alpha", "ann", "depth", "gt", "hr", "label", "lr", "mask", "matte", "output", "seg", "target",
     "trimap", "truth",
@@ -39,7 +39,8 @@ pub(super) struct Audit<'a> {
     /// Likewise for the part of each key that follows its folder.
     by_name: HashMap<u64, Fields>,
     samples: u64,
-    /// The samples that bring only new fields for a name from another folder, and the first one's key.
+    /// How many samples repeat a name from another folder with only new fields, as `labels/1.txt`
+    /// does after `images/1.jpg`. Then the offset and key of the first such sample.
     complements: u64,
     first_complement: Option<(u64, Vec<u8>)>,
     /// Whether any sample is more than pictures in a folder that could be a class's.
@@ -61,7 +62,7 @@ impl<'a> Audit<'a> {
             * size_of::<(u64, Fields)>()
     }
 
-    /// A link that is named as a field has no data, which lies elsewhere in the archive or outside.
+    /// Refuses a link that is named as a field. A link holds no data, so its sample would lack it.
     pub fn see_link(&self, link: &Member) -> Result<()> {
         let cause = format!("{} is a link, so a sample lacks it", quoted(&link.name));
         let cure = "write the archive with `tar --dereference --hard-dereference`";
@@ -92,8 +93,8 @@ impl<'a> Audit<'a> {
         Ok(())
     }
 
-    /// `images/1.jpg` and `labels/1.txt` are halves of a sample, and so are `images/1.jpg` and
-    /// `masks/1.png`, but not `cats/1.jpg` and `dogs/1.png`. Halves pair up throughout the archive.
+    /// Refuses an archive in which most samples are halves that pair up across folders, such as
+    /// `images/1.jpg` with `labels/1.txt` or `masks/1.png`. `cats/1.jpg` and `dogs/1.png` are fine.
     pub fn finish(self) -> Result<()> {
         match self.first_complement {
             Some((offset, key))
@@ -114,7 +115,8 @@ impl<'a> Audit<'a> {
         }
     }
 
-    /// Only whole names count, and only side by side, since `train` and `test_tube` are classes too.
+    /// Refuses sibling folders of different splits, such as `train/` and `test/`. Only whole names
+    /// count, since `train` and `test_tube` can be classes.
     fn see_folder(&mut self, folder: &str, offset: u64) -> Result<()> {
         let mut parent = 0;
         for name in folder.split_terminator('/') {
@@ -140,7 +142,8 @@ impl<'a> Audit<'a> {
         1 << (number % 63)
     }
 
-    /// A key may come again with the same fields, as where a sample is repeated on purpose.
+    /// Refuses a key that comes again with other fields. With the same fields, it is a repeated
+    /// sample.
     fn see_key(&mut self, key: &[u8], fields: Fields, offset: u64) -> Result<()> {
         let earlier = *self
             .by_key

@@ -134,7 +134,7 @@ impl ColumnCheck {
     }
 
     fn see(&mut self, sample: &Sample) {
-        /// With more, the names are data and no columns.
+        /// With more distinct fields than this, their names are taken for data and not for columns.
         const MOST_FIELDS: usize = 256;
         for field in &sample.fields {
             if let Some(all) = (self.all_fields.as_mut()).filter(|it| !it.contains(&field.name)) {

@@ -41,7 +41,8 @@ pub(super) fn pack(
     Ok(Span::new(start..buffer.len()))
 }
 
-/// The key, a nil for each column that the sample lacks, and its fields. There is always a part.
+/// The segments of a sample's map: the key, a nil for each column that the sample lacks, and the
+/// fields. There is always at least one segment.
 fn parts(offset: u64, sample: &Sample, columns: &[String]) -> Vec<Segment> {
     let is_wanted = |name: &[u8]| columns.iter().any(|column| column.as_bytes() == name);
     let fields: Vec<_> = (sample.fields.iter())

@@ -28,7 +28,7 @@ pub(super) struct Field {
     pub name: Vec<u8>,
     pub data: Range<u64>,
     pub digest: u32,
-    /// Of all its data, if that was read.
+    /// The checksum of all the field's data, if that was read.
     pub checksum: Option<u32>,
 }
 
@@ -77,7 +77,7 @@ impl<'a, C: Content> Samples<'a, C> {
         self.close(last)
     }
 
-    /// The sample, unless it is left out.
+    /// Audits a finished sample, and returns it unless it is marked as bad.
     fn close(&mut self, sample: Option<Sample>) -> Result<Option<Sample>> {
         if let (Some(audit), Some(sample)) = (&mut self.audit, &sample) {
             audit.see_sample(sample)?;

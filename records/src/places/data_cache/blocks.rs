@@ -3,8 +3,15 @@
 //! A block is counted and given its length under the usage file's lock, and filled afterwards.
 //! Until then it fails its checksum, so a killed writer leaves only a block to be written again.
 //!
-//! Only blocks that nobody has used since this reader began are evicted. If the least recently
-//! used ones went, passes over data that is larger than the cache would never find anything.
+//! Only blocks that nobody has used since this reader began are evicted. With room for three
+//! blocks, an old block X in the cache, and data in the blocks A to D:
+//!
+//! ```text
+//! pass 0   A and B are stored, C evicts X, and D is not stored: all others are in use
+//! pass 1   A, B and C come from the cache, and only D is downloaded
+//! ```
+//!
+//! Evicting the least recently used block instead would drop each one just before its next use.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
@@ -19,11 +26,12 @@ use crate::sync::Mutex;
 
 const SUFFIX: &str = ".block";
 const CHECKSUM_BYTES: usize = 4;
-/// After a block could not be added, none is tried for this long.
+/// After a block could not be added, no other is tried for this long.
 const PAUSE: Duration = Duration::from_secs(10);
 /// A folder with nothing to evict is not listed again for this long.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
-/// A reader that outlives this, as a master does, also evicts what it once used itself.
+/// A block is protected for at most this long after its last use, so that a long-lived reader such
+/// as a master can evict its own old blocks.
 const PROTECTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Stands for one block of one version of one file.
@@ -100,7 +108,7 @@ impl Blocks {
             .is_none_or(|failed| failed.elapsed() > PAUSE)
     }
 
-    /// Keeps the block if it can.
+    /// Stores the block, unless the cache is full or cannot be written.
     pub fn put(&self, key: &Key, block: &[u8]) {
         let length = (block.len() + CHECKSUM_BYTES) as u64;
         let file = match self.counted(key, length) {
@@ -113,7 +121,7 @@ impl Blocks {
                 .and_then(|()| file.write_all_at(&key.checksum(block), block.len() as u64));
             // On a full disk, give back what was taken. The next sweep corrects the count.
             filled.inspect_err(|_| drop(fs::remove_file(self.path(key))))?;
-            // The file system's own clock is coarser than the one that `began` is from.
+            // Stamp the block with the clock that `began` is from. The file system's is coarser.
             file.set_modified(SystemTime::now())
         });
         if written.is_err() {
@@ -157,13 +165,13 @@ impl Blocks {
         }
     }
 
-    /// Evicts `excess` bytes or more from a folder if it can, and says how many are left there.
+    /// Tries to evict at least `excess` bytes from a shard, and returns the bytes left in it.
     fn sweep(&self, shard: usize, excess: u64) -> u64 {
         let mut blocks = self.list(shard);
         blocks.sort_unstable_by_key(|block| block.used);
         let protected_from = self.began.max(SystemTime::now() - PROTECTION);
         let mut left = total(&blocks);
-        // More than is needed now, so that one listing serves many blocks.
+        // Evict more than is needed now, so that one listing makes room for many blocks.
         let goal = left.saturating_sub(excess.max(left / 32));
         for block in blocks
             .iter()
@@ -180,7 +188,7 @@ impl Blocks {
         left
     }
 
-    /// Passes over all that the cache did not write.
+    /// The blocks in a shard. Files that the cache did not write are left out, and never deleted.
     fn list(&self, shard: usize) -> Vec<Stored> {
         let stored = |entry: fs::DirEntry| {
             let name = entry.file_name();

@@ -9,10 +9,11 @@ use crate::error::Result;
 use crate::places::remote::{Purpose, Remote};
 use crate::places::source::Source;
 
+/// Whole blocks are downloaded, so scattered chunks of 1 MiB cost about half as much again.
 const BLOCK_BYTES: u64 = 512 << 10;
 /// The most blocks that are downloaded together.
 const LONGEST_RUN: usize = 32;
-/// Indexing reads less than this only to look at a header, which is not worth a whole block.
+/// A shorter read during indexing is only a look at a header, which is not worth a whole block.
 const GLANCE_BYTES: u64 = 64 << 10;
 
 pub(super) struct Cached {
@@ -36,7 +37,7 @@ struct Wanted<'a> {
 }
 
 impl Wanted<'_> {
-    /// Takes its share of `bytes`, which start at `offset` and overlap it.
+    /// Copies in the part of `bytes` that overlaps the span. `bytes` start at `offset`.
     fn fill(&mut self, offset: u64, bytes: &[u8]) {
         let start = offset.max(self.span.start);
         let length = (self.span.end.min(offset + bytes.len() as u64) - start) as usize;
@@ -56,11 +57,12 @@ impl Cached {
         }
     }
 
-    /// Returns false if the server turns out to have another version.
+    /// Fills `wanted` from the cache or the server. Returns false if the server has another
+    /// version.
     fn read(&mut self, version: &str, wanted: &mut Wanted) -> Result<bool> {
         let (shared, size) = (self.shared.clone(), self.remote.size);
         let is_doubted = shared.doubted.lock().contains(&self.location);
-        // A bad download can be told only by an index, so an index is never made from old ones.
+        // Only an index can expose a bad download, so indexing must not trust earlier downloads.
         let trusts_all = self.purpose == Purpose::Reading && !is_doubted;
         let latest = self.latest.take().filter(|_| !is_doubted);
         let load = |block: &Block, wanted: &mut Wanted| {
@@ -85,7 +87,7 @@ impl Cached {
         while !missing.is_empty() {
             let keeps = is_doubted || !is_glance && shared.blocks.accepts();
             let claim = Claim::next(&shared, &mut missing, keeps);
-            // Another thread may have brought those at the ends meanwhile.
+            // Another thread may have downloaded the blocks at the run's ends meanwhile.
             let mut run = &claim.run[..];
             while let [block, rest @ ..] = run
                 && load(block, wanted)
@@ -126,7 +128,7 @@ impl Cached {
 struct Claim<'a> {
     shared: &'a Shared,
     run: Vec<Block>,
-    /// Whether others wait for them, which is of use only if they will be kept.
+    /// Whether other threads wait for these blocks, which helps only if the cache will keep them.
     is_exclusive: bool,
 }
 

@@ -18,10 +18,10 @@ use crate::places::remote::{Purpose, Remote};
 use crate::places::source::Source;
 
 const VARIABLE: &str = "CROUPIER_DATA_CACHE";
-/// Less holds next to nothing, and is more likely a size that lacks its unit.
+/// A smaller cache is useless, and is more likely a size that lacks its unit.
 const SMALLEST_LIMIT: u64 = 1_000_000;
 
-/// As the environment sets it: on, off, or an error for whoever opens a file.
+/// The cache as `CROUPIER_DATA_CACHE` sets it: on, off, or an error that opening a file reports.
 pub(crate) struct DataCache(Result<Option<Arc<Shared>>>);
 
 impl Default for DataCache {
@@ -70,7 +70,7 @@ impl DataCache {
         }
     }
 
-    /// Does `read` on downloads, which replace what the cache holds. `None` without a cache.
+    /// Runs `read` with fresh downloads, which replace the cached blocks. `None` without a cache.
     pub fn afresh<T>(&self, location: &str, size: u64, read: impl FnOnce() -> T) -> Option<T> {
         let shared = self.0.as_ref().ok()?.as_ref()?;
         shared.forget_version(location, size);

@@ -1,4 +1,4 @@
-//! How many bytes each of the cache's folders holds. Its lock orders all changes to that.
+//! The usage file: how many bytes each of the cache's folders holds. Changes take the file's lock.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Read};
@@ -35,7 +35,7 @@ impl UsageFile {
         }
     }
 
-    /// `None` if it is new or damaged.
+    /// The counts. `None` if the file is new or damaged.
     pub fn read(&self) -> Option<Counts> {
         let mut bytes = [0; 8 * SHARDS + 4];
         (&self.0).read_exact(&mut bytes).ok()?;
@@ -58,7 +58,8 @@ impl Drop for UsageFile {
     }
 }
 
-/// For reading and writing. It follows no link, and does not wait on a pipe.
+/// Options that open a cache file for reading and writing, follow no link, and never wait on a
+/// pipe.
 pub(super) fn own_file() -> OpenOptions {
     let mut options = File::options();
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;

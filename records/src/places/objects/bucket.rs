@@ -53,7 +53,7 @@ impl Bucket {
         })
     }
 
-    /// With `one_level`, what lies in a folder is summed up as that folder.
+    /// One page of the keys that start with `prefix`. With `one_level`, a subfolder is one entry.
     pub fn list(
         &self,
         prefix: String,

@@ -30,7 +30,7 @@ pub(super) enum Client {
     },
 }
 
-/// Enough for a dropped connection. Callers sit out a real outage themselves.
+/// Five tries, enough for a dropped connection. Callers wait out a real outage themselves.
 fn retry() -> RetryConfig {
     RetryConfig {
         max_retries: 4,

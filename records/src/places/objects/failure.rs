@@ -1,6 +1,7 @@
 //! Tells an outage from a refusal.
 //!
-//! The library's own messages hold timings and request ids, which would keep equal causes apart.
+//! The `object_store` crate's messages hold timings and request ids, so equal causes would give
+//! different texts. These messages leave them out.
 
 use std::error::Error as StdError;
 use std::iter::successors;

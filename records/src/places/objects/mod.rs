@@ -27,7 +27,7 @@ use crate::places::remote::{Executor, Remote};
 use crate::places::roots::Roots;
 use crate::sync::Mutex;
 
-/// Requests name the buckets, so their connections cannot all be kept.
+/// A caller can name any number of buckets, so the cache of their clients needs a limit.
 const MAX_BUCKETS: usize = 256;
 
 /// Starts no thread and opens no connection until a URL is used.
@@ -210,7 +210,7 @@ impl Objects {
     }
 }
 
-/// The library cannot ask for such a key, and passing over it would lose its records in silence.
+/// Refuses a key that `object_store` cannot request. Skipping it would silently lose its records.
 fn check_key(key: &str) -> Result<()> {
     if Path::parse(key).is_ok_and(|path| path.as_ref() == key) {
         return Ok(());
@@ -221,7 +221,7 @@ fn check_key(key: &str) -> Result<()> {
     ))
 }
 
-/// Consoles make an empty object for each folder. A copy on disk has none, and must list alike.
+/// Drops the empty objects that consoles make for folders, so a bucket lists like its copy on disk.
 fn without_folder_markers(mut files: Vec<Listed>) -> Vec<Listed> {
     files.sort_unstable_by(|left, right| left.location.cmp(&right.location));
     let is_marker = |file: &Listed| {

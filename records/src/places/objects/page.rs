@@ -1,7 +1,7 @@
 //! One page of a listing, with its keys exactly as the store has them.
 //!
-//! The library's own reading will not do. It fails a whole page for one key such as `a//b`, strips
-//! the slash that marks a folder, and drops an Azure blob whose name equals the prefix.
+//! The `object_store` crate's parser will not do. It fails a whole page for one key such as `a//b`,
+//! strips the slash that marks a folder, and drops an Azure blob whose name equals the prefix.
 
 use serde::Deserialize;
 

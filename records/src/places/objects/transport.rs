@@ -1,4 +1,5 @@
-//! Sits between the library and the network, where the library would lose what a store said.
+//! A layer between `object_store` and the network, which keeps the parts of an answer that the
+//! crate would drop: raw listings, a bucket's region and an object's stored encoding.
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -51,9 +52,9 @@ pub(super) struct Moved(pub String);
 #[derive(Clone, Debug)]
 pub(super) enum Habits {
     None,
-    /// It decompresses objects for clients that do not accept gzip.
+    /// The store decompresses objects for clients that do not accept gzip, as Google's does.
     Transcodes,
-    /// It serves the bucket only if this region is the bucket's.
+    /// The store serves a bucket only in the bucket's own region, as S3 does.
     HasRegions {
         bucket: String,
         region: String,
@@ -111,7 +112,7 @@ fn region_named(response: &HttpResponse) -> Option<String> {
         .get("x-amz-bucket-region")?
         .to_str()
         .ok()?;
-    // It becomes part of a host's name.
+    // The region becomes part of a host's name, so check its characters.
     let is_name = region
         .bytes()
         .all(|it| it.is_ascii_alphanumeric() || it == b'-');

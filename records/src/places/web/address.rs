@@ -17,7 +17,8 @@ pub(super) fn parse(location: &str) -> Result<Url> {
         ));
     }
     url.set_fragment(None);
-    // A data set's root, which is shown, ends at the last slash that its locations share.
+    // Escape the query's slashes. A data set's root is shown, and ends at the last slash that its
+    // locations share, which must not lie inside a secret query.
     let query = url.query().map(|query| query.replace('/', "%2F"));
     url.set_query(query.as_deref());
     Ok(url)
@@ -27,8 +28,8 @@ pub(super) fn has_user(url: &Url) -> bool {
     !url.username().is_empty() || url.password().is_some()
 }
 
-/// A URL with a query, as formats see it: it ends with the file's name, holds no secret, and is
-/// still unlike that of any other file.
+/// The name under which formats see a URL that has a query. It ends with the file's name, and a
+/// hash stands for the query, so the name is unique and holds no secret.
 pub(crate) struct Alias<'a> {
     pub name: String,
     mark: String,
@@ -44,7 +45,7 @@ impl<'a> Alias<'a> {
         matches!(scheme, "http" | "https").then_some(Alias { name, mark, query })
     }
 
-    /// The location of a file whose name was made from this one. It gets the same query.
+    /// The real URL of a companion whose name was derived from this alias. It gets the same query.
     pub fn locate(&self, other: &str) -> String {
         format!("{}?{}", other.replacen(&self.mark, "", 1), self.query)
     }

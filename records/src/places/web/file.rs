@@ -24,7 +24,8 @@ const REDIRECT_LIFE_IN_OUTAGE: Duration = Duration::from_secs(60);
 /// What is kept of a file between reads.
 #[derive(Default)]
 pub(super) struct Known {
-    /// Where its redirects led, and when. It is locked while they are followed, so that happens once.
+    /// Where the file's redirects led, and when. Locked meanwhile, so that one request follows
+    /// them.
     redirect: tokio::sync::Mutex<Option<(Target, Instant)>>,
     /// Set for a file that cannot change.
     pub size: Mutex<Option<u64>>,
@@ -34,7 +35,7 @@ pub(super) struct Known {
 pub(super) struct WebFile {
     pub caller: Caller,
     pub home: Target,
-    /// Set for a file on the Hub, whose version it is.
+    /// For a file on the Hub, the commit that serves as its version.
     pub commit: Option<String>,
     pub known: Arc<Known>,
 }

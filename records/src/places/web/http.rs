@@ -17,7 +17,7 @@ use crate::places::roots::Roots;
 use crate::sync::Mutex;
 
 const MAX_REDIRECTS: usize = 10;
-/// Enough for a dropped connection. Callers sit out a real outage themselves.
+/// Five tries, enough for a dropped connection. Callers wait out a real outage themselves.
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_times(4);
@@ -60,7 +60,7 @@ impl Http {
 #[derive(Clone, PartialEq)]
 pub(super) struct Target {
     pub url: Url,
-    /// It is on the Hub, and so was every step on the way to it. Only then does it get the token.
+    /// Whether this URL and every redirect before it are on the Hub. Only then is the token sent.
     pub on_hub: bool,
 }
 
@@ -79,7 +79,7 @@ impl Caller {
     where
         F: Future<Output = Attempt<T>>,
     {
-        // The caller warns, waits and can be stopped, so a long wait is better left to it.
+        // Leave long waits to the caller, which can warn the user and be stopped.
         let mut wait_left = RETRY_TIME;
         let (mut began, mut pauses) = (Instant::now(), RETRIES.build());
         loop {
@@ -118,8 +118,8 @@ impl Caller {
         Ok(self.send(Method::HEAD, target, None, has_commit).await?.1)
     }
 
-    /// Where to ask for a file's ranges. The Hub signs a download's URL for the range that it was
-    /// asked for, so it is asked for none.
+    /// The URL to request a file's ranges from. The Hub would sign that URL for just the range in
+    /// the request, so this request has none.
     pub async fn resolve(&self, home: Target) -> Attempt<Target> {
         if !home.on_hub {
             return Ok(home);
@@ -128,7 +128,8 @@ impl Caller {
         Ok(self.send(Method::HEAD, home, None, leaves_hub).await?.0)
     }
 
-    /// `is_last` is shown each redirect and where it leads, and can end the way there.
+    /// Sends a request and follows its redirects. `is_last` sees each redirect and its target, and
+    /// returns true to stop there.
     async fn send(
         &self,
         method: Method,

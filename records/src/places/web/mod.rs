@@ -29,7 +29,7 @@ use crate::places::remote::{About, Executor, Remote};
 use crate::places::roots::Roots;
 use crate::sync::Mutex;
 
-/// Each keeps a signed URL, of a kilobyte or two.
+/// The most files to remember. Each entry keeps a signed URL, of a kilobyte or two.
 const MAX_KNOWN_FILES: usize = 32_768;
 
 pub(crate) fn is_web(location: &str) -> bool {

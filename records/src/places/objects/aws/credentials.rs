@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Credentials are renewed this long before they expire, or at half of a shorter life.
 const MARGIN: Duration = Duration::from_secs(300);
-/// Other programs write new keys into the files, and do not say when the old ones expire.
+/// Keys are read again this often, since other programs replace them without stating an expiry.
 const LIFE_OF_KEYS: Duration = Duration::from_secs(1);
 const LIFE_OF_OUTPUT: Duration = Duration::from_secs(900);
 /// After a failure, all requests get the same outcome for this long.
@@ -29,7 +29,7 @@ pub(super) struct ProfileCredentials {
     life: Duration,
     host: Host,
     context: Context,
-    /// Locked while they are renewed, so that happens once.
+    /// Locked during a renewal, so that only one request renews.
     held: tokio::sync::Mutex<Option<Held>>,
 }
 

@@ -17,7 +17,7 @@ use crate::places::remote::choose_cryptography;
 use crate::sync::Mutex;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// A command may wait for its user to touch a key.
+/// Long, since a credential command may wait for its user to touch a security key.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 /// How each service's host begins, and AWS's variable for another endpoint.
 const ENDPOINTS: [(&str, &str); 3] = [
@@ -32,7 +32,8 @@ pub(super) fn variable(name: &str) -> Option<String> {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Host {
-    /// The library's errors do not tell an outage from a refusal.
+    /// The latest request's outage, kept here since the library's errors do not tell one from a
+    /// refusal.
     outage: Arc<Mutex<Option<String>>>,
 }
 

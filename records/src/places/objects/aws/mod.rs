@@ -12,10 +12,10 @@ use self::credentials::ProfileCredentials;
 use self::host::{Host, variable};
 use crate::error::{Error, ErrorKind, Result};
 
-/// The region that is asked first if none is set. It names the right one for any bucket.
+/// The region that is asked first if none is set. S3's answer names any bucket's real region.
 pub(super) const FIRST_REGION: &str = "us-east-1";
 
-/// The settings of all buckets, which so share their credentials.
+/// The settings for all buckets, loaded once so that the buckets share their credentials.
 pub(super) async fn settings() -> Result<AmazonS3Builder> {
     let mut builder = AmazonS3Builder::from_env();
     let is_set = |key| builder.get_config_value(&key).is_some();
@@ -38,7 +38,7 @@ pub(super) async fn settings() -> Result<AmazonS3Builder> {
         if !has_identity {
             match ProfileCredentials::of(&profile, host) {
                 Some(credentials) => builder = builder.with_credentials(Arc::new(credentials)),
-                // To go on would be to act as the machine, which the user has not chosen.
+                // Going on would use the machine's own identity, which the user has not chosen.
                 None if is_chosen && !is_for_settings(&profile) => {
                     return Err(refused(format!(
                         "the AWS profile {:?} does not exist or is empty; check AWS_PROFILE",
@@ -69,7 +69,7 @@ fn with_place(mut builder: AmazonS3Builder, profile: &Profile) -> Result<AmazonS
     if endpoint(&builder).is_some() {
         return Ok(builder);
     }
-    // To pass over such an endpoint would send another store's keys and names to Amazon.
+    // Ignoring a per-service endpoint would send another store's keys and names to Amazon.
     let has_nested = (profile.get("s3")).is_some_and(|nested| nested.contains("endpoint_url"));
     match profile.endpoint_url() {
         Some(endpoint) if profile.get("services").is_none() => Ok(builder.with_endpoint(endpoint)),
