@@ -15,14 +15,17 @@ if TYPE_CHECKING:
 
 
 class Batch(list[Any]):
-    """A list of records. A pickled copy keeps its ids, but cannot be committed."""
+    """A list of records, as `Client.batches` yields it.
+
+    A pickled copy keeps its ids, but cannot be committed.
+    """
 
     _taken: _native.Taken | None = None
     _ids: tuple[int, ...] = ()
 
     @property
     def ids(self) -> list[int]:
-        """Each record's number in file order."""
+        """Each record's id: its number, from 0, when the files are laid end to end."""
         return list(self._ids) if self._taken is None else self._taken.ids()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -30,7 +33,14 @@ class Batch(list[Any]):
 
 
 class FailedRecord(NamedTuple):
-    """A record that failed in a pass. It is record `number` of `file`, counting from 0."""
+    """A record that failed in a pass.
+
+    Attributes:
+        id: The record's id.
+        file: The file that holds the record. `None` if the data set has no files.
+        number: The record's number in that file, from 0.
+        cause: Why the record failed.
+    """
 
     id: int
     file: str | None
@@ -39,25 +49,28 @@ class FailedRecord(NamedTuple):
 
 
 class Client:
-    """One trainer of a job. Threads may share it; a forked child must make its own.
+    """One trainer of a job. Threads may share a client; a forked child must make its own.
 
-    A record is `bytes`, a dict or an array, depending on its format. If the data set is a length,
-    it is an `int`. Calls that wait release the GIL, and Ctrl-C interrupts them.
+    A record is `bytes`, a dict or an array, depending on its format. After `set_dataset(length=n)`,
+    a record is an `int`. Calls that wait release the GIL, and Ctrl-C interrupts them.
 
     Args:
-        addr: The masters, comma-separated. Default: CROUPIER_ADDR, or 127.0.0.1:7070.
-        job: Default: CROUPIER_JOB, or "default".
+        addr: The masters, comma-separated. Default: `CROUPIER_ADDR`, or 127.0.0.1:7070.
+        job: The name of the job to read. Default: `CROUPIER_JOB`, or "default".
         name: A label for status pages. Default: made of the host, the process and its rank.
         timeout: For how many seconds to retry a master that does not answer. Default: 600.
         auto_commit: Whether asking for more records marks the earlier ones as consumed. Turn it
             off if the work on them finishes later, as in a pool, and `commit` each batch.
-        on_failure: A pass with failed records raises `TasksFailed` at its end, unless trainers
-            gave them all up with `fail`. "warn" goes on without them.
-        read_ahead_bytes: The most to read ahead. Default: 256 MiB.
-        via_master: Have the master read the files, for a trainer that cannot.
-        token, token_file: Default: CROUPIER_TOKEN, CROUPIER_TOKEN_FILE.
-        tls_ca, tls_cert, tls_key: PEM files. Default: CROUPIER_TLS_CA, CROUPIER_TLS_CLIENT_CERT,
-            CROUPIER_TLS_CLIENT_KEY. Any of them, or an https:// address, turns TLS on.
+        on_failure: With "raise", a pass with failed records raises `TasksFailed` at its end,
+            unless trainers gave them all up with `fail`. "warn" goes on without them.
+        read_ahead_bytes: The most bytes to read ahead. Default: 256 MiB.
+        via_master: Has the master read the files, for a trainer that cannot.
+        token: The token that the master asks for. Default: `CROUPIER_TOKEN`.
+        token_file: A file that holds the token. Default: `CROUPIER_TOKEN_FILE`.
+        tls_ca: A PEM file of the authorities to trust. Default: `CROUPIER_TLS_CA`. Any TLS file,
+            or an `https://` address, turns TLS on.
+        tls_cert: This client's certificate, as a PEM file. Default: `CROUPIER_TLS_CLIENT_CERT`.
+        tls_key: That certificate's key, as a PEM file. Default: `CROUPIER_TLS_CLIENT_KEY`.
     """
 
     def __init__(
@@ -111,11 +124,20 @@ class Client:
     ) -> int:
         """Creates the job, or joins it if it has the same data set. Returns the current pass.
 
-        Give `patterns` (files, globs, folders or URLs) or a `length`. `task_timeout`, in seconds,
-        and `max_failures` replace the master's settings for this job. The job is finished after
-        `passes`, or after as many as a trainer asks of `passes()` if that is more.
-
-        `reading` says how to read the files: see `ReadOptions`.
+        Args:
+            patterns: The data: files, globs, folders or URLs.
+            length: In place of `patterns`, makes the records the integers below this number.
+            chunks_per_task: The size of a task, in chunks. The default suits the data.
+            records_per_task: The size of a task, in records.
+            shuffle: Whether each pass has a random order of its own.
+            seed: Decides that order, together with the pass's number.
+            task_timeout: The seconds after which the master takes back a silent trainer's
+                records. Default: the master's setting.
+            max_failures: A record fails after this many damaged reads, or deaths of its trainers.
+                Default: the master's setting.
+            passes: The job is finished after this many passes, or after as many as a trainer
+                asks of `passes()` if that is more.
+            **reading: How to read the files: see `ReadOptions`.
         """
         dataset = _arguments.dataset(
             patterns,
@@ -132,7 +154,10 @@ class Client:
         return self._native.set_dataset(dataset)
 
     def passes(self, until: int) -> Iterator[int]:
-        """Yields the job's current pass until it reaches `until`. Warns if it already has."""
+        """Yields the number of the job's current pass, until that number reaches `until`.
+
+        Warns if the job is already that far.
+        """
         until = whole("until", until)
         current = None
         self._ending.goes_on()
@@ -141,16 +166,17 @@ class Client:
             self._ending.goes_on()
 
     def records(self, pass_number: int, /) -> Iterator[Any]:
-        """Yields this trainer's records, and ends when the pass does."""
+        """Yields this trainer's records of a pass, and ends when the pass does."""
         records = self._native.records(whole("the pass", pass_number), self._ending)
         self._ending.reads(records)
         return records
 
     def batches(self, pass_number: int, /, size: int) -> Iterator[Batch]:
-        """Like `records`, in lists of `size`. It gives a shorter one rather than wait.
+        """Like `records`, in lists of `size`. Yields a shorter list rather than wait for more.
 
-        Without `auto_commit`, it ends before the pass if that may be waiting for this trainer's
-        uncommitted batches. Commit those inside a loop over `passes()`, which then comes back.
+        Without `auto_commit`, the iterator ends early when the pass may be waiting for this
+        trainer's uncommitted batches. Commit those inside a loop over `passes()`, which then
+        yields the same pass again.
         """
         size = whole("size", size, least=1)
         batches = self._native.batches(whole("the pass", pass_number), size, Batch, self._ending)
@@ -166,21 +192,24 @@ class Client:
         return self._native.next_record(whole("the pass", pass_number))
 
     def commit(self, batch: Batch | None = None) -> bool:
-        """Marks `batch`, or all delivered records, as consumed. Waits until that is stored.
+        """Marks `batch`, or all delivered records, as consumed. Waits until the master stores that.
 
-        The first commit of a record counts, however late. Returns whether this trainer's was the
-        first for the whole batch, or without one for all that it consumed since the last such call.
+        The first commit of a record is the one that counts, however late it comes.
+
+        Returns:
+            Whether this trainer's commit was the first for every record of `batch`. Without a
+                batch, for every record that this trainer consumed since the last such call.
         """
         return self._native.commit(None if batch is None else _taken(batch, "commit"))
 
     def uncounted(self, batch: Batch) -> list[int]:
-        """The ids in a committed batch that do not count for this trainer. The others do."""
+        """The ids in a committed batch that do not count for this trainer. See `commit`."""
         return self._native.uncounted(_taken(batch, "uncounted"))
 
     def position(self) -> bytes:
-        """Commits, then says which records are consumed. Save it with the model.
+        """Commits, and returns a bookmark of the job's consumed records. Save it with the model.
 
-        It is exact once all other trainers have committed and paused.
+        The position is exact once all other trainers have committed and paused.
         """
         self._ending.goes_on()
         return self._native.position()
@@ -195,7 +224,7 @@ class Client:
         return self._native.skip_pass(whole("the pass", pass_number))
 
     def request_save_model(self, seconds: float) -> bool:
-        """Whether this trainer should save the model. No other gets True for `seconds`."""
+        """Whether this trainer should save the model. No other trainer gets True for `seconds`."""
         return self._native.request_save_model(seconds)
 
     def status(self) -> dict[str, Any]:
@@ -205,7 +234,8 @@ class Client:
     def fail(self, batch_or_ids: Batch | Iterable[int], cause: str | BaseException) -> None:
         """Gives up on a batch, or on some of its `ids`, before they are committed.
 
-        They count as failed at once. The rest of their batch is committed as usual.
+        Those records count as failed at once, with `cause` as the reason. The rest of their batch
+        is committed as usual.
         """
         ids = batch_or_ids.ids if isinstance(batch_or_ids, Batch) else batch_or_ids
         self._native.fail([whole("an id", number) for number in ids], describe(cause))
@@ -216,7 +246,7 @@ class Client:
         return [FailedRecord(id, file or None, number, cause) for id, file, number, cause in found]
 
     def retry_failed(self, pass_number: int | None = None, /) -> int:
-        """Has a pass's failed records dealt again, and returns how many they are.
+        """Has the master deal a pass's failed records again, and returns their count.
 
         If the pass has ended, the job goes back to it, unless a trainer has gone on to a later
         one. The default is the current pass, or the one before if nobody has gone on.
@@ -230,11 +260,11 @@ class Client:
         return self._native.delete_job()
 
     def close(self) -> None:
-        """With `auto_commit`, commits the records in hand. Hands the rest back.
+        """Commits the records in hand if `auto_commit` is on, and hands the rest back.
 
-        While an exception is under way, as in `finally`, it commits nothing, just as `with` does.
-        If `batches()` ended before its pass did, it waits for the pass, and raises `PassStalled`
-        if nobody is left to finish it.
+        While an exception is under way, as in `finally`, nothing is committed, just as with
+        `with`. If `batches()` ended before its pass did, `close` waits for the pass, and raises
+        `PassStalled` if nobody is left to finish it.
         """
         self._ending.close(self._ending.new_error())
 

@@ -11,6 +11,10 @@ class Writer:
     """Writes one RecordIO file, which appears under its name only once it is closed.
 
     An exception that leaves the `with` block leaves no file behind.
+
+    Args:
+        path: The file to write.
+        compression: How each chunk is compressed: "snappy", "gzip" or "none".
     """
 
     def __init__(self, path: Path, compression: Literal["snappy", "gzip", "none"] = "snappy"):

@@ -51,7 +51,7 @@ def map(
 ) -> MapResult:
     """Writes `function`'s output for each input into a folder of Parquet files, exactly once.
 
-    Whatever is killed, run the same line again: it computes only what the folder lacks.
+    After a crash or a kill, make the same call again: it computes only what the folder lacks.
 
     Args:
         function: Gets a batch as columns, with NumPy arrays for numbers. Returns columns, a list of
@@ -59,21 +59,29 @@ def map(
             returns a dict or `None`. A class is made once in each worker, and then called.
         patterns: The input: files, globs, folders or URLs.
         output: A folder on disk, or in S3, Google Cloud Storage or Azure.
-        workers: Processes, which are started again when they die. 0 runs in this process.
-            Default: 0, or on Ray as many as the cluster has room for.
+        batch_size: The most records in one call of `function`.
+        workers: How many processes run `function`. One that dies is started again. 0 runs it in
+            this process. Default: 0, or on Ray as many as the cluster has room for.
         concurrency: How many calls of an `async def` are in flight in each worker. Default: 64.
         schema: The output's `pyarrow.Schema`. Default: that of the first outputs.
-        on_failure: "raise" gives `TasksFailed` once all other records are done, "warn" the result.
-        overwrite: Starts afresh. It removes only files that `map` wrote.
+        on_failure: If records fail, "raise" raises `TasksFailed` once all other records are done.
+            "warn" warns, and returns the result.
+        overwrite: Starts afresh. Only files that `map` wrote are removed.
         progress: Whether to show a bar on standard error.
-        engine, resources: "ray" makes the workers Ray's actors, each with these options.
-        addr, job: A shared master, and how the job's name starts. Without these and
-            CROUPIER_ADDR, a private master is started.
+        engine: "local" runs the workers on this machine, and "ray" as Ray's actors.
+        resources: Each Ray actor's options, such as `{"num_gpus": 1}`.
+        addr: A shared master. Without `addr`, `job` and `CROUPIER_ADDR`, a private one is started.
+        job: How the job's name on a shared master starts. Default: the output folder's name.
+        task_timeout: The seconds after which a call of an `async def` fails, and a call of any
+            other function ends its worker.
         max_failures: As for `Client.set_dataset`.
-        task_timeout: The seconds after which an async call fails, and any other ends its worker.
-        timeout, read_ahead_bytes: As for `Client`.
-        **reading: See `ReadOptions`. Among the `columns`, "__file__" and "__row__" add each
-            input's file and its number there.
+        timeout: For how many seconds to retry a master that does not answer. Default: 600.
+        read_ahead_bytes: The most bytes that each worker reads ahead.
+        **reading: How to read the files: see `ReadOptions`. Among the `columns`, `"__file__"` and
+            `"__row__"` add each input's file and its number there.
+
+    Returns:
+        The account of the output folder, over all runs.
     """
     try:
         from . import launcher

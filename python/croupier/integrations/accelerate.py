@@ -30,10 +30,13 @@ require("accelerate", "1.10")
 def prepare(
     accelerator: Accelerator, loader: "Loader | PreparedLoader", *, checkpoint: bool = True
 ) -> "PreparedLoader":
-    """As `accelerator.prepare(loader)`, with one more choice.
+    """As `accelerator.prepare(loader)`, with the choice to keep the Loader out of checkpoints.
 
     Args:
-        checkpoint: Whether `save_state` and `load_state` include it. Evaluation needs no state.
+        accelerator: The `Accelerator` that runs the loop.
+        loader: The Loader to prepare. Preparing it again returns the same `PreparedLoader`.
+        checkpoint: Whether `save_state` and `load_state` include the Loader. A Loader for
+            evaluation needs no state.
     """
     if isinstance(loader, PreparedLoader):
         if loader._accelerator is not accelerator:
@@ -75,7 +78,7 @@ def prepare_among(
 
 
 class PreparedLoader(Forwarding):
-    """What `prepare` returns. It has all the Loader's methods and attributes."""
+    """What `prepare` returns: a Loader, with all its methods, whose batches are on the device."""
 
     # Accelerate reads these two of the loader whose batch is in hand.
     end_of_dataloader = False
@@ -102,6 +105,7 @@ class PreparedLoader(Forwarding):
 
     @property
     def total_dataset_length(self) -> int:
+        """The records in the whole data set."""
         return len(self._loader.dataset)
 
     def __iter__(self) -> Iterator[Any]:
@@ -112,9 +116,11 @@ class PreparedLoader(Forwarding):
         return _Batches(self, self._loader.steps(until), until)
 
     def peek(self) -> Any:
+        """As `Loader.peek`, with the batch on the accelerator's device."""
         return self._to_device(self._loader.peek())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """As `Loader.load_state_dict`. Also restores Accelerate's step count, if it was saved."""
         self._checkpoint.load_state_dict(state)
 
     def __len__(self) -> int:

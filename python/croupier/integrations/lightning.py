@@ -40,14 +40,14 @@ class _Mark(NamedTuple):
 
 
 class ResumeLoaders(Callback):
-    """Keeps the train Loaders, Lightning's counts and the weights in step.
+    """A callback that keeps the train Loaders, Lightning's counts and the weights in step.
 
-    A Trainer adds it by itself if Croupier is installed and `croupier.torch` has been imported.
-    It does nothing for other data.
+    A Trainer adds this callback by itself if Croupier is installed and `croupier.torch` has been
+    imported. Data other than Loaders is left alone.
 
     Args:
         new_data: Whether a run that resumes at an epoch's end, or a reloaded mix, may have other
-            data than before. Such a Loader starts afresh.
+            data than before. A Loader with other data starts afresh.
     """
 
     # A Loader looks for this, and adds the callback if none has it.
@@ -66,10 +66,12 @@ class ResumeLoaders(Callback):
 
     @property
     def state_key(self) -> str:
-        # A Trainer may have two of these, and refuses equal keys. No state is saved under it.
+        """Unique to each instance, since a Trainer may have two and refuses equal keys."""
+        # No state is saved under this key.
         return f"ResumeLoaders-{id(self):x}"
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Resets the callback for a new fit, and lets DeepSpeed find a Loader's batch size."""
         if stage == "fit":
             self._mark = self._resumes_before_epoch = None
             self._has_seen_checkpoint = False
@@ -77,6 +79,7 @@ class ResumeLoaders(Callback):
             trainer.strategy._auto_select_batch_size = partial(_deepspeed_batch_size, trainer)
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        """Reads the Loaders' states from the checkpoint, and corrects Lightning's counts in it."""
         self._has_seen_checkpoint = True
         if trainer.state.fn != "fit" or not self._is_first(trainer):
             return
@@ -97,6 +100,7 @@ class ResumeLoaders(Callback):
         self._mark = _Mark(states, extra["ended"], extra["rows_per_step"], *counts)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        """Makes the checkpoint count only the batches that the weights are trained on."""
         # Another callback saves before this one has undone Lightning's first prefetch.
         if self._mark is None and getattr(trainer.fit_loop._data_fetcher, "batches", None):
             self._take_over(trainer)
@@ -113,6 +117,7 @@ class ResumeLoaders(Callback):
         checkpoint[_KEY] = {"ended": mark.ended, "rows_per_step": mark.rows_per_step}
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        """Takes over the train Loaders, and moves them to where a loaded checkpoint stood."""
         mark, is_before_epoch = self._mark, self._resumes_before_epoch
         self._mark = self._resumes_before_epoch = None
         train = self._take_over(trainer)
@@ -140,6 +145,7 @@ class ResumeLoaders(Callback):
         self._set_mark(trainer, mark.is_last)
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        """Moves each Loader to the epoch's pass. A reloaded Loader follows the one it replaces."""
         earlier = self._train
         if earlier is None or earlier.combined is not trainer.fit_loop._combined_loader:
             if (train := self._take_over(trainer)) is not None and earlier is not None:
@@ -174,9 +180,11 @@ class ResumeLoaders(Callback):
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
+        """Counts the batches so far as trained, if the optimizer has stepped."""
         self._advance_mark(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        """Notes a finished epoch, so that a checkpoint resumes at the next one."""
         self._is_count_unsure = False
         if self._val_check_batch is not None:
             trainer.val_check_batch, self._val_check_batch = self._val_check_batch, None
@@ -185,9 +193,11 @@ class ResumeLoaders(Callback):
             self._set_mark(trainer, is_last=True)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        """Gives the control of the Loaders' passes back."""
         self._release()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        """Notes which batches are trained, for a last checkpoint, and lets go of the Loaders."""
         self._advance_mark(trainer)
         self._release()
 

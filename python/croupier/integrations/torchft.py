@@ -50,20 +50,34 @@ class Loader:
 
     A record counts as trained when its gradient is in the surviving weights. Use `optimizer` in
     place of torchft's wrapper. All ranks of a group must use the Loader alike; only `state_dict`,
-    `load_state_dict`, `locate` and `close` are local.
+    `load_state_dict`, `locate` and `close` may be called on one rank alone.
 
     Args:
         manager: This rank's torchft manager. The Loader's state heals through it.
+        data: File patterns, or a map-style data set.
         batch_size: The most rows for each rank and batch.
-        job: The same for all replica groups.
+        shuffle: Whether each pass has a random order of its own.
+        job: The job's name, which is the same for all replica groups.
+        addr: The masters, comma-separated. Default: `CROUPIER_ADDR`, or 127.0.0.1:7070.
+        transform: Makes a row from a record or an item. Returning `None` drops the record.
+        num_workers: How many processes run `__getitem__` and `transform`.
+        collate_fn: Makes a batch from a list of rows. Default: as for `croupier.torch.Loader`.
+        pin_memory: Whether batches come in pinned memory, for faster copies to a GPU.
+        worker_init_fn: Is called in each worker as it starts, with the worker's number.
+        multiprocessing_context: How workers are started, as for `DataLoader`.
+        prefetch_factor: How many batches each worker prepares ahead. Default: 2.
+        seed: With the pass, decides the shuffle and the random numbers that `transform` draws.
         process_group: The ranks of this replica group that divide a batch, or a one-dimensional
             `DeviceMesh`. Default: all of them.
-
-    The other arguments are those of `croupier.torch.Loader`.
+        on_failure: With "raise", failed records raise `TasksFailed`. "warn" goes on without them.
+        chunks_per_task: The size of a task, in chunks. The default suits the data.
+        records_per_task: The size of a task, in records.
+        client_options: More arguments of `Client`, such as `token` or `via_master`.
+        **reading: How to read files: see `ReadOptions`.
 
     Attributes:
-        ids: The record behind each row of the batch in hand.
-        padding: How many of its rows are filler: none, or all.
+        ids: The record id behind each row of the batch in hand.
+        padding: How many rows of the batch in hand are filler: none, or all.
     """
 
     def __init__(
@@ -141,7 +155,7 @@ class Loader:
         manager.register_state_dict_fn(f"croupier/{job}", self._heal, self.state_dict)
 
     def optimizer(self, optimizer: torch.optim.Optimizer) -> OptimizerWrapper:
-        """Wraps the optimizer, as torchft's wrapper does. It skips steps that have only filler."""
+        """Wraps the optimizer, as torchft's wrapper does, but skips steps that have only filler."""
         inner = optimizer.optim if isinstance(optimizer, OptimizerWrapper) else optimizer
         self._optimizer = Optimizer(self._manager, inner, self._forget_gradients, self._vote)
         return self._optimizer
@@ -165,7 +179,7 @@ class Loader:
         return locate_in(self._plan, id)
 
     def state_dict(self) -> dict[str, Any]:
-        """What the weights are trained on. Save it with them and with the manager's state."""
+        """Which records the weights are trained on. Save this with them and the manager's state."""
         return {"version": _STATE_VERSION, "position": self._trained.hex()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -44,9 +44,16 @@ _Base: Any = transformers.Trainer
 
 
 def check_packing(model: torch.nn.Module, loader: Loader) -> None:
-    """Raises `InvalidArgument` if `model(**batch)` lets a row's documents attend to each other.
+    """Checks that `model(**batch)` keeps the documents of a packed row apart.
 
-    It changes neither the model nor the Loader. All ranks must call it.
+    The check changes neither the model nor the Loader. All ranks must call it.
+
+    Args:
+        model: The model to try.
+        loader: A Loader with `pack` and a `batch_size`.
+
+    Raises:
+        InvalidArgument: The model lets a row's documents attend to each other.
     """
     if not is_packed(loader) or loader.batch_size is None:
         raise InvalidArgument("check_packing needs a Loader with pack= and a batch_size")
@@ -71,7 +78,7 @@ class Trainer(_Base):  # type: ignore[misc]
 
     Args:
         allow_cross_document_attention: Accepts a model that lets the documents of a packed row
-            attend to each other. By default the Trainer tries the model, and refuses such a one.
+            attend to each other. By default the Trainer tests the model, and refuses it if so.
 
     Attributes:
         prediction_ids: The record behind each row of the latest `predict` or `evaluate` on a
@@ -109,6 +116,7 @@ class Trainer(_Base):  # type: ignore[misc]
             super()._validate_args()
 
     def get_train_dataloader(self) -> Any:
+        """The train Loader itself, or the base class's `DataLoader` for any other data set."""
         loader = self.train_dataset
         if not isinstance(loader, Loader):
             return super().get_train_dataloader()
@@ -117,17 +125,20 @@ class Trainer(_Base):  # type: ignore[misc]
         return loader
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """The evaluation Loader itself, or the base class's `DataLoader` for any other data set."""
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(data, str) and self.eval_dataset is not None:
             data = self.eval_dataset[data]
         return data if isinstance(data, Loader) else super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
+        """The given Loader itself, or the base class's `DataLoader` for any other data set."""
         if isinstance(test_dataset, Loader):
             return test_dataset
         return super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """Skips no batches of a Loader, which resumes from its state."""
         if self.__epochs is not None:
             return dataloader
         return super().get_resumed_dataloader(dataloader, num_batches)
@@ -135,6 +146,7 @@ class Trainer(_Base):  # type: ignore[misc]
     def train(
         self, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
+        """As in the base class. `resume_from_checkpoint` also restores the train Loader's state."""
         if trial is None:
             self.__start = None
         if isinstance(self.train_dataset, Loader) and self.args.auto_find_batch_size:
@@ -149,6 +161,7 @@ class Trainer(_Base):  # type: ignore[misc]
             return super()._inner_training_loop(batch_size, **kwargs)
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """Plans the run's epochs and steps, from the Loader and from any checkpoint."""
         if not isinstance(dataloader, Loader):
             return super().set_initial_training_values(args, dataloader)
         if self.get_sp_size() > 1:
@@ -210,6 +223,7 @@ class Trainer(_Base):  # type: ignore[misc]
             self.control = self.callback_handler.on_epoch_begin(self.args, self.state, self.control)
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        """Takes one update's batches, and shortens the schedule if the Loader drops records."""
         if (epochs := self.__epochs) is None:
             return super().get_batch_samples(*args, **kwargs)
         step, count = self.state.global_step, self.args.num_train_epochs
@@ -247,6 +261,7 @@ class Trainer(_Base):  # type: ignore[misc]
         return count + (count == 0) if isinstance(batch_samples[0], Batch) else count
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        """Weighs the batch's loss by its real rows, so that filler adds no gradient."""
         weight = inputs.share if isinstance(inputs, Batch) else 1.0
         # A loss that is divided by the labels of all ranks has its weight already.
         if weight and num_items_in_batch is not None and self.args.average_tokens_across_devices:
@@ -291,10 +306,12 @@ class Trainer(_Base):  # type: ignore[misc]
         return super()._finalize_training(trial, num_train_samples, start_time)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """As in the base class. The data set may be a Loader, whose filler counts in no metric."""
         with self.__keeping_eval_batch_size():
             return super().evaluate(*args, **kwargs)
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
+        """As in the base class. With a Loader, `prediction_ids` names the record of each row."""
         with self.__keeping_eval_batch_size():
             return super().predict(*args, **kwargs)
 
@@ -306,6 +323,7 @@ class Trainer(_Base):  # type: ignore[misc]
         ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
     ) -> Any:
+        """Runs the base class's loop over pass 0 of a Loader, and leaves out the filler."""
         rest = (description, prediction_loss_only, ignore_keys, metric_key_prefix)
         if not isinstance(dataloader, Loader):
             self.prediction_ids = None

@@ -73,7 +73,7 @@ class _PreparingTrainer(Trainer):
         return super()._prepare_inputs(inputs)
 
     def compute_loss(self, *args: Any, **kwargs: Any) -> Any:
-        """TRL gathers its metrics as if all ranks had as many rows, and all of them real."""
+        """Keeps filler out of TRL's metrics, which assume as many real rows on every rank."""
         gather, is_filler, self._is_filler = self.accelerator.gather, self._is_filler, None
         if is_filler is None or self.accelerator.num_processes == 1:
             return super().compute_loss(*args, **kwargs)

@@ -9,7 +9,7 @@ Behind it, from the longest-lived part to the shortest:
 - A `Driver` carries out the schedule, which is computed in Rust. It has the `Workers` decode each
   round's records and collate each step's rows. With workers, it has a thread of its own.
 
-docs/architecture.md defines turns and rounds.
+docs/background/architecture.md defines turns and rounds.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -55,48 +55,70 @@ _REPORTED = frozenset({"ids", "padding", "step", "is_last"})
 
 
 class Loader(Lifecycle):
-    """Gives ranks that step together the same rows in each step, however many they are.
+    """Replaces `DataLoader` and `DistributedSampler`, for ranks that step together.
 
-    Each iteration is a new pass, except that the one after `load_state_dict` finishes the saved
-    pass. Under `torch.distributed`, all ranks must make the Loader and use it alike; only
-    `state_dict`, `locate`, `len`, `waits` and `close` are local.
+    A step holds the same rows on any number of ranks with the same global batch size. Each
+    iteration is a new pass, except that the one after `load_state_dict` finishes the saved pass.
+    Under `torch.distributed`, all ranks must make the Loader and use it alike; only `state_dict`,
+    `locate`, `len`, `waits` and `close` may be called on one rank alone.
+
+    An assignment to one of `DataLoader`'s arguments, or to `transform` or `lanes`, takes effect
+    with the next iteration, or raises if it cannot.
 
     Args:
         data: File patterns, a map-style data set, a `Source` or a `Mix`.
-        batch_size: Rows for each rank and step, or a `Budget`.
-        sampler, batch_sampler: They give a pass of a map-style data set for all ranks together.
-            Rank 0 draws it under the pass's seed, and the Loader deals it.
-        transform: Makes a row of a record, or of a data set's item. `None` drops the record.
-            In a mix it follows each source's own.
+        batch_size: The rows for each rank and step, or a `Budget`. `None` makes each row a batch.
+        shuffle: Whether each pass has a random order of its own.
+        sampler: Gives one pass's indices into a map-style data set, for all ranks together.
+            Rank 0 draws them under the pass's seed, and the Loader divides them.
+        batch_sampler: Like `sampler`, but gives lists of indices. Each rank gets whole batches.
+        num_workers: How many processes run `__getitem__`, `transform` and `collate_fn`. Files
+            that need none of those are batched in Rust, and start no worker.
+        collate_fn: Makes a batch from a list of rows. By default, files are batched by column, and
+            a map-style data set by PyTorch's `default_collate`.
+        pin_memory: Whether batches come in pinned memory, for faster copies to a GPU.
+        drop_last: Ends a pass when the rows left cannot fill a step. Otherwise a rank that is
+            short in the last step gets filler: see `padding`.
+        timeout: The most seconds to wait for a worker. 0 sets no limit.
+        worker_init_fn: Is called in each worker as it starts, with the worker's number.
+        multiprocessing_context: How workers are started, as for `DataLoader`.
+        generator: Another way to give `seed`: the Loader takes this generator's initial seed.
+        prefetch_factor: How many batches each worker prepares ahead. Default: 2.
+        persistent_workers: Whether the workers stay alive between iterations.
+        pin_memory_device: Refused. Call `torch.cuda.set_device` instead.
+        in_order: Accepted and ignored. Batches always come in order.
+        dataset: `DataLoader`'s name for `data`.
+        transform: Makes a row from a record, or from a data set's item. Returning `None` drops
+            the record. In a mix, it runs after each source's own transform.
         pack: Packs the token ids that the transform returns into rows: a length, or a `Pack`.
-        seed: With the pass, it decides the shuffle and the random numbers that `transform` and
-            the data set draw. Rank 0's seed is used. Global seeds have no effect on either.
-            Default: that of `generator`, or 0.
-        lanes: How many places of a pass's order are read side by side. The default follows the
-            data alone, and a state keeps it. `loader.lanes` tells it.
+        exclude: The ids of records to pass over, as for `Source`.
+        seed: With the pass, decides the shuffle and the random numbers that `transform` and the
+            data set draw. Rank 0's seed is used, and global seeds have no effect. Default: that
+            of `generator`, or 0.
+        lanes: How many spans of a pass's order are read side by side. The default depends on the
+            data alone, and a saved state keeps its lanes.
         name: Labels the job that the Loader makes on a master.
-        addr: The masters, if any. Default: CROUPIER_ADDR.
-        job: A job to join, and to leave in place. Default: a fresh one, removed at the end.
-        process_group: The ranks that share the data, or a one-dimensional `DeviceMesh`.
+        addr: The masters, comma-separated. Default: `CROUPIER_ADDR`, or else no master.
+        job: A named job to join, and to leave in place. Default: a fresh one, removed at the end.
+        process_group: The ranks that share the data: a group, or a one-dimensional `DeviceMesh`.
             Default: all.
         distributed: `False` gives all the data to this rank alone.
-        on_failure: Records that cannot be read raise `TasksFailed` at the step that needs them.
-            "warn" goes on without them.
-        exclude, chunks_per_task, records_per_task: As for `Source`.
-        client_options: More arguments of `Client`, such as `token` or `via_master`.
+        on_failure: With "raise", records that cannot be read raise `TasksFailed` at the step that
+            needs them. "warn" goes on without them.
+        chunks_per_task: The size of a task, in chunks. The default suits the data.
+        records_per_task: The size of a task, in records.
+        client_options: More arguments of `Client`, such as `token` or `read_ahead_bytes`.
         **reading: How to read files: see `ReadOptions`.
 
-    The other arguments are those of `DataLoader`. An assignment to one of them, or to `transform`
-    or `lanes`, takes effect with the next iteration, or raises.
-
     Attributes:
-        budget: The `Budget`, if it has one. `batch_size` is then `None`.
-        ids: The record behind each row of the batch in hand, or behind each of its packed
-            sequences. In a mix, an id is a source's name and a number.
-        padding: How many rows at the end of the batch in hand are filler.
-        step: How many batches this pass has given, counting the one in hand.
-        is_last: Whether the batch in hand ends the iteration.
-        wait_seconds: How long this rank has waited for batches so far.
+        budget (Budget | None): The `Budget`, if the Loader has one. `batch_size` is then `None`.
+        ids (list): The record id behind each row of the batch in hand, filler included, or behind
+            each packed sequence. In a mix, an id is a source's name and a number.
+        padding (int): How many rows at the end of the batch in hand are filler: rows that only
+            even out the ranks' last step. Leave them out of metrics.
+        step (int): How many batches this pass has given, counting the one in hand.
+        is_last (bool): Whether the batch in hand ends the iteration.
+        wait_seconds (float): How long this rank has waited for batches so far.
     """
 
     shuffle: bool
@@ -223,7 +245,7 @@ class Loader(Lifecycle):
 
     @property
     def lanes(self) -> int:
-        """How many places of a pass's order are read side by side. `None` sets the default."""
+        """How many spans of a pass's order are read side by side. Assign `None` for the default."""
         return self._lanes or self._last_or_new_session().progress.default_lanes
 
     @lanes.setter
@@ -255,7 +277,10 @@ class Loader(Lifecycle):
 
     @property
     def sampler(self) -> Any:
-        """It has `set_epoch` and `len`, for loops that were written for a `DistributedSampler`."""
+        """A stand-in for a `DistributedSampler`, with `set_epoch` and `len`.
+
+        Its other attributes are those of the sampler that the Loader was given.
+        """
         announce(self, "sampler")
 
         def set_epoch(epoch: int) -> None:
@@ -270,12 +295,16 @@ class Loader(Lifecycle):
 
     @property
     def batch_sampler(self) -> Any:
+        """The `batch_sampler` that the Loader was given, or `None`."""
         announce(self, "sampler")
         return self._data.given_sampler(gives_batches=True)
 
     @property
     def sources(self) -> dict[str, SourceAccount]:
-        """What each source of a mix has given so far. One data set is called "data"."""
+        """What each source has given so far, by name, with a `Mix`, `pack` or a `Budget`.
+
+        A data set outside a mix is called "data".
+        """
         return self._last_or_new_session().accounts()
 
     def __len__(self) -> int:
@@ -293,10 +322,14 @@ class Loader(Lifecycle):
         return self._last_or_new_session().length(self._batching(), self._records()) > 0
 
     def __iter__(self) -> Iterator[Any]:
+        """Yields this rank's batches of one pass."""
         return Batches(self, goes_on=False)
 
     def passes(self, until: int) -> Iterator[int]:
-        """Yields the pass that the next iteration reads, until that is `until`."""
+        """Yields the number of the pass that the next iteration reads, until it reaches `until`.
+
+        A resumed script thus needs no epoch counter of its own.
+        """
         until = whole("until", until)
         if self._data.is_mix:
             raise InvalidArgument("a mix is endless, and has no passes; use loader.steps(n)")
@@ -324,7 +357,7 @@ class Loader(Lifecycle):
             warn(f"passes({until}) has nothing to do: the job is at pass {number}")
 
     def steps(self, until: int) -> Generator[tuple[int, Any], None, None]:
-        """Yields (step, batch), across passes and from where the Loader stands, up to `until`.
+        """Yields (step, batch) from where the Loader stands, until `until` steps are done in all.
 
         Steps count from 0 over all passes. A state that is loaded meanwhile takes effect.
         """
@@ -346,11 +379,15 @@ class Loader(Lifecycle):
                 raise Error("a whole pass gave no batch, so the steps would never end")
 
     def updates(self, until: int, accumulation: int) -> Iterator[tuple[int, list[Any]]]:
-        """Yields (update, batches) for gradient accumulation, across passes, up to `until`.
+        """Yields (update, batches) for gradient accumulation, across passes.
 
-        A state keeps the count of updates, so it holds when a run resumes with half of the ranks
-        and twice the accumulation. An update ends with its pass, and may then have fewer batches.
-        Only its last batch can have filler; `ids` and `padding` describe that one.
+        A state keeps the count of updates, so the count holds when a run resumes with half of the
+        ranks and twice the accumulation. Only an update's last batch can have filler; `ids` and
+        `padding` describe that batch.
+
+        Args:
+            until: How many updates the whole run has.
+            accumulation: The batches in an update. A pass's last update may have fewer.
         """
         until, size = whole("until", until), whole("accumulation", accumulation, least=1)
         self._take_back(self._passes.undo_looks(goes_on=True))
@@ -367,7 +404,7 @@ class Loader(Lifecycle):
                 yield update, batches
 
     def peek(self) -> Any:
-        """The next batch. It consumes nothing."""
+        """Returns the next batch without consuming it. All ranks must call this."""
         session, progress = self._upcoming()
         reading = self._preview(session, progress)
         try:
@@ -379,10 +416,10 @@ class Loader(Lifecycle):
         return self._data.for_caller(step).batch
 
     def count(self, epoch: int | None = None) -> Count:
-        """The exact records, rows, tokens and steps of a whole pass. It consumes nothing.
+        """Counts the exact records, rows, tokens and steps of a whole pass, and consumes nothing.
 
-        It reads the data only if there is a `transform`, `pack` or a `Budget`. The ranks and their
-        workers then share that work, so all ranks must call it.
+        The data is read only if there is a `transform`, `pack` or a `Budget`. The ranks and their
+        workers share that work, so all ranks must call this.
 
         Args:
             epoch: The pass. Default: the one that the next batch comes from.
@@ -400,7 +437,7 @@ class Loader(Lifecycle):
     def waits(self) -> Waits | None:
         """How much of the last 15 to 30 seconds went to waiting for data, on which rank and why.
 
-        It waits for no other rank. None until a batch has been asked for.
+        One rank may call this alone. Returns `None` until a batch has been asked for.
         """
         return None if self._session is None else self._session.waits()
 
@@ -411,7 +448,10 @@ class Loader(Lifecycle):
         return self._last_or_new_session().locate(id)
 
     def set_epoch(self, epoch: int) -> None:
-        """Has the next iteration read that pass, or go on in it after `load_state_dict`."""
+        """Has the next iteration read pass `epoch`, or go on in that pass after `load_state_dict`.
+
+        A mix has no passes and a named job counts its own, so neither is moved.
+        """
         epoch = whole("epoch", epoch)
         if self._data.is_mix:
             # Frameworks call this by themselves. A mix has no passes, so it is ignored.
@@ -432,13 +472,19 @@ class Loader(Lifecycle):
             session.move_to(session.progress)
 
     def state_dict(self) -> dict[str, Any]:
-        """Small, plain data, the same on every rank. It counts the batches in hand as trained."""
+        """The Loader's progress as a small dict of plain data, the same on every rank.
+
+        The batch in hand counts as trained, so save the state after the optimizer's step.
+        """
         return to_dict(self._passes.state_to_save() or self._state(), self._own_rank())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resumes from the state of any Loader with the same data, shuffle and seed.
 
-        A mix may have other weights and sources than the one that saved the state.
+        The ranks, batch size and workers may differ, and so may a mix's weights and sources.
+
+        Raises:
+            DatasetMismatch: The state is from other data, or from another seed.
         """
         own = from_dict(state, self._own_rank())
         session = self._follow_dataset()

@@ -11,15 +11,16 @@ from ..._arguments import whole
 class Budget:
     """Takes the place of a Loader's `batch_size`, for rows of different sizes.
 
-    A step's rows are of nearly one size, so they need little padding. They are as many as fit:
+    A step's rows are of nearly one size, so they need little padding. A step takes as many as fit:
     rows times the largest size is at most `amount` for each rank. A rank can get one row more where
-    the ranks do not divide them evenly. Steps are the same for any ranks with the same total.
+    the rows do not divide evenly. Steps are the same on any ranks whose budgets have the same sum.
 
     Args:
         amount: Each rank's budget, in the units of `size`.
-        size: Gives the size of a row, after any transform. It is rounded up, to at least 1.
+        size: Gives the size of a row, after any transform. The size is rounded up, to at least 1.
             Default: each row's size is 1.
-        group: Gives a row's group: a number, a text or a tuple of those. A step has one group.
+        group: Gives a row's group: a number, a text or a tuple of those. All rows of a step are
+            from one group.
     """
 
     amount: int

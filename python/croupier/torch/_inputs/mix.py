@@ -15,7 +15,12 @@ _NAME_BYTES = 128
 
 
 class Mix:
-    """Named sources that take turns by weight, without end. Each has passes of its own."""
+    """Named sources that take turns by weight, without end. Each source has passes of its own.
+
+    Args:
+        sources: Each `Source` by its name. `loader.ids`, `loader.sources` and saved states know
+            a source by that name.
+    """
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
         if not isinstance(sources, Mapping):
@@ -36,13 +41,14 @@ class Pack:
     """How documents are packed into rows of `length` tokens.
 
     Args:
+        length: The tokens in a row.
         split: Whether a document goes on in the next row. If not, documents stay whole, rows are
             padded, and a document that is longer than a row is cut.
         pad_id: The token that pads a row.
         cu_seqlens: Adds `cu_seqlens` and `max_seqlen` to each batch.
         carry: The keys whose values belong to a document and not to its tokens, such as
             `pixel_values`. A batch has them joined along their first dimension, in the order of
-            the documents. It needs `split=False`.
+            the documents. Needs `split=False`.
     """
 
     length: int
@@ -68,18 +74,26 @@ class Pack:
 
 
 class SourceAccount(NamedTuple):
-    """What a source has given to all ranks, since the first step of the run."""
+    """What a source has given to all ranks, since the first step of the run.
 
-    # Its share of the mix, from 0 to 1.
+    Attributes:
+        weight: The source's share of the mix, from 0 to 1.
+        passes: The passes that the source has completed.
+        records: The records that gave a row, or a part of one.
+        tokens: The packed tokens without padding, or the sum of the sizes under a `Budget`.
+            Otherwise 0.
+        dropped: The records that a transform dropped.
+        failed: The records that raised or could not be read.
+        cut: The documents that were cut to a row's length.
+        cut_tokens: The tokens that those documents lost.
+    """
+
     weight: float
-    # The passes that it has completed.
     passes: int
     records: int
-    # Without padding. Under a budget the sum of the sizes, and otherwise zero without packing.
     tokens: int
     dropped: int
     failed: int
-    # The documents that were cut to a row's length, and the tokens that they lost.
     cut: int
     cut_tokens: int
 

@@ -26,9 +26,9 @@ class Source:
     """One data set, for a `Loader` or a `Mix`.
 
     Args:
-        data: File patterns, a map-style data set, or a `Source` to add to.
+        data: File patterns, a map-style data set, or a `Source` to add these options to.
         weight: In a mix, its share of the rows, or of the tokens when packing. Default: 1.
-        transform: Makes a row or a document of a record. `None` drops the record.
+        transform: Makes a row or a document from a record. Returning `None` drops the record.
         exclude: The ids of records to pass over, as `loader.ids` gives them. They are never
             decoded. The list may grow between a checkpoint and its resume.
         chunks_per_task: The size of a task, in chunks. The default suits the data.
@@ -59,14 +59,14 @@ class Source:
             self.weight = data.weight if weight is None else weight
 
     def holdout(self, size: float, seed: int = 0) -> tuple["Source", "Source"]:
-        """Divides the records, and returns the rest and the held-out part.
+        """Splits the records in two, and returns (the rest, the held-out part).
 
-        A hash of `seed`, a file's name and a record's number there chooses the record's side. So
-        with a share, no record changes sides when files are added. Each side numbers its own
-        records from 0.
+        A hash of `seed`, the file's name and the record's number there chooses each record's side.
+        So when `size` is a share, no record changes sides as files are added. Each side numbers
+        its own records from 0.
 
         Args:
-            size: A share between 0 and 1, or a number of records.
+            size: How much to hold out: a share between 0 and 1, or a number of records.
             seed: Chooses which records are held out.
         """
         if self._excluded:

@@ -6,17 +6,18 @@ from typing import Literal, NamedTuple
 
 
 class Waits(NamedTuple):
-    """Shares of the last `seconds`, from 0 to 1.
+    """The time that went to waiting for data, as shares of the last `seconds`, from 0 to 1.
 
     Attributes:
         share: How much of the time training waited for data: the sum of the three causes.
         slowest_rank: The rank that waited longest for its own reading and decoding.
         cause: The largest of `reading`, `decoding` and `master`.
         reading: The slowest rank's wait for records from files.
-        decoding: Its wait for the data set's items, the transform, the workers and collating.
+        decoding: The slowest rank's wait for the data set's items, the transform, the workers and
+            collating.
         master: This rank's wait for the master.
         other_ranks: This rank's wait, in the Loader, for other ranks. It is not part of `share`.
-        seconds: From 15 to 30, or less at the start.
+        seconds: The time that the shares cover: from 15 to 30, or less at the start.
     """
 
     share: float

@@ -22,7 +22,12 @@ from .state import LoaderState
 
 
 class Location(NamedTuple):
-    """Record `number` of `file`, counting from 0. A map-style data set has no file."""
+    """Where a record is stored.
+
+    Attributes:
+        file: The file that holds the record. `None` for a map-style data set.
+        number: The record's number in that file, from 0, or its index in the data set.
+    """
 
     file: str | None
     number: int
