@@ -22,7 +22,7 @@ class ReadOptions(TypedDict, total=False):
             a record.
         columns: The columns of a table, or the fields of WebDataset, to keep.
         split: Reads only that split's files, such as "train", by the Hugging Face Hub's rules.
-        file_order: "sorted", "numeric" or "given". It decides the records' ids.
+        file_order: "sorted", "numeric" or "given". The order decides the records' ids.
         dtype: The type of a token file's tokens.
         window: How many tokens make a record.
         delimiter: What separates a CSV's fields. Default: a comma, or a tab in TSV.
@@ -44,7 +44,7 @@ class ReadOptions(TypedDict, total=False):
 
 
 def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are set, as JSON can hold them. Giving it its own result changes nothing."""
+    """The options that are set, as values that JSON can hold. Safe to apply to its own result."""
     options = {}
     for name, value in given.items():
         if name not in ReadOptions.__annotations__:
@@ -86,7 +86,7 @@ def _names(option: str, given: Iterable[str]) -> list[str]:
 
 
 def location(folder: Path) -> str:
-    """A URL as it is, and a path in full: workers may have another current folder."""
+    """Makes a path absolute, since workers may have another current folder. A URL stays a URL."""
     text = os.fsdecode(folder)
     return text.rstrip("/") if "://" in text or not text else os.path.abspath(text)
 

@@ -11,7 +11,7 @@ from ._errors import CroupierWarning, Error
 
 # Schedulers and people send these. SIGALRM is left out: it usually times the work on a record.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-# As shells report an end by one of them.
+# The exit statuses by which shells report those signals.
 _STOP_STATUSES = tuple(128 + number for number in _STOP_SIGNALS)
 
 

@@ -16,7 +16,7 @@ from . import _native
 from ._blame import current_errors, is_in_signal_handler, is_success, may_be_a_records_fault
 from ._errors import Error, InvalidArgument, NoMoreTasks, PassFinished, PassNotStarted, describe
 
-# These end a loop or answer a call, and cut no work short.
+# Exceptions that only end a loop or answer a call, and so cut no work short.
 _ANSWERS = (StopIteration, PassFinished, NoMoreTasks, PassNotStarted)
 # By module: the functions that take items from an iterator before the earlier ones are done.
 _POOL_FUNCTIONS = {
@@ -31,7 +31,10 @@ _dropped: list[_native.Client] = []
 
 
 class Ending:
-    """What is known of the work on one client's records. The client and its iterators share it."""
+    """Tracks whether the work on a client's records was finished or cut short.
+
+    The client and its iterators share one.
+    """
 
     def __init__(self, native: _native.Client, auto_commit: bool) -> None:
         self._native, self._auto_commit = native, auto_commit
@@ -41,16 +44,16 @@ class Ending:
         _unclosed.add(self)
 
     def _forget_errors(self) -> None:
-        """The program reads, so it has got over all exceptions so far."""
+        """A program that reads again has recovered from all exceptions so far."""
         self._earlier_errors = current_errors()
         self._has_loop_raised = False
-        # A generator that wraps the loop, as tqdm does, is closed alike by `break` and by an error.
+        # Set if a generator, such as tqdm's, wraps the loop. `break` and an error then look alike.
         self._may_have_raised = False
         # The exception that ended the loop, if the records in hand may have caused it.
         self._crash: str | None = None
 
     def goes_on(self) -> None:
-        """Called before whatever would commit the records in hand without being asked to."""
+        """Hands back the records of a loop that raised. Call it before any implicit commit."""
         if self._has_loop_raised:
             self._has_loop_raised = False
             self._native.hand_back_in_hand()
@@ -106,7 +109,7 @@ class Ending:
         return None
 
     def abandon(self, error: BaseException | None) -> None:
-        """Nobody closes the client, so nothing more is committed."""
+        """Ends a client that the program never closed. Nothing more is committed."""
         if error is not None or self._has_loop_raised:
             self.close(error)
         elif self._native.leave_unfinished_pass():

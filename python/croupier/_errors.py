@@ -104,7 +104,7 @@ def of_rank(rank: int, description: str) -> Error:
 
 
 def warn(message: str) -> None:
-    """Warns in the name of the first caller outside this package."""
+    """Warns, and attributes the warning to the first caller outside this package."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1

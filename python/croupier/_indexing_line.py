@@ -73,7 +73,7 @@ class IndexingLine:
 
 
 def on_master(options: dict[str, Any]) -> Measure:
-    """Follows the data sets whose jobs' names start with that in `options`."""
+    """Measures the master's indexing, for all jobs whose names start with `options["job"]`."""
     client = _native.Client(options | {"timeout": 0})
 
     def measure() -> tuple[int, int] | None:

@@ -86,7 +86,7 @@ def _zone(name: str) -> tzinfo | None:
     return datetime.strptime(name, "%z").tzinfo if name[0] in "+-" else ZoneInfo(name)
 
 
-# By their codes in docs/formats.md.
+# The decoder for each extension type, by its code in docs/reference/formats.md.
 _EXTENSIONS: dict[int, Callable[[bytes], Any]] = {
     1: _date,
     2: _time,

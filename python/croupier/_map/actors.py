@@ -22,7 +22,7 @@ class Cluster:
             raise InvalidArgument(f"resources must be options of a Ray actor: {error}") from None
 
     def room(self) -> int:
-        """How many actors its nodes can hold."""
+        """How many actors the cluster's nodes can hold."""
         options = self._options
         needs = {"CPU": options["num_cpus"], "GPU": options.get("num_gpus")}
         needs |= {"memory": options.get("memory"), **options.get("resources", {})}

@@ -34,7 +34,7 @@ def rewritten(
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
-    """Without what only says how values lie in memory. One batch's dictionary fits no other."""
+    """The type without dictionary, view or large encodings, which may differ between batches."""
 
     def leaf(kind: pa.DataType, path: str) -> pa.DataType:
         if pa.types.is_dictionary(kind):
@@ -47,7 +47,7 @@ def plain(kind: pa.DataType) -> pa.DataType:
 
 
 def filled(kind: pa.DataType, hint: pa.DataType | None) -> pa.DataType:
-    """What has only been None gets the type of `hint`, or else is taken for text."""
+    """Replaces the null type, of values that were all None, by `hint` or else by text."""
     if pa.types.is_null(kind):
         return pa.string() if hint is None or pa.types.is_null(hint) else hint
     if pa.types.is_struct(kind):

@@ -23,11 +23,11 @@ class Computed:
     batch: _native.MapBatch
     hints: Hints
     parts: list[OutputRows] = field(default_factory=list)
-    # Each id with its cause.
+    # Each failed record's id, with the cause.
     failures: list[tuple[int, str]] = field(default_factory=list)
     # The place of a record on which the function has worked.
     success: int | None = None
-    # That of the last call, if it raised.
+    # The traceback of the last call, if that call raised.
     traceback: str = ""
 
     def note_success(self, place: int) -> None:
@@ -73,7 +73,11 @@ class BatchCaller:
         return finished
 
     def compute(self, batch: _native.MapBatch, hints: Hints) -> Computed:
-        """A batch that raises is halved, until the record is alone."""
+        """Calls the function on the batch, and halves any range that raises, to find the records.
+
+        If record 5 of 8 raises, the calls get 0-7 (raises), 0-3, 4-7 (raises), 4-5 (raises), 4,
+        5 (raises) and 6-7. Only record 5 fails.
+        """
         computed, ranges = Computed(batch, hints), [(0, len(batch))]
         while ranges:
             start, end = ranges.pop()
@@ -111,7 +115,7 @@ class BatchCaller:
 
 
 class RowCaller:
-    """For an `async def`. Its loop has a thread, since the caller's may already run one."""
+    """For an `async def`. Its event loop gets a thread, as the caller may already run a loop."""
 
     def __init__(self, task: Task) -> None:
         # Small, since a batch waits for its slowest row.
@@ -217,7 +221,7 @@ class RowCaller:
         try:
             return await asyncio.wait_for(self._copied(row), timeout)
         except asyncio.TimeoutError:
-            # An earlier one is the function's own.
+            # A timeout before the deadline was raised by the function itself.
             if timeout is None or self._loop.time() - began < timeout:
                 raise
             raise TimeoutError(f"the call took longer than task_timeout, {timeout:g} s") from None

@@ -33,7 +33,7 @@ class Crew(NamedTuple):
 
 
 class InProcess:
-    """What a `Pool` is, for `workers=0`."""
+    """Takes the place of a `Pool` for `workers=0`, and runs the worker in this process."""
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -105,7 +105,10 @@ def _workers(
 
 
 def _start_master(stack: ExitStack, host: str | None) -> tuple[dict[str, Any], str]:
-    """Returns the options that reach it, and where its page is. Other hosts need its token."""
+    """Starts a private master, with a token if it serves other hosts.
+
+    Returns the client options that reach the master, and where its status page is.
+    """
     token = secrets.token_hex(32) if host else None
     master = _native.PrivateMaster(host or "127.0.0.1", token)
     stack.callback(master.close)
@@ -119,7 +122,7 @@ def _start_master(stack: ExitStack, host: str | None) -> tuple[dict[str, Any], s
 
 
 def _access_for_actors(options: dict[str, Any]) -> dict[str, Any]:
-    """Actors do not have this process's variables."""
+    """The master's address and token, since actors lack this process's environment variables."""
     path = os.environ.get("CROUPIER_TOKEN_FILE")
     token = os.environ.get("CROUPIER_TOKEN")
     if path and not token:

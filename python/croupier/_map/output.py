@@ -21,7 +21,7 @@ _GROUP_PARTS = 2048
 
 
 class Output:
-    """Keeps the rows in the open file and the inputs that `worker` counts for it in step."""
+    """Keeps the open file's rows in step with the inputs that `worker` counts for that file."""
 
     def __init__(self, worker: _native.MapWorker, folder: str, schema: pa.Schema | None) -> None:
         self._worker, self._folder, self._schema = worker, folder, Schema(schema)
@@ -102,5 +102,5 @@ class Output:
                 try:
                     writer.close()
                 finally:
-                    # Its destructor would try again.
+                    # Otherwise the writer's destructor would try to close it again.
                     writer.is_open = False

@@ -14,7 +14,8 @@ from .worker import Broken, Worker
 
 # How long workers get to publish, after they are told to stop.
 _STOP_SECONDS = 20
-# More deaths in a row than deadly records explain: so many, and as many again for each worker.
+# The run fails after this many deaths without progress, times (workers + 1). Records that kill
+# their workers would not explain so many.
 _MAX_DEATHS = 10
 
 # The class of an error, and its message. The error itself might not unpickle.
@@ -30,10 +31,10 @@ class Remote(Protocol):
     """A `Served` in another process."""
 
     def work(self, order: bytes, follows_broken: bool) -> Complaint | None:
-        """Raises `Died`."""
+        """Works on one round. Raises `Died` if the process ends."""
 
     def stop(self) -> None:
-        """Has it publish its finished work, and leave the round."""
+        """Has the worker publish its finished work, and leave the round."""
 
     def kill(self) -> None: ...
 

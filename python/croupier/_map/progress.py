@@ -1,4 +1,4 @@
-"""Follows a round's job on a thread, since the caller's may be running the function."""
+"""Follows a round's job on a thread, since the calling thread may be running the function."""
 
 import sys
 import threading
@@ -31,7 +31,7 @@ class Progress:
         self._most = 0
 
     def most(self) -> int:
-        """The most records that have been got through. Failures count once anything has worked."""
+        """The highest count of finished records so far. Failures count only after a success."""
         return self._most
 
     @contextmanager
@@ -61,7 +61,7 @@ class Progress:
             self._thread.start()
 
     def close(self, records: int | None) -> None:
-        """`records` is the count at the run's end, if it came to one."""
+        """`records` is the final count, or None if the run did not finish."""
         self._closed.set()
         if self._thread.is_alive():
             self._thread.join()

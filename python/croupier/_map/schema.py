@@ -15,14 +15,14 @@ _CURE = (
 
 
 class Schema:
-    """It widens to fit the outputs, until the first are written. Then it is that of all workers."""
+    """The output's schema. It widens to fit the outputs until the first write fixes it for all."""
 
     def __init__(self, given: pa.Schema | None) -> None:
         self._is_given, self._is_fixed = given is not None, False
         self._schema: pa.Schema | None = None if given is None else pa.schema(given)
 
     def admit(self, part: OutputRows) -> OutputRows:
-        """Raises unless `part` fits. Once types can no longer widen, it has the schema's."""
+        """Raises unless `part` fits. Once the schema is given or fixed, casts `part` to it."""
         own = part.table.schema
         if self._schema is None:
             self._schema = own
@@ -45,7 +45,7 @@ class Schema:
         return part
 
     def fix(self, hints: Hints, agree: Callable[[bytes], bytes]) -> pa.Schema:
-        """Call it after `admit`, and then admit the parts so far again."""
+        """Agrees on the schema with all workers. Parts admitted earlier must be admitted again."""
         assert self._schema is not None
         if not self._is_fixed:
             filled = {
@@ -59,7 +59,7 @@ class Schema:
         return self._schema
 
     def _cast(self, table: pa.Table, field: pa.Field) -> pa.Array:
-        """Only a schema that the user gave may round floats. Nothing else may change."""
+        """Casts a column to `field`. Only a schema that the user gave may lose precision."""
         if field.name not in table.column_names:
             return pa.nulls(table.num_rows, field.type)
         column, known = table[field.name], field.type

@@ -16,7 +16,7 @@ class Stop(BaseException):
 class _State(threading.local):
     received: int | None = None
     is_deferring = False
-    # A Stop is under way, and what it runs on its way out must not be cut short.
+    # Whether a Stop was raised. The cleanup that follows must not be cut short by another.
     has_raised = False
 
 

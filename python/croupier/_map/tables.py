@@ -17,14 +17,14 @@ Hints = Mapping[str, pa.DataType]
 
 
 class WrongOutput(InvalidArgument):
-    """The fault of the function, and not of a record."""
+    """The function returned something that cannot be written. No record is to blame."""
 
 
 class OutputRows(NamedTuple):
     """Some output rows. They share no memory with the function, which may reuse its buffers."""
 
     table: pa.Table
-    # It came as dicts, in which a missing key is a null.
+    # Whether the rows came as dicts, in which a missing key is a null.
     is_sparse: bool
 
 
@@ -110,9 +110,9 @@ def _column(given: Any, name: str, hint: pa.DataType | None) -> pa.Array:
 
 
 def _of_array(array: np.ndarray[Any, Any], hint: pa.DataType | None) -> pa.Array:
-    """Its lists are of no fixed size, since the next batch's may have another."""
+    """Makes a column of an array. Inner axes become lists of any size, as batches may differ."""
     column = pa.array(array.flatten())
-    # A batch has such a column as int64 while its values fit that.
+    # The function gets a uint64 input column as int64 if its values fit, so cast it back.
     if hint is not None and hint == pa.uint64() and column.type == pa.int64():
         with suppress(pa.ArrowInvalid):
             column = column.cast(hint)

@@ -11,7 +11,7 @@ PLACE_COLUMNS = ("__file__", "__row__")
 class Task(NamedTuple):
     function: Callable[..., Any]
     output: str
-    # The client's.
+    # The options for the worker's client.
     options: dict[str, Any]
     # Those of PLACE_COLUMNS that were asked for.
     place_columns: list[str]
@@ -26,7 +26,7 @@ def _unwrapped(function: Callable[..., Any]) -> Any:
 
 
 def is_class(function: Callable[..., Any]) -> bool:
-    """A `partial` of a class gives that class its arguments."""
+    """Whether `function` is a class, or a `partial` that gives a class its arguments."""
     return inspect.isclass(_unwrapped(function))
 
 

@@ -24,7 +24,7 @@ def column_of(values: list[Any], hint: pa.DataType | None) -> pa.Array:
     except pa.ArrowException:
         column = pa.array(values := plain(values))
     except OverflowError:
-        # Such as hashes of 64 bits.
+        # Integers beyond int64, such as 64-bit hashes.
         column = pa.array(values, pa.uint64())
     kinds = arrow_types.parts(column.type)
     if any(isinstance(kind, _TEMPORAL) for _, kind in kinds) and _has_nanoseconds(values):

@@ -11,16 +11,22 @@ from .stopping import check_stop
 from .tables import Hints
 from .task import Task, is_async
 
-# So many failures in a row may be the function's fault.
+# After this many failures in a row, suspect the function rather than the records.
 _LONG_STREAK = 256
 
 
 class Broken(AllTasksFailed):
-    """The function does not work in this process. After an error on a GPU, it may in another."""
+    """The function no longer works in this process, as after a GPU error. A new process may do."""
 
 
 class Worker:
-    """It lasts from round to round, so that a model is loaded once."""
+    """Runs the function on batches. One worker serves all rounds, so that a model is loaded once.
+
+    A failure may be the record's fault or the function's. So a batch whose last call raised is
+    *doubted*, and not yet written. If a later batch ends with a success, the records were to blame.
+    After 256 doubted failures, the worker tries a record that has worked before, and raises
+    `Broken` if that record now fails too.
+    """
 
     def __init__(self, task: Task, may_exit: bool) -> None:
         self._task = task
@@ -103,7 +109,8 @@ class Worker:
 
     def _check_function(self, native: _native.MapWorker, is_long_streak: bool) -> None:
         """Raises unless the function works on a record on which it has worked before."""
-        # A service may refuse any one call, so only many refusals say something about it.
+        # An async function may call a service that refuses now and then, so check it only after a
+        # long streak. The same goes for a function that has not worked in this process yet.
         if not is_long_streak and (self._proven is None or isinstance(self._caller, RowCaller)):
             return
         if proven := self._proven or native.proven_record():

@@ -59,7 +59,7 @@ def prepare(
     prepared = known[id(loader)] = PreparedLoader(accelerator, loader)
     if checkpoint:
         accelerator.register_for_checkpointing(prepared._checkpoint)
-    # Accelerate has no hooks for these, so they are replaced. Other loaders work as before.
+    # Accelerate has no hooks for these methods, so replace them. Other loaders work as before.
     accelerator.gather_for_metrics = partial(_gather_for_metrics, accelerator)
     accelerator.skip_first_batches = partial(_skip_first_batches, accelerator)
     accelerator.backward = partial(_backward, accelerator)
@@ -80,15 +80,16 @@ def prepare_among(
 class PreparedLoader(Forwarding):
     """What `prepare` returns: a Loader, with all its methods, whose batches are on the device."""
 
-    # Accelerate reads these two of the loader whose batch is in hand.
+    # Accelerate reads `end_of_dataloader` and `remainder` from the loader whose batch is in hand.
     end_of_dataloader = False
-    # Always 0. Accelerate would cut this many off the gathered rows, but filler ends each rank's.
+    # Always 0. Accelerate would trim only the end of the gathered rows, but any rank's part may
+    # end in filler.
     remainder = 0
     # How many rows the batch in hand has, filler included. None if that cannot be told.
     _rows: int | None = None
     # Identifies the iteration that gave that batch.
     _iteration: object = None
-    # Its own `device_placement`, if it was given one.
+    # The `device_placement` that `accelerator.prepare` was given for this Loader, if any.
     _places: bool | None = None
     _accelerator: Accelerator
     _checkpoint: "_Checkpoint"
@@ -212,7 +213,11 @@ class _Batches:
 
 
 class _Checkpoint:
-    """Accelerate saves no gradients, so batches count as trained only once their update is made."""
+    """The Loader's state in Accelerate's checkpoints.
+
+    Accelerate saves no gradients, so batches count as trained only once their update is made.
+    With 4 batches to an update, a checkpoint after 6 batches holds the state after 4.
+    """
 
     def __init__(self, accelerator: Accelerator, loader: Loader) -> None:
         self._accelerator = accelerator
@@ -228,7 +233,7 @@ class _Checkpoint:
         self.has_trained = self.has_gathered = self._has_evaluated = False
 
     def note_stop(self) -> None:
-        """An evaluation between updates starts afresh each time, also after a resume."""
+        """Notes whether the loop was an evaluation, which starts afresh after a resume."""
         accelerator = self._accelerator
         is_training = torch.is_grad_enabled() and any(it.training for it in accelerator._models)
         evaluates = self.has_gathered or not is_training

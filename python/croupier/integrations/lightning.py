@@ -50,7 +50,7 @@ class ResumeLoaders(Callback):
             data than before. A Loader with other data starts afresh.
     """
 
-    # A Loader looks for this, and adds the callback if none has it.
+    # A Loader adds this callback to a Trainer unless one of its callbacks has this attribute.
     resumes_loaders = True
 
     def __init__(self, *, new_data: bool = False) -> None:
@@ -93,7 +93,7 @@ class ResumeLoaders(Callback):
         have_ended = _KEY not in checkpoint and all(ended)
         self._resumes_before_epoch = normalize(loop, have_ended)
         if self._resumes_before_epoch and len(states) == len(saved):
-            # Lightning would load them first, and has no way to allow new data.
+            # Lightning would load the states itself, and has no way to allow new data.
             saved.clear()
         batches = loop["epoch_loop.batch_progress"]
         counts = batches["total"]["ready"], checkpoint["global_step"], batches["is_last_batch"]
@@ -252,7 +252,10 @@ def _deepspeed_batch_size(trainer: Any) -> int:
 
 
 def _rescale_count(trainer: Any, old_rows: list[int], new_rows: list[int]) -> None:
-    """Recounts the epoch so far in steps of the new size, or Lightning could end it early."""
+    """Recounts the epoch so far in steps of the new size, or Lightning could end it early.
+
+    For example, 30 batches of 64 rows count as 15 when the run resumes with 128 rows in a step.
+    """
     length = trainer.num_training_batches
     is_limited = isinstance(trainer.limit_train_batches, int) and (
         trainer.limit_train_batches == length

@@ -231,7 +231,7 @@ class Loader:
         self._watch.refuse_endless_failures()
         while self._raised:
             id, cause = self._raised.popitem()
-            # Its lease may be gone, and then it is dealt again.
+            # The record's lease may be gone. The master then deals the record again.
             with suppress(InvalidArgument):
                 self._replica.fail([id], cause)
         new = self._replica.take(self._group_batch_size, self._jobs.ahead)
@@ -260,7 +260,7 @@ class Loader:
             rows = [self._batches.filler] * self._batch_size
         self.ids = [id for id, _ in rows]
         decoder = self._jobs.decoder
-        # A step may be taken again.
+        # A failed step collates its rows again, and a collate_fn may change them, so copy them.
         copies = [row if decoder.collates_early else copy_of(row) for _, row in rows]
         batch = decoder.collate(copies, self._pass_seed, self.ids[0])
         return pinned(batch) if self._pins else batch

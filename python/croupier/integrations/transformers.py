@@ -27,10 +27,10 @@ from ._transformers.trial import find_leak
 
 __all__ = ["Trainer", "check_packing"]
 
-# Earlier ones skip the last update of an epoch that ends, unforeseen, in the middle of a step.
+# Earlier versions skip an epoch's last update if the data ends unexpectedly in mid-step.
 require("transformers", "5.27.1")
 
-# Without these, a run would seem to work and resume at the wrong place.
+# If the base class lacked these methods, a run would seem to work, but resume at the wrong place.
 _HOOKS = ("_run_epoch", "_init_training_state", "_finalize_training", "_validate_args")
 for _hook in (*_HOOKS, "get_resumed_dataloader"):
     if not hasattr(transformers.Trainer, _hook):
@@ -39,7 +39,7 @@ for _hook in (*_HOOKS, "get_resumed_dataloader"):
             "Croupier is tested with 5.27"
         )
 
-# Its methods are typed for data sets and DataLoaders alone.
+# `Any`, since the base class's type hints allow only data sets and DataLoaders.
 _Base: Any = transformers.Trainer
 
 
@@ -238,7 +238,7 @@ class Trainer(_Base):  # type: ignore[misc]
         assert self.__feed is not None
         self.__try_model(self.model_wrapped, self.__feed)
         if epochs.loader.budget is not None and labels is None:
-            # The base class gives each batch the same weight, and these differ in their rows.
+            # The base class weighs all batches alike, but a Budget's batches differ in their rows.
             rows = self.__mean_of_ranks(sum(batch.rows for batch in batches))
             for batch in batches:
                 batch.share = batch.rows * len(batches) / rows
@@ -291,7 +291,7 @@ class Trainer(_Base):  # type: ignore[misc]
         super()._maybe_log_save_evaluate(*args, **kwargs)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        # First, so that a checkpoint is never complete or uploaded without it.
+        # Save the Loader's state first, so that no checkpoint is complete or uploaded without it.
         if self.__epochs is not None and self.args.should_save:
             folder = f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
             self.__epochs.trained().save(Path(self._get_output_dir(trial=trial), folder))
@@ -485,7 +485,7 @@ class Trainer(_Base):  # type: ignore[misc]
         is_whole = self.args.eval_do_concat_batches and not self.args.batch_eval_metrics
         if compute_metrics is not None and is_whole:
             stack.enter_context(replaced(self, "compute_metrics", metrics))
-        # From this, Accelerate knows the last batch.
+        # Makes `evaluation` Accelerate's active loader, from which it learns of the last batch.
         evaluation.begin()
         stack.callback(evaluation.end)
 

@@ -22,7 +22,7 @@ __all__ = ["DPOTrainer", "SFTTrainer"]
 
 require("trl", "1.21")
 
-# Their methods are typed for data sets alone.
+# `Any`, since the type hints of TRL's trainers allow only data sets.
 _trl: Any = trl
 _SFT: Any = _trl.SFTTrainer
 _DPO: Any = _trl.DPOTrainer
@@ -38,7 +38,7 @@ def __getattr__(name: str) -> NoReturn:
 
 
 class _PreparingTrainer(Trainer):
-    """What both have in common. It stands before TRL's class among the bases."""
+    """What `SFTTrainer` and `DPOTrainer` share. Must come before TRL's class among the bases."""
 
     train_dataset: Any
     eval_dataset: Any

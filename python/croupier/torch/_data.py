@@ -41,7 +41,7 @@ class Data:
         self.shuffling, self.pack, self.sampling = shuffling, pack, sampling
         self.has_budget = has_budget
         self.is_mix = isinstance(source.data, Mix)
-        # The map-style data set, if it is one. The user may replace it.
+        # The map-style data set, or None for files and mixes. The user may replace it.
         self.dataset = None if self.is_mix or names_files(source.data) else source.data
         # A single data set's arguments for the binding, and the sources to mix or pack, if any.
         self._arguments: dict[str, Any] = {}
@@ -61,13 +61,13 @@ class Data:
             raise InvalidArgument(
                 "a Loader that mixes, packs or has a Budget joins no job; label it with name="
             )
-        # By source. A loaded state adds those of the sources that have left the mix.
+        # Each source's fingerprint. A loaded state adds those of sources that have left the mix.
         self.fingerprints: dict[str, Fingerprint] = {}
         self.refresh_fingerprints()
 
     @property
     def has_sources(self) -> bool:
-        """Whether it mixes, packs or has a budget. Such steps follow from the records' sizes."""
+        """Whether the Loader mixes, packs or has a budget, so that a pass has no known length."""
         return bool(self._sources)
 
     @property
@@ -146,7 +146,7 @@ class Data:
         budget: Budget | None,
         plans: list[Plan],
     ) -> AnyDecoder:
-        """Without `plans`, it only checks the arguments."""
+        """Chooses the decoder. With empty `plans`, the call only checks the arguments."""
         dataset, sources = self.dataset, list(self._sources.values())
         if not sources:
             transform = chained(self.source.transform, transform)

@@ -11,7 +11,8 @@ from typing import Literal
 # The Loader is about to open its data, give its length, show a sampler or begin an iteration, or
 # has found where that iteration begins.
 Use = Literal["making", "length", "sampler", "iteration", "begun"]
-# Whether a batch with real rows comes without its filler, and `sampler.set_epoch` does nothing.
+# What an integration may ask for. "omits_filler": a batch with real rows comes without its filler.
+# "chooses_passes": `sampler.set_epoch` does nothing.
 Wish = Literal["omits_filler", "chooses_passes"]
 
 
@@ -28,5 +29,6 @@ def _integrations() -> ModuleType:
     return import_module("croupier.integrations._uses")
 
 
-# Making a Loader would be too late: `accelerator.prepare(Loader(data))` looks the method up first.
+# Extends Accelerate on import. Waiting for a Loader to be made would be too late, since
+# `accelerator.prepare(Loader(data))` looks `prepare` up first.
 import_module("croupier.integrations._accelerate.prepare").extend_accelerate()

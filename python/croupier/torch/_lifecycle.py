@@ -1,4 +1,8 @@
-"""Carries out what `Passes` decides, and keeps the session and the workers that a Loader needs."""
+"""Carries out what `Passes` decides, and keeps the session and the workers that a Loader needs.
+
+A *look* is an iteration that takes one batch only, as `next(iter(loader))` does. A look consumes
+nothing: it is *taken back*, so that the next loop starts with the same batch.
+"""
 
 import copy
 import inspect
@@ -31,7 +35,7 @@ from ._workers.pool import WorkerOptions, Workers
 
 
 class Lifecycle:
-    """The base of `Loader`, which documents these attributes and sets those that are arguments."""
+    """The base of `Loader`. `Loader` documents the attributes below, and sets its arguments."""
 
     batch_size: int | None
     budget: Budget | None
@@ -81,7 +85,7 @@ class Lifecycle:
             refuse_ranks_without_group()
         if self._passes.look_origin() is not None:
             own = self._passes.before_iteration(caller, self._state(session.upcoming()))
-            # The ranks may call from different places.
+            # The ranks may call from different lines of code, so rank 0's decision counts for all.
             self._take_back(session.ranks.broadcast("starting", lambda: own))
         session = self._prepare()
         unfinished = self._state() if session.progress.is_begun else None
@@ -182,7 +186,7 @@ class Lifecycle:
         )
 
     def _own_rank(self) -> int | None:
-        """This process's rank, if there are others and the Loader has nothing to do with them."""
+        """This process's rank, if there are several and the Loader has `distributed=False`."""
         world = None if self._distributed else default_group()
         return None if world is None or world.size() == 1 else world.rank()
 
@@ -201,7 +205,7 @@ class Lifecycle:
         return session
 
     def _draw(self, session: Session, progress: Progress) -> Session:
-        """Draws the sampler's indices for that pass, if there is one. Returns the session."""
+        """Has the sampler, if any, draw the pass of `progress`. Returns the session to use."""
         if (sampling := self._data.sampling) is not None:
             resumes = progress.step > 0
             indices = sampling.draw(session.ranks, session.seed, progress.pass_number, resumes)
@@ -321,7 +325,7 @@ class Lifecycle:
 
 
 class Batches:
-    """What `iter(loader)` gives. It does nothing until its first batch is asked for."""
+    """The iterator that `iter(loader)` returns. No work starts until the first `next`."""
 
     def __init__(self, loader: Lifecycle, goes_on: bool) -> None:
         self._loader = loader
@@ -368,7 +372,7 @@ class Batches:
 
 
 def _caller() -> int:
-    """Stands for the lines of code that have led here."""
+    """A hash of the call stack outside this package, which tells one calling place from another."""
     frames = traceback.walk_stack(inspect.currentframe())
     package = __name__.rpartition(".")[0]
     outer = (it for it in frames if not it[0].f_globals.get("__name__", "").startswith(package))

@@ -316,7 +316,8 @@ class Loader(Lifecycle):
         return self._last_or_new_session().length(self._batching(), self._records())
 
     def __bool__(self) -> bool:
-        # Python would call len(), which these may lack. None of them can be empty.
+        # Python would call len(), which a Loader with sources or a sampler may lack. Such a Loader
+        # is never empty.
         if self._data.has_sources or self._data.sampling is not None:
             return True
         return self._last_or_new_session().length(self._batching(), self._records()) > 0

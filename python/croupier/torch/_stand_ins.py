@@ -23,9 +23,9 @@ class Files:
 
 
 class Sampler(DistributedSampler[int]):
-    """Its `set_epoch` moves the Loader. Other attributes are those of the user's sampler.
+    """`set_epoch` moves the Loader. Other attributes are those of the user's sampler.
 
-    Its base tells frameworks that the data is divided among the ranks already.
+    Being a `DistributedSampler` tells frameworks that the data is already divided among the ranks.
     """
 
     _count: Callable[[], int]
@@ -51,7 +51,7 @@ class Sampler(DistributedSampler[int]):
         setattr(self._owner_of(name), name, value)
 
     def _owner_of(self, name: str) -> Any:
-        # A copy is asked for attributes before it has any.
+        # `copy` and `pickle` look attributes up before `_given` is set.
         if (given := vars(self).get("_given")) is None:
             raise AttributeError(
                 f"loader.sampler has no {name!r}, since the Loader was given no sampler=. It has "

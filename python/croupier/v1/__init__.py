@@ -1,6 +1,6 @@
 """Finds the stubs that `protoc -I proto` writes to a folder `croupier/v1`.
 
-This package has the name of their top folder, and would otherwise hide them.
+The stubs' top folder is also called `croupier`, so this package would otherwise hide them.
 """
 
 import os

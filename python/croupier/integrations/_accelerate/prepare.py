@@ -1,4 +1,4 @@
-"""Teaches `Accelerator.prepare` the Loader. It imports neither Accelerate nor the Loader.
+"""Makes `Accelerator.prepare` accept a Loader. Importing this module imports neither.
 
 Accelerate has no hook for other loaders, and would pass a Loader through unprepared.
 """

@@ -1,4 +1,4 @@
-"""Keeps Accelerate from mistaking a Loader, also where the program imports no integration."""
+"""Catches uses of a Loader that Accelerate would get wrong, even with no integration imported."""
 
 from weakref import WeakSet
 
@@ -8,7 +8,8 @@ from ...torch._frameworks import Use
 from .._common import loader_access
 from .._common.callers import callers
 
-# The Loaders that have given a length for several ranks, which an unprepared DataLoader does not.
+# The Loaders on several ranks whose len() was taken. That length counts one rank's steps, where an
+# unprepared DataLoader's counts all ranks', so `prepare` refuses these Loaders.
 measured: WeakSet[Loader] = WeakSet()
 
 

@@ -22,5 +22,5 @@ class Forwarding:
         self._loader.__exit__(*exception)
 
     def __getattr__(self, name: str) -> Any:
-        # A copy is asked for attributes before it has a Loader.
+        # `copy` and `pickle` look attributes up before `_loader` is set.
         return getattr(vars(self).get("_loader"), name)

@@ -14,12 +14,12 @@ def is_packed(loader: Loader) -> bool:
 
 
 def carried(loader: Loader) -> Sequence[str]:
-    """The keys of a packed batch that do not have its rows."""
+    """The keys of a packed batch whose values belong to documents, and not to rows."""
     return () if loader._data.pack is None else loader._data.pack.carry
 
 
 def steps_left(loader: Loader) -> int:
-    """The steps left in the pass of a Loader with `pack` or a `Budget`. It reads them all."""
+    """Counts, by reading them, the steps left in the pass of a Loader with `pack` or a `Budget`."""
     return loader._count(*loader._upcoming()).steps
 
 
@@ -51,7 +51,7 @@ def ranks(loader: Loader) -> int:
 
 
 def takes_all_ranks(loader: Loader) -> bool:
-    """Whether it was given neither `process_group` nor `distributed=False`."""
+    """Whether the Loader was given neither `process_group` nor `distributed=False`."""
     return loader._distributed and loader._process_group is None
 
 
@@ -60,12 +60,12 @@ def given_group(loader: Loader) -> Any:
 
 
 def divide_among(loader: Loader, group: Any) -> None:
-    """As `process_group`. The Loader opens its data anew for that group."""
+    """Sets the Loader's `process_group`. The Loader then opens its data anew for that group."""
     loader._process_group = group
 
 
 def together(loader: Loader, doing: str, work: Callable[[], T]) -> T:
-    """Runs `work` on each of its ranks. If `work` raises on one, all raise."""
+    """Runs `work` on each of the Loader's ranks. If `work` raises on one, all raise."""
     return loader._last_or_new_session().ranks.together(doing, work)
 
 
@@ -101,10 +101,10 @@ def move(loader: Loader, pass_number: int) -> None:
 
 
 def count_as_trained(loader: Loader) -> None:
-    """The batch in hand is no mere look, even if no other of its iteration is taken."""
+    """Counts the batch in hand as trained, even if it stays its iteration's only batch."""
     loader._passes.forget_looks()
 
 
 def current_state(loader: Loader) -> dict[str, Any]:
-    """Unlike `state_dict`, it counts the looks at a batch."""
+    """Like `state_dict`, but counts a batch that `next(iter(loader))` has only looked at."""
     return to_dict(loader._state(), loader._own_rank())

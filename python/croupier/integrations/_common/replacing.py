@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """Sets an attribute for a while. For a method, that also wraps a subclass's own version."""
+    """Sets an attribute for a while. On an instance, this also overrides a subclass's method."""
     old = getattr(owner, name)
     is_method = inspect.ismethod(old) and name not in vars(owner)
     setattr(owner, name, value)

@@ -1,7 +1,14 @@
 """Corrects the counts of epochs and batches in a Lightning checkpoint.
 
 Lightning counts each epoch and batch four times, as it passes the stages below, and tells from the
-differences where a checkpoint was saved.
+differences where a checkpoint was saved. As (ready, started, processed, completed), with epochs of
+50 batches:
+
+    Saved                            Epochs        Batches           After `normalize`
+    at the end of the 50th batch     (1, 1, 0, 0)  (50, 50, 50, 49)  (1, 1, 1, 1), batches all 0
+    after max_steps=20 ended a fit   (1, 1, 1, 1)  (20, 20, 20, 20)  (1, 1, 0, 0), batches the same
+
+So the first resumes just before epoch 1, and the second inside epoch 0.
 """
 
 from typing import Any
@@ -10,7 +17,10 @@ _STAGES = ("ready", "started", "processed", "completed")
 
 
 def rewind(loop: dict[str, Any], total: int, is_last: bool) -> None:
-    """Counts only the run's first `total` batches, which are those that the weights hold."""
+    """Counts only the run's first `total` batches, which are those that the weights hold.
+
+    With 4 batches to an update, a checkpoint after 10 batches is rewound to 8.
+    """
     batches = loop["epoch_loop.batch_progress"]
     excess = batches["total"]["ready"] - total
     for counts in (batches["total"], batches["current"]):

@@ -22,7 +22,7 @@ from .undoing import undone
 
 
 def leave_out_filler(trainer: Any) -> None:
-    """A callback would not do: it can neither skip a step, nor see what the step logs."""
+    """Wraps the Trainer's loops, since a callback can neither skip a step nor see what it logs."""
     if "on_run_start" in vars(trainer.predict_loop):
         return
     _wrap(trainer.predict_loop, "on_run_start", _start)
@@ -92,7 +92,7 @@ def _evaluate(
 def _end(loop: Any, end: Callable[[], Any]) -> Any:
     loaders = _loaders_in(loop._combined_loader.flattened)
     if loaders:
-        # Without reading ahead, Lightning knows this only from a length.
+        # Without reading ahead, Lightning can tell the last batch only from a length.
         loop.batch_progress.is_last_batch = True
     with ExitStack() as stack:
         if any(map(_may_have_filler, loaders)):
@@ -136,7 +136,7 @@ def _users_callbacks(trainer: Any) -> list[Any]:
 
 
 def _counter(results: Any, is_filler: bool) -> Callable[[str, Any, Any], None]:
-    """What `self.log` calls. Filler logs a value that changes nothing, to stay in step."""
+    """Makes the update that `self.log` calls. Filler logs a neutral value, to stay in step."""
     update = results.update_metrics
 
     def count(key: str, value: Any, rows: Any) -> None:
@@ -180,7 +180,7 @@ def _lend_values(results: Any, loader: Loader, is_filler: bool) -> None:
 
 
 def _checked_gathers(strategy: Any, is_filler: bool) -> Any:
-    """`self.all_gather` needs equal shapes, and may hang or give garbage without them."""
+    """Makes `self.all_gather` raise on unequal shapes, where it might hang or give garbage."""
     gather = strategy.all_gather
 
     def checked(tensor: Any, group: Any = None, sync_grads: bool = False) -> Any:

@@ -15,7 +15,7 @@ def is_loader_state(state: Any) -> bool:
 
 
 class TrainLoaders:
-    """Lightning makes a new `CombinedLoader` for each fit and reload, and this follows one."""
+    """The Loaders in one `CombinedLoader`. Lightning makes a new one for each fit and reload."""
 
     def __init__(self, combined: Any) -> None:
         self.combined = combined
@@ -61,11 +61,11 @@ class TrainLoaders:
         for loader, state, has_ended in zip(self.loaders, states, ended, strict=True):
             loader.load_state_dict(state)
             if has_ended and self.combined._mode == "max_size":
-                # This makes its iteration empty.
+                # Moving back to the pass that has just ended makes the next iteration empty.
                 loader_access.move(loader, loader_access.next_pass(loader) - 1)
 
     def follow(self, states: list[dict[str, Any]], new_data: bool, is_reloaded: bool) -> None:
-        """Goes on after an earlier epoch. A reload may bring other data, but restarts no mix."""
+        """Loads states from an epoch's end. A reload may bring other data, except for a mix."""
         for loader, state in zip(self.loaders, states, strict=False):
             try:
                 loader.load_state_dict(state)

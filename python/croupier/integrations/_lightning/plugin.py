@@ -6,7 +6,7 @@ from typing import Any
 from .._common.versions import require
 
 OLDEST = "2.5"
-# By the package that each holds.
+# The distribution that installs each package.
 DISTRIBUTIONS = {"lightning.pytorch": "lightning", "pytorch_lightning": "pytorch-lightning"}
 
 

@@ -17,7 +17,7 @@ _MODULE_INTERNALS = vars(torch.nn.Module()).keys() - {"_buffers"}
 
 @contextmanager
 def undone(owners: list[Any]) -> Iterator[None]:
-    """Covers the owners' own attributes, and each torchmetrics metric inside them."""
+    """Undoes the block's changes to the owners' attributes, and to torchmetrics inside them."""
     undos: list[Undo] = []
     seen: set[int] = set()
     for owner in owners:
@@ -97,7 +97,7 @@ def _note_metric(metric: Any) -> Undo:
     def undo() -> None:
         for name, state in before.items():
             if isinstance(state, list):
-                # The ranks gather these item by item, so each needs as many, of one type.
+                # The ranks gather a list item by item, so keep an empty tensor for each added item.
                 added = getattr(metric, name)[len(state) :]
                 state += [torch.atleast_1d(each)[:0] for each in added if torch.is_tensor(each)]
             setattr(metric, name, state)

@@ -71,7 +71,7 @@ def _is_evaluation() -> bool:
 
 
 def _add_callback(trainer: Any, package: str) -> None:
-    """The entry point adds none to a Trainer that is made before the Loader is imported."""
+    """Adds the callback to a Trainer that lacks it, as one made before the Loader was imported."""
     if any(hasattr(each, "resumes_loaders") for each in trainer.callbacks):
         return
     require(DISTRIBUTIONS[package], OLDEST)
@@ -98,7 +98,7 @@ def _follow_mesh(loader: Loader, mesh: Any) -> None:
 
 
 def _refuse_fabrics_mesh(loader: Loader) -> None:
-    """Fabric never calls the Loader. Only the names of the process groups show its mesh."""
+    """Refuses a Loader that ignores Fabric's mesh, which only the process groups' names reveal."""
     if default_group() is None or not loader_access.takes_all_ranks(loader):
         return
     for group in dist.distributed_c10d._world.pg_map:

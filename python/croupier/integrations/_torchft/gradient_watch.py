@@ -17,7 +17,7 @@ class GradientWatch:
 
     def __init__(self) -> None:
         self._hooks: list[Any] = []
-        # FSDP's parameters get their gradients past any hook, so there outputs are watched.
+        # FSDP bypasses the hooks on parameters, so under FSDP the modules' outputs are watched.
         self._output_hook: Any = None
         # A missing gradient counts only once a hook has run, which shows that the hooks work.
         self._hooks_run = False
@@ -68,7 +68,7 @@ class GradientWatch:
             self._output_hook.remove()
 
     def _watch_output(self, module: torch.nn.Module, inputs: Any, output: Any) -> None:
-        # Compiled code stays whole: the module around it is watched.
+        # Add no hook inside compiled code, which must stay whole. The module around it is watched.
         if not torch.compiler.is_compiling() and (self._holds_records or self._is_filler):
             tensors = filter(torch.is_tensor, tree_leaves(output))
             self._hooks += [each.register_hook(self._see) for each in tensors if each.requires_grad]
@@ -79,5 +79,5 @@ class GradientWatch:
 
 
 def _is_sharded(parameter: torch.Tensor) -> bool:
-    """Whether it is FSDP2's or FSDP1's."""
+    """Whether FSDP2 or FSDP1 manages the parameter."""
     return hasattr(parameter, "device_mesh") or hasattr(parameter, "_fsdp_flattened")

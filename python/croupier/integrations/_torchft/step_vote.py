@@ -76,6 +76,9 @@ def gather_claims(
 
     A claim lists the records that a replica trained on in this step. If torchft zeroes a replica's
     gradients, it zeroes its claim too. A `claim` of None fails the step for all.
+
+    Two sums gather the claims. For [7, 8] and [9], the sizes are [2, 0] + [0, 1], and then the
+    numbers are [7, 8, 0] + [0, 0, 9].
     """
     place = manager.participating_rank()
 

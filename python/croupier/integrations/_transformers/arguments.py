@@ -9,7 +9,7 @@ from ...torch import Loader
 
 
 def check_arguments(args: Any, loader: Loader, per_device: int | None) -> None:
-    """`per_device` is the Loader's batch size on each device. A default asks for nothing."""
+    """`per_device` is the Loader's batch size on each device. Arguments at their default pass."""
     # For each argument: the value that agrees with the Loader, and the Loader's own argument.
     settings: dict[str, tuple[Any, str]] = {
         "data_seed": (loader.seed, "seed"),
@@ -30,7 +30,7 @@ def check_arguments(args: Any, loader: Loader, per_device: int | None) -> None:
 
 
 def check_collator_can_be_skipped(collator: Any) -> None:
-    """Packed rows need no collator that only pads, joins, or copies ids into labels."""
+    """Raises unless the collator only pads, joins or copies ids into labels, as packing does."""
     pads = (
         transformers.DefaultDataCollator,
         transformers.DataCollatorWithPadding,

@@ -30,7 +30,7 @@ class Batch(dict[str, Any]):
     is_filler = False
     # The weight of its loss: its real rows, divided by their mean over all ranks.
     share = 1.0
-    # If it is packed: the tokens of all ranks' batches, without padding.
+    # For a packed batch: the tokens of all ranks' batches, without padding.
     tokens: int | None = None
 
 
@@ -68,7 +68,7 @@ class Feed:
         self.latest: Mapping[str, Any] = {}
         parameters = inspect.signature(model.forward).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        # `fitted` sees to the cache.
+        # The keys that the model does not get. `fitted` turns `use_cache` off in another way.
         self._withheld = {
             key
             for key in MODEL_ARGUMENTS
@@ -77,7 +77,7 @@ class Feed:
 
     @contextmanager
     def fitted(self) -> Iterator[None]:
-        """Gives the Loader the keeper for a while. With packing, turns `use_cache` off."""
+        """Within the block, the keeper is the Loader's `collate_fn`, and packing uses no cache."""
         with ExitStack() as stack:
             if is_packed(self.loader):
                 # The model may be a wrapper that takes no use_cache, so this goes to the
@@ -90,7 +90,7 @@ class Feed:
             yield
 
     def batches(self) -> Generator[Batch, None, None]:
-        """One iteration. A batch holds no filler, unless that is all it holds."""
+        """One iteration. Filler is cut off each batch, except one that has no real row."""
         loader = self.loader
         packed, tokens = is_packed(loader), _tokens(loader)
         for given in loader:
@@ -117,7 +117,7 @@ class Feed:
     def arguments(self, packed: Mapping[str, Any]) -> dict[str, Any]:
         """What the model gets of a packed batch."""
         kept = {key: value for key, value in packed.items() if key not in self._withheld}
-        # As tensors on a GPU, these would make every layer wait for it.
+        # Make the lengths ints. As tensors on a GPU, they would make every layer wait for the GPU.
         return kept | {key: int(kept[key]) for key in {"max_length_q", "max_length_k"} & {*kept}}
 
     def packed_row(self) -> dict[str, torch.Tensor]:

@@ -56,7 +56,17 @@ class TrainerProgress:
 
 
 class Epochs:
-    """One training run. A step is an update of the weights, from one or more batches."""
+    """One training run. A step is an update of the weights, from one or more batches.
+
+    Take 1,000 records, 2 ranks with batches of 10, and 2 batches to a step. An epoch then has 25
+    steps, and 3 epochs have 75. Two things change that total.
+
+    Drops: if 10 steps took 400 rows and used up 500 records, `total_steps` expects 800 rows in an
+    epoch. That makes 20 steps for each epoch, and 60 in all.
+
+    Another shape: resumed on 4 ranks after 10 steps without drops, an epoch has 13 steps, of which
+    8 are left. That implies 5 steps done, not 10, so `extra_steps` is 5.
+    """
 
     def __init__(self, loader: Loader, accumulation: int, global_step: Callable[[], int]) -> None:
         self.loader = loader
@@ -106,7 +116,7 @@ class Epochs:
             self._progress = replace(self._progress, records=records_used(self.loader))
 
     def count_steps(self, epochs: float, step: int) -> int:
-        """The steps of a run of `epochs`, of which `step` are done. It reads each epoch to come."""
+        """The total steps in a run of `epochs`, with `step` done. Reads each epoch to count it."""
         self.begin(self.epoch)
         for epoch in range(self.epoch, math.ceil(epochs)):
             is_begun = epoch == self.epoch and self.loader.step > 0
@@ -119,7 +129,7 @@ class Epochs:
         return step
 
     def extent(self, max_steps: int) -> tuple[int, int]:
-        """Returns the epoch's finished batches, rounded up to whole steps, and its most batches."""
+        """The epoch's finished batches, rounded up to whole steps, and a bound on its total."""
         if not has_length(self.loader):
             done = (self._global_step() - self._progress.first_step) * self._accumulation
             left = self._counted.get(self.epoch)
@@ -128,7 +138,10 @@ class Epochs:
         return done, done + self._left()
 
     def total_steps(self, epochs: float, step: int) -> int:
-        """The steps of a run of `epochs`, of which `step` have their batches. Drops may go on."""
+        """Estimates the total steps in a run of `epochs`, when `step` steps have their batches.
+
+        Records are assumed to go on being dropped at the rate so far.
+        """
         whole, taken, consumed = records(self.loader), self._progress.records, self._consumed()
         if (kept := self._progress.kept) is None:
             kept = min(taken / consumed, 1.0) if consumed else 1.0
@@ -138,7 +151,7 @@ class Epochs:
         return step + left + math.ceil(epochs * per_epoch) - per_epoch * (self.epoch + 1)
 
     def has_many_drops(self) -> bool:
-        """Whether enough records were dropped to go by their share."""
+        """Whether so many records were dropped that their share is a fair estimate."""
         whole, kept = records(self.loader), self._progress.kept
         dropped = self._consumed() - self._progress.records if kept is None else whole * (1 - kept)
         return dropped >= min(_MANY_DROPS, whole / 10)
@@ -146,7 +159,7 @@ class Epochs:
     def read(
         self, batches: Iterable[Batch], mean_of_ranks: Callable[[int], float]
     ) -> Generator[Batch, None, None]:
-        """The rest of the epoch."""
+        """Yields the rest of the epoch's batches, and counts them."""
         self._remember()
         for batch in batches:
             self.rows += batch.rows

@@ -64,7 +64,7 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
                 self.ids += ids
 
     def add_loss(self, loss: torch.Tensor, labels: Any) -> None:
-        """`loss` is the mean over the batch in hand, and `labels` their number if it is known."""
+        """`loss` is the mean over the batch in hand, and `labels` its count of labels, if known."""
         weight = self._batch.rows if labels is None or self._batch.is_filler else labels
         self._losses.append(torch.tensor([float(loss), float(weight)]))
         self._is_loss_next = True

@@ -8,7 +8,7 @@ from .._common.replacing import replaced
 
 
 def set_total(trainer: Any, steps: int) -> bool:
-    """Returns whether the learning rate follows, which it cannot with a scheduler of the user's."""
+    """Returns whether the learning rate follows the new total. A user's own scheduler cannot."""
     trainer.state.max_steps = steps
     intervals = (trainer.args.logging_steps, trainer.args.eval_steps, trainer.args.save_steps)
     # An interval below 1 is a share of the total.
@@ -23,12 +23,12 @@ def set_total(trainer: Any, steps: int) -> bool:
 
 def _reschedule(trainer: Any, steps: int) -> bool:
     scheduler = trainer.lr_scheduler
-    # These follow a metric, and have no total.
+    # These schedulers follow a metric, and have no total.
     if isinstance(scheduler, ReduceLROnPlateau) or trainer.args.lr_scheduler_type == "greedy":
         return True
     if not trainer._created_lr_scheduler or not isinstance(scheduler, LambdaLR):
         return False
-    # Others hold the scheduler, so it stays, and takes the curves of a new one.
+    # Other objects refer to the scheduler, so keep it, and give it the curves of a new one.
     with replaced(trainer, "lr_scheduler", None):
         trainer.create_scheduler(num_training_steps=steps)
         scheduler.lr_lambdas = trainer.lr_scheduler.lr_lambdas

@@ -32,7 +32,7 @@ def find_leak(
     device: torch.device,
     call: Callable[[dict[str, Any]], Any],
 ) -> str | None:
-    """Says what is wrong, if anything.
+    """Returns a message if the model lets documents attend to each other, or fails the trial.
 
     `call` runs `model` on a batch, which is made like the feed's latest and has `rows` rows.
     """
@@ -72,7 +72,7 @@ def find_leak(
 def _row(
     sample: Mapping[str, torch.Tensor], length: int, size: int, is_swapped: bool
 ) -> dict[str, torch.Tensor]:
-    """Four documents of `size` tokens, and padding. Its values are ones that the model knows."""
+    """Four documents of `size` tokens, and padding, with values that the model accepts."""
     places = torch.arange(length, device="cpu")
     number = (places // size).clamp(max=4)
     positions = places - number * size

@@ -1,7 +1,7 @@
 """Lets TRL prepare a Loader's rows with its own code.
 
 TRL maps and filters a data set, to apply the chat template and build labels. It is given a stand-in
-that only notes those functions. They then become the end of the Loader's transform.
+that only notes the functions, which are then appended to the Loader's transform.
 """
 
 # mypy: disable-error-code="import-untyped"
@@ -19,7 +19,7 @@ from ...torch import Loader
 from .._common.loader_access import first_row
 
 Row = dict[str, Any]
-# TRL decides what to do with all rows from which of these the first one has.
+# TRL checks which of these keys the first row has, and then treats all rows that way.
 _DECIDING_KEYS = frozenset(
     {"input_ids", "labels", "assistant_masks", "completion_mask", "messages", "conversations"}
     | {"prompt", "completion", "chosen", "rejected"}
@@ -85,7 +85,7 @@ def _as_row(given: Any) -> Row:
 
 
 class Rows(IterableDataset):  # type: ignore[misc]
-    """A Loader, as TRL's preparation sees it. It holds one row."""
+    """Stands in for a data set while TRL prepares it. Holds one sample row of the Loader."""
 
     def __init__(self, loader: Loader) -> None:
         if isinstance(loader.transform, Preparation):

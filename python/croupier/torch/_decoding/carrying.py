@@ -20,7 +20,7 @@ _OWN_POSITIONS = (
 
 
 class Carrier:
-    """A document that is never split, and its carried values. It has a `Document`'s methods."""
+    """A document that is never split, with its carried values. Has the methods of `Document`."""
 
     def __init__(self, document: Document, values: dict[str, torch.Tensor]) -> None:
         self.document, self.values = document, values
@@ -42,7 +42,10 @@ class Carrier:
 
 
 def take_carried(given: dict[str, Any], keys: Sequence[str]) -> dict[str, torch.Tensor]:
-    """Moves those keys out of a document. If they hold grids, it gets positions on three axes."""
+    """Moves `keys` out of the document `given`, and returns their values.
+
+    If a key names picture grids, the document also gets its positions on three axes.
+    """
     values = {key: torch.as_tensor(it) for key in keys if (it := given.pop(key, None)) is not None}
     if scalars := [key for key, value in values.items() if not value.ndim]:
         raise InvalidArgument(f"{scalars[0]!r} has no first dimension to join; put it in a list")
@@ -59,7 +62,14 @@ def take_carried(given: dict[str, Any], keys: Sequence[str]) -> dict[str, torch.
 
 
 def _positions(types: Any, values: Mapping[str, torch.Tensor], tokens: int) -> torch.Tensor:
-    """Text counts on all axes. A picture's tokens lie on its grid, and text goes on beyond that."""
+    """Each token's time, height and width. Text counts up on all three; a picture lies on its grid.
+
+    Two text tokens, a picture of 2 x 2 tokens and one more text token give:
+
+        time    0 1  2 2 2 2  4
+        height  0 1  2 2 3 3  4
+        width   0 1  2 3 2 3  4
+    """
     grids = {key: value for key, value in values.items() if key.endswith("grid_thw")}
     if grids and (types is None or grids.keys() != {"image_grid_thw"}):
         raise InvalidArgument(
@@ -91,7 +101,7 @@ def _positions(types: Any, values: Mapping[str, torch.Tensor], tokens: int) -> t
 
 
 def add_carried(batch: dict[str, Any], carriers: list[Carrier], keys: Sequence[str]) -> None:
-    """A key that no document of the batch has is left out."""
+    """Joins the documents' carried values into `batch`, leaving out keys that none of them has."""
     for key in keys:
         if parts := [each.values[key] for each in carriers if key in each.values]:
             try:

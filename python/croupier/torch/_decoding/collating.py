@@ -12,12 +12,12 @@ import torch
 from torch.utils.data import default_collate
 
 _NUMBERS = {bool, int, float}
-# A batch has a list of these.
+# Values of these types stay in a list, and become no tensor.
 _VALUES = (type(None), str, bytes, date, time, timedelta, Decimal, UUID)
 
 
 def collate_rows(rows: Sequence[Any]) -> Any:
-    """Unlike `default_collate`, it takes nulls and absent keys, and does not transpose lists."""
+    """Like `default_collate`, but takes nulls and absent keys, and does not transpose lists."""
     kinds = set(map(type, rows))
     if any(issubclass(kind, _VALUES) for kind in kinds):
         return list(rows)

@@ -18,10 +18,10 @@ from .seeding import random_states, restoring_generators, run_seeded, seed_all
 Transform = Callable[[Any], Any]
 Collate = Callable[[Any], Any]
 
-# Looking an item up in these draws no random numbers.
+# These data sets and transforms draw no random numbers, so they need no seeding.
 _PLAIN_DATASETS = (type(None), range, list, tuple, TensorDataset)
 _PLAIN_TRANSFORMS = (None, json.loads, bytes.decode, int, float, len)
-# These draw no random numbers either, and do not change their rows.
+# These collate functions draw no random numbers either, and do not change their rows.
 _PLAIN_COLLATES = (default_collate, default_convert, collate_rows, list, tuple, len)
 
 
@@ -30,15 +30,15 @@ class Order(NamedTuple):
 
     pass_seed: int
     ids: list[int]
-    # For a map-style data set: the indices that a sampler has chosen, or else None.
+    # The records of files, or the indices that a sampler has chosen. None: the ids are the indices.
     records: list[Any] | None
     record_kind: str
-    # Whether to collate the rows too. That is left out if a record is dropped or raises.
+    # Whether to collate the rows too. Collating is skipped if a record is dropped or raises.
     collate: bool
 
 
 class Decoded(NamedTuple):
-    # One for each record.
+    # A row for each record.
     rows: Iterable[Any]
     # The places of the records that the transform dropped.
     dropped: Sequence[int] = ()
@@ -57,9 +57,9 @@ class Decoded(NamedTuple):
 class AnyDecoder:
     """What a driver and its workers need of a decoder."""
 
-    # The user's, for `get_worker_info`.
+    # The user's data set, which `get_worker_info` shows in a worker.
     dataset: Any = None
-    # Whether rows are documents, and those that are collated are lists of them.
+    # Whether `decode` gives documents, and `collate` takes a list of documents for each row.
     is_packed = False
     # Whether a round may be collated before it is known to be a step. The rows must stay intact.
     collates_early = False
@@ -67,7 +67,7 @@ class AnyDecoder:
     collates_natively = False
 
     def order(self, round: Round, plans: list[Plan], indices: Sequence[Any] | None) -> Any:
-        """What `decode` takes. `indices` are a sampler's."""
+        """Makes the work order that `decode` takes. `indices` are those that a sampler drew."""
         ((_, seed, ids, records),) = round.take_parts()
         records = records if indices is None else [indices[place] for place in ids]
         collates = self.collates_early and round.expects_whole
@@ -171,10 +171,11 @@ class Decoder(AnyDecoder):
         return Decoded(rows, dropped, raised)
 
     def _look_up_batch(self, dataset: Any, items: list[Any], order: Order) -> list[Any] | None:
-        """The items by `__getitems__`, or None if each must be looked up alone, with its own seed.
+        """Looks the items up with `__getitems__`. None means that each must be looked up alone.
 
-        That is so once a batch has drawn random numbers, which would depend on the ranks, unless
-        its items have one shape only when they are looked up together.
+        If `__getitems__` draws random numbers, a row would depend on its batch, and so on the
+        number of ranks. From then on, each item is looked up alone with its own seed. The
+        exception is a data set that pads across its batch, whose items must stay together.
         """
         if not (self._looks_up_batches and getattr(dataset, "__getitems__", None) and items):
             return None

@@ -13,7 +13,7 @@ from .sequences import add_bounds
 
 
 def to_document(value: Any, packing: Pack) -> Document | Carrier:
-    """From token ids, or from a dict of sequences."""
+    """Makes a document from token ids, or from a dict of sequences."""
     given = dict(value) if isinstance(value, Mapping) else {"input_ids": value}
     if "input_ids" not in given:
         raise InvalidArgument(

@@ -11,7 +11,7 @@ from .decoder import Decoded
 
 
 def measured(decoded: Decoded, budget: Budget) -> Decoded:
-    """Adds each row's size and group. A row that has none counts as one that raised."""
+    """Adds each row's size and group. A row for which either fails counts as one that raised."""
     rows, lost, raised = list(decoded.rows), decoded.lost(), list(decoded.raised)
     sizes, groups = [1] * len(rows), [0] * len(rows) if budget.group else []
     for place, row in enumerate(rows):
@@ -40,7 +40,7 @@ def _size_of(row: Any, size: Callable[[Any], float], most: int) -> int:
 
 
 def _number_of(group: Any) -> int:
-    """The same in all processes, which `hash` is not."""
+    """Hashes a group to the same number in all processes, which `hash` would not."""
     return int.from_bytes(
         hashlib.blake2b(repr(_plain(group)).encode(), digest_size=8).digest(), "big"
     )

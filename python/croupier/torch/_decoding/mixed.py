@@ -57,7 +57,7 @@ class MixDecoder(AnyDecoder):
         ]
 
     def decode(self, order: list[tuple[int, Order]]) -> Decoded:
-        """`order` has a part for each of some sources. Places in the result run across them."""
+        """Decodes each source's part of `order`. Places in the result count through all parts."""
         rows: list[Any] = []
         dropped, raised = [], []
         for source, part in order:

@@ -1,4 +1,4 @@
-"""Batches of files for which the user has no functions. Rust gathers them, with no rows between."""
+"""Batches files in Rust, without Python rows, when the user gives no transform or collate_fn."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -29,7 +29,7 @@ class NativeDecoder(AnyDecoder):
         try:
             return Decoded(_records(order), (), (), (self._layout.gather_round(order),))
         except Exception:
-            # Python cannot make one of its values. Only the records that hold such fail.
+            # The round has a value that Python cannot represent. Fail only the records with one.
             decoded = self._unpacked(order, [None] * len(order.keys()))
             if not decoded.raised:
                 raise
@@ -64,5 +64,5 @@ class NativeDecoder(AnyDecoder):
 
 
 def _records(order: Round) -> Iterator[Record]:
-    """They are made only if the round turns out not to be a step."""
+    """A generator, so that the records are made only if the round turns out not to be a step."""
     yield from order.records()

@@ -19,7 +19,8 @@ class _Generator(NamedTuple):
     restore: Callable[[Any], object]
 
 
-# NumPy and torch keep 32 bits of a seed, and draw alike from the same ones, so each gets a half.
+# NumPy and torch keep 32 bits of a seed, and would draw the same numbers from the same bits. So
+# torch gets the seed's high half, and NumPy its low half.
 _GENERATORS = [
     _Generator(
         lambda seed: torch.default_generator.manual_seed(seed >> 32),
@@ -51,7 +52,7 @@ with suppress(ImportError):
 
 
 def _generators() -> list[_Generator]:
-    """With the current GPU's, once this process uses one."""
+    """The global generators, with the current GPU's once this process has started CUDA."""
     if not torch.cuda.is_initialized():
         return _GENERATORS
     gpu = torch.cuda.default_generators[torch.cuda.current_device()]

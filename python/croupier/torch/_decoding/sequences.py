@@ -17,9 +17,10 @@ _BOUNDS = ("cu_seq_lens_q", "cu_seq_lens_k", "cu_seqlens")
 
 
 def keep_apart(batch: Any, cu_seqlens: bool = False) -> Any:
-    """Adds those keys to each dict in `batch` that has rows of `position_ids`. Returns `batch`.
+    """Adds the sequences' bounds to each dict in `batch` that has rows of `position_ids`.
 
-    They are made from the positions, since a `collate_fn` may have reordered or joined the rows.
+    The bounds come from the positions, since a `collate_fn` may have reordered or joined the rows.
+    Returns `batch`.
     """
     if isinstance(batch, MutableMapping):
         positions = batch.get("position_ids")
@@ -33,7 +34,7 @@ def keep_apart(batch: Any, cu_seqlens: bool = False) -> Any:
 
 
 def rows_of(batch: Mapping[str, Any], carried: Sequence[str] = ()) -> list[dict[str, torch.Tensor]]:
-    """The values that a packed batch has for each token."""
+    """Splits a packed batch into rows, keeping only the keys that have a value for each token."""
     columns = {key: it for key, it in batch.items() if key not in (*SEQUENCE_KEYS, *carried)}
     if columns["position_ids"].ndim == 3:
         columns["position_ids"] = columns["position_ids"][0]
@@ -67,9 +68,12 @@ def first_rows(batch: Mapping[str, Any], count: int, size: int | None = None) ->
 def add_bounds(
     batch: MutableMapping[str, Any], bounds: list[int], cu_seqlens: bool, device: Any = "cpu"
 ) -> None:
-    """`bounds` are where each sequence begins, counting through the rows, and then the end."""
+    """`bounds` are where each sequence begins, counting through the rows, and then the end.
+
+    Two rows of 4 tokens, with sequences of 3, 1 and 4 tokens, have the bounds [0, 3, 4, 8].
+    """
     longest = max(map(sub, bounds[1:], bounds))
-    # All are tensors, so that a loop can call `to(device)` on every value.
+    # The model's arguments are all tensors, so that a loop can call `to(device)` on every value.
     edges = torch.frombuffer(array("i", bounds), dtype=torch.int32).to(device)
     most, no = edges.new_full((), longest), edges.new_zeros((), dtype=torch.bool)
     for key, value in zip(MODEL_ARGUMENTS, (no, edges, edges, most, most), strict=True):
@@ -89,7 +93,7 @@ def _add_keys(batch: MutableMapping[str, Any], positions: torch.Tensor, cu_seqle
 def _remove_padding_mask(batch: MutableMapping[str, Any], is_start: torch.Tensor) -> None:
     """Hugging Face's collators add a mask, and a model that gets one ignores the bounds."""
     mask = batch.get("attention_mask")
-    # A mask of more dimensions, or of the sequences' numbers, keeps them apart by itself.
+    # A mask that has more dimensions, or that numbers the sequences, already keeps them apart.
     if not isinstance(mask, torch.Tensor) or mask.ndim != 2 or mask.max() > 1:
         return
     if mask.shape != is_start.shape or (mask.diff().bool() & ~is_start[:, 1:]).any():

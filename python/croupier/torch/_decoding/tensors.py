@@ -24,7 +24,7 @@ def column_of(buffer: bytearray, dtype: str, shape: list[int], lengths: list[int
 
 
 def memory_of(tensor: torch.Tensor) -> memoryview:
-    """`tensor` is contiguous and on the CPU. The view keeps it alive."""
+    """A view of a contiguous CPU tensor's bytes. The view keeps the tensor alive."""
     memory: Any = _Memory.from_address(tensor.data_ptr())
     memory.owner = tensor
     return memoryview(memory).cast("B")[: tensor.nbytes]

@@ -99,7 +99,7 @@ class SourceAccount(NamedTuple):
 
 
 def sources_of(mix: Mix, defaults: Source) -> dict[str, Source]:
-    """The sources, sorted by name. Reading options that one leaves unset come from `defaults`."""
+    """The sources, sorted by name. Reading options that a source lacks come from `defaults`."""
     return {name: with_defaults(source, defaults) for name, source in mix._sources.items()}
 
 

@@ -168,7 +168,7 @@ def _apply_both(first: Transform, second: Transform, record: Any) -> Any:
 
 
 def _ids(given: Iterable[int]) -> list[int]:
-    """Sorted, and each once."""
+    """The given ids, sorted and without repeats."""
     ids = given.tolist() if hasattr(given, "tolist") else list(given)
     if any(isinstance(id, bool | tuple) for id in ids):
         raise TypeError("exclude takes the numbers of one source's records, and no mask or pairs")

@@ -14,14 +14,18 @@ from ..._errors import Unavailable
 
 _LONGEST_PAUSE_SECONDS = 0.25
 
-# Freeing a channel waits for its threads, which a forked child lacks. So a child keeps them all.
+# Freeing a channel waits for its threads, which a forked child lacks. So a child frees no channel.
 _open: "WeakSet[Any]" = WeakSet()
 _inherited: list[Any] = []
 os.register_at_fork(after_in_child=lambda: _inherited.extend(_open))
 
 
 def open_channel(group: "dist.ProcessGroup") -> Any:
-    """`new_group` would not do: it names a group by how many this process has joined."""
+    """Connects the ranks of `group` over gloo.
+
+    `new_group` would not do: it names a group by how many groups this process has joined, and that
+    count may differ between the ranks.
+    """
     members, rank = dist.get_process_group_ranks(group), dist.get_rank(group)
     shared = dist.distributed_c10d._get_process_group_store(group)
     store = dist.PrefixStore(f"croupier/{zlib.crc32(repr(members).encode())}", shared)
@@ -34,7 +38,7 @@ def open_channel(group: "dist.ProcessGroup") -> Any:
 
 
 def _agree_on_name(store: dist.Store, rank: int, ranks: int, seconds: float) -> str:
-    """A name that is new to the store, which outlives a restart and keeps its keys.
+    """Agrees on a fresh name, since the store outlives a restart and keeps earlier runs' keys.
 
     Rank 0 offers the name. An offer may be an earlier run's, so each other rank replies with a
     token of its own, and takes the name only when that token is answered.

@@ -32,7 +32,7 @@ _SLICE_SECONDS = 0.25
 # Every collective call starts with an all-reduce that has room for this many numbers. Its size is
 # fixed, so ranks that make different calls get an error and do not hang.
 _NUMBERS = 3
-# The variables of torchrun and its like, of MPI and of srun. The first that is set counts.
+# Where torchrun, MPI and srun put the number of ranks. The first variable that is set counts.
 _COUNTS_OF_RANKS = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 _channels: "WeakKeyDictionary[dist.ProcessGroup, Any]" = WeakKeyDictionary()
@@ -67,7 +67,7 @@ def group_of(ranks: Any) -> "dist.ProcessGroup | None":
 
 
 def refuse_ranks_without_group() -> None:
-    """Processes that a launcher has started would all train on the same batches."""
+    """Raises if a launcher started several ranks with no group: all would get the same batches."""
     name = next((name for name in _COUNTS_OF_RANKS if name in os.environ), None)
     if name is not None and os.environ[name].isdecimal() and int(os.environ[name]) > 1:
         raise InvalidArgument(
@@ -78,7 +78,7 @@ def refuse_ranks_without_group() -> None:
 
 
 def claim_job(group: "dist.ProcessGroup", job: str) -> None:
-    """Refuses a second group of this run in one job, since they may be parts of one model."""
+    """Refuses a second group of this run in one job: the groups may hold parts of one model."""
     members = dist.get_process_group_ranks(group)
     if len(members) == dist.get_world_size():
         return
@@ -127,7 +127,7 @@ def _finish(work: Any, doing: str, waits: WaitTimer) -> None:
 def _block_on(work: Any, doing: str) -> None:
     began, warned = time.monotonic(), False
     while not work.is_completed():
-        # This ignores the slice's timeout. If the operation itself fails, `_finish` raises that.
+        # A slice that times out raises too. If the operation itself fails, `_finish` raises that.
         with suppress(RuntimeError):
             work.wait(timedelta(seconds=_SLICE_SECONDS))
         if not warned and time.monotonic() - began > _WARN_SECONDS:
@@ -188,7 +188,7 @@ class Ranks:
         self.thread: threading.Thread | None = None
 
     def for_another_thread(self) -> "Ranks":
-        """The same ranks on a channel of their own, since calls on one must come in one order."""
+        """The same ranks on a second channel, since a channel's calls must come in one order."""
         if self._of_another_thread is None:
             other = copy.copy(self)
             if self.group is not None and self.size > 1:
@@ -201,7 +201,7 @@ class Ranks:
         return Maximum(self._channel, doing, numbers, self.waits)
 
     def largest(self, doing: str, numbers: Sequence[int]) -> Sequence[int]:
-        """The largest of each number over all ranks. It raises unless all are doing the same."""
+        """The largest of each number over all ranks. Raises if the ranks differ in `doing`."""
         return numbers if self.size == 1 else self.maximum(doing, numbers).result()
 
     def together(self, doing: str, work: Callable[[], T]) -> T:
@@ -286,7 +286,10 @@ class Ranks:
         return received
 
     def _attempt(self, doing: str, work: Callable[[], object]) -> tuple[bytes, int]:
-        """This rank's pickled result, and the size of the longest."""
+        """Runs `work`, and returns its pickled result and the size of the longest on any rank.
+
+        If `work` raises on any rank, all ranks raise.
+        """
         try:
             message, error = pickle.dumps(work()), None
         except Exception as raised:

@@ -1,6 +1,6 @@
 """Tells two map-style data sets of one length apart, such as two random splits of one corpus.
 
-It runs no `__getitem__`, whose results may rightly change between runs. It samples what the data
+No `__getitem__` is run, since its results may rightly vary. A fingerprint samples what the data
 set holds instead: the indices of its subsets, and its *columns*, which are the lists, arrays and
 tables that have an entry for each item.
 """
@@ -19,7 +19,7 @@ from torch.utils.data import Dataset
 # are judged together.
 Fingerprint: TypeAlias = dict[str, list[int]]
 
-# As `Subset` and Hugging Face's data sets name them.
+# The paths at which `Subset` and Hugging Face's data sets keep their selected indices.
 _SELECTIONS = ("/indices", "/_indices/indices")
 _SAMPLED_ITEMS = 16
 _SAMPLED_VALUES = 1024
@@ -34,12 +34,12 @@ class _Found(NamedTuple):
     path: str
     # None unless the object is a sequence.
     column: Any
-    # The path and the length of the data set that holds it.
+    # The path and the length of the data set that holds the object.
     owner: tuple[str, int]
 
 
 def fingerprint_of(dataset: Any) -> Fingerprint:
-    """Empty if the data set holds nothing to tell it by."""
+    """Checksums of the data set's columns. Empty if no column could tell it from another."""
     found = islice(_walk(dataset, "", ("", len(dataset)), set()), _MOST_OBJECTS)
     sums = {}
     for path, column, (owner, items) in found:
@@ -64,13 +64,19 @@ def fingerprint_of(dataset: Any) -> Fingerprint:
 
 
 def updated(earlier: Fingerprint, now: Fingerprint) -> Fingerprint:
-    """A program that changes its data in place may resume before or after it repeats that."""
+    """Keeps each column's first checksum and its latest, so that either one matches.
+
+    A program that changes its data in place may load its state before or after that change.
+    """
     both = {key: earlier.get(key, [])[:1] + sums for key, sums in now.items()}
     return {key: list(dict.fromkeys(sums)) for key, sums in both.items()}
 
 
 def differ(first: Fingerprint, second: Fingerprint) -> bool:
-    """One column that agrees clears its owner, since the others may be weights or features."""
+    """Whether some owner has no column that agrees.
+
+    One agreeing column is enough, since the others may be weights or features that rightly change.
+    """
     agrees: dict[str, bool] = defaultdict(bool)
     for key in first.keys() & second.keys():
         agrees[key.partition("|")[0]] |= not set(first[key]).isdisjoint(second[key])
@@ -112,7 +118,7 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
 
 
 def _sample(column: Any) -> list[list[Any]]:
-    """Some of its entries, in a form that survives another mount point and rounding errors."""
+    """Some of the column's entries, in a form that ignores mount points and rounding errors."""
     column = list(column.items()) if isinstance(column, dict) else column
     places = sorted({at * len(column) // _SAMPLED_ITEMS for at in range(_SAMPLED_ITEMS)})
     entries = [list(islice(_scalars(column[place]), _SAMPLED_VALUES)) for place in places]

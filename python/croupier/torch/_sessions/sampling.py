@@ -1,4 +1,8 @@
-"""A sampler's indices, drawn once for each pass. The pass's records are the places in that draw."""
+"""A sampler's indices, drawn once for each pass.
+
+The pass's records are the places in that draw. If the sampler draws [7, 3, 7], the pass has the
+records 0, 1 and 2, which stand for the data set's items 7, 3 and 7.
+"""
 
 import zlib
 from array import array
@@ -172,7 +176,7 @@ class Sampling:
 
 
 class BatchDecoder(AnyDecoder):
-    """For a `batch_sampler`: each record is a list of indices, and each rank's step is one."""
+    """For a `batch_sampler`: a record is one batch's indices, and a rank takes one in each step."""
 
     def __init__(self, dataset: Any, transform: Transform | None, collate_fn: Collate) -> None:
         look_up, collate = partial(_look_up, dataset, transform), partial(collate_drawn, collate_fn)
@@ -187,7 +191,7 @@ class BatchDecoder(AnyDecoder):
 
 
 def _count_of_ranks(sampler: Any) -> str | None:
-    """The attribute that shows a home-made `DistributedSampler`, if the sampler is one."""
+    """The attribute that holds the number of ranks, if this is a home-made `DistributedSampler`."""
     for name in ("num_replicas", "world_size"):
         count = getattr(sampler, name, None)
         if isinstance(count, int) and count > 1 and hasattr(sampler, "rank"):

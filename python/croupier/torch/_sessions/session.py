@@ -44,7 +44,7 @@ class Wanted(NamedTuple):
     seed: int
     # For each data set, the sorted ids of the records to pass over.
     excluded: list[list[int]]
-    # Whether it mixes, packs or has a budget.
+    # Whether the Loader mixes, packs or has a budget.
     has_sources: bool
 
 
@@ -84,7 +84,7 @@ class Session:
         self._has_master = has_master(options)
         self._raises_on_failure = options["raise_on_failure"]
         self._wanted = wanted
-        # The latest iteration's, kept until its last batch is acknowledged.
+        # The latest iteration's reading, kept until its last batch is acknowledged.
         self._reading: Reading | None = None
         self.is_reading = False
         # Set when that iteration ends its pass, until the master is told.
@@ -98,7 +98,7 @@ class Session:
         self.job, self.seed = ranks.broadcast("starting", lambda: (job, wanted.seed))
         self._links: list[Link] = []
         self.sources = self._open(options)
-        # How many records its data has, over all sources.
+        # The number of records, over all sources.
         self.records = sum(plan.records for plan in self.sources.plans)
         self.progress = self._start()
         self.progress.replace_seed(self.seed)
@@ -162,7 +162,7 @@ class Session:
         return self._reading
 
     def preview(self, progress: Progress, making: Making) -> Reading:
-        """It moves neither the Loader nor its job."""
+        """Starts a reading that moves neither the Loader nor its job."""
         return self._begin(progress, making, None, [])
 
     def reads_with(self, reading: Reading) -> bool:
@@ -212,7 +212,7 @@ class Session:
         if acknowledge and self.is_shared and self._ended is not None and self._ended.drop_last:
             for link in links:
                 link.end_pass()
-        # A shared job's link that is only dropped does not wait for a master that is away.
+        # Closing waits for the master, which may be away. Dropping a shared job's link does not.
         if acknowledge or not self.is_shared:
             Link.close_all(links)
 

@@ -16,7 +16,7 @@ _VERSION = 3
 
 
 class Stamp(NamedTuple):
-    """What a state holds of a sampler's draw, to tell whether it gives the same again."""
+    """Identifies a sampler's draw, so that a resume can check that it draws the same again."""
 
     pass_number: int
     length: int
@@ -30,7 +30,7 @@ class LoaderState(NamedTuple):
     # The records that have failed in all passes.
     failed: int = 0
     stamp: Stamp | None = None
-    # Of each map-style data set, by its source's name.
+    # Each map-style data set's fingerprint, by its source's name.
     fingerprints: Mapping[str, Fingerprint] = {}
     # The updates that `Loader.updates` has counted, and the steps that were taken by then.
     updates: tuple[int, int] = (0, 0)

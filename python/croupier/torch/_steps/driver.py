@@ -1,6 +1,6 @@
-"""A driver does what a run says: it has rounds decoded, exchanges rows and makes batches.
+"""A driver does what a `Run` says: it has rounds decoded, exchanges rows and makes batches.
 
-All that decides its collective calls is the same on every rank.
+Its collective calls depend only on facts that all ranks share, so the ranks stay in step.
 """
 
 from collections import deque
@@ -54,7 +54,7 @@ class Driver:
         self._decoded: deque[tuple[Round, Decoded]] = deque()
         self._under_way: deque[Maximum] = deque()
         self._held = HeldRows(ranks, self._decoder.is_packed)
-        # By key, the errors that are still to raise.
+        # The errors that are still to be raised, by their record's key.
         self._errors: dict[int, Exception] = {}
         self._fatal: Exception | None = None
 
@@ -151,14 +151,14 @@ class Driver:
             self._warn(warning)
 
     def _collated_round(self, planned: PlannedStep) -> Made:
-        """Each rank has collated its round while it decoded, and the ranks have agreed on it."""
+        """The step for a round that lost no record, and that was collated while it was decoded."""
         round, decoded = self._decoded.popleft()
         self._jobs.release(decoded.rows)
         assert decoded.batch is not None
         return Made(planned, Step(decoded.batch[0], round.ids(), 0, planned.is_last))
 
     def _begin_batch(self, planned: PlannedStep) -> Callable[[], Made]:
-        """Starts the collating. The function waits for it, and raises on all ranks if it fails."""
+        """Starts collating. The returned function waits, and raises on all ranks if any fails."""
         dealt = planned.dealt
         if dealt is None and planned.was_expected is None:
             return lambda: Made(planned, None)
@@ -192,7 +192,7 @@ class Driver:
             if is_packed and planned.is_last:
                 filler = lend_a_row(self._ranks, _DOING, found)
         if found is None:
-            # The rank that has failed to send raises, and so all do.
+            # Another rank failed to send its rows. Its error is then raised on all ranks.
             return lambda: Made(planned, None)
         names, held = self._sources.names, [each for row in found for each in row]
         ids = [(names[source], id) if self._sources.is_mix else id for source, id, _ in held]

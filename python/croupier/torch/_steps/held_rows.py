@@ -1,4 +1,14 @@
-"""The rows that wait for a step which is not exactly one round, and their way to other ranks."""
+"""Holds decoded rows until their step, and passes rows between ranks.
+
+Without drops, a step is exactly one round and nothing is held. Now take 2 ranks with batches of
+2 rows, and a transform that drops the records c and d:
+
+    round 0: rank 0 decodes a, b    rank 1 decodes c, d
+    round 1: rank 0 decodes e, f    rank 1 decodes g, h
+
+Step 0 is the first four rows that are left: a, b, e, f. Rank 0 has all four, so it sends two to
+rank 1, which holds g and h for step 1. The `Run` in Rust decides who sends what, as a `Dealt`.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -27,9 +37,10 @@ class HeldRows:
             del self._by_key[keys[place]]
 
     def deal(self, dealt: Dealt, open_rounds: Callable[[], None]) -> list[list[Held]] | None:
-        """This rank's rows, each as its pieces. None if another rank has failed to send its own.
+        """Exchanges rows, and returns this rank's, each as a list of its pieces.
 
-        The exchange takes place even if this raises, so that the ranks stay in step.
+        Returns None if another rank has failed to send. The exchange takes place even if this
+        method raises, so that the ranks stay in step.
         """
         sends, failure = dealt.sends, None
         messages = dict.fromkeys(sends, b"".join(encode({})) if sends else b"")
@@ -67,12 +78,15 @@ def _to_bytes(rows: Any) -> bytes:
 
 
 def copy_of(row: Any) -> Any:
-    """For a row that is collated twice, since some collate functions change their rows."""
+    """Copies a row that is collated twice, since some collate functions change their rows."""
     return decode(memoryview(bytearray(_to_bytes(row))))
 
 
 def lend_a_row(ranks: Ranks, doing: str, rows: list[list[Held]] | None) -> list[Held]:
-    """The packed row for ranks that have none. Padding alone has no label, so its loss is NaN."""
+    """Returns a real packed row, as filler for ranks that have none in the last step.
+
+    A row of padding alone would have no label, and so a loss of NaN.
+    """
     first = rows[0] if rows else []
     labels = sum(document.count_labels() for _, _, document in first) if first else -1
     offers = ranks.gather(doing, lambda: labels)

@@ -1,8 +1,8 @@
 """Runs a driver on a thread of its own, so that training only takes finished batches.
 
-The driver is always asked for the same number of steps more than training has taken. It makes
-those even after a stop, when they cost no decoding. So ranks that take the same steps make the same
-collective calls, and need not agree on where to stop.
+The driver always stays `_STEPS_AHEAD` steps ahead: when training has taken 5 steps, 7 have been
+requested. Requested steps are made even after a stop, though without decoding. So ranks that take
+the same steps make the same collective calls, and need not agree on where to stop.
 """
 
 import atexit
@@ -33,7 +33,7 @@ class LookAhead(Generic[T]):
         stop_work: Callable[[], None],
         earlier: threading.Thread | None,
     ) -> None:
-        """It begins once `earlier`, which uses the same channel, has ended."""
+        """The new thread first waits for the thread `earlier`, which uses the same channel."""
         self._requests: SimpleQueue[bool] = SimpleQueue()
         self._results: SimpleQueue[tuple[T] | BaseException] = SimpleQueue()
         for _ in range(_STEPS_AHEAD):
@@ -82,7 +82,7 @@ def _serve(
 
 @atexit.register
 def _end_threads() -> None:
-    """A thread that came back from gloo while Python exits would abort the process."""
+    """Stops the threads at exit. One that returned from gloo later would abort the process."""
     running, deadline = dict(_running), time.monotonic() + _EXIT_SECONDS
     for stop in running.values():
         stop()

@@ -8,14 +8,14 @@ from ..._native import Plan, Readers
 
 
 class OpenSources(NamedTuple):
-    """Sorted by name."""
+    """The name, plan and readers of each open source, sorted by name."""
 
     names: list[str]
     plans: list[Plan]
     readers: list[Readers]
     # Whether ids name their source.
     is_mix: bool
-    # Whether errors do, as with packing too.
+    # Whether errors name their source: in a mix, and with packing or a budget.
     names_sources: bool
     # With a sampler, the index that each record of the iteration stands for.
     indices: Sequence[Any] | None = None
@@ -40,6 +40,6 @@ def with_place(error: Exception, where: str) -> Exception:
     if len(error.args) == 1 and error.args[0] == str(error):
         error.args = (f"{error} ({where})",)
     else:
-        # Its message is made from other fields, which the caller may rely on.
+        # This error builds its message from fields that the caller may rely on, so add a note.
         vars(error).setdefault("__notes__", []).append(where)
     return error

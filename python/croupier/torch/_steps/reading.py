@@ -1,4 +1,4 @@
-"""The caller's end of a run. It takes the driver's steps, and only those move the Loader."""
+"""The training loop's end of a run. The Loader moves only as steps are taken from the driver."""
 
 from collections import deque
 from collections.abc import Callable, Generator
@@ -33,8 +33,8 @@ class Making(NamedTuple):
     # Whether the driver may have a thread of its own.
     looks_ahead: bool
     omits_filler: bool = False
-    # The user's `collate_fn`. One with a `keep_rows` method is shown the rows of each batch that
-    # is packed or has filler, when a worker has collated that.
+    # The user's `collate_fn`. If it has a `keep_rows` method, that method gets the rows of each
+    # batch that a worker has collated and that is packed or has filler.
     collate_fn: Any = None
 
 
@@ -122,7 +122,7 @@ def _no_outcomes() -> Outcomes:
 
 
 def _on_gpu(outcomes: Outcomes, device: int) -> Outcomes:
-    """A new thread would otherwise pin memory for the first GPU, and put workers' tensors there."""
+    """Selects training's GPU. A new thread would pin memory and place tensors on the first GPU."""
     torch.cuda.set_device(device)
     yield from outcomes
 

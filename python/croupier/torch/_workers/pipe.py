@@ -11,9 +11,9 @@ from .segments import Segment
 
 # A message's number, whether it is urgent, its size and how many segments come with it.
 _HEADER = struct.Struct("q?qq")
-# A message of this size fits a socket that takes any at all, so sending never blocks.
+# A socket that is ready for writing has room for a message of this size, so sending never blocks.
 _INLINE_BYTES = 16 << 10
-# A smaller one is copied out of its segment, so that it holds no file descriptor.
+# A message below this size is copied out of its segment, so that it holds no file descriptor.
 _MAPPED_BYTES = 1 << 20
 _DESCRIPTORS_PER_CALL = 200
 
@@ -29,7 +29,7 @@ class Message(NamedTuple):
 
 
 class Pipe:
-    """One end. It raises `EOFError` or `ConnectionError` once the other is gone."""
+    """One end of a connection. Raises `EOFError` or `ConnectionError` once the other is gone."""
 
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(True)
@@ -70,7 +70,7 @@ class Pipe:
         return Message(number, is_urgent, data, segments)
 
     def hang_up(self) -> None:
-        """Closing would not do, since forked processes may hold this end too."""
+        """Ends the connection. Closing would not, since forked processes may hold this end too."""
         self._socket.shutdown(socket.SHUT_RDWR)
 
     def _is_ready(self, event: int, seconds: float) -> bool:

@@ -37,7 +37,10 @@ class WorkerOptions(NamedTuple):
 
 
 class Jobs:
-    """One iteration's jobs. Each is a function that gives its result, and here does the work."""
+    """One iteration's jobs. A job is a function that returns its result.
+
+    This base class has no workers, so calling a job does the work.
+    """
 
     # How many rounds to order before the first is needed.
     ahead = 1
@@ -49,7 +52,7 @@ class Jobs:
         self.is_stopped = False
 
     def decode(self, order: Any, keeps_rows: bool) -> Callable[[], Decoded]:
-        """With `keeps_rows`, the result's rows may be a stand-in that only these methods take."""
+        """With `keeps_rows`, the rows may stay in their worker, and a `Kept` stands for them."""
         return partial(self.decoder.decode, order)
 
     def rows_of(self, rows: Any) -> list[Any]:
@@ -81,7 +84,7 @@ class _Pool:
                     sampler=range(options.num_workers),
                     num_workers=options.num_workers,
                     multiprocessing_context=options.multiprocessing_context,
-                    # Without its own generator, it would draw its seed from the global one.
+                    # Without this, DataLoader would draw its seed from the global generator.
                     generator=torch.Generator().manual_seed(seed),
                 )
             )
@@ -109,11 +112,11 @@ class _PoolJobs(Jobs):
         self._pool, self._options = pool, options
         self._decoding = itertools.cycle(range(options.num_workers))
         self._collating = itertools.cycle(range(options.num_workers))
-        # By job. None until the reply has come.
+        # Each job's reply, by the job's number. None until the reply has come.
         self._replies: dict[int, Message | None] = {}
         self._released: list[list[int]] = [[] for _ in pool.pipes]
         self._is_broken = False
-        # The garbage collector may call `stop` on the thread that holds it.
+        # Reentrant, since the garbage collector may call `stop` on the thread that holds the lock.
         self._lock = threading.RLock()
 
     def decode(self, order: Any, keeps_rows: bool) -> Callable[[], Decoded]:
@@ -160,7 +163,7 @@ class _PoolJobs(Jobs):
         with self._lock:
             self._check_running()
             self._replies[number] = None
-            # A worker that has ended shows when its reply is awaited.
+            # If the worker has died, `_await` reports that.
             with suppress(EOFError, ConnectionError):
                 self._send(worker, number, (name, arguments), is_urgent=name != "decode")
         return partial(self._await, worker, number)
@@ -208,7 +211,7 @@ class Workers:
     """A decoder, and the processes that run it. Persistent ones serve several iterations."""
 
     def __init__(self, decoder: AnyDecoder, options: WorkerOptions) -> None:
-        # It refuses what a DataLoader would.
+        # Making a DataLoader checks the options, with PyTorch's own errors.
         DataLoader(range(1), **options._asdict())  # type: ignore[arg-type]
         self.decoder, self.options = decoder, options
         self._pool: _Pool | None = None

@@ -52,8 +52,10 @@ class SentError(NamedTuple):
 
 
 class WorkerProcess(Dataset[None]):
-    """A `DataLoader` starts the workers, so that they start and fail in the familiar way. It gives
-    each one its own number as an index, and looking that up serves jobs until the pipe ends.
+    """A worker's main loop, in the form of a data set.
+
+    A `DataLoader` starts the workers, so that they start and fail in the familiar way. Each worker
+    looks up its own number, and that `__getitem__` serves jobs until the pipe ends.
     """
 
     def __init__(
@@ -71,7 +73,7 @@ class WorkerProcess(Dataset[None]):
         pipe = Pipe(self._ends.pop(worker))
         for end in self._ends:
             end.close()
-        # The user's code expects to find its own data set there.
+        # The user's code expects `get_worker_info().dataset` to be its own data set.
         object.__setattr__(get_worker_info(), "dataset", self._decoder.dataset)
         if default_collate_fn_map[torch.Tensor] is collate_tensor_fn:
             default_collate_fn_map[torch.Tensor] = stack_for_sending
@@ -120,6 +122,6 @@ class WorkerProcess(Dataset[None]):
         return wrap(list(self._kept.pop(rows.job)), set())
 
     def collate(self, _: Kept, rows: list[Any] | Kept, seed: int, number: int) -> tuple[Any]:
-        """The tuple tells any batch from an error."""
+        """Returns the batch in a tuple, so that no batch can be mistaken for a `SentError`."""
         given = self._kept.pop(rows.job) if isinstance(rows, Kept) else map(unwrap, rows)
         return (self._decoder.collate(list(given), seed, number),)

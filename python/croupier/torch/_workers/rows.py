@@ -1,7 +1,7 @@
 """Rows and batches as bytes, for another process, and roughly how much memory they take.
 
 The bytes are a header with the number of buffers and all sizes, a pickle, and the large buffers.
-Each of those is padded, so that tensors can use their buffers where they lie.
+Each buffer is aligned, so that a tensor can use it without a copy.
 """
 
 import io
@@ -31,7 +31,7 @@ _UNKNOWN_BYTES = 1 << 20
 
 
 class Parcel(NamedTuple):
-    """A row that a worker has encoded. Only whoever collates it decodes it."""
+    """A row that a worker has encoded. It stays encoded until it is collated."""
 
     store: Segment | bytes
     start: int
@@ -66,11 +66,11 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _segment_number(number: int) -> None:
-    """In a pickle, it stands for a segment that travels beside the bytes."""
+    """A marker in a pickle, for a segment that travels beside the bytes."""
 
 
 def encode(value: Any, segments: list[Segment] | None = None) -> list[Any]:
-    """The parts of the bytes. With `segments`, shared memory is added there and not copied."""
+    """Encodes `value` as buffers to join. With `segments`, shared memory goes there uncopied."""
     pickled: list[Any] = []
     buffers: list[memoryview] = []
 
@@ -91,7 +91,7 @@ def encode(value: Any, segments: list[Segment] | None = None) -> list[Any]:
 
 
 def decode(data: memoryview, segments: list[Segment] | None = None) -> Any:
-    """Tensors and arrays keep their memory in `data`."""
+    """The reverse of `encode`. Tensors and arrays point into `data`, and are not copied."""
     (count,) = struct.unpack_from("q", data)
     at, parts = 8 * (count + 1), []
     for size in struct.unpack_from(f"{count}q", data, 8):
@@ -129,7 +129,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 def _reduce_tensor(tensor: torch.Tensor, may_share: bool) -> tuple[Any, ...]:
-    """A row is often a view of the whole data set, all of which PyTorch would pickle."""
+    """Pickles only the tensor's own values. PyTorch would pickle all the storage behind a view."""
     device, order = tensor.device.type, None
     if not tensor.is_contiguous():
         # This keeps a layout such as channels_last.
@@ -145,7 +145,10 @@ def _reduce_tensor(tensor: torch.Tensor, may_share: bool) -> tuple[Any, ...]:
 
 
 def stack_for_sending(rows: Sequence[torch.Tensor], **_: Any) -> torch.Tensor:
-    """For `default_collate` in a worker. Its own shared memory can outlive a kill."""
+    """Stacks rows for `default_collate` in a worker, into a segment if the batch is large.
+
+    PyTorch would use its own shared memory, which can be left behind after a kill.
+    """
     first = rows[0]
     is_plain = all(
         type(it) is torch.Tensor and it.dtype == first.dtype and it.is_cpu and _is_dense(it)

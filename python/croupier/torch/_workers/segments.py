@@ -19,7 +19,7 @@ _MOST_PARTS = 1024
 
 
 class Segment:
-    """It passes between processes as a file descriptor, which it owns."""
+    """A block of shared memory. It owns a file descriptor, by which it passes between processes."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -57,7 +57,7 @@ class Segment:
 
 
 class _Mapping(mmap.mmap):
-    """A tensor keeps its buffer alive, and so this segment."""
+    """A segment's mapped memory. A tensor keeps this buffer alive, and through it the segment."""
 
     segment: Segment
 
