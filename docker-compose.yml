@@ -1,5 +1,5 @@
 # A whole cluster on one machine: three etcd members, a master and its standby, and trainers that
-# read the example data. docs/operations.md lists the variables.
+# read the example data. docs/operating/masters.md lists the variables.
 #
 #   docker compose up --scale trainer=4
 

@@ -40,7 +40,7 @@ fn the_readmes_first_command_prints_each_ledger() {
     let readme = include_str!("../README.md");
     let line = readme
         .lines()
-        .find_map(|line| line.strip_prefix("cargo run --release -- "));
+        .find_map(|line| line.strip_prefix("cargo run -- "));
     let run = croupier(line.unwrap())
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .run()

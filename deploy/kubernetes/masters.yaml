@@ -1,4 +1,5 @@
-# Two masters that elect a leader through an etcd that you already run. See README.md.
+# Two masters that elect a leader through an etcd that you already run.
+# See docs/operating/kubernetes.md.
 apiVersion: v1
 kind: Service
 metadata:

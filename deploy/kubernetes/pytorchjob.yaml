@@ -1,4 +1,5 @@
 # Trains examples/train.py through the masters, on one to four workers that may come and go.
+# For Training Operator v1, which is deprecated. trainjob.yaml is for its successor.
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:
@@ -18,6 +19,12 @@ spec:
         spec:
           automountServiceAccountToken: false
           enableServiceLinks: false
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            fsGroup: 65532
+            seccompProfile:
+              type: RuntimeDefault
           containers:
             # The operator looks for this name, and passes the elastic policy to torchrun.
             - name: pytorch
@@ -34,6 +41,13 @@ spec:
                 # Each new set of workers gets a fresh store, without the last set's addresses.
                 - name: TORCH_DISABLE_SHARE_RDZV_TCP_STORE
                   value: "1"
+                # For the index cache.
+                - name: HOME
+                  value: /tmp
+              securityContext:
+                allowPrivilegeEscalation: false
+                capabilities:
+                  drop: [ALL]
               resources:
                 requests:
                   cpu: "1"

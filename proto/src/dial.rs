@@ -60,7 +60,7 @@ pub fn with_cure(cause: &str) -> String {
     if cause.contains("CaUsedAsEndEntity") {
         "the peer's certificate is marked as an authority's, as plain `openssl req -x509` makes it \
          (CaUsedAsEndEntity). Make it again with `-addext basicConstraints=CA:FALSE`, and for a \
-         server also `-addext subjectAltName=DNS:HOST`. docs/security.md has a recipe"
+         server also `-addext subjectAltName=DNS:HOST`. The manual has a recipe, under Security"
             .to_owned()
     } else {
         cause.to_owned()

@@ -154,7 +154,7 @@ def saver(folder, package="lightning.pytorch", **options):
 
 
 def fabric_run(folder, accumulate, validates, checkpoint=None):
-    """The loop of docs/lightning.md. It saves after each update, unless it has resumed."""
+    """The loop of the guide to Fabric. It saves after each update, unless it has resumed."""
     fabric = lightning.Fabric(**placement())
     fabric.launch()
     layer, loader, steps = new_layer(), plain(), []

@@ -5,7 +5,7 @@ import re
 from harness import ROOT
 
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-PATTERNS = ("*.md", "docs/**/*.md", "deploy/**/*.md")
+PATTERNS = ("*.md", "docs/**/*.md")
 PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 
 

@@ -15,12 +15,15 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
+import pyarrow
 import pytest
 import torch
 import torch.distributed as dist
 from harness import COMMAND, ROOT, Master, run, write_numbers
 from local_ray import local_ray
 from manual import snippets
+from pyarrow.parquet import read_table, write_table
+from torch.nn.utils.rnn import pad_sequence
 from torch.nn.functional import cross_entropy
 
 import croupier
@@ -29,11 +32,9 @@ ROWS = [{"text": f"Line {n}. " * (1 + n % 5), "url": f"page-{n}"} for n in range
 
 
 def write_parquet(*folders):
-    import pyarrow.parquet
-
     for folder in folders:
         os.mkdir(folder)
-        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), f"{folder}/0.parquet")
+        write_table(pyarrow.Table.from_pylist(ROWS), f"{folder}/0.parquet")
 
 
 def decode(record):
@@ -59,74 +60,86 @@ def already_trained():
 
 
 def readme(names, run_snippets):
-    write_parquet("data")
-    urls = []
-    names.update(decode=lambda row: row["url"], train=urls.extend)
-    run_snippets()
-    assert set(urls) == {row["url"] for row in ROWS}
-    assert names["state"] == names["loader"].state_dict()
+    Path("examples").symlink_to(ROOT / "examples")
+    with Master(Path.cwd()) as master, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CROUPIER_ADDR", master.addr)
+        run_snippets()
+    assert (names["count"], names["batch"].shape) == (10_000, (64, 2))
+    assert read_table("lengths").num_rows == 10_000
 
 
-def pytorch(names, run_snippets):
+def loader(names, run_snippets):
     write_numbers(Path("data"), 300, files=2)
     classifier(names)
-    batches, processed = [], []
-    names.update(rank=0, ranks=2, save_every=4, spike=15, records=[b"300", b"301"])
-    outputs = []
-    names.update(train_on=batches.append, process=processed.append, write_outputs=outputs.extend)
-    with Master(Path.cwd()) as master:
-        names["addr"] = master.addr
-        run_snippets()
+    batches = []
+    names.update(rank=0, ranks=2, save_every=4, spike=15, train_on=batches.append)
+    run_snippets()
     assert (len(batches), names["step"]) == (15, 15)
-    assert sorted(map(int, processed)) == sorted([*range(300)] * 3)
-    assert sorted(map(int, outputs)) == list(range(300))
-    os.remove("data/train-000.recordio")
-    with Master(Path("second")) as master:
-        names["addr"] = master.addr
-        run_snippets()
+    run_snippets()
     torch.testing.assert_close(batches[15:], batches[14:15])
 
 
-def language_models(names, run_snippets):
+def trainers(names, run_snippets):
+    write_numbers(Path("data"), 300, files=2)
+    processed, outputs = [], []
+    with Master(Path.cwd()) as master:
+        names.update(addr=master.addr, process=processed.append, write_outputs=outputs.extend)
+        run_snippets()
+    assert sorted(map(int, processed)) == sorted([*range(300)] * 3)
+    assert sorted(map(int, outputs)) == list(range(300))
+
+
+def fine_tuning(names, run_snippets):
+    from chats import save_model
+
+    rows = "".join(f'"What is {n}, doubled?",It is {2 * n}.\n' for n in range(200))
+    Path("faq.csv").write_text(f"question,answer\n{rows}")
+    clips = [torch.ones(1000 * n) for n in range(1, 50)]
+    names.update(model_name=save_model("model"), clips=clips, pad=pad_sequence)
+    run_snippets()
+    log = names["trainer"].state.log_history
+    first, second = (entry["eval_loss"] for entry in log if "eval_loss" in entry)
+    assert second < first
+    assert sum(batch.shape[1] for batch in names["audio"]) == len(clips)
+    trained = Path("run/final/model.safetensors").read_bytes()
+    run_snippets()
+    assert names["latest"] and Path("run/final/model.safetensors").read_bytes() == trained
+
+
+def pretraining(names, run_snippets):
     write_parquet("prose", "code")
     model = language_model()
     tokenizer = SimpleNamespace(
         encode=str.encode, decode=lambda ids: bytes(ids.tolist()).decode(), eos_token_id=0
     )
     names.update(model=model, optimizer=torch.optim.AdamW(model.parameters()), tokenizer=tokenizer)
-    names.update(dataset=range(10), common=range(9), rare=[9], chats=ROWS[:10])
+    names.update(chats=ROWS[:10])
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     # The curriculum leaves this source out.
     warnings.filterwarnings("ignore", ".*'prose'", croupier.CroupierWarning)
     run_snippets()
-    assert {int(state["step"]) for state in names["optimizer"].state.values()} == {150}
-    assert int((names["balanced"].peek() == 9).sum()) == 32
-    assert next(names["later"].steps(151))[0] == 150
+    assert {int(state["step"]) for state in names["optimizer"].state.values()} == {100}
+    assert next(names["later"].steps(101))[0] == 100
 
 
 def formats(names, run_snippets):
-    write_parquet("web")
-    with tarfile.open("train-0.tar", "w") as archive:
-        for member in map(tarfile.TarInfo, ("n01/0001.cls", "n01/0001.jpg")):
-            member.size = 1
-            archive.addfile(member, io.BytesIO(b"7"))
-    os.makedirs("c4/en")
-    lines = "".join(json.dumps(row) + "\n" for row in ROWS)
-    Path("c4/en/0.json.gz").write_bytes(gzip.compress(lines.encode()))
     os.mkdir("tokens")
     Path("tokens/0.bin").write_bytes(bytes(2 * 8 * 2049))
-    samples = []
-    names.update(decode=lambda sample: samples.append(sample) or sample, device="cpu")
     run_snippets()
-    assert samples[0] == {"__key__": "n01/0001", "cls": b"7", "jpg": b"7"}
     assert names["inputs"].shape == (8, 2048)
 
 
 def data(names, run_snippets):
-    write_parquet("data")
-    run([*COMMAND, "index", "data/*.parquet", "--columns", "text", "--output", "data/train.index"])
+    os.mkdir("reviews")
+    write_parquet("reviews/train", "reviews/test")
+    for kind in ("cat", "dog"):
+        os.makedirs(f"pets/{kind}")
+        Path(f"pets/{kind}/0.jpg").write_text(kind)
+    names["open_picture"] = bytes.decode
     run_snippets()
-    assert names["loader"].peek() == {"text": [row["text"] for row in ROWS[:32]]}
+    assert names["count"].records + 2 + len(names["val_loader"].dataset) == len(ROWS)
+    pictures, labels = names["pictures"].peek()
+    assert dict(zip(pictures, labels.tolist(), strict=True)) == {"cat": 0, "dog": 1}
 
 
 def transformers(names, run_snippets):
@@ -214,16 +227,15 @@ def nothing(names, run_snippets):
 
 
 def mapping(names, run_snippets):
-    import pyarrow.parquet
-
     async def service(text):
         return text[:6]
 
     write_parquet("corpus")
-    names.update(connect=lambda: service)
+    model = SimpleNamespace(encode=lambda texts: [[len(text), 0.5] for text in texts])
+    names.update(service=service, load_model=lambda: model)
     run_snippets()
     assert names["result"] == (100, 100, [])
-    labels = pyarrow.parquet.read_table("labels").sort_by("row")["label"].to_pylist()
+    labels = read_table("labels").sort_by("row")["label"].to_pylist()
     assert labels == [row["text"][:6] for row in ROWS]
 
 
@@ -245,13 +257,15 @@ PRELUDES = {
     "README.md": readme,
     "accelerate.md": accelerate,
     "data.md": data,
+    "fine-tuning.md": fine_tuning,
     "formats.md": formats,
-    "language-models.md": language_models,
     "lightning.md": lightning,
+    "loader.md": loader,
     "map.md": mapping,
-    "pytorch.md": pytorch,
+    "pretraining.md": pretraining,
     "ray.md": ray_train,
     "torchft.md": torchft,
+    "trainers.md": trainers,
     "transformers.md": transformers,
 }
 
@@ -269,11 +283,11 @@ def run_page(page, folder):
 
 
 def run_torchft_page(folder):
-    run_page(ROOT / "docs/torchft.md", folder)
+    run_page(ROOT / "docs/guides/torchft.md", folder)
 
 
 def run_ray_page(folder):
-    run_page(ROOT / "docs/ray.md", folder)
+    run_page(ROOT / "docs/guides/ray.md", folder)
 
 
 if __name__ == "__main__":

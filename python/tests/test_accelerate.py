@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from croupier import Closed, InvalidArgument
 from croupier.integrations.accelerate import prepare
-from croupier.torch import Loader, Mix, Source
+from croupier.torch import Budget, Loader, Mix, Source
 
 CASES = pytest.mark.parametrize(
     ("group", "validates"), [(1, False), (1, True), (4, False), (4, True)]
@@ -315,6 +315,21 @@ def test_prepare_takes_a_programs_first_loader_in_any_order_of_imports(imports):
 def test_the_function_skip_first_batches_is_refused(options):
     with pytest.raises(InvalidArgument, match="skip nothing"):
         skip_first_batches(accelerate().prepare(Loader(range(4), **options)), 1)
+
+
+def test_updates_are_refused_since_accelerate_would_not_see_their_batches():
+    with pytest.raises(InvalidArgument, match="accumulates by itself"):
+        accelerate().prepare(Loader(range(4))).updates(1, 2)
+
+
+def gather_under_a_budget():
+    accelerator = accelerate()
+    loader = accelerator.prepare(Loader(range(37), Budget(9, size=lambda n: 1 + n % 9)))
+    return [n for batch in loader for n in accelerator.gather_for_metrics(batch).tolist()]
+
+
+def test_a_budgets_uneven_batches_are_gathered_without_filler():
+    assert [sorted(it) for it in on_ranks(3, gather_under_a_budget)] == [list(range(37))] * 3
 
 
 def test_deepspeed_learns_the_batch_size_and_its_sequence_parallelism_is_refused():

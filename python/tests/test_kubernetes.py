@@ -13,6 +13,7 @@ import pytest
 import yaml
 from harness import COMMAND, ROOT, Master, run, started
 from kubeflow.training import models
+from kubeflow_trainer_api import models as trainer_models
 from mapping import write_corpus
 
 FOLDER = ROOT / "deploy" / "kubernetes"
@@ -32,6 +33,14 @@ def master_pod():
 
 def worker_pod():
     return manifest("PyTorchJob")["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]
+
+
+def node_pod():
+    [job] = manifest("TrainingRuntime")["spec"]["template"]["spec"]["replicatedJobs"]
+    return job["template"]["spec"]["template"]
+
+
+CLIENT_PODS = [worker_pod(), node_pod(), manifest("Job")["spec"]["template"]]
 
 
 def check_schema(resource):
@@ -75,7 +84,38 @@ def test_the_job_fits_kubeflows_models():
         check_model(job, "KubeflowOrgV1PyTorchJob")
 
 
-@pytest.mark.parametrize("pod", [worker_pod(), manifest("Job")["spec"]["template"]])
+def leaves(value, path=()):
+    if not isinstance(value, dict | list) or not value:
+        return {path}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {leaf for key, item in items for leaf in leaves(item, (*path, key))}
+
+
+@pytest.mark.parametrize("kind", ["TrainJob", "TrainingRuntime"])
+def test_the_train_job_fits_kubeflow_trainers_models(kind):
+    """The models check types, and silently drop the fields that they do not know."""
+    model, resource = getattr(trainer_models, f"TrainerV1alpha1{kind}"), manifest(kind)
+    resource["spec"]["misspelt"] = 1
+    assert leaves(resource) - leaves(model.from_dict(resource).to_dict()) == {("spec", "misspelt")}
+
+
+@pytest.mark.parametrize("pod", [master_pod(), *CLIENT_PODS])
+def test_the_pods_meet_the_restricted_security_standard(pod):
+    check_schema({"apiVersion": "v1", "kind": "PodTemplate", "template": pod})
+    spec = pod["spec"]
+    assert not spec.keys() & {"hostNetwork", "hostPID", "hostIPC", "initContainers"}
+    assert all(volume.keys() == {"name", "persistentVolumeClaim"} for volume in spec["volumes"])
+    for container in spec["containers"]:
+        context = spec["securityContext"] | container["securityContext"]
+        assert context["runAsNonRoot"] and context["runAsUser"] > 0
+        assert context["seccompProfile"] == {"type": "RuntimeDefault"}
+        assert context["allowPrivilegeEscalation"] is False
+        assert context["capabilities"] == {"drop": ["ALL"]}
+        assert not context.keys() & {"privileged", "procMount", "seLinuxOptions", "sysctls"}
+        assert not any("hostPort" in port for port in container.get("ports", []))
+
+
+@pytest.mark.parametrize("pod", CLIENT_PODS)
 def test_the_workers_can_find_the_masters_and_the_files(pod):
     masters, service = manifest("StatefulSet"), manifest("Service")
     assert service["spec"]["selector"].items() <= master_pod()["metadata"]["labels"].items()
@@ -116,6 +156,7 @@ def test_a_worker_trains_with_its_command(tmp_path, monkeypatch):
     [container] = worker_pod()["spec"]["containers"]
     spec = manifest("PyTorchJob")["spec"]
     policy = spec["elasticPolicy"]
+    assert manifest("TrainJob")["spec"]["trainer"]["command"] == container["command"]
     monkeypatch.setenv("CROUPIER_TOKEN", "secret")
     run([sys.executable, ROOT / "examples/digits.py", tmp_path / "digits"])
     with Master(tmp_path, "--data-root", tmp_path) as master:

@@ -19,7 +19,7 @@ from torchmetrics import CatMetric, MetricCollection
 from torchmetrics.classification import BinaryAccuracy, BinaryAUROC
 
 from croupier import InvalidArgument
-from croupier.torch import Loader
+from croupier.torch import Budget, Loader
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -35,6 +35,7 @@ DATA = {
     "1": (1, partial(Loader, range(1), 4)),
     "time major": (13, partial(Loader, range(13), 4, collate_fn=time_major)),
     "batch_sampler": (7, partial(Loader, range(7), batch_sampler=BatchSampler(range(7), 3, False))),
+    "budget": (13, partial(Loader, range(13), Budget(6, size=lambda n: 1 + n % 6))),
     "packed 5": (5, partial(Loader, [[n] * 4 for n in range(5)], 2, pack=4)),
     "packed 7": (7, partial(Loader, [[n] * 4 for n in range(7)], 2, pack=4)),
 }

@@ -12,6 +12,8 @@ from local_ray import local_ray
 from mapping import ids_in, write_corpus
 
 import croupier
+from croupier.integrations._ray import OnDevice
+from croupier.torch import Loader
 
 
 def map_on_actors(folder):
@@ -69,8 +71,6 @@ def test_map_on_actors_that_are_killed(tmp_path, monkeypatch):
 def train(config):
     import ray.train.torch
 
-    from croupier.torch import Loader
-
     folder, rank = config["folder"], ray.train.get_context().get_world_rank()
     loader = Loader(range(40), batch_size=4, transform=lambda n: n + 100)
     loader = ray.train.torch.prepare_data_loader(loader)
@@ -110,6 +110,12 @@ def train_through_a_crash(folder):
     logs = [(folder / f"{rank}.rows").read_text().splitlines() for rank in range(2)]
     steps = [sorted(map(int, f"{a} {b}".split())) for a, b in zip(*logs, strict=True)]
     assert [n for step in steps for n in step] == list(range(100, 140)) * 2
+
+
+def test_every_kind_of_loop_moves_a_prepared_loaders_batches():
+    loader = OnDevice(Loader(range(8), 2), lambda batch: batch.tolist())
+    assert list(loader.updates(1, 2)) == [(0, [[0, 1], [2, 3]])]
+    assert (loader.peek(), list(loader.steps(3))) == ([4, 5], [(2, [4, 5])])
 
 
 def test_a_prepared_loader_keeps_its_transform_its_order_and_its_place(tmp_path):

@@ -13,7 +13,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from harness import COMMAND, PATIENCE_SECONDS, Master, run
+from harness import COMMAND, PATIENCE_SECONDS, Master, run, until
 
 import croupier
 from croupier.torch import Loader, Mix, Source
@@ -129,6 +129,22 @@ def test_a_master_shows_no_signature(server, tmp_path, job, monkeypatch, capfd):
     log = capfd.readouterr().err
     assert job in log
     assert [text for text in [*shown, *log.splitlines()] if SECRET in text] == []
+
+
+def test_a_master_shows_no_signature_from_a_loaders_exception(server, tmp_path, capfd):
+    def fetch(number):
+        if number == 1:
+            raise OSError(f"cannot fetch {server.urls[0]}")
+        return number
+
+    with Master(tmp_path) as master, Loader(range(9), transform=fetch, addr=master.addr) as loader:
+        batches = iter(loader)
+        with pytest.raises(OSError):
+            list(batches)
+        list(batches)
+        until(lambda: "a.txt?" in repr(master.status(loader.job)))
+        assert SECRET not in repr(master.status(loader.job))
+    assert SECRET not in capfd.readouterr().err
 
 
 def test_a_saved_index_or_list_is_private_if_it_holds_a_signature(server, tmp_path, usual_umask):

@@ -236,7 +236,7 @@ fn failure_texts_and_ledgers_are_bounded() {
 
 #[test]
 fn the_manual_lists_each_limit() {
-    let manual = include_str!("../../docs/security.md").replace(',', "");
+    let manual = include_str!("../../docs/reference/limits.md").replace(',', "");
     let counts = [
         limits::JOBS,
         limits::TRAINERS,

@@ -9,7 +9,7 @@ use super::http;
 use super::wire::{self, answer, call_many, heartbeat, numbers};
 use crate::harness::{Data, Launch, Master, clean, wait_for};
 
-const MANUAL: &str = include_str!("../../docs/monitoring.md");
+const MANUAL: &str = include_str!("../../docs/operating/monitoring.md");
 pub const HOSTILE: &str = "a\"} 1\nforged{\\ \u{1b}[2J/../@leader";
 
 #[track_caller]

@@ -18,7 +18,7 @@ struct Certificates(TempDir);
 
 impl Certificates {
     fn new() -> Certificates {
-        let manual = include_str!("../../docs/security.md");
+        let manual = include_str!("../../docs/operating/security.md");
         let (_, section) = manual.split_once("### Making certificates").unwrap();
         let recipe = section
             .split("```")

@@ -31,7 +31,8 @@ impl Service {
 /// stored, logged and shown.
 fn hide_secrets_in_causes(request: &mut HeartbeatRequest) {
     let damages = request.leases.iter_mut().flat_map(|it| &mut it.damaged);
-    let causes = damages.map(|damage| &mut damage.cause);
+    let failures = request.progress.iter_mut().flat_map(|it| &mut it.failed);
+    let causes = damages.chain(failures).map(|damage| &mut damage.cause);
     for cause in causes.chain([&mut request.crash]) {
         *cause = without_secrets(cause);
     }

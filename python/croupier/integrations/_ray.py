@@ -60,6 +60,10 @@ class OnDevice(Forwarding):
     def steps(self, until: int) -> Iterator[tuple[int, Any]]:
         return map(lambda it: (it[0], self._move(it[1])), self._loader.steps(until))
 
+    def updates(self, until: int, accumulation: int) -> Iterator[tuple[int, list[Any]]]:
+        for update, batches in self._loader.updates(until, accumulation):
+            yield update, [self._move(batch) for batch in batches]
+
     def peek(self) -> Any:
         return self._move(self._loader.peek())
 

@@ -6,7 +6,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 import torch
@@ -115,6 +115,13 @@ class PreparedLoader(Forwarding):
     def steps(self, until: int) -> Iterator[tuple[int, Any]]:
         """As `Loader.steps`. The last step also ends a group of `accumulate`."""
         return _Batches(self, self._loader.steps(until), until)
+
+    def updates(self, until: int, accumulation: int) -> NoReturn:
+        """Refused: `accumulate` and `gather_for_metrics` follow one batch at a time."""
+        raise InvalidArgument(
+            "Accelerate accumulates by itself; loop over steps() under accelerator.accumulate, or "
+            "call updates() on a Loader that is not prepared"
+        )
 
     def peek(self) -> Any:
         """As `Loader.peek`, with the batch on the accelerator's device."""

@@ -1,5 +1,6 @@
 //! Blocking requests to one bucket.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -53,8 +54,23 @@ impl Bucket {
         })
     }
 
-    /// One page of the keys that start with `prefix`. With `one_level`, a subfolder is one entry.
-    pub fn list(
+    /// The keys that start with `prefix`, by pages. With `one_level`, a subfolder is one entry.
+    pub fn pages(&self, prefix: &str, one_level: bool) -> impl Iterator<Item = Result<Page>> {
+        let (mut seen, mut next) = (HashSet::new(), Some(None));
+        std::iter::from_fn(move || {
+            let page = self.page(prefix.to_owned(), one_level, next.take()?);
+            if let Some(token) = page.as_ref().ok().and_then(|it| it.token.as_ref()) {
+                if !seen.insert(token.clone()) {
+                    return Some(Err(unusable("it leads back to an earlier page")));
+                }
+                next = Some(Some(token.clone()));
+            }
+            Some(page)
+        })
+    }
+
+    /// The first of [`pages`](Self::pages), or the one that `page_token` names.
+    pub fn page(
         &self,
         prefix: String,
         one_level: bool,

@@ -157,7 +157,7 @@ impl Objects {
         let prefix = format!("{}/", url.key);
         let page = self
             .bucket(&url, waiter)?
-            .list(prefix.clone(), true, None)?;
+            .page(prefix.clone(), true, None)?;
         let keys = (page.objects.into_iter().map(|object| object.key)).chain(page.folders);
         Ok(keys
             .filter_map(|key| Some(key.strip_prefix(&prefix)?.to_owned()))

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::bucket::Bucket;
-use super::page::{Entry, unusable};
+use super::page::Entry;
 use crate::error::Result;
 use crate::listing::found::check_file_count;
 use crate::listing::pattern::{Segment, WILDCARDS, matches_path};
@@ -57,9 +57,9 @@ impl Search<'_> {
     /// Adds the matches among the keys that start with `prefix`. With a `level` it enters no
     /// folder, but returns those that match this segment, and stops once they are too many.
     fn list(&mut self, prefix: &str, level: Option<&Segment>) -> Result<HashSet<String>> {
-        let (mut folders, mut tokens, mut token) = (HashSet::new(), HashSet::new(), None);
-        loop {
-            let page = (self.bucket).list(prefix.to_owned(), level.is_some(), token)?;
+        let mut folders = HashSet::new();
+        for page in self.bucket.pages(prefix, level.is_some()) {
+            let page = page?;
             for object in page.objects {
                 if object.key.starts_with(prefix) && matches_path(self.segments, &object.key)? {
                     self.found.push(object);
@@ -75,14 +75,10 @@ impl Search<'_> {
                     folders.insert(folder);
                 }
             }
-            token = page.token;
-            match &token {
-                Some(token) if !tokens.insert(token.clone()) => {
-                    return Err(unusable("it leads back to an earlier page"));
-                }
-                Some(_) if folders.len() <= MAX_FOLDERS_APART => {}
-                _ => return Ok(folders),
+            if folders.len() > MAX_FOLDERS_APART {
+                break;
             }
         }
+        Ok(folders)
     }
 }

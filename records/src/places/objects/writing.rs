@@ -24,20 +24,17 @@ impl Objects {
     pub fn entries_in(&self, folder: &str, waiter: &Waiter) -> Result<Vec<Entry>> {
         let url = Url::parse(folder)?;
         let prefix = format!("{}/", url.key).trim_start_matches('/').to_owned();
-        let (bucket, mut entries, mut token) = (self.bucket(&url, waiter)?, Vec::new(), None);
-        loop {
-            let page = bucket.list(prefix.clone(), true, token)?;
+        let (bucket, mut entries) = (self.bucket(&url, waiter)?, Vec::new());
+        for page in bucket.pages(&prefix, true) {
+            let page = page?;
             let objects = page.objects.into_iter().map(|it| (it.key, it.size));
             for (key, size) in objects.chain(page.folders.into_iter().map(|key| (key, 0))) {
                 let name = key.strip_prefix(&prefix).filter(|name| !name.is_empty());
                 let name = name.map(str::to_owned);
                 entries.extend(name.map(|name| Entry { name, size }));
             }
-            token = page.token;
-            if token.is_none() {
-                return Ok(entries);
-            }
         }
+        Ok(entries)
     }
 
     /// `None` if there is no such object.
