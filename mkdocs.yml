@@ -1,21 +1,13 @@
-# The manual as a site: `mkdocs serve`. A broken link or docstring fails `mkdocs build`.
+# The manual as a site: `zensical serve`. A broken link fails `zensical build --strict`.
 site_name: Croupier
 site_dir: target/site
-strict: true
 # So that the built site can be opened from disk.
 use_directory_urls: false
 
 theme:
-  name: material
   # The site loads nothing from elsewhere.
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
-
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 markdown_extensions:
   - pymdownx.superfences

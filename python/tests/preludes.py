@@ -4,12 +4,8 @@ A page's prelude makes the files and the names that its snippets take for grante
 again if they can resume, and checks what they did. Each imports its own framework, which is slow.
 """
 
-import gzip
-import io
-import json
 import os
 import sys
-import tarfile
 import warnings
 from contextlib import nullcontext
 from pathlib import Path
@@ -19,12 +15,12 @@ import pyarrow
 import pytest
 import torch
 import torch.distributed as dist
-from harness import COMMAND, ROOT, Master, run, write_numbers
+from harness import ROOT, Master, write_numbers
 from local_ray import local_ray
 from manual import snippets
 from pyarrow.parquet import read_table, write_table
-from torch.nn.utils.rnn import pad_sequence
 from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
 
 import croupier
 

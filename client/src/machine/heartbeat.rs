@@ -133,7 +133,7 @@ impl Machine {
                 let offsets = spans
                     .iter()
                     .flat_map(|span| lease.committable((*span).into()));
-                self.verdicts.insert(lease, offsets);
+                self.uncounted.insert(lease, offsets);
             }
         }
         if (self.leases.iter()).any(|lease| lease.is_gathered() && lost.contains(&lease.id)) {
@@ -148,7 +148,7 @@ impl Machine {
                 && (!lease.is_open() || Some(lease.pass) != master_pass)
         };
         for lease in self.leases.iter().filter(|lease| is_spent(lease)) {
-            self.verdicts.insert(lease, lease.open_offsets());
+            self.uncounted.insert(lease, lease.open_offsets());
         }
         self.drop_leases(|lease| lease.finished_in.is_some() || is_spent(lease));
     }

@@ -46,7 +46,7 @@ impl Machine {
     /// Whether this trainer's commit is the first for all these records. The answer is final once
     /// the master has confirmed a heartbeat made after they were acknowledged.
     pub fn counts(&self, spans: &[LeaseSpan]) -> bool {
-        (spans.iter()).all(|(id, offsets)| self.verdicts.counts(*id, offsets))
+        (spans.iter()).all(|(id, offsets)| self.uncounted.counts(*id, offsets))
     }
 
     /// Whether the master has taken back records that are delivered and can still be committed.

@@ -20,8 +20,8 @@ mod take;
 #[cfg(test)]
 mod tests;
 mod time;
+mod uncounted;
 mod unreadable;
-mod verdicts;
 
 use std::sync::Arc;
 
@@ -43,7 +43,7 @@ use link::Link;
 use reading::{FailureAction, Reading};
 pub use take::{Attempt, Call, Wait};
 pub use time::Millis;
-use verdicts::Verdicts;
+use uncounted::UncountedRecords;
 
 /// A trainer's identity and options.
 #[derive(Clone, Debug)]
@@ -93,7 +93,7 @@ pub struct Machine {
     interleaver: Interleaver,
     delivery: Delivery,
     failed_passes: FailedPasses,
-    verdicts: Verdicts,
+    uncounted: UncountedRecords,
 }
 
 impl Machine {
@@ -113,7 +113,7 @@ impl Machine {
             interleaver: Interleaver::new(settings.trainer.as_u64_pair().1),
             delivery: Delivery::new(settings.trainer, settings.auto_commit),
             failed_passes: FailedPasses::default(),
-            verdicts: Verdicts::default(),
+            uncounted: UncountedRecords::default(),
             settings,
         }
     }
@@ -179,12 +179,12 @@ impl Machine {
     /// The ids of an acknowledged batch that do not count for this trainer. The answer is final
     /// once the master has confirmed a heartbeat made after the acknowledgement.
     pub fn uncounted(&self, batch: &Batch) -> Vec<u64> {
-        self.verdicts.uncounted_ids(batch)
+        self.uncounted.uncounted_ids(batch)
     }
 
     /// Whether any delivered record has turned out not to count since the last call.
     pub fn take_uncounted(&mut self) -> bool {
-        self.verdicts.take_news()
+        self.uncounted.take_news()
     }
 
     /// Reports records as failed. They must be delivered, and not yet acknowledged.
@@ -327,7 +327,7 @@ impl Machine {
     /// No master knows these leases, so nothing that was delivered under them counts.
     fn abandon_leases(&mut self) {
         for lease in self.leases.iter() {
-            self.verdicts.insert(lease, [lease.delivered_offsets()]);
+            self.uncounted.insert(lease, [lease.delivered_offsets()]);
         }
         self.drop_leases(|_| true);
     }

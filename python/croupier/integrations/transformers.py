@@ -1,7 +1,6 @@
 """The Hugging Face `Trainer`, for Loaders."""
 
 import math
-import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -18,10 +17,10 @@ from ..torch import Loader
 from ._common.loader_access import is_endless, is_packed
 from ._common.replacing import replaced
 from ._common.versions import require
-from ._transformers.arguments import check_arguments, check_collator_can_be_skipped
+from ._transformers.arguments import check_arguments
 from ._transformers.batches import Batch, Feed, RowKeeper
 from ._transformers.epochs import Epochs, TrainerProgress
-from ._transformers.evaluation import Evaluation
+from ._transformers.evaluating import EvaluatingTrainer
 from ._transformers.schedule import set_total
 from ._transformers.trial import find_leak
 
@@ -38,9 +37,6 @@ for _hook in (*_HOOKS, "get_resumed_dataloader"):
             f"the Trainer of transformers {transformers.__version__} has no {_hook}; "
             "Croupier is tested with 5.27"
         )
-
-# `Any`, since the base class's type hints allow only data sets and DataLoaders.
-_Base: Any = transformers.Trainer
 
 
 def check_packing(model: torch.nn.Module, loader: Loader) -> None:
@@ -69,7 +65,7 @@ def check_packing(model: torch.nn.Module, loader: Loader) -> None:
         raise InvalidArgument(leak)
 
 
-class Trainer(_Base):  # type: ignore[misc]
+class Trainer(EvaluatingTrainer):
     """A `transformers.Trainer` that also takes Loaders as its data sets.
 
     A checkpoint holds the train Loader's state, and resumes on any number of ranks. Filler counts
@@ -86,27 +82,12 @@ class Trainer(_Base):  # type: ignore[misc]
     """
 
     control: transformers.TrainerControl
-    prediction_ids: list[Any] | None = None
 
-    # A subclass's own collators that packed rows can do without.
-    _padding_collators: tuple[type, ...] = ()
-
-    # Set while a Loader trains, and while one is evaluated.
+    # Set while a Loader trains.
     __epochs: Epochs | None = None
     __feed: Feed | None = None
-    __is_evaluating = False
     # The Loader and its state when `train` began. Each trial or smaller batch size starts there.
     __start: tuple[Loader, dict[str, Any]] | None = None
-
-    def __init__(
-        self, *args: Any, allow_cross_document_attention: bool = False, **kwargs: Any
-    ) -> None:
-        self.allow_cross_document_attention = allow_cross_document_attention
-        # Each collate function, and its wrapper. A new wrapper would restart persistent workers.
-        self.__keepers: dict[tuple[int, bool], tuple[Any, RowKeeper]] = {}
-        # The models, collate functions and numbers of rows that have passed their trial.
-        self.__tried: list[tuple[Any, ...]] = []
-        super().__init__(*args, **kwargs)
 
     def _validate_args(self) -> None:
         # The base class wants max_steps of data that has no len(). A pass can be counted instead.
@@ -123,19 +104,6 @@ class Trainer(_Base):  # type: ignore[misc]
         if self.args.auto_find_batch_size and self.is_in_train:
             loader.batch_size = self._train_batch_size
         return loader
-
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        """The evaluation Loader itself, or the base class's `DataLoader` for any other data set."""
-        data = self.eval_dataset if eval_dataset is None else eval_dataset
-        if isinstance(data, str) and self.eval_dataset is not None:
-            data = self.eval_dataset[data]
-        return data if isinstance(data, Loader) else super().get_eval_dataloader(eval_dataset)
-
-    def get_test_dataloader(self, test_dataset: Any) -> Any:
-        """The given Loader itself, or the base class's `DataLoader` for any other data set."""
-        if isinstance(test_dataset, Loader):
-            return test_dataset
-        return super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """Skips no batches of a Loader, which resumes from its state."""
@@ -174,7 +142,7 @@ class Trainer(_Base):  # type: ignore[misc]
         )
         self.__check_ranks(epochs.ranks)
         size = dataloader.batch_size
-        check_arguments(args, dataloader, None if size is None else self.__per_device(size))
+        check_arguments(args, dataloader, None if size is None else self._per_device(size))
         self.__follow_batch_size(size)
         self.__until_trained.enter_context(replaced(self, "_Trainer__epochs", epochs))
         is_counted = (
@@ -236,10 +204,10 @@ class Trainer(_Base):  # type: ignore[misc]
             self.control.should_epoch_stop = True
             return batches, labels
         assert self.__feed is not None
-        self.__try_model(self.model_wrapped, self.__feed)
+        self._try_model(self.model_wrapped, self.__feed)
         if epochs.loader.budget is not None and labels is None:
             # The base class weighs all batches alike, but a Budget's batches differ in their rows.
-            rows = self.__mean_of_ranks(sum(batch.rows for batch in batches))
+            rows = self._mean_of_ranks(sum(batch.rows for batch in batches))
             for batch in batches:
                 batch.share = batch.rows * len(batches) / rows
         if counts_epochs:
@@ -248,17 +216,6 @@ class Trainer(_Base):  # type: ignore[misc]
                 steps = min(epochs.total_steps(count, step + 1), steps)
             self.__follow_total(max(steps, step + 1), epochs)
         return batches, labels
-
-    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
-        counted = [_unlabelled(batch) if _is_filler(batch) else batch for batch in batch_samples]
-        count = super()._get_num_items_in_batch(counted, device)
-        if count is None:
-            return None
-        if self.__is_evaluating:
-            # The base class divides as if it had summed over the tensor-parallel peers.
-            return count * self.get_tp_size()
-        # Filler has no labels, and nor has a packed row that is all prompt.
-        return count + (count == 0) if isinstance(batch_samples[0], Batch) else count
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         """Weighs the batch's loss by its real rows, so that filler adds no gradient."""
@@ -299,64 +256,25 @@ class Trainer(_Base):  # type: ignore[misc]
 
     def _finalize_training(self, trial: Any, num_train_samples: float, start_time: float) -> Any:
         if (epochs := self.__epochs) is not None:
-            rows = self.__mean_of_ranks(epochs.rows) * epochs.ranks
+            rows = self._mean_of_ranks(epochs.rows) * epochs.ranks
             steps = self.state.global_step - self._initial_global_step
             # The base class scales this down to the steps of this run.
             num_train_samples = rows * self.state.max_steps / max(steps, 1)
         return super()._finalize_training(trial, num_train_samples, start_time)
 
-    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        """As in the base class. The data set may be a Loader, whose filler counts in no metric."""
-        with self.__keeping_eval_batch_size():
-            return super().evaluate(*args, **kwargs)
-
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
-        """As in the base class. With a Loader, `prediction_ids` names the record of each row."""
-        with self.__keeping_eval_batch_size():
-            return super().predict(*args, **kwargs)
-
-    def evaluation_loop(
-        self,
-        dataloader: Any,
-        description: str,
-        prediction_loss_only: bool | None = None,
-        ignore_keys: list[str] | None = None,
-        metric_key_prefix: str = "eval",
-    ) -> Any:
-        """Runs the base class's loop over pass 0 of a Loader, and leaves out the filler."""
-        rest = (description, prediction_loss_only, ignore_keys, metric_key_prefix)
-        if not isinstance(dataloader, Loader):
-            self.prediction_ids = None
-            return super().evaluation_loop(dataloader, *rest)
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         if self.__epochs is not None and dataloader is self.__epochs.loader:
             raise InvalidArgument("the Loader that trains cannot be evaluated too; make a second")
-        feed = self.__feed_of(dataloader)
-        evaluation = Evaluation(feed, self.accelerator, self.args.eval_use_gather_object)
-        if dataloader.batch_size is not None:
-            self.args.per_device_eval_batch_size = self.__per_device(dataloader.batch_size)
-        with ExitStack() as stack:
-            self.__route_results(evaluation, feed, stack)
-            stack.enter_context(feed.fitted())
-            output = super().evaluation_loop(evaluation, *rest)
-        if (loss := evaluation.mean_loss(self.args.logging_nan_inf_filter)) is not None:
-            output.metrics[f"{metric_key_prefix}_loss"] = loss
-        if self.args.eval_do_concat_batches:
-            evaluation.sort()
-        self.prediction_ids = evaluation.ids
-        return output._replace(
-            predictions=evaluation.in_order(output.predictions),
-            label_ids=evaluation.in_order(output.label_ids),
-            num_samples=evaluation.rows,
-        )
+        return super().evaluation_loop(dataloader, *args, **kwargs)
 
     def __run_pass(self, epochs: Epochs, arguments: dict[str, Any]) -> None:
         epochs.begin(arguments["epoch"])
         done, most = epochs.extent(self.state.max_steps)
-        feed = self.__feed_of(epochs.loader)
+        feed = self._feed_of(epochs.loader)
         with (
             feed.fitted(),
             replaced(self, "_Trainer__feed", feed),
-            closing(epochs.read(feed.batches(), self.__mean_of_ranks)) as batches,
+            closing(epochs.read(feed.batches(), self._mean_of_ranks)) as batches,
         ):
             ours = {
                 "train_dataloader": batches,
@@ -396,7 +314,7 @@ class Trainer(_Base):  # type: ignore[misc]
         """Makes the Trainer's logs and checkpoints show the Loader's batch size."""
         if size is None:
             return
-        name, ours = "per_device_train_batch_size", self.__per_device(size)
+        name, ours = "per_device_train_batch_size", self._per_device(size)
         theirs = getattr(self.args, name)
         self.__until_trained.enter_context(replaced(self.args, name, ours))
         self.__until_trained.enter_context(replaced(self, "_train_batch_size", size))
@@ -419,116 +337,6 @@ class Trainer(_Base):  # type: ignore[misc]
                 f"The Trainer cannot shorten the schedule of a {type(self.lr_scheduler).__name__} "
                 "that it has not made; give max_steps, and make the schedule that long"
             )
-
-    def __try_model(self, model: Any, feed: Feed) -> None:
-        """Refuses a model that lets packed documents attend to each other. All ranks call this."""
-        if self.allow_cross_document_attention or not is_packed(feed.loader):
-            return
-        # Some models keep documents apart only while a device has one row.
-        rows = min(feed.loader.batch_size or 1, 2 * max(self.args.n_gpu, 1))
-        if (case := (weakref.ref(self.model), feed.keeper, rows)) in self.__tried:
-            return
-
-        def call(batch: dict[str, Any]) -> Any:
-            inputs = self._prepare_inputs(feed.arguments(batch))
-            with self.compute_loss_context_manager():
-                return self._trial_outputs(model, inputs)
-
-        if self.get_cp_size() > 1:
-            leak: str | None = (
-                "context parallelism lets the documents of a packed row attend to each other"
-            )
-        else:
-            leak = find_leak(feed, rows, model, self.args.device, call)
-        if self.__mean_of_ranks(leak is not None):
-            raise InvalidArgument(
-                f"{leak or 'on another rank, the model fails its trial with packed rows'}. If "
-                "attention across documents is wanted, give the Trainer "
-                "allow_cross_document_attention=True"
-            )
-        self.__tried.append(case)
-
-    def _trial_outputs(self, model: Any, inputs: dict[str, Any]) -> Any:
-        if self.__is_evaluating and not self.label_names:
-            return model(**inputs)
-        labels = self._get_num_items_in_batch([inputs], self.args.device)
-        return self.compute_loss(model, inputs, return_outputs=True, num_items_in_batch=labels)
-
-    def __keeping_eval_batch_size(self) -> Any:
-        """Restores the eval batch size afterwards, since `evaluation_loop` sets the Loader's."""
-        name = "per_device_eval_batch_size"
-        return replaced(self.args, name, getattr(self.args, name))
-
-    def __route_results(self, evaluation: Evaluation, feed: Feed, stack: ExitStack) -> None:
-        """Has the base class's loop hand its results to `evaluation`, until `stack` is closed."""
-        prediction_step, compute_metrics = self.prediction_step, self.compute_metrics
-
-        def step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            self.__try_model(model, feed)
-            labels = self._get_num_items_in_batch([dict(inputs)], self.args.device)
-            loss, *outputs = prediction_step(model, inputs, *args, **kwargs)
-            if loss is not None:
-                evaluation.add_loss(loss.mean(), None if labels is None else labels.sum())
-            return loss, *outputs
-
-        def metrics(results: Any) -> Any:
-            evaluation.sort()
-            parts = ("predictions", "label_ids", "inputs", "losses")
-            ordered = {part: evaluation.in_order(getattr(results, part)) for part in parts}
-            return compute_metrics(transformers.EvalPrediction(**ordered))
-
-        stack.enter_context(replaced(self, "prediction_step", step))
-        stack.enter_context(replaced(self, "gather_function", evaluation.gather))
-        stack.enter_context(replaced(self, "_Trainer__is_evaluating", True))
-        # Each rank's loss is then the mean over its own rows, whatever the model.
-        stack.enter_context(replaced(self.args, "average_tokens_across_devices", False))
-        is_whole = self.args.eval_do_concat_batches and not self.args.batch_eval_metrics
-        if compute_metrics is not None and is_whole:
-            stack.enter_context(replaced(self, "compute_metrics", metrics))
-        # Makes `evaluation` Accelerate's active loader, from which it learns of the last batch.
-        evaluation.begin()
-        stack.callback(evaluation.end)
-
-    def __feed_of(self, loader: Loader) -> Feed:
-        if is_packed(loader) and loader.batch_size is None:
-            raise InvalidArgument("the Trainer needs packed rows in batches; give a batch_size")
-        is_default = loader.collate_fn is default_collate
-        keeper = None
-        if is_default and is_packed(loader):
-            if type(self.data_collator) not in self._padding_collators:
-                check_collator_can_be_skipped(self.data_collator)
-        elif is_default:
-            keeper = self.__keeper(self.data_collator, removes_columns=True)
-        elif loader.batch_size is not None:
-            keeper = self.__keeper(loader.collate_fn, removes_columns=False)
-        # DataParallel would split the bounds as if they were rows. And a model that cannot keep to
-        # them may refuse them.
-        gives_bounds = self.args.n_gpu <= 1 and not self.allow_cross_document_attention
-        return Feed(loader, self.model, keeper, gives_bounds)
-
-    def __keeper(self, collate: Any, removes_columns: bool) -> RowKeeper:
-        if (key := (id(collate), removes_columns)) not in self.__keepers:
-            wrapped = collate
-            if removes_columns:
-                wrapped = self._get_collator_with_removed_columns(collate, "Loader's")
-            self.__keepers[key] = collate, RowKeeper(wrapped)
-        return self.__keepers[key][1]
-
-    def __per_device(self, batch_size: int) -> int:
-        return max(batch_size // max(int(self.args.n_gpu), 1), 1)
-
-    def __mean_of_ranks(self, number: int) -> float:
-        numbers = self.accelerator.gather(torch.tensor([number], device=self.args.device))
-        return int(numbers.sum()) / len(numbers)
-
-
-def _is_filler(batch: Any) -> bool:
-    return isinstance(batch, Batch) and batch.is_filler
-
-
-def _unlabelled(batch: Batch) -> dict[str, Any]:
-    labels = [key for key in ("labels", "shift_labels") if torch.is_tensor(batch.get(key))]
-    return batch | {key: torch.full_like(batch[key], -100) for key in labels}
 
 
 def _weighted(compute_loss: Callable[..., Any], weight: float) -> Callable[..., Any]:

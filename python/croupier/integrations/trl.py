@@ -15,6 +15,7 @@ from ._common.loader_access import carried, is_packed
 from ._common.replacing import replaced
 from ._common.versions import require
 from ._transformers.batches import Batch
+from ._transformers.feeding import FeedingTrainer
 from ._transformers.trl_rows import Rows
 from .transformers import Trainer
 
@@ -48,7 +49,7 @@ class _PreparingTrainer(Trainer):
     def __init__(
         self, *args: Any, allow_cross_document_attention: bool = False, **kwargs: Any
     ) -> None:
-        given = inspect.signature(super(Trainer, self).__init__).bind(*args, **kwargs)
+        given = inspect.signature(super(FeedingTrainer, self).__init__).bind(*args, **kwargs)
         for name in given.arguments.keys() & {"train_dataset", "eval_dataset"}:
             given.arguments[name] = _each(given.arguments[name], Loader, Rows)
         # Should TRL skip its preparation, as for pictures, the stand-ins come through as they are.

@@ -8,4 +8,14 @@ from ._ranks.waits import Waits
 from ._sessions.counting import Count
 from ._sessions.session import Location
 
-__all__ = ["Budget", "Count", "Loader", "Location", "Mix", "Pack", "Source", "SourceAccount", "Waits"]
+__all__ = [
+    "Budget",
+    "Count",
+    "Loader",
+    "Location",
+    "Mix",
+    "Pack",
+    "Source",
+    "SourceAccount",
+    "Waits",
+]

@@ -25,14 +25,14 @@ struct Uncounted {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Verdicts {
+pub(super) struct UncountedRecords {
     by_lease: BTreeMap<u64, Uncounted>,
-    /// The verdicts on leases up to this id may have been dropped, so none of those leases counts.
+    /// The entries for leases up to this id may have been dropped, so none of those leases counts.
     forgotten_until: u64,
     has_news: bool,
 }
 
-impl Verdicts {
+impl UncountedRecords {
     pub fn insert(&mut self, lease: &HeldLease, offsets: impl IntoIterator<Item = Range<u64>>) {
         for range in offsets.into_iter().filter(|range| !range.is_empty()) {
             let known = self.by_lease.entry(lease.id).or_insert_with(|| Uncounted {
