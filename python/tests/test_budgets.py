@@ -138,3 +138,16 @@ def test_the_count_of_updates_survives_other_ranks_and_accumulation():
     after = on_ranks(2, update, 2, before[0][1], 20)
     assert joined(*before) + joined(*after) == joined(update(4, None, 20))
     assert joined(*after)[0][0][0] == 10
+
+
+def real_rows_of_updates():
+    loader = Loader(range(21), Budget(4, group=lambda n: n % 7), shuffle=True)
+    ((_, batches),) = loader.updates(1, 7)
+    parts = zip(batches, batches.ids, batches.padding, strict=True)
+    assert all(batch.tolist() == ids for batch, ids, _ in parts)
+    parts = zip(batches.ids, batches.padding, strict=True)
+    return [id for ids, padding in parts for id in ids[: len(ids) - padding]]
+
+
+def test_an_update_tells_the_filler_in_each_of_its_batches():
+    assert sorted(id for rank in on_ranks(4, real_rows_of_updates) for id in rank) == [*range(21)]

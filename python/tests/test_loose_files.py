@@ -67,6 +67,16 @@ def test_a_folder_that_would_give_wrong_rows_is_refused(tmp_path, paths, options
         rows_of(folder_with(tmp_path, paths), **options)
 
 
+def test_a_split_that_is_named_alone_has_the_labels_of_those_beside_it(tmp_path):
+    classes = {"train": "abc", "val": "ac", "dev": "ab", "test": "0"}
+    folder_with(tmp_path, [f"{it}/{name}/1.jpg" for it, names in classes.items() for name in names])
+    with pytest.raises(croupier.InvalidArgument, match='no files of the class "b", and train'):
+        rows_of(tmp_path / "val", format="files")
+    assert len(rows_of(tmp_path / "val", format="files", columns=["path", "bytes"])) == 2
+    for split, labels in {"train": [0, 1, 2], "dev": [0, 1]}.items():
+        assert [row["label"] for row in rows_of(tmp_path / split, format="files")] == labels
+
+
 def test_a_shuffle_mixes_the_classes_as_a_uniform_one_does(tmp_path):
     folder_with(tmp_path, [f"{n // 200:02}/{n}.jpg" for n in range(20 * 200)])
     loader = Loader(tmp_path, 20, shuffle=True, format="files")

@@ -62,7 +62,8 @@ class OnDevice(Forwarding):
 
     def updates(self, until: int, accumulation: int) -> Iterator[tuple[int, list[Any]]]:
         for update, batches in self._loader.updates(until, accumulation):
-            yield update, [self._move(batch) for batch in batches]
+            batches[:] = map(self._move, batches)
+            yield update, batches
 
     def peek(self) -> Any:
         return self._move(self._loader.peek())

@@ -7,6 +7,7 @@ from ._loader import Loader
 from ._ranks.waits import Waits
 from ._sessions.counting import Count
 from ._sessions.session import Location
+from ._steps.update import Update
 
 __all__ = [
     "Budget",
@@ -17,5 +18,6 @@ __all__ = [
     "Pack",
     "Source",
     "SourceAccount",
+    "Update",
     "Waits",
 ]

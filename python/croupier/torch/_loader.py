@@ -37,6 +37,7 @@ from ._sessions.counting import Count
 from ._sessions.sampling import Sampling, check_sampler
 from ._sessions.session import Location
 from ._sessions.state import from_dict, to_dict
+from ._steps.update import Update
 from ._stand_ins import Files, Sampler
 
 if TYPE_CHECKING:
@@ -379,12 +380,12 @@ class Loader(Lifecycle):
             if empty_passes > 1 and not self._open().is_shared:
                 raise Error("a whole pass gave no batch, so the steps would never end")
 
-    def updates(self, until: int, accumulation: int) -> Iterator[tuple[int, list[Any]]]:
+    def updates(self, until: int, accumulation: int) -> Iterator[tuple[int, Update]]:
         """Yields (update, batches) for gradient accumulation, across passes.
 
         A state keeps the count of updates, so the count holds when a run resumes with half of the
-        ranks and twice the accumulation. Only an update's last batch can have filler; `ids` and
-        `padding` describe that batch.
+        ranks and twice the accumulation. `batches` is a list, which also has each batch's `ids`
+        and `padding`.
 
         Args:
             until: How many updates the whole run has.
@@ -398,9 +399,11 @@ class Loader(Lifecycle):
                 update = counted + max(self._open().progress.steps - counted_steps, 0) // size
                 if update >= until:
                     return
-                batches = [next(steps)[1]]
-                while len(batches) < size and not self.is_last:
+                batches = Update()
+                while not batches or (len(batches) < size and not self.is_last):
                     batches.append(next(steps)[1])
+                    batches.ids.append(self.ids)
+                    batches.padding.append(self.padding)
                 self._updates = update + 1, self._open().progress.steps
                 yield update, batches
 

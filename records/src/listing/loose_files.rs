@@ -12,6 +12,8 @@ const MEDIA: &str = "aac aiff avi avif bmp dcm flac gif heic jpeg jpg m4a mkv mo
     png ppm tif tiff wav webm webp";
 /// Hugging Face keeps the labels of a folder of media in these.
 const TABLES: &str = "metadata.csv metadata.jsonl metadata.parquet";
+pub(crate) const SAME_FOLDERS: &str = "give all splits the same folders, or give the columns path \
+    and bytes and take the class from the path";
 
 fn ending(name: &str) -> String {
     let (_, ending) = base_name(name).rsplit_once('.').unwrap_or_default();
@@ -89,8 +91,7 @@ pub(crate) fn check_labels_agree<'a>(
         if let Some((our, their)) = differing {
             return Err(Error::invalid(format!(
                 "the splits have different folders, so one label would mean {our:?} here and \
-                 {their:?} in another split; give all splits the same folders, or give the columns \
-                 path and bytes and take the class from the path"
+                 {their:?} in another split; {SAME_FOLDERS}"
             )));
         }
     }

@@ -97,7 +97,9 @@ impl Storage {
         let (_, options) = ReadOptions::parse(format.unwrap_or_default())?;
         let format = ReadOptions::for_scan(format)?.unwrap_or_default();
         let are_records = files::is_named_in(&format);
-        let mut split = SplitFilter::new(&options, are_records);
+        let keeps_label = options.columns.iter().any(|it| it == files::LABEL);
+        let has_labels = are_records && (options.columns.is_empty() || keeps_label);
+        let mut split = SplitFilter::new(&options, has_labels);
         for pattern in patterns {
             let mut add = || {
                 let mut matches = self.find(pattern)?;
@@ -127,6 +129,10 @@ impl Storage {
         let incomplete = incomplete_sets(&matches);
         if is_checked {
             check_shards(&matches, &incomplete)?;
+        }
+        if is_checked && has_labels {
+            let files = names.iter().flat_map(|named| &named.files);
+            self.check_labels_beside(&Vec::from_iter(files.map(|(_, it)| it.location.as_str())))?;
         }
         let (mut found, mut given) = (Found::default(), Vec::new());
         for (identity, file) in names.into_iter().flat_map(|named| named.files) {

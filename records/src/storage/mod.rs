@@ -2,6 +2,7 @@
 
 mod caching;
 mod indexing;
+mod labels;
 mod listing;
 mod listing_checks;
 mod listing_warnings;

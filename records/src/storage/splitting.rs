@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::matching::{Matches, Named};
 use crate::error::Result;
-use crate::formats::files::LABEL;
 use crate::formats::options::ReadOptions;
 use crate::listing::loose_files::check_labels_agree;
 use crate::listing::pattern::{WILDCARDS, folder_name, without_query};
@@ -20,12 +19,11 @@ pub(super) struct SplitFilter<'a> {
 }
 
 impl<'a> SplitFilter<'a> {
-    /// `None` if no split is asked for. `are_records` says whether each file is a record.
-    pub fn new(options: &'a ReadOptions, are_records: bool) -> Option<Self> {
-        let columns = &options.columns;
+    /// `None` if no split is asked for.
+    pub fn new(options: &'a ReadOptions, has_labels: bool) -> Option<Self> {
         Some(Self {
             asked: options.split.as_deref()?,
-            has_labels: are_records && (columns.is_empty() || columns.iter().any(|it| it == LABEL)),
+            has_labels,
             others: BTreeSet::new(),
         })
     }
