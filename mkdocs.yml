@@ -22,6 +22,7 @@ plugins:
           paths: [python]
           options:
             allow_inspection: false
+            docstring_section_style: list
             heading_level: 3
             members_order: source
             merge_init_into_class: true

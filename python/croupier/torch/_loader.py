@@ -37,8 +37,8 @@ from ._sessions.counting import Count
 from ._sessions.sampling import Sampling, check_sampler
 from ._sessions.session import Location
 from ._sessions.state import from_dict, to_dict
-from ._steps.update import Update
 from ._stand_ins import Files, Sampler
+from ._steps.update import Update
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -10,7 +10,7 @@ use self::term::{Progress, Term};
 use crate::trainers::checker::{Property, Turn, Violation};
 use crate::trainers::counts::Count;
 use crate::trainers::env::Env;
-use crate::trainers::events::{Event, MasterEvent, Request};
+use crate::trainers::events::{Event, MasterEvent};
 use crate::trainers::scenario::{JOB, MASTERS};
 use crate::trainers::store;
 
