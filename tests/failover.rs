@@ -189,6 +189,7 @@ fn a_full_etcd_is_explained_and_the_job_resumes_once_it_is_cured() {
     pair.etcd.fill();
     let standby = 1 - pair.kill_leader();
     wait_for_log(&mut pair.masters[standby], "etcdctl alarm disarm");
+    wait_for_log(&mut pair.masters[standby], "this master stands by");
     pair.etcd.make_room();
     trainers.finish();
 }

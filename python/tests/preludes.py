@@ -89,7 +89,7 @@ def fine_tuning(names, run_snippets):
     from chats import save_model
 
     rows = "".join(f'"What is {n}, doubled?",It is {2 * n}.\n' for n in range(200))
-    Path("faq.csv").write_text(f"question,answer\n{rows}")
+    Path("faq.csv").write_text(f"question,answer\nUnanswered?,\n{rows}")
     clips = [torch.ones(1000 * n) for n in range(1, 50)]
     names.update(model_name=save_model("model"), clips=clips, pad=pad_sequence)
     run_snippets()

@@ -206,6 +206,9 @@ def test_what_does_not_work_is_refused_by_name(model, tmp_path):
         DPOTrainer(
             model, args=trl.DPOConfig(tmp_path, **QUIET), train_dataset=Loader(PAIRS, pack=8)
         )
+    empty = Loader([{"messages": [{"role": "user", "content": None}]}])
+    with pytest.raises(croupier.InvalidArgument, match="None for its content"):
+        SFTTrainer(model, trl.SFTConfig(tmp_path, **QUIET), train_dataset=empty)
     mixed = Loader([*chats(2), {"text": "a"}], 3)
     trainer = SFTTrainer(model, trl.SFTConfig(tmp_path, **QUIET), train_dataset=mixed)
     with pytest.raises(croupier.InvalidArgument, match=r"all rows one form.*record 2"):

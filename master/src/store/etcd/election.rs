@@ -66,6 +66,7 @@ impl Etcd {
             hint.send_if_modified(|known| std::mem::replace(known, address) != *known);
         };
         publish(None);
+        let mut logged = None;
         loop {
             let mut look = pin!(self.cluster.retry(|client| self.look(client)));
             let lease = Duration::from_secs(self.lease_seconds as u64);
@@ -81,7 +82,12 @@ impl Etcd {
             if let Some(leader) = leader {
                 // If the key holds this master's own address, it is left over from an earlier term.
                 let address = String::from_utf8_lossy(leader.value()).into_owned();
-                publish(Some(address).filter(|address| *address != self.advertise));
+                let other = Some(address).filter(|address| *address != self.advertise);
+                if let Some(leader) = other.as_ref().filter(|_| other != logged) {
+                    tracing::info!(leader, "this master stands by");
+                    logged.clone_from(&other);
+                }
+                publish(other);
                 wait_for_change(&mut changes).await;
                 continue;
             }

@@ -80,8 +80,22 @@ def _as_row(given: Any) -> Row:
             "or a transform that makes one"
         )
     row = dict(given) if isinstance(given, Mapping) else {"input_ids": given}
+    for key in _DECIDING_KEYS & row.keys():
+        # Some chat templates would silently make an empty turn of it.
+        if isinstance(row[key], list) and _has_empty_message(row[key]):
+            raise InvalidArgument(
+                f"a message in {key!r} has None for its content, as from an empty cell; have the "
+                "transform return None for such a row"
+            )
     # A table gives a row every column, and TRL goes by the keys that are there.
     return {key: value for key, value in row.items() if value is not None}
+
+
+def _has_empty_message(items: list[Any]) -> bool:
+    """A message that calls a tool needs no content."""
+    if not items or not isinstance(items[0], Mapping):
+        return False
+    return any({key for key in it if it[key] is not None} == {"role"} for it in items)
 
 
 class Rows(IterableDataset):  # type: ignore[misc]

@@ -233,7 +233,7 @@ class Session:
             self._links += [] if link is None else [link]
             # A master that reads for the ranks must be told which job.
             readers.append(readers[0] if readers and not via_master else Readers(own))
-        return OpenSources(list(datasets), plans, readers, is_mix, has_sources)
+        return OpenSources(list(datasets), plans, readers, is_mix)
 
     def _start(self) -> Progress:
         (names, plans, *_), (_, weights, pack, *_) = self.sources, self._wanted

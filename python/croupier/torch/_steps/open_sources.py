@@ -13,10 +13,8 @@ class OpenSources(NamedTuple):
     names: list[str]
     plans: list[Plan]
     readers: list[Readers]
-    # Whether ids name their source.
+    # Whether ids and errors name their source.
     is_mix: bool
-    # Whether errors name their source: in a mix, and with packing or a budget.
-    names_sources: bool
     # With a sampler, the index that each record of the iteration stands for.
     indices: Sequence[Any] | None = None
 
@@ -25,14 +23,15 @@ class OpenSources(NamedTuple):
         where = name_record(self.plans[source], ids[0])
         if self.indices is not None:
             where = f"the sampler's {reprlib.repr(self.indices[ids[0]])}"
-        if self.names_sources:
+        if self.is_mix:
             where = f"source {self.names[source]!r}, {where}"
         return f"in {where}" if len(ids) == 1 else f"in the batch that starts with {where}"
 
 
 def name_record(plan: Plan, id: int) -> str:
     place = plan.locate(id)
-    return f"record {id}" + ("" if place is None else f", number {place[1]} of {place[0]}")
+    where = "" if place is None else f", which is number {place[1]} of {place[0]}, counting from 0"
+    return f"record {id}{where}"
 
 
 def with_place(error: Exception, where: str) -> Exception:
