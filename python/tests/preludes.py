@@ -11,13 +11,15 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
-import pyarrow
 import pytest
+
+# First, since it may need a newer C++ library than the one that pyarrow would load.
 import torch
 import torch.distributed as dist
 from harness import ROOT, Master, write_numbers
 from local_ray import local_ray
 from manual import snippets
+from pyarrow import Table
 from pyarrow.parquet import read_table, write_table
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
@@ -30,7 +32,7 @@ ROWS = [{"text": f"Line {n}. " * (1 + n % 5), "url": f"page-{n}"} for n in range
 def write_parquet(*folders):
     for folder in folders:
         os.mkdir(folder)
-        write_table(pyarrow.Table.from_pylist(ROWS), f"{folder}/0.parquet")
+        write_table(Table.from_pylist(ROWS), f"{folder}/0.parquet")
 
 
 def decode(record):

@@ -11,7 +11,7 @@ from accelerate import Accelerator, DeepSpeedPlugin, DistributedType, skip_first
 from accelerate.state import AcceleratorState, GradientState
 from harness import run
 from ranks import on_ranks
-from scripts.accelerating import accelerate, keep_some, run_all
+from scripts.accelerating import accelerate, keep_some, run_all, seem_launched
 from torch.utils.data import DataLoader
 
 from croupier import Closed, InvalidArgument
@@ -323,6 +323,7 @@ def test_updates_are_refused_since_accelerate_would_not_see_their_batches():
 
 
 def gather_under_a_budget():
+    seem_launched()
     accelerator = accelerate()
     loader = accelerator.prepare(Loader(range(37), Budget(9, size=lambda n: 1 + n % 9)))
     return [n for batch in loader for n in accelerator.gather_for_metrics(batch).tolist()]

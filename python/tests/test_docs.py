@@ -45,8 +45,9 @@ def test_the_tutorial_prints_what_it_shows_through_a_kill(tmp_path, monkeypatch)
     assert resumed == shown[2:][-len(resumed) :]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.parent == ROOT], ids=name)
 def test_the_links_resolve(page):
+    """Building the site checks those under docs/."""
     assert broken_links(page) == []
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 
-import pandas
 import pytest
 import torch
 import torch.distributed as dist
@@ -12,6 +11,8 @@ import transformers
 from chats import save_model, write_chats
 from harness import ROOT, run, torchrun
 from mixing import Tokenize
+from pyarrow import Table
+from pyarrow.parquet import write_table
 from torch.nn.functional import mse_loss, scaled_dot_product_attention
 from torch.utils._pytree import tree_leaves
 
@@ -79,8 +80,8 @@ def test_a_run_under_nccl_resumes_on_other_ranks(tmp_path, transform):
     ],
 )
 def test_pinned_batches_equal_the_others(tmp_path, options):
-    rows = {"id": range(40), "text": ["a"] * 40, "input_ids": DOCUMENTS}
-    pandas.DataFrame(rows).to_parquet(tmp_path / "a.parquet")
+    rows = {"id": [*range(40)], "text": ["a"] * 40, "input_ids": DOCUMENTS}
+    write_table(Table.from_pydict(rows), tmp_path / "a.parquet")
     options = {"batch_size": 8, "shuffle": True} | options
     plain, pinned = (
         tree_leaves(list(Loader(tmp_path, pin_memory=it, **options))) for it in (False, True)

@@ -155,12 +155,16 @@ def layouts():
     accelerator.state.device_mesh = None
 
 
+def seem_launched():
+    """Sets what a launcher would. Accelerate then uses the group that is there."""
+    rank, size = str(dist.get_rank()), str(dist.get_world_size())
+    os.environ.update(RANK=rank, LOCAL_RANK=rank, MASTER_ADDR="127.0.0.1")
+    os.environ.update(WORLD_SIZE=size, LOCAL_WORLD_SIZE=size)
+
+
 def run_all(folder):
     if (size := world_size()) > 1:
-        # What a launcher would set. Accelerate then uses the group that is there.
-        rank = str(dist.get_rank())
-        os.environ.update(RANK=rank, LOCAL_RANK=rank, MASTER_ADDR="127.0.0.1")
-        os.environ.update(WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+        seem_launched()
     parts = [gathers()]
     if size <= 2:
         parts.append(resumes(folder))
