@@ -108,6 +108,13 @@ def test_a_file_that_is_cut_anywhere_is_refused(tmp_path, new):
             rows_of(tmp_path / "a.arrow")
 
 
+def test_streams_that_are_joined_without_their_end_markers_are_refused(tmp_path):
+    whole = write(tmp_path / "a.arrow", pa.table({"id": range(8)}), pa.ipc.new_stream).read_bytes()
+    (tmp_path / "a.arrow").write_bytes(whole[:-8] + whole)
+    with pytest.raises(croupier.BadData, match="files are joined"):
+        rows_of(tmp_path)
+
+
 def test_a_column_that_cannot_be_read_is_named(tmp_path):
     runs = pa.RunEndEncodedArray.from_arrays([1], ["x"])
     path = write(tmp_path / "a.arrow", pa.table({"runs": runs, "id": [7]}))

@@ -35,7 +35,7 @@ VALUES = [
 LINES = [
     *(json.dumps({"id": 0, "other": value, "value": value}).encode() for value in VALUES),
     *(json.dumps({"value": v}, ensure_ascii=False).encode(errors="surrogatepass") for v in VALUES),
-    b'{"value": 1, "value": {"a": 1, "b": 2, "a": 3}, "i\\u0064": 1E400}',
+    b'{"value": 1, "value": {"a": 1, "b": 2, "a": 3, "c": 1E400}, "i\\u0064": 7}',
     b' { "id" : -0 }\t',
 ]
 

@@ -131,6 +131,9 @@ fn index(
         }
         if let Some(batch) = message.metadata.header_as_record_batch() {
             chunker.add(offset, &message, batch.length(), meter)?;
+        } else if message.metadata.header_as_dictionary_batch().is_none() {
+            let cause = "a message is neither a batch nor a dictionary, as when files are joined";
+            return Err(Error::damaged(offset, cause));
         } else if options.preamble.len() > MAX_DICTIONARIES {
             let cause = format!("it has over {MAX_DICTIONARIES} dictionaries; save it as Parquet");
             return Err(Error::invalid(cause).at(offset));
