@@ -325,7 +325,8 @@ def test_assigned_lanes_collation_and_workers_take_effect(tmp_path):
 
 
 ASSIGNABLE = {"dataset", "batch_size", "transform", "lanes", "drop_last", "collate_fn", "in_order"}
-FIXED = inspect.signature(Loader).parameters.keys() - ASSIGNABLE - set(WorkerOptions._fields)
+ARGUMENTS = {*inspect.signature(Loader).parameters, *croupier.ReadOptions.__annotations__}
+FIXED = ARGUMENTS - {"reading"} - ASSIGNABLE - set(WorkerOptions._fields)
 
 
 @pytest.mark.parametrize("name", [*sorted(FIXED), "step", "padding"])

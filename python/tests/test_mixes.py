@@ -240,7 +240,7 @@ def test_what_a_mix_cannot_do_says_what_to_write(pattern):
     for loader in mixed, plain:
         next(iter(loader))
     for loader, other in (mixed, plain), (plain, mixed):
-        with pytest.raises(croupier.DatasetMismatch, match="a Mix"):
+        with pytest.raises(croupier.DatasetMismatch, match="Mix, pack= or"):
             loader.load_state_dict(other.state_dict())
     with pytest.raises(croupier.DatasetMismatch, match=r"source 'long'.*a new name"):
         Loader(Mix({"long": Source(range(7))})).load_state_dict(mixed.state_dict())

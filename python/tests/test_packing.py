@@ -256,7 +256,7 @@ def test_a_hugging_face_model_keeps_the_documents_of_a_row_apart(collate_fn, is_
 def test_a_pinned_batch_has_the_same_values(monkeypatch):
     pinned = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: -1)
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t, *_: pinned.append(t) or t.clone())
     (batch,) = Loader([[1, 2], [3]], pack=3, pin_memory=True)
     assert len(pinned) == len(batch)
