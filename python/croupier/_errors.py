@@ -4,6 +4,8 @@ import inspect
 import os
 import warnings
 
+from ._native import without_secrets
+
 
 class Error(Exception):
     """The base of all of Croupier's errors."""
@@ -108,4 +110,5 @@ def warn(message: str) -> None:
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, CroupierWarning, stacklevel=level)
+    # A message may quote a user's exception, and that a signed URL.
+    warnings.warn(without_secrets(message), CroupierWarning, stacklevel=level)

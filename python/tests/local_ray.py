@@ -1,6 +1,7 @@
 """A real Ray on this machine. It listens on every address, so start it in a private network."""
 
 import os
+import shlex
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ def local_ray():
             resources={"device": 2},
             include_dashboard=False,
             object_store_memory=100 << 20,
+            # Ray gives this to a shell as it is, and the checkout's path may have a space.
+            runtime_env={"py_executable": shlex.quote(sys.executable)},
             _node_ip_address="127.0.0.1",
             _temp_dir=folder,
         )

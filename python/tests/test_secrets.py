@@ -141,7 +141,8 @@ def test_a_master_shows_no_signature_from_a_loaders_exception(server, tmp_path, 
         batches = iter(loader)
         with pytest.raises(OSError):
             list(batches)
-        list(batches)
+        with pytest.warns(croupier.CroupierWarning, match=r"a\.txt\?\.\.\."):
+            list(batches)
         until(lambda: "a.txt?" in repr(master.status(loader.job)))
         assert SECRET not in repr(master.status(loader.job))
     assert SECRET not in capfd.readouterr().err
